@@ -1,0 +1,7 @@
+//! The internals of `fabricbgpd`, shared with `fabricctl`, `fabric-gen` and the tests.
+//!
+//! This is not a public API: every module is hidden and may change in any release. The stable
+//! interfaces are the commands, the config file, the JSON output and the metrics.
+#![doc(hidden)]
+
+pub mod types;
