@@ -4,4 +4,6 @@
 //! interfaces are the commands, the config file, the JSON output and the metrics.
 #![doc(hidden)]
 
+pub mod fib;
+pub mod speaker;
 pub mod types;

@@ -133,6 +133,16 @@ impl<T> std::ops::IndexMut<Family> for PerFamily<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IfIndex(pub u32);
 
+/// A neighbour's slot in the speaker. Slots are dense, and used again once they are free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NeighborId(pub u32);
+
+impl NeighborId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// A moment on the caller's monotonic clock, real or simulated, counted from an arbitrary start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time {

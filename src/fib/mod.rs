@@ -1,0 +1,3 @@
+//! Turns wanted routes into kernel operations. It knows nothing of BGP.
+
+pub mod kernel;
