@@ -7,3 +7,4 @@
 pub mod fib;
 pub mod speaker;
 pub mod types;
+pub mod wire;

@@ -1,0 +1,92 @@
+//! The path attributes of a route, apart from its next hop.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+
+use super::{AsPath, Community, ExtendedCommunity, LargeCommunity};
+use crate::types::Asn;
+
+/// Made to be interned: the decoder sorts each list of communities and drops repeats.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Attributes {
+    pub origin: Origin,
+    pub as_path: AsPath,
+    pub med: Option<u32>,
+    /// Read from and written to iBGP sessions only.
+    pub local_pref: Option<u32>,
+    pub communities: Box<[Community]>,
+    pub extended_communities: Box<[ExtendedCommunity]>,
+    pub large_communities: Box<[LargeCommunity]>,
+    /// None rather than empty, so that equal attributes compare equal. See [`Self::edit_rare`].
+    pub rare: Option<Box<RareAttributes>>,
+}
+
+impl Attributes {
+    pub fn has_community(&self, community: Community) -> bool {
+        self.communities.contains(&community)
+    }
+
+    /// Keeps the list sorted and free of repeats.
+    pub fn add_community(&mut self, community: Community) {
+        self.communities = sorted_set([&self.communities[..], &[community]].concat());
+    }
+
+    pub fn edit_rare(&mut self, edit: impl FnOnce(&mut RareAttributes)) {
+        let mut rare = self.rare.take().map(|rare| *rare).unwrap_or_default();
+        edit(&mut rare);
+        self.rare = (rare != RareAttributes::default()).then(|| Box::new(rare));
+    }
+
+    pub fn drop_unknown(&mut self) {
+        self.edit_rare(|rare| rare.unknown.clear());
+    }
+}
+
+pub(super) fn sorted_set<T: Ord>(mut values: Vec<T>) -> Box<[T]> {
+    values.sort_unstable();
+    values.dedup();
+    values.into()
+}
+
+/// In the order of preference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Origin {
+    #[default]
+    Igp,
+    Egp,
+    Incomplete,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Origin::Igp => "igp",
+            Origin::Egp => "egp",
+            Origin::Incomplete => "incomplete",
+        })
+    }
+}
+
+/// What few routes in a fabric carry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RareAttributes {
+    pub atomic_aggregate: bool,
+    pub aggregator: Option<Aggregator>,
+    /// Sorted by type code. They are passed on marked partial.
+    pub unknown: Vec<UnknownAttribute>,
+    /// The known attributes that arrived marked partial, and must stay so (RFC 4271 5).
+    pub partial: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Aggregator {
+    pub asn: Asn,
+    pub address: Ipv4Addr,
+}
+
+/// An optional transitive attribute that we do not understand.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct UnknownAttribute {
+    pub code: u8,
+    pub value: Box<[u8]>,
+}
