@@ -1,0 +1,168 @@
+//! The fabric that an intent describes, with every name, number and cable decided.
+//!
+//! Configs, reports, the simulator, the lab and the live checks all start from this model, and
+//! none of them looks at the intent.
+
+mod node;
+mod speed;
+
+use std::net::IpAddr;
+
+use fabricbgpd::types::{Asn, Family};
+use ipnet::IpNet;
+
+pub use node::{Bfd, Daemon, Far, Node, Place, Port, Role, Settings, State, Tier, Timers};
+pub use speed::Speed;
+
+/// A position in [`Fabric::nodes`].
+pub type NodeId = usize;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fabric {
+    pub name: String,
+    pub families: Vec<Family>,
+    /// Whether the spines of a pod, and the super-spines of a plane, share an ASN (RFC 7938).
+    pub shared_asns: bool,
+    /// Everything that speaks BGP and gets a config: the switches, then the dual-homed hosts.
+    /// Absent nodes are left out, along with their cables.
+    pub nodes: Vec<Node>,
+    pub links: Vec<Link>,
+    pub servers: Vec<Server>,
+    pub externals: Vec<External>,
+    /// The names of the absent nodes, whose numbers and ports stay reserved.
+    pub absent: Vec<String>,
+}
+
+/// A cable between two nodes. Between tiers, `a` is the lower end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub a: End,
+    pub b: End,
+}
+
+/// One end of a [`Link`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct End {
+    pub node: NodeId,
+    /// A position in [`Node::ports`].
+    pub port: usize,
+}
+
+/// A host that speaks no BGP: each of its NICs has an address in the rack of its leaf.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub name: String,
+    pub nics: Vec<Nic>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Nic {
+    pub name: String,
+    pub leaf: End,
+    pub addresses: Vec<IpNet>,
+}
+
+/// A router outside the fabric, which somebody else configures.
+#[derive(Clone, Debug, PartialEq)]
+pub struct External {
+    pub name: String,
+    pub asn: Asn,
+    /// Exactly these prefixes are taken from it.
+    pub accept: Vec<IpNet>,
+    /// These are announced to it, as aggregates, while the fabric has a route inside them.
+    pub announce: Vec<IpNet>,
+    pub max_prefixes: Option<u32>,
+    pub md5_key_file: Option<String>,
+    pub bfd: Option<Bfd>,
+}
+
+/// One BGP session, as one of its two ends sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Session<'a> {
+    pub port: &'a Port,
+    pub role: Role,
+    pub peer_name: &'a str,
+    pub peer_asn: Asn,
+    /// Our address and the peer's. Without them, router advertisements find the peer.
+    pub addresses: Option<(IpAddr, IpAddr)>,
+    pub families: Vec<Family>,
+    pub bfd: Option<Bfd>,
+    pub md5_key_file: Option<&'a str>,
+}
+
+impl Fabric {
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.nodes.iter().position(|node| node.name == name)
+    }
+
+    /// Finds `leaf1:up1`.
+    pub fn find_end(&self, label: &str) -> Option<End> {
+        let (node, port) = label.split_once(':')?;
+        let node = self.find(node)?;
+        let port = self.nodes[node].ports.iter().position(|candidate| candidate.name == port)?;
+        Some(End { node, port })
+    }
+
+    pub fn port(&self, end: End) -> &Port {
+        &self.nodes[end.node].ports[end.port]
+    }
+
+    /// Names an end as `leaf1:up1`.
+    pub fn label(&self, end: End) -> String {
+        format!("{}:{}", self.nodes[end.node].name, self.port(end).name)
+    }
+
+    pub fn switches(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.tier != Tier::Host)
+    }
+
+    /// A node's sessions, in port order: one on an unnumbered link, and one for each family on a
+    /// numbered one.
+    pub fn sessions(&self, node: NodeId) -> Vec<Session<'_>> {
+        let node = &self.nodes[node];
+        let mut sessions = Vec::new();
+        for port in &node.ports {
+            let Some(session) = self.unnumbered_session(node, port) else { continue };
+            for (ours, &theirs) in port.addresses.iter().zip(&port.peer_addresses) {
+                let families = match port.has_fixed_link_local() {
+                    true => self.families.clone(),
+                    false => vec![Family::of(ours)],
+                };
+                let addresses = Some((ours.addr(), theirs));
+                sessions.push(Session { addresses, families, ..session.clone() });
+            }
+            if port.addresses.is_empty() {
+                sessions.push(session);
+            }
+        }
+        sessions
+    }
+
+    fn unnumbered_session<'a>(&'a self, node: &'a Node, port: &'a Port) -> Option<Session<'a>> {
+        let (peer_name, peer_asn, bfd, md5_key_file) = match port.far {
+            Far::Node(end) => {
+                let peer = &self.nodes[end.node];
+                // Either is of use only when both ends have it.
+                let bfd = peer.settings.bfd.and(node.settings.bfd);
+                let key = peer.settings.md5_key_file.as_ref();
+                (&peer.name, peer.asn, bfd, key.and(node.settings.md5_key_file.as_deref()))
+            }
+            Far::External(index) => {
+                let peer = &self.externals[index];
+                (&peer.name, peer.asn, peer.bfd, peer.md5_key_file.as_deref())
+            }
+            Far::Server(_) => return None,
+        };
+        let (role, families) = (port.role, self.families.clone());
+        Some(Session {
+            port,
+            role,
+            peer_name,
+            peer_asn,
+            addresses: None,
+            families,
+            bfd,
+            md5_key_file,
+        })
+    }
+}

@@ -1,0 +1,195 @@
+//! One node of the fabric: where it stands, what it announces, and its ports.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use fabricbgpd::types::{Asn, RouterId};
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{End, Speed};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub tier: Tier,
+    pub place: Place,
+    pub daemon: Daemon,
+    /// Live or drained, never absent.
+    pub state: State,
+    pub asn: Asn,
+    pub router_id: RouterId,
+    /// One host prefix for each family.
+    pub loopbacks: Vec<IpNet>,
+    /// One prefix for each family on a leaf, and none above.
+    pub racks: Vec<IpNet>,
+    /// Whatever else the intent has this node announce.
+    pub networks: Vec<IpNet>,
+    /// Aggregates that stand in for their specifics towards the uplinks.
+    pub summaries: Vec<IpNet>,
+    /// The ports that have a cable.
+    pub ports: Vec<Port>,
+    /// How many ports the intent names and leaves without a cable, down and up. None where the
+    /// ports have their default names, which never run out.
+    pub spare_ports: [Option<usize>; 2],
+    pub settings: Settings,
+}
+
+impl Node {
+    /// Every prefix that the node always announces.
+    pub fn announced(&self) -> impl Iterator<Item = IpNet> {
+        self.loopbacks.iter().chain(&self.racks).chain(&self.networks).copied()
+    }
+
+    /// The first address of each rack prefix, with the rack's length. The set-up script puts
+    /// these on the bridge `rack`, so they answer pings.
+    pub fn gateways(&self) -> impl Iterator<Item = IpNet> {
+        self.racks.iter().filter_map(|rack| {
+            let first = rack.hosts().find(|&address| address != rack.network())?;
+            IpNet::new(first, rack.prefix_len()).ok()
+        })
+    }
+}
+
+/// Tiers order from the bottom up.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    Host,
+    Leaf,
+    Spine,
+    Superspine,
+}
+
+/// Where a node stands. Every number starts at 1, as in its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    /// No cable between switches joins two planes.
+    pub plane: Option<u32>,
+    pub pod: Option<u32>,
+    /// The super-spine group.
+    pub group: Option<u32>,
+    /// For a leaf of a fabric with rails, this is its rail.
+    pub index: u32,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Daemon {
+    #[default]
+    Fabricbgpd,
+    Frr,
+    Bird,
+}
+
+impl Daemon {
+    /// The name of its config in the node's folder.
+    pub fn config_file(self) -> &'static str {
+        match self {
+            Daemon::Fabricbgpd => "fabricbgpd.yaml",
+            Daemon::Frr => "frr.conf",
+            Daemon::Bird => "bird.conf",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Live,
+    /// Cabled and speaking BGP, but asking its neighbours to send traffic another way.
+    Drained,
+    /// Not there. Its numbers and its neighbours' ports stay reserved.
+    Absent,
+}
+
+/// What lies at the far end of a port, as the offer rules see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Uplink,
+    Downlink,
+    Lateral,
+    External,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub name: String,
+    pub role: Role,
+    pub far: Far,
+    pub speed: Option<Speed>,
+    /// None on an unnumbered link, or one for each family on a numbered one. An unnumbered link
+    /// to or from BIRD, which cannot discover neighbours, has one fixed link-local address.
+    pub addresses: Vec<IpNet>,
+    /// The far end's counterpart of each of `addresses`.
+    pub peer_addresses: Vec<IpAddr>,
+}
+
+impl Port {
+    pub fn has_fixed_link_local(&self) -> bool {
+        matches!(self.addresses[..], [IpNet::V6(only)] if only.addr().is_unicast_link_local())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Far {
+    Node(End),
+    /// A position in [`super::Fabric::servers`].
+    Server(usize),
+    /// A position in [`super::Fabric::externals`].
+    External(usize),
+}
+
+/// What the intent may set for the whole fabric, a tier or a node. None leaves the default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub bfd: Option<Bfd>,
+    pub timers: Option<Timers>,
+    pub md5_key_file: Option<String>,
+    pub detours: Option<bool>,
+    pub mtu: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bfd {
+    pub interval: Duration,
+    pub multiplier: u8,
+}
+
+/// In seconds, as on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Timers {
+    pub keepalive: u16,
+    pub hold: u16,
+}
+
+macro_rules! display_as_serialized {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+
+display_as_serialized!(Tier, Daemon, State, Role);
