@@ -5,6 +5,9 @@
 #![doc(hidden)]
 
 pub mod fib;
+pub mod ports;
 pub mod speaker;
+pub mod text;
 pub mod types;
 pub mod wire;
+pub mod yaml;
