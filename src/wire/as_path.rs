@@ -2,7 +2,18 @@
 
 use std::{fmt, iter};
 
+use bytes::BufMut;
+use nom::Parser;
+use nom::combinator::verify;
+use nom::multi::{length_count, many0};
+use nom::number::complete::{be_u8, be_u16, be_u32};
+
+use super::{Parsed, parse_all};
 use crate::types::Asn;
+
+const AS_SET: u8 = 1;
+const AS_SEQUENCE: u8 = 2;
+const AS_CONFED_SET: u8 = 4;
 
 /// No path may hold AS 0 (RFC 7607), which frees it to mark where a set starts and ends.
 const SET_EDGE: Asn = Asn(0);
@@ -34,7 +45,7 @@ impl AsPath {
             let members = asns.iter().copied().filter(|&asn| asn != SET_EDGE);
             let is_set = matches!(segment, Segment::Set(_)) && members.clone().next().is_some();
             let edge = is_set.then_some(SET_EDGE);
-            words.reserve_exact(asns.len());
+            words.reserve(asns.len());
             words.extend(edge.into_iter().chain(members).chain(edge));
         }
         AsPath(words.into())
@@ -104,6 +115,86 @@ impl AsPath {
         let public = AsPath(self.0.iter().copied().filter(|asn| !asn.is_private()).collect());
         // Rebuilding drops the edges of sets that have become empty.
         AsPath::from_segments(public.segments())
+    }
+}
+
+/// How many bytes an ASN takes on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Width {
+    Two,
+    Four,
+}
+
+impl Width {
+    /// Refuses AS 0 (RFC 7607).
+    pub(super) fn asn(self, input: &[u8]) -> Parsed<'_, Asn> {
+        let number = |input| match self {
+            Width::Two => be_u16.map(u32::from).parse(input),
+            Width::Four => be_u32(input),
+        };
+        verify(number, |&number| number != 0).map(Asn).parse(input)
+    }
+
+    pub(super) fn put(self, out: &mut impl BufMut, asn: Asn) {
+        match self {
+            Width::Two => out.put_u16(u16::try_from(asn.0).unwrap_or(Asn::TRANS.0 as u16)),
+            Width::Four => out.put_u32(asn.0),
+        }
+    }
+}
+
+impl AsPath {
+    /// Reads AS_PATH. We are in no confederation, so its segments are malformed (RFC 5065 5).
+    pub(super) fn decode(value: &[u8], width: Width) -> Option<Self> {
+        Self::decode_segments(value, width, AS_SEQUENCE)
+    }
+
+    /// Reads AS4_PATH, in which confederation segments are skipped (RFC 6793 6).
+    pub(super) fn decode_as4(value: &[u8]) -> Option<Self> {
+        Self::decode_segments(value, Width::Four, AS_CONFED_SET).filter(|_| !value.is_empty())
+    }
+
+    fn decode_segments(value: &[u8], width: Width, last_kind: u8) -> Option<Self> {
+        let kind = verify(be_u8, |kind| (AS_SET..=last_kind).contains(kind));
+        let asns = length_count(verify(be_u8, |&count| count > 0), |input| width.asn(input));
+        let segments = parse_all(many0((kind, asns)), value)?;
+        Some(Self::from_segments(segments.iter().filter_map(|(kind, asns)| match *kind {
+            AS_SET => Some(Segment::Set(asns)),
+            AS_SEQUENCE => Some(Segment::Sequence(asns)),
+            _ => None,
+        })))
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>, width: Width) {
+        for segment in self.segments() {
+            let (kind, asns) = match segment {
+                Segment::Sequence(asns) => (AS_SEQUENCE, asns),
+                Segment::Set(asns) => (AS_SET, asns),
+            };
+            // The short segment goes first, where the next speaker prepends.
+            for asns in asns.rchunks(u8::MAX.into()).rev() {
+                out.extend([kind, asns.len() as u8]);
+                asns.iter().for_each(|&asn| width.put(out, asn));
+            }
+        }
+    }
+
+    /// Puts back the 4-byte ASNs that a 2-byte neighbour carried in AS4_PATH (RFC 6793 4.2.3).
+    pub(super) fn merged_with(&self, as4: &AsPath) -> Self {
+        let Some(mut missing) = self.len().checked_sub(as4.len()) else { return self.clone() };
+        let lead = self.segments().map_while(|segment| {
+            let (part, length) = match segment {
+                _ if missing == 0 => return None,
+                Segment::Set(_) => (segment, 1),
+                Segment::Sequence(asns) => {
+                    let length = asns.len().min(missing);
+                    (Segment::Sequence(&asns[..length]), length)
+                }
+            };
+            missing -= length;
+            Some(part)
+        });
+        Self::from_segments(lead.chain(as4.segments()))
     }
 }
 

@@ -6,6 +6,59 @@ use std::net::Ipv4Addr;
 use super::{AsPath, Community, ExtendedCommunity, LargeCommunity};
 use crate::types::Asn;
 
+/// The bits of an attribute's first byte.
+pub(super) mod flag {
+    pub const OPTIONAL: u8 = 0x80;
+    pub const TRANSITIVE: u8 = 0x40;
+    pub const PARTIAL: u8 = 0x20;
+    pub const EXTENDED_LENGTH: u8 = 0x10;
+}
+
+/// The type codes of the attributes that we understand.
+pub(super) mod code {
+    use super::flag::{OPTIONAL, TRANSITIVE};
+
+    macro_rules! attributes {
+        ($($name:ident = $code:literal $flags:expr,)*) => {
+            $(pub const $name: u8 = $code;)*
+
+            pub fn name(code: u8) -> Option<&'static str> {
+                match code {
+                    $($code => Some(stringify!($name)),)*
+                    _ => None,
+                }
+            }
+
+            /// The optional and transitive bits that the attribute must have.
+            pub fn flags(code: u8) -> Option<u8> {
+                match code {
+                    $($code => Some($flags),)*
+                    _ => None,
+                }
+            }
+        };
+    }
+
+    attributes! {
+        ORIGIN = 1 TRANSITIVE,
+        AS_PATH = 2 TRANSITIVE,
+        NEXT_HOP = 3 TRANSITIVE,
+        MULTI_EXIT_DISC = 4 OPTIONAL,
+        LOCAL_PREF = 5 TRANSITIVE,
+        ATOMIC_AGGREGATE = 6 TRANSITIVE,
+        AGGREGATOR = 7 OPTIONAL | TRANSITIVE,
+        COMMUNITIES = 8 OPTIONAL | TRANSITIVE,
+        ORIGINATOR_ID = 9 OPTIONAL,
+        CLUSTER_LIST = 10 OPTIONAL,
+        MP_REACH_NLRI = 14 OPTIONAL,
+        MP_UNREACH_NLRI = 15 OPTIONAL,
+        EXTENDED_COMMUNITIES = 16 OPTIONAL | TRANSITIVE,
+        AS4_PATH = 17 OPTIONAL | TRANSITIVE,
+        AS4_AGGREGATOR = 18 OPTIONAL | TRANSITIVE,
+        LARGE_COMMUNITIES = 32 OPTIONAL | TRANSITIVE,
+    }
+}
+
 /// Made to be interned: the decoder sorts each list of communities and drops repeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Attributes {

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::{Attributes, NextHop, Notification, Open};
+use super::{Attributes, Malformed, NextHop, Notification, Open};
 use crate::types::Family;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,7 +12,34 @@ pub enum Message {
     Update(Update),
     Notification(Notification),
     Keepalive,
-    RouteRefresh(RouteRefresh),
+    /// None for a family or subtype that is not in use, which is to be ignored.
+    RouteRefresh(Option<RouteRefresh>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MessageType {
+    Open = 1,
+    Update = 2,
+    Notification = 3,
+    Keepalive = 4,
+    RouteRefresh = 5,
+}
+
+impl MessageType {
+    pub const ALL: [MessageType; 5] =
+        [Self::Open, Self::Update, Self::Notification, Self::Keepalive, Self::RouteRefresh];
+}
+
+impl Message {
+    pub fn kind(&self) -> MessageType {
+        match self {
+            Message::Open(_) => MessageType::Open,
+            Message::Update(_) => MessageType::Update,
+            Message::Notification(_) => MessageType::Notification,
+            Message::Keepalive => MessageType::Keepalive,
+            Message::RouteRefresh(_) => MessageType::RouteRefresh,
+        }
+    }
 }
 
 /// An UPDATE with RFC 7606 applied: what it announces is sound, and what was not is withdrawn.
@@ -24,6 +51,8 @@ pub struct Update {
     /// Each list is of one family, and not empty.
     pub announced: SmallVec<[(NextHop, Vec<IpNet>); 1]>,
     pub end_of_rib: Option<Family>,
+    /// What was wrong with it, for the log.
+    pub malformed: Option<Box<Malformed>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +64,7 @@ pub struct RouteRefresh {
 /// A request (RFC 2918), or the markers around its answer (RFC 7313).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RefreshKind {
-    Request,
-    Begin,
-    End,
+    Request = 0,
+    Begin = 1,
+    End = 2,
 }

@@ -1,7 +1,9 @@
 //! Where to send a route's traffic, in one form for all the ways that speakers write it.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use crate::types::Family;
 
 /// A decoded next hop has at least one of the two, and a link-local address is never `global`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +20,38 @@ impl From<IpAddr> for NextHop {
             }
             _ => NextHop { global: Some(address), link_local: None },
         }
+    }
+}
+
+impl NextHop {
+    /// Reads the next hop field for routes of `family`. None if its length is wrong; addresses
+    /// that no host can have are left out.
+    ///
+    /// A lone link-local address comes in three forms: by itself, twice, or after `::`.
+    pub(super) fn decode(field: &[u8], family: Family) -> Option<Self> {
+        let (first, second) = match (family, field.as_chunks::<16>()) {
+            (Family::Ipv4, ([], &[a, b, c, d])) => (IpAddr::from([a, b, c, d]), None),
+            (_, (&[first], [])) => (first.into(), None),
+            (_, (&[first, second], [])) => (first.into(), Some(Ipv6Addr::from(second))),
+            _ => return None,
+        };
+        let first = if family == Family::Ipv4 { first.to_canonical() } else { first };
+        let is_host =
+            !(first.is_unspecified() || first.is_multicast() || first == Ipv4Addr::BROADCAST);
+        let next_hop = if is_host { first.into() } else { NextHop::default() };
+        let link_local = second.filter(Ipv6Addr::is_unicast_link_local).or(next_hop.link_local);
+        Some(NextHop { link_local, ..next_hop })
+    }
+
+    /// The IPv6 form (RFC 2545). A lone link-local address goes twice, which every speaker takes.
+    pub(super) fn encode_ipv6(self, out: &mut Vec<u8>) {
+        let global = self.global.map(|address| match address {
+            IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+            IpAddr::V6(v6) => v6,
+        });
+        out.push(if self.link_local.is_some() { 32 } else { 16 });
+        out.extend(global.or(self.link_local).unwrap_or(Ipv6Addr::UNSPECIFIED).octets());
+        out.extend(self.link_local.iter().flat_map(Ipv6Addr::octets));
     }
 }
 
