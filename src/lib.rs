@@ -6,6 +6,7 @@
 
 pub mod fib;
 pub mod ports;
+pub mod session;
 pub mod speaker;
 pub mod text;
 pub mod types;
