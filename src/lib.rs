@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod fib;
+pub mod linux;
 pub mod ports;
 pub mod session;
 pub mod speaker;

@@ -1,0 +1,186 @@
+//! Follows the ports and their addresses, and notices other programs changing our kernel entries.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use ipnet::IpNet;
+use rtnetlink::packet_route::AddressFamily;
+use rtnetlink::packet_route::address::{AddressHeader, AddressHeaderFlags};
+use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
+
+use super::netlink::message::{Message, address, attributes, text};
+use super::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
+use super::netlink::{Heard, Netlink, SenderId, route};
+use crate::fib::kernel::{Audit, Place};
+use crate::speaker::event::Port;
+use crate::types::IfIndex;
+
+/// The sizes of `struct ifinfomsg` and `struct ifaddrmsg`.
+const LINK_HEADER: usize = 16;
+const ADDRESS_HEADER: usize = 8;
+
+/// The groups that tell of links, addresses, nexthops and routes.
+pub(super) const GROUPS: [u32; 6] = [
+    libc::RTNLGRP_LINK,
+    libc::RTNLGRP_IPV4_IFADDR,
+    libc::RTNLGRP_IPV6_IFADDR,
+    libc::RTNLGRP_NEXTHOP,
+    libc::RTNLGRP_IPV4_ROUTE,
+    libc::RTNLGRP_IPV6_ROUTE,
+];
+
+/// Notifications read in one go. A flood of disturbances is reported once for this many.
+const ROUND: usize = 256;
+
+pub type Mac = [u8; 6];
+
+/// A port, with what only the daemon needs to know of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub port: Port,
+    pub mac: Option<Mac>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Link(Link),
+    Gone(IfIndex),
+    Disturbed(Audit),
+}
+
+pub struct Monitor {
+    notifications: Netlink,
+    links: Links,
+}
+
+impl Monitor {
+    /// Subscribes and then reads the ports, so that no change falls in between.
+    pub fn open(ours: SenderId) -> io::Result<Monitor> {
+        let notifications = Netlink::listen(&GROUPS, ours)?;
+        Ok(Monitor { notifications, links: Links::read()? })
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        self.links.0.values()
+    }
+
+    /// Waits until there are changes to [`take`](Self::take).
+    pub fn wait(&self) -> io::Result<()> {
+        self.notifications.wait()
+    }
+
+    /// Reports what has changed. `place` is where our routes are.
+    pub fn take(&mut self, place: Place, mut report: impl FnMut(Change)) -> io::Result<()> {
+        let mut disturbed = None;
+        for _ in 0..ROUND {
+            let heard = self.notifications.take(|message| {
+                disturbed = disturbed.max(disturbance(message, place));
+                if let Some(change) = self.links.apply(message) {
+                    report(change);
+                }
+            })?;
+            match heard {
+                Heard::Messages => {}
+                Heard::Nothing => break,
+                Heard::Overrun => {
+                    self.read_anew(&mut report)?;
+                    disturbed = Some(Audit::Everything);
+                }
+            }
+        }
+        disturbed.map(Change::Disturbed).into_iter().for_each(report);
+        Ok(())
+    }
+
+    fn read_anew(&mut self, report: &mut impl FnMut(Change)) -> io::Result<()> {
+        let before = std::mem::replace(&mut self.links, Links::read()?).0;
+        let gone = before.keys().filter(|index| !self.links.0.contains_key(index));
+        gone.copied().map(Change::Gone).for_each(&mut *report);
+        let changed = self.links().filter(|link| before.get(&link.port.index) != Some(link));
+        changed.cloned().map(Change::Link).for_each(report);
+        Ok(())
+    }
+}
+
+/// The audit that another program's change calls for.
+fn disturbance(message: Message, ours: Place) -> Option<Audit> {
+    match message.kind {
+        RTM_NEWNEXTHOP | RTM_DELNEXTHOP => Some(Audit::Nexthops),
+        libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
+            let Place { table, metric, protocol } = route::parse(message.payload)?.place;
+            (protocol == ours.protocol || (table, metric) == (ours.table, ours.metric))
+                .then_some(Audit::Everything)
+        }
+        _ => None,
+    }
+}
+
+#[derive(Default)]
+struct Links(BTreeMap<IfIndex, Link>);
+
+impl Links {
+    fn read() -> io::Result<Links> {
+        let mut netlink = Netlink::open()?;
+        let mut links = Links::default();
+        let mut dump = |kind, header| {
+            netlink.dump(kind, header, &[], |message| links.apply(message).and(None::<()>))
+        };
+        dump(libc::RTM_GETLINK, &[0; LINK_HEADER])?;
+        dump(libc::RTM_GETADDR, &[0; ADDRESS_HEADER])?;
+        Ok(links)
+    }
+
+    fn apply(&mut self, message: Message) -> Option<Change> {
+        match message.kind {
+            libc::RTM_NEWLINK | libc::RTM_DELLINK => self.apply_link(message),
+            libc::RTM_NEWADDR | libc::RTM_DELADDR => self.apply_address(message),
+            _ => None,
+        }
+    }
+
+    fn apply_link(&mut self, message: Message) -> Option<Change> {
+        let header = LinkHeader::parse(message.payload).ok()?;
+        // A bridge reports on its members under its own family, and "deletes" those that leave.
+        if header.interface_family != AddressFamily::Unspec {
+            return None;
+        }
+        let index = IfIndex(header.index);
+        if message.kind == libc::RTM_DELLINK {
+            return self.0.remove(&index).map(|_| Change::Gone(index));
+        }
+        let attribute = |wanted| {
+            attributes(message.payload, LINK_HEADER).find(|&(kind, _)| kind == wanted).map(|a| a.1)
+        };
+        let port = Port {
+            index,
+            name: text(attribute(libc::IFLA_IFNAME)?),
+            up: header.flags.contains(LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp),
+            loopback: header.flags.contains(LinkFlags::Loopback),
+            addresses: self.0.remove(&index).map(|link| link.port.addresses).unwrap_or_default(),
+        };
+        let mac = attribute(libc::IFLA_ADDRESS).and_then(|value| value.try_into().ok());
+        let link = Link { port, mac };
+        self.0.insert(index, link.clone());
+        Some(Change::Link(link))
+    }
+
+    fn apply_address(&mut self, message: Message) -> Option<Change> {
+        let header = AddressHeader::parse(message.payload).ok()?;
+        // On a point-to-point link `IFA_ADDRESS` is the far end, and `IFA_LOCAL` ours.
+        let (_, value) = attributes(message.payload, ADDRESS_HEADER)
+            .filter(|&(kind, _)| matches!(kind, libc::IFA_ADDRESS | libc::IFA_LOCAL))
+            .max_by_key(|&(kind, _)| kind == libc::IFA_LOCAL)?;
+        let address = IpNet::new(address(value)?, header.prefix_len).ok()?;
+        let unusable = AddressHeaderFlags::Tentative | AddressHeaderFlags::Dadfailed;
+        let usable = message.kind == libc::RTM_NEWADDR && !header.flags.intersects(unusable);
+
+        let link = self.0.get_mut(&IfIndex(header.index))?;
+        let addresses = &mut link.port.addresses;
+        match (usable, addresses.iter().position(|&held| held == address)) {
+            (true, None) => addresses.push(address),
+            (false, Some(position)) => _ = addresses.remove(position),
+            _ => return None,
+        }
+        Some(Change::Link(link.clone()))
+    }
+}

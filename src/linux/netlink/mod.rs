@@ -1,0 +1,187 @@
+//! The netlink socket, and the messages that cross it.
+//!
+//! The socket is driven directly and not through an `rtnetlink::Handle`, which awaits one request
+//! at a time, queues notifications without bound and drops those about nexthops.
+
+pub mod message;
+pub mod nexthop;
+pub mod route;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use nix::sys::socket::{setsockopt, sockopt};
+use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
+use socket2::{SockFilter, SockRef};
+
+use message::{Message, Request, messages};
+
+/// Holds the largest datagram that the kernel makes: a route with 1,024 next hops spelled out.
+const DATAGRAM: usize = 64 << 10;
+
+/// Room for notifications. It costs memory only while they wait.
+const NOTIFICATION_BUFFER: usize = 8 << 20;
+
+/// A dump that other programs keep interrupting is taken as it is after this many tries. Their
+/// changes arrive as notifications in any case.
+const DUMP_TRIES: usize = 16;
+
+/// The address of a netlink socket, which the kernel stamps on the notifications it causes.
+#[derive(Clone, Copy, Debug)]
+pub struct SenderId(u32);
+
+/// What an attempt to read notifications found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Heard {
+    Messages,
+    Nothing,
+    /// The socket overflowed. It has been emptied, and the state must be read anew.
+    Overrun,
+}
+
+/// A `NETLINK_ROUTE` socket.
+pub struct Netlink {
+    socket: Socket,
+    id: SenderId,
+    datagram: Vec<u8>,
+}
+
+impl Netlink {
+    /// Opens a socket for requests.
+    pub fn open() -> io::Result<Netlink> {
+        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        let id = SenderId(socket.bind_auto()?.port_number());
+        socket.set_ext_ack(true)?;
+        socket.set_cap_ack(true)?;
+        socket.set_netlink_get_strict_chk(true)?;
+        let mut netlink = Netlink { socket, id, datagram: Vec::with_capacity(DATAGRAM) };
+
+        // The kernel sizes the datagrams of a dump by the largest read that it has seen. Without
+        // one, a wide group does not fit the first.
+        let mut nothing = Vec::new();
+        Request::new(&mut nothing, libc::NLMSG_NOOP as u16, libc::NLM_F_ACK, &[]);
+        netlink.send(&nothing)?;
+        netlink.read(0)?;
+        Ok(netlink)
+    }
+
+    /// Opens a socket for notifications, deaf to those that `ours` causes.
+    pub fn listen(groups: &[u32], ours: SenderId) -> io::Result<Netlink> {
+        let netlink = Netlink::open()?;
+        SockRef::from(&netlink.socket).attach_filter(&all_but(ours))?;
+        // A user namespace may not force the size, and gets what `net.core.rmem_max` allows.
+        setsockopt(&netlink.socket, sockopt::RcvBufForce, &NOTIFICATION_BUFFER)
+            .or_else(|_| setsockopt(&netlink.socket, sockopt::RcvBuf, &NOTIFICATION_BUFFER))?;
+        groups.iter().try_for_each(|&group| netlink.socket.add_membership(group))?;
+        Ok(netlink)
+    }
+
+    pub fn id(&self) -> SenderId {
+        self.id
+    }
+
+    /// Sends requests. The kernel has carried them out, and queued its answers, when this returns.
+    pub fn send(&self, requests: &[u8]) -> io::Result<()> {
+        self.socket.send(requests, 0).map(drop)
+    }
+
+    /// Waits until there is something to [`take`](Self::take).
+    pub fn wait(&self) -> io::Result<()> {
+        use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+        let socket = std::os::fd::AsFd::as_fd(&self.socket);
+        match poll(&mut [PollFd::new(socket, PollFlags::POLLIN)], PollTimeout::NONE) {
+            Ok(_) | Err(nix::Error::EINTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Passes the messages of one waiting datagram to `each`.
+    pub fn take(&mut self, each: impl FnMut(Message)) -> io::Result<Heard> {
+        match self.read(libc::MSG_DONTWAIT) {
+            Ok(datagram) => {
+                messages(datagram).for_each(each);
+                Ok(Heard::Messages)
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(Heard::Nothing),
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                // What is queued is older than what was lost. Until the queue is empty the kernel
+                // adds nothing to it.
+                while self.read(libc::MSG_DONTWAIT).is_ok() {}
+                Ok(Heard::Overrun)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Dumps the objects that match `header` and `attributes`, keeping what `parse` makes of them.
+    pub fn dump<T>(
+        &mut self,
+        kind: u16,
+        header: &[u8],
+        attributes: &[(u16, u32)],
+        mut parse: impl FnMut(Message) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        let mut bytes = Vec::new();
+        let mut request = Request::new(&mut bytes, kind, libc::NLM_F_DUMP, header);
+        for &(attribute, value) in attributes {
+            request.u32(attribute, value);
+        }
+        let mut found = Vec::new();
+        for _ in 0..DUMP_TRIES {
+            found.clear();
+            self.send(&bytes)?;
+            if self.read_dump(|message| found.extend(parse(message)))? {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Returns whether the dump was consistent.
+    fn read_dump(&mut self, mut each: impl FnMut(Message)) -> io::Result<bool> {
+        let mut consistent = true;
+        loop {
+            for message in messages(self.read(0)?) {
+                consistent &= !message.has_flag(libc::NLM_F_DUMP_INTR);
+                match message.verdict() {
+                    None => each(message),
+                    // A table that does not exist is an empty one.
+                    Some(0 | libc::ENOENT) => return Ok(consistent),
+                    Some(errno) => return Err(io::Error::from_raw_os_error(errno)),
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, flags: libc::c_int) -> io::Result<&[u8]> {
+        loop {
+            self.datagram.clear();
+            match self.socket.recv(&mut self.datagram, flags) {
+                Ok(_) => return Ok(&self.datagram),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl AsRawFd for Netlink {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
+/// A socket filter that drops a sender's notifications before they are queued or wake anybody.
+fn all_but(sender: SenderId) -> [SockFilter; 4] {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    const SENDER_OFFSET: u32 = std::mem::offset_of!(libc::nlmsghdr, nlmsg_pid) as u32;
+    [
+        SockFilter::new((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, SENDER_OFFSET),
+        // The filter loads in network order what netlink stores in host order.
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, sender.0.to_be()),
+        SockFilter::new(BPF_RET as u16, 0, 0, 0),
+        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
+    ]
+}

@@ -1,0 +1,131 @@
+//! Finds unnumbered neighbours by their router advertisements, and lets them find us.
+
+pub mod packet;
+mod schedule;
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
+use std::os::fd::{AsRawFd, RawFd};
+
+use socket2::{Protocol, SockFilter, Socket, Type};
+
+use super::datagram;
+use super::monitor::Mac;
+use crate::speaker::event::Endpoints;
+use crate::types::{Family, IfIndex, Time};
+use packet::Packet;
+use schedule::Schedule;
+
+/// Longer than any advertisement: one may not be fragmented (RFC 6980).
+const LONGEST_PACKET: usize = 16 << 10;
+
+/// One raw socket, serving every port that has an unnumbered neighbour.
+pub struct Discovery {
+    socket: Socket,
+    ports: HashMap<IfIndex, Advertiser>,
+    agenda: BTreeSet<(Time, IfIndex)>,
+    buffer: Box<[u8]>,
+}
+
+struct Advertiser {
+    source: Ipv6Addr,
+    schedule: Schedule,
+}
+
+impl Discovery {
+    pub fn open() -> io::Result<Discovery> {
+        let socket = datagram::open(Family::Ipv6, Type::RAW, Protocol::ICMPV6)?;
+        socket.attach_filter(&router_packets_only())?;
+        // Hundreds of ports may come up, and speak, together.
+        socket.set_recv_buffer_size(2 << 20)?;
+        socket.set_send_buffer_size(2 << 20)?;
+        let buffer = vec![0; LONGEST_PACKET].into();
+        Ok(Discovery { socket, ports: HashMap::new(), agenda: BTreeSet::new(), buffer })
+    }
+
+    /// Starts to look for the neighbour on a port, or starts over.
+    pub fn search(&mut self, now: Time, port: IfIndex, source: Ipv6Addr) {
+        let advertiser = self.ports.entry(port).or_insert_with(|| {
+            // A port that forwards is a member already. Should this fail on one that does not, our
+            // own solicitations and advertisements still bring the two ends together.
+            let _ = self.socket.join_multicast_v6(&Packet::Solicitation.destination(), port.0);
+            Advertiser { source, schedule: Schedule::default() }
+        });
+        advertiser.source = source;
+        self.reschedule(port, |schedule| schedule.search(now));
+    }
+
+    pub fn stop(&mut self, port: IfIndex) {
+        if let Some(advertiser) = self.ports.remove(&port) {
+            self.agenda.remove(&(advertiser.schedule.due(), port));
+            let _ = self.socket.leave_multicast_v6(&Packet::Solicitation.destination(), port.0);
+        }
+    }
+
+    /// Reads one packet, and returns its port and sender if it is a router's advertisement.
+    pub fn receive(&mut self, now: Time) -> io::Result<Option<(IfIndex, Ipv6Addr)>> {
+        let received = datagram::receive(&self.socket, &mut self.buffer)?;
+        if let Some((Endpoints { port: Some(port), remote: IpAddr::V6(router), .. }, bytes)) =
+            received
+            && let Some(packet) = Packet::parse(router, bytes)
+            && self.reschedule(port, |schedule| schedule.heard(now, packet)).is_some()
+            && packet == Packet::Advertisement
+        {
+            return Ok(Some((port, router)));
+        }
+        Ok(None)
+    }
+
+    /// Sends the packets that are due.
+    pub fn transmit(&mut self, now: Time, mac: impl Fn(IfIndex) -> Option<Mac>) {
+        while let Some(&(due, port)) = self.agenda.first()
+            && due <= now
+        {
+            let local = self.ports[&port].source.into();
+            for packet in self.reschedule(port, |schedule| schedule.fire(now)).unwrap_or_default() {
+                let ends =
+                    Endpoints { port: Some(port), local, remote: packet.destination().into() };
+                // The port may just have lost its address. If not, the packet is soon repeated.
+                if let Err(error) = datagram::send(&self.socket, ends, 0, &packet.build(mac(port)))
+                {
+                    tracing::debug!("{packet:?} not sent on interface {}: {error}", port.0);
+                }
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.agenda.first().map(|&(due, _)| due)
+    }
+
+    fn reschedule<T>(
+        &mut self,
+        port: IfIndex,
+        change: impl FnOnce(&mut Schedule) -> T,
+    ) -> Option<T> {
+        let schedule = &mut self.ports.get_mut(&port)?.schedule;
+        self.agenda.remove(&(schedule.due(), port));
+        let result = change(schedule);
+        self.agenda.insert((schedule.due(), port));
+        Some(result)
+    }
+}
+
+impl AsRawFd for Discovery {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
+/// A socket filter on the ICMPv6 type, so that pings and neighbour discovery wake nobody.
+fn router_packets_only() -> [SockFilter; 5] {
+    use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET};
+    [
+        SockFilter::new((BPF_LD | BPF_B | BPF_ABS) as u16, 0, 0, 0),
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 2, 0, packet::SOLICITATION.into()),
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 1, 0, packet::ADVERTISEMENT.into()),
+        SockFilter::new(BPF_RET as u16, 0, 0, 0),
+        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
+    ]
+}

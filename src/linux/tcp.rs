@@ -1,0 +1,191 @@
+//! BGP's TCP sockets: TTL rules, MD5 signatures (RFC 2385), and what keeps latency low.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+use std::os::fd::AsRawFd;
+
+use ipnet::IpNet;
+use socket2::{SockAddr, Socket, Type};
+
+use super::NETWORK_CONTROL;
+use super::datagram::{MAX_TTL, anywhere, domain, scoped};
+use crate::speaker::event::Endpoints;
+use crate::types::{Family, IfIndex};
+
+pub const BGP_PORT: u16 = 179;
+
+/// The kernel takes no more from us while it holds this much unsent. The backlog then stays in
+/// the speaker, where a later change replaces an earlier one and a withdrawal need not queue.
+const UNSENT_LIMIT: u32 = 32 << 10;
+
+const BACKLOG: i32 = 1024;
+
+/// How far away a neighbour may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Our packets do not survive a router.
+    OneHop,
+    /// Nor do we take any that has passed one (RFC 5082).
+    Guarded,
+    Anywhere,
+}
+
+/// Starts to connect. The socket turns writable once the outcome is known.
+pub fn dial(ends: Endpoints, reach: Reach, key: Option<&[u8]>) -> io::Result<Socket> {
+    let family = Family::of_address(ends.remote);
+    let socket = open(family)?;
+    limit_reach(&socket, family, reach)?;
+    if let Some(key) = key {
+        set_key(&socket, ends.remote.into(), key)?;
+    }
+    if reach != Reach::Anywhere {
+        bind_to_port(&socket, ends.port)?;
+    }
+    socket.bind(&scoped(ends.local, 0, ends.port).into())?;
+    match socket.connect(&scoped(ends.remote, BGP_PORT, ends.port).into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket),
+    }
+}
+
+/// Listens on every address of a family, on one port or on all.
+///
+/// A listener on one port needs the one on all to [`share`] with it, and takes precedence.
+pub fn listen(family: Family, port: Option<IfIndex>) -> io::Result<Socket> {
+    let socket = open(family)?;
+    // A neighbour with TTL security must get the SYN-ACK, and we do not know yet who is calling.
+    limit_reach(&socket, family, Reach::Anywhere)?;
+    set_option(&socket, libc::TCP_SAVE_SYN, &1)?;
+    socket.set_reuse_address(true)?;
+    socket.set_reuse_port(port.is_some())?;
+    if family == Family::Ipv6 {
+        socket.set_only_v6(true)?;
+    }
+    bind_to_port(&socket, port)?;
+    socket.bind(&scoped(anywhere(family), BGP_PORT, None).into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+/// Lets listeners on single ports bind beside this one. It was bound without the option, so that a
+/// second daemon fails to start instead of taking half of the calls.
+pub fn share(listener: &Socket) -> io::Result<()> {
+    listener.set_reuse_port(true)
+}
+
+/// The two ends of an accepted connection.
+pub fn endpoints(socket: &Socket) -> io::Result<Endpoints> {
+    let ip =
+        |address: &SockAddr| address.as_socket().map(|a| a.ip()).ok_or(io::ErrorKind::InvalidData);
+    let (local, remote) = (socket.local_addr()?, socket.peer_addr()?);
+    let scope = remote.as_socket_ipv6().map(|remote| remote.scope_id()).filter(|&scope| scope != 0);
+    Ok(Endpoints { port: scope.map(IfIndex), local: ip(&local)?, remote: ip(&remote)? })
+}
+
+/// Applies the neighbour's TTL rule to an accepted connection.
+pub fn adopt(socket: &Socket, remote: IpAddr, reach: Reach) -> io::Result<()> {
+    let family = Family::of_address(remote);
+    // The kernel has taken whatever came so far, at any TTL. The SYN shows from how far.
+    if reach == Reach::Guarded && syn_ttl(socket, family)? != MAX_TTL {
+        return Err(io::Error::other(
+            "its SYN did not arrive with TTL 255: check that ttl_security is on at both ends",
+        ));
+    }
+    limit_reach(socket, family, reach)
+}
+
+/// Demands a signature with `key` on all segments from `peers`. An empty key lifts the demand.
+pub fn set_key(socket: &Socket, peers: IpNet, key: &[u8]) -> io::Result<()> {
+    /// `struct tcp_md5sig` of `linux/tcp.h`.
+    #[repr(C)]
+    struct Signature {
+        address: [u8; size_of::<libc::sockaddr_storage>()],
+        flags: u8,
+        prefix_length: u8,
+        key_length: u16,
+        vrf: libc::c_int,
+        key: [u8; libc::TCP_MD5SIG_MAXKEYLEN],
+    }
+    const TCP_MD5SIG_FLAG_PREFIX: u8 = 1;
+
+    let mut signature = Signature {
+        address: [0; _],
+        flags: TCP_MD5SIG_FLAG_PREFIX,
+        prefix_length: peers.prefix_len(),
+        key_length: key.len() as u16,
+        vrf: 0,
+        key: [0; _],
+    };
+    signature.key.get_mut(..key.len()).ok_or(io::ErrorKind::InvalidInput)?.copy_from_slice(key);
+    let mut put =
+        |at: usize, bytes: &[u8]| signature.address[at..][..bytes.len()].copy_from_slice(bytes);
+    let family = libc::c_int::from(domain(Family::of(&peers))) as libc::sa_family_t;
+    put(0, &family.to_ne_bytes());
+    match peers.addr() {
+        IpAddr::V4(ip) => put(std::mem::offset_of!(libc::sockaddr_in, sin_addr), &ip.octets()),
+        IpAddr::V6(ip) => put(std::mem::offset_of!(libc::sockaddr_in6, sin6_addr), &ip.octets()),
+    }
+    set_option(socket, libc::TCP_MD5SIG_EXT, &signature).map_err(|error| {
+        let advice = match error.raw_os_error() {
+            Some(libc::ENOMEM) => ": raise net.core.optmem_max",
+            Some(libc::ENOPROTOOPT) => ": this kernel lacks CONFIG_TCP_MD5SIG",
+            _ => "",
+        };
+        io::Error::new(error.kind(), format!("cannot set an MD5 key ({error}){advice}"))
+    })
+}
+
+/// Accepted connections inherit all of these from their listener.
+fn open(family: Family) -> io::Result<Socket> {
+    let socket = Socket::new(domain(family), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(UNSENT_LIMIT)?;
+    match family {
+        Family::Ipv4 => socket.set_tos_v4(NETWORK_CONTROL)?,
+        Family::Ipv6 => socket.set_tclass_v6(NETWORK_CONTROL)?,
+    }
+    Ok(socket)
+}
+
+fn limit_reach(socket: &Socket, family: Family, reach: Reach) -> io::Result<()> {
+    let (sent, least) = match reach {
+        Reach::OneHop => (1, 0),
+        Reach::Guarded => (MAX_TTL.into(), MAX_TTL.into()),
+        Reach::Anywhere => (MAX_TTL.into(), 0),
+    };
+    match family {
+        Family::Ipv4 => socket.set_ttl_v4(sent).and(socket.set_min_ttl_v4(least)),
+        Family::Ipv6 => socket.set_unicast_hops_v6(sent).and(socket.set_min_hopcount_v6(least)),
+    }
+}
+
+fn bind_to_port(socket: &Socket, port: Option<IfIndex>) -> io::Result<()> {
+    // On Linux this is `SO_BINDTOIFINDEX`, which serves both families.
+    port.map_or(Ok(()), |port| socket.bind_device_by_index_v4(NonZeroU32::new(port.0)))
+}
+
+/// The TTL of the SYN that opened an accepted connection, or 0 if a SYN cookie left no record.
+fn syn_ttl(socket: &Socket, family: Family) -> io::Result<u8> {
+    let mut headers = [0u8; 512];
+    let mut length = headers.len() as libc::socklen_t;
+    let (socket, start) = (socket.as_raw_fd(), headers.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `length` bytes at `start`, and `headers` has that many.
+    let result =
+        unsafe { libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_SAVED_SYN, start, &mut length) };
+    nix::Error::result(result)?;
+    Ok(match family {
+        Family::Ipv4 => headers[8],
+        Family::Ipv6 => headers[7],
+    })
+}
+
+/// Sets a TCP option that socket2 does not know.
+fn set_option<T>(socket: &Socket, name: libc::c_int, value: &T) -> io::Result<()> {
+    let (start, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel reads `length` bytes at `start`, which are those of the borrowed `value`.
+    let result =
+        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_TCP, name, start, length) };
+    Ok(nix::Error::result(result).map(drop)?)
+}

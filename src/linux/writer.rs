@@ -1,0 +1,110 @@
+//! Carries out the planner's operations in batches, and reads the result back for audits.
+//!
+//! Every call blocks for as long as the kernel works, so the daemon gives this a thread.
+
+use std::io;
+
+use super::netlink::route::{Route, Selection};
+use super::netlink::{Heard, Netlink, SenderId, nexthop, route};
+use crate::fib::kernel::{Audit, KernelRoute, Op, Refusal, Snapshot};
+
+/// More requests to a system call gain nothing, and their refusals could overflow the socket.
+const BATCH_REQUESTS: usize = 128;
+/// Keeps a batch of wide groups well inside the send buffer.
+const BATCH_BYTES: usize = 32 << 10;
+
+pub struct Writer {
+    netlink: Netlink,
+    batch: Vec<u8>,
+    /// Where each request of the batch starts, which is also its sequence number.
+    starts: Vec<u32>,
+}
+
+impl Writer {
+    pub fn open() -> io::Result<Writer> {
+        Ok(Writer { netlink: Netlink::open()?, batch: Vec::new(), starts: Vec::new() })
+    }
+
+    /// What tells our own changes from those of other programs.
+    pub fn id(&self) -> SenderId {
+        self.netlink.id()
+    }
+
+    /// Applies `ops` in order, and returns those that the kernel turned down.
+    ///
+    /// After an error it is not known which of them took effect.
+    pub fn apply(&mut self, mut ops: &[Op]) -> io::Result<Vec<Refusal>> {
+        let mut refusals = Vec::new();
+        while !ops.is_empty() {
+            let sent;
+            (sent, ops) = ops.split_at(self.fill_batch(ops));
+            self.netlink.send(&self.batch)?;
+            self.read_refusals(sent, &mut refusals)?;
+        }
+        Ok(refusals)
+    }
+
+    /// Reads every nexthop and, for a full audit, the routes that carry `protocol`.
+    pub fn audit(&mut self, audit: Audit, protocol: u8) -> io::Result<Snapshot> {
+        let nexthops = nexthop::dump(&mut self.netlink)?;
+        let routes = (audit == Audit::Everything)
+            .then(|| route::dump(&mut self.netlink, Selection::Protocol(protocol), Route::planned))
+            .transpose()?;
+        Ok(Snapshot { nexthops, routes })
+    }
+
+    /// Encodes as many operations as make a batch, and returns their number.
+    fn fill_batch(&mut self, ops: &[Op]) -> usize {
+        self.batch.clear();
+        self.starts.clear();
+        for op in ops.iter().take(BATCH_REQUESTS) {
+            self.starts.push(self.batch.len() as u32);
+            encode(&mut self.batch, op);
+            if self.batch.len() >= BATCH_BYTES {
+                break;
+            }
+        }
+        self.starts.len()
+    }
+
+    /// No request asks for an ACK, so the kernel has answered only those that failed.
+    fn read_refusals(&mut self, sent: &[Op], refusals: &mut Vec<Refusal>) -> io::Result<()> {
+        loop {
+            let heard = self.netlink.take(|message| {
+                if let Some(errno) = message.verdict()
+                    && let Ok(index) = self.starts.binary_search(&message.sequence)
+                    && !already_gone(&sent[index], errno)
+                {
+                    let (op, reason) = (sent[index].clone(), message.reason(errno));
+                    refusals.push(Refusal { op, reason });
+                }
+            })?;
+            match heard {
+                Heard::Messages => {}
+                Heard::Nothing => return Ok(()),
+                Heard::Overrun => return Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
+            }
+        }
+    }
+}
+
+fn encode(out: &mut Vec<u8>, op: &Op) {
+    match *op {
+        Op::Gateway { id, gateway, protocol, mode } => {
+            nexthop::put_gateway(out, id, gateway, protocol, mode);
+        }
+        Op::Group { id, ref members, protocol, mode } => {
+            nexthop::put_group(out, id, members, protocol, mode);
+        }
+        Op::DeleteNexthop(id) => nexthop::delete(out, id),
+        Op::Route { prefix, place, target, source, mode } => {
+            route::put(out, KernelRoute { prefix, place, target, source }, mode);
+        }
+        Op::DeleteRoute { prefix, place } => route::delete(out, prefix, place),
+    }
+}
+
+fn already_gone(op: &Op, errno: i32) -> bool {
+    matches!(op, Op::DeleteNexthop(_) | Op::DeleteRoute { .. })
+        && matches!(errno, libc::ENOENT | libc::ESRCH)
+}
