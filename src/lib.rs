@@ -4,8 +4,10 @@
 //! interfaces are the commands, the config file, the JSON output and the metrics.
 #![doc(hidden)]
 
+pub mod config;
 pub mod fib;
 pub mod linux;
+pub mod policy;
 pub mod ports;
 pub mod session;
 pub mod speaker;

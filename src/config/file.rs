@@ -1,0 +1,297 @@
+//! The config file as it is written. The doc comments here are what an editor shows its user.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+
+use super::{LogFormat, LogLevel, Role};
+use crate::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, PrefixRange};
+use crate::ports::Ports;
+use crate::types::Family;
+use crate::yaml::{AsNumber, At, List, Prefix, ShortOr, Span, Text, Word};
+
+pub type Name = At<Text<String>>;
+
+/// Keeps a key with nothing after it from passing for an absent key.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
+}
+
+/// The configuration of one fabricbgpd node.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "fabricbgpd configuration")]
+pub struct File {
+    /// The name told to neighbours. Default: the hostname.
+    pub name: Option<Name>,
+    /// Our AS number, as 4200000001 or in asdot as 64086.59905.
+    pub asn: AsNumber,
+    /// The BGP identifier, written as an IPv4 address.
+    pub router_id: At<Text<Ipv4Addr>>,
+    /// Prefixes that are always announced.
+    #[serde(default)]
+    pub networks: List<Prefix>,
+    /// The widest ECMP, from 1 to 1024. Default: 256.
+    pub max_paths: Option<At<usize>>,
+    /// The rules that stop path hunting. false gives plain BGP. Default: true.
+    pub offer_rules: Option<bool>,
+    /// Offer an uplink a way round a failure through another uplink. Default: true.
+    pub detours: Option<bool>,
+    /// How long the offer rules hold a doubtful path back. Default: 100ms.
+    pub settle_time: Option<At<Span>>,
+    /// Ask all neighbours to send their traffic elsewhere. Default: false.
+    pub drained: Option<bool>,
+    /// Keep forwarding through a restart, ours or a neighbour's. Default: true.
+    pub graceful_restart: Option<ShortOr<bool, GracefulRestart>>,
+    /// Pass on transitive attributes that we do not know. Default: true.
+    pub keep_unknown_attributes: Option<bool>,
+    /// How routes are written to the kernel.
+    #[serde(default)]
+    pub kernel: Kernel,
+    /// What to announce while it exists on this machine.
+    #[serde(default)]
+    pub announce: Announce,
+    /// Summaries, each announced with a discard route while a more specific route exists.
+    #[serde(default)]
+    pub aggregates: Vec<At<Aggregate>>,
+    /// Prometheus metrics. Off by default.
+    pub metrics: Option<Metrics>,
+    /// What is written to standard error.
+    #[serde(default)]
+    pub log: Log,
+    /// Named lists of prefixes, each optionally with `ge N` and `le N`.
+    #[serde(default)]
+    pub prefix_lists: BTreeMap<String, List<Text<PrefixRange>>>,
+    /// Named lists of rules. A route that no rule accepts is rejected.
+    #[serde(default)]
+    pub policies: BTreeMap<String, At<Vec<At<Rule>>>>,
+    /// The default of every neighbour's `families`.
+    pub families: Option<At<List<Word<Family>>>>,
+    /// The default of every neighbour's `timers`.
+    #[serde(default)]
+    pub timers: Timers,
+    /// The default of every neighbour's `bfd`.
+    pub bfd: Option<ShortOr<bool, Bfd>>,
+    /// Named settings for neighbours to share.
+    #[serde(default)]
+    pub groups: BTreeMap<String, At<Neighbor>>,
+    /// Whom to speak BGP with.
+    #[serde(default)]
+    pub neighbors: Vec<At<Neighbor>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GracefulRestart {
+    /// How long neighbours keep our routes while we are away. Default: 120s.
+    pub restart_time: Option<At<Span>>,
+    /// How long a returned neighbour has to send its routes again. Default: 120s.
+    pub stale_time: Option<At<Span>>,
+    /// How long we wait for neighbours after our own restart. Default: 30s.
+    pub selection_deferral: Option<At<Span>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kernel {
+    /// The routing table's number. Default: 254, the main table.
+    pub table: Option<At<u32>>,
+    /// Default: 20.
+    pub metric: Option<At<u32>>,
+    /// The number that marks routes and nexthops as ours. Default: 186, bgp.
+    pub protocol: Option<At<u8>>,
+    /// The source address of this machine's own packets, at most one for each family.
+    #[serde(default)]
+    pub preferred_source: At<List<Text<IpAddr>>>,
+    /// Past this many nexthop groups, origins share them. Default: 16384.
+    pub max_groups: Option<At<usize>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Announce {
+    /// The subnets of ports that are up.
+    #[serde(default, deserialize_with = "given")]
+    pub connected: Option<At<ShortOr<bool, FromPorts>>>,
+    /// Other programs' routes in a kernel table.
+    #[serde(default, deserialize_with = "given")]
+    pub kernel: Option<ShortOr<bool, FromTable>>,
+    /// A /32 or /128 for each entry in the ARP and ND tables of some ports.
+    #[serde(default, deserialize_with = "given")]
+    pub hosts: Option<At<ShortOr<bool, FromPorts>>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FromPorts {
+    /// Names or ranges. Needed for `hosts`; for `connected` the default is every port.
+    #[serde(default, deserialize_with = "given")]
+    pub interfaces: Option<List<Text<Ports>>>,
+    /// Announce only what this policy accepts.
+    pub policy: Option<Name>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FromTable {
+    /// The routing table's number. Default: 254, the main table.
+    pub table: Option<At<u32>>,
+    /// Announce only what this policy accepts.
+    pub policy: Option<Name>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Aggregate {
+    pub prefix: Prefix,
+    /// Hide the more specific routes from uplinks and external neighbours.
+    #[serde(default)]
+    pub summary_only: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Metrics {
+    /// An address and port, such as 127.0.0.1:9179.
+    pub listen: Text<SocketAddr>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Log {
+    /// Default: text.
+    pub format: Word<LogFormat>,
+    /// Default: info.
+    pub level: Word<LogLevel>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// Every key given must match, each by any one of its values. Default: every route.
+    #[serde(default, rename = "match")]
+    pub conditions: Match,
+    /// What to change on the route.
+    pub set: Option<Set>,
+    pub action: Word<Action>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Match {
+    /// Prefixes, each optionally with `ge N` and `le N`.
+    #[serde(deserialize_with = "given")]
+    pub prefix: Option<List<Text<PrefixRange>>>,
+    /// Names from `prefix_lists`.
+    #[serde(deserialize_with = "given")]
+    pub prefix_list: Option<At<List<Text<String>>>>,
+    /// Such as 65000:100, 65000:* or no-export.
+    #[serde(deserialize_with = "given")]
+    pub community: Option<At<List<Text<CommunityPattern>>>>,
+    /// Such as rt:65000:100 or soo:10.0.0.1:7.
+    #[serde(deserialize_with = "given")]
+    pub extended_community: Option<At<List<Text<CommunityPattern>>>>,
+    /// Such as 4200000001:1:2 or 4200000001:1:*.
+    #[serde(deserialize_with = "given")]
+    pub large_community: Option<At<List<Text<CommunityPattern>>>>,
+    /// Patterns for the whole path, of ASNs, ranges, ? and *, such as "* 65001 *".
+    #[serde(deserialize_with = "given")]
+    pub as_path: Option<List<Text<AsPathPattern>>>,
+    /// The last AS of the path. Our own ASN matches our own routes.
+    #[serde(deserialize_with = "given")]
+    pub origin_asn: Option<List<AsNumber>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Set {
+    /// The highest wins. A route without one counts as 100.
+    pub local_pref: Option<u32>,
+    pub med: Option<u32>,
+    /// Standard, extended or large communities.
+    pub add_communities: List<Text<AnyCommunity>>,
+    /// Communities, patterns such as 65000:*, or `all`. Removed before any are added.
+    pub remove_communities: List<Text<CommunityPattern>>,
+    /// How many more times to put our ASN (on import, the neighbour's) in front of the path.
+    pub prepend: Option<At<u8>>,
+    pub remove_private_asns: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Timers {
+    /// Default: a third of `hold`.
+    pub keepalive: Option<At<Span>>,
+    /// Whole seconds, 0s for none. Default: 9s, or three times `keepalive` if that is more.
+    pub hold: Option<At<Span>>,
+    /// The first wait before dialling again. Default: 250ms.
+    pub connect_retry: Option<At<Span>>,
+    /// Close a session whose neighbour has read nothing for this long. Default: 60s, or twice
+    /// `hold` if that is more.
+    pub send_hold: Option<At<Span>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bfd {
+    /// The time between packets, at least 10ms. Default: 100ms.
+    pub interval: Option<At<Span>>,
+    /// How many packets in a row may be lost. Default: 3.
+    pub multiplier: Option<At<u8>>,
+}
+
+/// A neighbour, or a group, which takes every key but `interface`, `address`, `prefix` and `group`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Neighbor {
+    /// A port or a range such as swp49-52. Without `address`, the neighbour is discovered.
+    pub interface: Option<Text<Ports>>,
+    /// The neighbour's address. A link-local one needs `interface` too.
+    pub address: Option<At<Text<IpAddr>>>,
+    /// Accept sessions from any address in this prefix.
+    pub prefix: Option<Prefix>,
+    /// The most sessions to accept from `prefix`. Default: 64.
+    pub max_neighbors: Option<At<usize>>,
+    /// Take the settings of this group, where the neighbour has none of its own.
+    pub group: Option<Name>,
+    /// Where the neighbour stands in the fabric.
+    pub role: Option<Word<Role>>,
+    /// Default: any ASN but our own. Our own makes the session iBGP.
+    pub remote_asn: Option<AsNumber>,
+    pub description: Option<Name>,
+    /// The hostname that the neighbour should give. Another one is reported.
+    pub expect_host: Option<Name>,
+    /// Our end of the session.
+    pub local_address: Option<At<Text<IpAddr>>>,
+    /// Never dial; wait to be dialled. Default: false.
+    pub passive: Option<bool>,
+    /// Default: ipv4 and ipv6.
+    pub families: Option<At<List<Word<Family>>>>,
+    pub timers: Timers,
+    /// true gives 3 x 100ms. Default: false.
+    pub bfd: Option<ShortOr<bool, Bfd>>,
+    /// The policy for received routes: a name from `policies`, accept-all or reject-all.
+    pub import: Option<Name>,
+    /// The policy for sent routes: a name from `policies`, accept-all or reject-all.
+    pub export: Option<Name>,
+    /// Close the session when the neighbour sends more prefixes than this.
+    pub max_prefixes: Option<At<usize>>,
+    /// A file that holds the TCP MD5 key, relative to this file.
+    pub md5_key_file: Option<At<Text<PathBuf>>>,
+    /// Send with TTL 255 and accept nothing less (RFC 5082). Default: false.
+    pub ttl_security: Option<bool>,
+    /// How often our own ASN may stand in a received path. Default: 0.
+    pub allowas_in: Option<u8>,
+    /// Hold back routes whose path has the neighbour's ASN. Turn it off for a neighbour that
+    /// uses allowas_in. Default: true.
+    pub check_peer_asn_in_path: Option<bool>,
+    /// Send a default route, whether or not we have one. Default: false.
+    pub default_originate: Option<bool>,
+    /// false accepts only what the neighbour originates. Default: true, but false for `prefix`.
+    pub transit: Option<bool>,
+    /// Move traffic off this link, in both directions. Default: false.
+    pub drained: Option<bool>,
+}

@@ -1,0 +1,250 @@
+//! Expands the `neighbors` list, and folds each entry's group and the node's defaults into it.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::file::{self, File};
+use super::policies::Policies;
+use super::resolve::{
+    Checked, HOUR, MAX_NAME, ReadKey, SECOND, look_up, number, seconds, span, text,
+};
+use super::{Bfd, MAX_NEIGHBORS, Neighbor, Peer, Role, Timers};
+use crate::types::PerFamily;
+use crate::yaml::{At, Prefix, ShortOr, Text, Word};
+
+const DEFAULT_DYNAMIC_NEIGHBORS: usize = 64;
+const MAX_DESCRIPTION: usize = 255;
+const TEN_MS: Duration = Duration::from_millis(10);
+
+pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<Vec<Neighbor>> {
+    // A fault in the defaults or in a group is reported even while no neighbour uses them.
+    Layers { file, own: &file::Neighbor::default(), group: None }.check(policies)?;
+    for group in file.groups.values() {
+        let identity = [group.interface.is_some(), group.address.is_some(), group.prefix.is_some()];
+        if identity.contains(&true) || group.group.is_some() {
+            return Err(group.problem(
+                "a group holds only settings: `interface`, `address`, `prefix` and `group` belong \
+                 on a neighbour",
+            ));
+        }
+        Layers { file, own: group, group: None }.check(policies)?;
+    }
+
+    let mut lines = BTreeMap::new();
+    let mut neighbors = Vec::new();
+    for entry in &file.neighbors {
+        let layers = Layers::of(entry, file)?;
+        let peers = peers(entry, &layers)?;
+        let mut settings = layers.settings(peers[0].clone(), role(entry, &layers)?, policies)?;
+        settings.local_address = local_address(&peers[0], &layers)?;
+        if let Some(at) = layers.first(|it| it.md5_key_file.as_ref()) {
+            settings.md5_key = Some(read_key(&at.0).map_err(|cause| at.problem(cause))?);
+        }
+        for peer in peers {
+            if let Some(Some(line)) = lines.insert(peer.to_string(), entry.line) {
+                return Err(entry.problem(format!("{peer} is already a neighbour, on line {line}")));
+            }
+            neighbors.push(Neighbor { peer, ..settings.clone() });
+        }
+        if neighbors.len() > MAX_NEIGHBORS {
+            return Err(entry.problem(format!("there are more than {MAX_NEIGHBORS} neighbours")));
+        }
+    }
+    neighbors.sort_by(|a, b| a.peer.cmp(&b.peer));
+    Ok(neighbors)
+}
+
+fn role(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Role> {
+    layers.first(|it| it.role).map(|Word(role)| role).ok_or_else(|| {
+        entry.problem(
+            "this neighbour needs a role, its own or its group's: `uplink` (a tier up, such as a \
+             leaf's spine), `downlink` (a tier down, or a host), `lateral` (in the fabric, with no \
+             tier) or `external` (outside it: nothing is exchanged without a policy)",
+        )
+    })
+}
+
+/// At least one.
+fn peers(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Vec<Peer>> {
+    if let (Some(max), None) = (entry.max_neighbors, entry.prefix) {
+        return Err(max.problem("max_neighbors goes with `prefix`"));
+    }
+    let address = entry.address.map(|at| at.0.to_canonical());
+    let ports = entry.interface.as_ref().map(|Text(ports)| ports.names().iter().cloned());
+    let peers = match (ports, address, entry.prefix) {
+        (Some(ports), None, None) => Ok(ports.map(Peer::Interface).collect()),
+        (Some(ports), Some(address), None) => match link_local(address) {
+            Some(address) => {
+                Ok(ports.map(|interface| Peer::LinkLocal { interface, address }).collect())
+            }
+            None => Err(format!("{address} is not link-local, so leave `interface` out")),
+        },
+        (None, Some(address), None) if link_local(address).is_some() => {
+            Err(format!("{address} is link-local, so it needs `interface` too"))
+        }
+        (None, Some(address), None) if is_unicast(address) => Ok(vec![Peer::Address(address)]),
+        (None, Some(address), None) => Err(format!("{address} cannot be a neighbour's address")),
+        (None, None, Some(Prefix(prefix))) if link_local(prefix.addr()).is_some() => {
+            Err(format!("{prefix} is link-local: name the ports with `interface` instead"))
+        }
+        (None, None, Some(Prefix(prefix))) => Ok(vec![Peer::Range { prefix, max: layers.cap()? }]),
+        _ => Err("a neighbour needs exactly one of `interface`, `address` and `prefix`".into()),
+    };
+    peers.map_err(|cause| entry.problem(cause))
+}
+
+fn local_address(peer: &Peer, layers: &Layers) -> Checked<Option<IpAddr>> {
+    let Some(at) = layers.first(|it| it.local_address) else { return Ok(None) };
+    let local = at.0.to_canonical();
+    let routable = is_unicast(local) && link_local(local).is_none();
+    let fits = match peer {
+        Peer::Interface(_) | Peer::LinkLocal { .. } => link_local(local).is_some(),
+        Peer::Address(address) => routable && address.is_ipv4() == local.is_ipv4(),
+        Peer::Range { prefix, .. } => routable && prefix.addr().is_ipv4() == local.is_ipv4(),
+    };
+    match fits {
+        true => Ok(Some(local)),
+        false => Err(at.problem(format!("{local} is not the kind of address that reaches {peer}"))),
+    }
+}
+
+pub fn link_local(address: IpAddr) -> Option<Ipv6Addr> {
+    match address {
+        IpAddr::V6(address) if address.is_unicast_link_local() => Some(address),
+        _ => None,
+    }
+}
+
+pub fn is_unicast(address: IpAddr) -> bool {
+    !address.is_unspecified() && !address.is_multicast() && address != Ipv4Addr::BROADCAST
+}
+
+/// The places that a setting may come from. The nearest one wins, key by key.
+struct Layers<'a> {
+    own: &'a file::Neighbor,
+    group: Option<&'a file::Neighbor>,
+    file: &'a File,
+}
+
+impl<'a> Layers<'a> {
+    fn of(own: &'a file::Neighbor, file: &'a File) -> Checked<Self> {
+        let find = |at: &file::Name| {
+            look_up("group", &at.0, &file.groups).map_err(|cause| at.problem(cause))
+        };
+        let group = own.group.as_ref().map(find).transpose()?;
+        Ok(Layers { own, group: group.map(|at| &at.value), file })
+    }
+
+    fn nearest_first(&self) -> impl Iterator<Item = &'a file::Neighbor> + Clone + use<'a> {
+        [self.own].into_iter().chain(self.group)
+    }
+
+    fn first<T>(&self, key: impl Fn(&'a file::Neighbor) -> Option<T>) -> Option<T> {
+        self.nearest_first().find_map(key)
+    }
+
+    fn check(&self, policies: &Policies) -> Checked<()> {
+        self.cap()?;
+        self.settings(Peer::Interface(String::new()), Role::Lateral, policies).map(drop)
+    }
+
+    /// All but the settings that depend on the kind of peer or on other files.
+    fn settings(&self, peer: Peer, role: Role, policies: &Policies) -> Checked<Neighbor> {
+        let default = Neighbor::new(peer, role);
+        let description = self.first(|it| it.description.as_ref());
+        let max_prefixes = self.first(|it| it.max_prefixes);
+        Ok(Neighbor {
+            remote_asn: self.first(|it| it.remote_asn).map(|asn| asn.0),
+            description: text("description", description, MAX_DESCRIPTION)?,
+            expect_host: text("expect_host", self.first(|it| it.expect_host.as_ref()), MAX_NAME)?,
+            // There is no address to dial in a prefix.
+            passive: default.passive || self.first(|it| it.passive) == Some(true),
+            families: self.families()?.unwrap_or(default.families),
+            timers: self.timers()?,
+            bfd: self.bfd()?,
+            import: policies.find(self.first(|it| it.import.as_ref()))?,
+            export: policies.find(self.first(|it| it.export.as_ref()))?,
+            max_prefixes: number("max_prefixes", max_prefixes, 1..=u32::MAX as usize)?,
+            ttl_security: self.first(|it| it.ttl_security).unwrap_or(default.ttl_security),
+            allowas_in: self.first(|it| it.allowas_in).unwrap_or(default.allowas_in),
+            check_peer_asn_in_path: self
+                .first(|it| it.check_peer_asn_in_path)
+                .unwrap_or(default.check_peer_asn_in_path),
+            default_originate: self
+                .first(|it| it.default_originate)
+                .unwrap_or(default.default_originate),
+            transit: self.first(|it| it.transit).unwrap_or(default.transit),
+            drained: self.first(|it| it.drained).unwrap_or(default.drained),
+            ..default
+        })
+    }
+
+    fn cap(&self) -> Checked<usize> {
+        let cap = number("max_neighbors", self.first(|it| it.max_neighbors), 1..=MAX_NEIGHBORS)?;
+        Ok(cap.unwrap_or(DEFAULT_DYNAMIC_NEIGHBORS))
+    }
+
+    fn families(&self) -> Checked<Option<PerFamily<bool>>> {
+        match self.first(|it| it.families.as_ref()).or(self.file.families.as_ref()) {
+            Some(at) if at.0.is_empty() => Err(at.problem("families needs ipv4, ipv6 or both")),
+            Some(at) => Ok(Some(PerFamily::from_fn(|family| at.0.contains(&Word(family))))),
+            None => Ok(None),
+        }
+    }
+
+    fn timers(&self) -> Checked<Timers> {
+        let default = Timers::default();
+        let layers = self.nearest_first().map(|it| &it.timers).chain([&self.file.timers]);
+        let first = |key: fn(&file::Timers) -> _| layers.clone().find_map(key);
+        let (written_keepalive, written_send_hold) =
+            (first(|it| it.keepalive), first(|it| it.send_hold));
+
+        // RFC 4271 4.4 allows one KEEPALIVE a second, and 4.2 a hold time of none or at least 3 s.
+        let keepalive = span("keepalive", written_keepalive, SECOND..=6 * HOUR)?;
+        let hold = match first(|it| it.hold) {
+            Some(at) if at.0.is_zero() => Some(Duration::ZERO),
+            written => seconds("hold, unless 0s,", written, 3..=65535)?,
+        };
+        let hold = hold.unwrap_or_else(|| {
+            let three_keepalives = keepalive.map_or(0, |keepalive| (3 * keepalive).as_secs());
+            default.hold.max(Duration::from_secs(three_keepalives))
+        });
+        let hold_text = format_duration(hold);
+        if let Some(at) = written_keepalive.filter(|at| !hold.is_zero() && at.0 >= hold) {
+            return Err(at.problem(format!("keepalive must be less than hold ({hold_text})")));
+        }
+        // RFC 9687 4.4.
+        if let Some(at) = written_send_hold.filter(|at| at.0 <= hold) {
+            return Err(at.problem(format!("send_hold must be more than hold ({hold_text})")));
+        }
+        Ok(Timers {
+            keepalive: keepalive.unwrap_or(hold / 3),
+            hold,
+            connect_retry: span("connect_retry", first(|it| it.connect_retry), TEN_MS..=HOUR)?
+                .unwrap_or(default.connect_retry),
+            send_hold: span("send_hold", written_send_hold, SECOND..=48 * HOUR)?
+                .unwrap_or(default.send_hold.max(2 * hold)),
+        })
+    }
+
+    fn bfd(&self) -> Checked<Option<Bfd>> {
+        let layers = self.nearest_first().map(|it| &it.bfd).chain([&self.file.bfd]).flatten();
+        if matches!(layers.clone().next(), None | Some(ShortOr::Short(false))) {
+            return Ok(None);
+        }
+        let maps = layers.filter_map(|layer| match layer {
+            ShortOr::Full(settings) => Some(settings),
+            ShortOr::Short(_) => None,
+        });
+        let default = Bfd::default();
+        let interval = maps.clone().find_map(|it| it.interval);
+        let multiplier = maps.clone().find_map(|it| it.multiplier);
+        Ok(Some(Bfd {
+            interval: span("interval", interval, TEN_MS..=60 * SECOND)?.unwrap_or(default.interval),
+            multiplier: number("multiplier", multiplier, 1..=255)?.unwrap_or(default.multiplier),
+        }))
+    }
+}

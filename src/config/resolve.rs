@@ -1,0 +1,232 @@
+//! Checks the node-wide settings and fills in their defaults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use super::file::{self, File, Name};
+use super::policies::Policies;
+use super::{
+    Aggregate, Announce, Config, FromPorts, FromTable, GracefulRestart, Kernel, Log, MAIN_TABLE,
+    Secret, Source, neighbors,
+};
+use crate::text::closest;
+use crate::types::{Family, RouterId};
+use crate::yaml::{At, Problem, ShortOr, Span, Text};
+
+pub type Checked<T> = Result<T, Problem>;
+pub type ReadKey<'a> = &'a dyn Fn(&Path) -> Result<Secret, String>;
+
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const HOUR: Duration = Duration::from_secs(3600);
+/// The longest hostname that Linux allows.
+pub const MAX_NAME: usize = 64;
+
+pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
+    let Text(router_id) = file.router_id.value;
+    if router_id.is_unspecified() {
+        return Err(file.router_id.problem("router_id cannot be 0.0.0.0"));
+    }
+    let name = text("name", file.name.as_ref(), MAX_NAME)?.map_or_else(hostname, Ok)?;
+    let default = Config::new(name, file.asn.0, RouterId(router_id));
+    let policies = Policies::compile(file)?;
+    Ok(Config {
+        networks: sorted(file.networks.0.iter().map(|prefix| prefix.0)),
+        max_paths: number("max_paths", file.max_paths, 1..=1024)?.unwrap_or(default.max_paths),
+        offer_rules: file.offer_rules.unwrap_or(default.offer_rules),
+        detours: file.detours.unwrap_or(default.detours),
+        settle_time: span("settle_time", file.settle_time, Duration::ZERO..=60 * SECOND)?
+            .unwrap_or(default.settle_time),
+        drained: file.drained.unwrap_or(default.drained),
+        graceful_restart: match &file.graceful_restart {
+            Some(written) => switched(written, graceful_restart)?,
+            None => default.graceful_restart,
+        },
+        keep_unknown_attributes: file
+            .keep_unknown_attributes
+            .unwrap_or(default.keep_unknown_attributes),
+        kernel: kernel(&file.kernel)?,
+        announce: announce(&file.announce, &policies)?,
+        aggregates: aggregates(&file.aggregates)?,
+        metrics: file.metrics.as_ref().map(|metrics| metrics.listen.0),
+        log: Log { format: file.log.format.0, level: file.log.level.0 },
+        neighbors: neighbors::resolve(file, &policies, read_key)?,
+        source: Source::default(),
+        ..default
+    })
+}
+
+fn hostname() -> Checked<String> {
+    match nix::unistd::gethostname() {
+        Ok(name) => Ok(name.to_string_lossy().into_owned()),
+        Err(error) => Err(Problem::new(format!("cannot read the hostname ({error}): set `name`"))),
+    }
+}
+
+fn graceful_restart(written: &file::GracefulRestart) -> Checked<GracefulRestart> {
+    let default = GracefulRestart::default();
+    // The capability has twelve bits for the time (RFC 4724 3).
+    let restart_time = seconds("restart_time", written.restart_time, 1..=4095)?;
+    let restart_time = restart_time.unwrap_or(default.restart_time);
+    Ok(GracefulRestart {
+        restart_time,
+        stale_time: span("stale_time", written.stale_time, SECOND..=HOUR)?
+            .unwrap_or(default.stale_time),
+        selection_deferral: span("selection_deferral", written.selection_deferral, SECOND..=HOUR)?
+            .unwrap_or(default.selection_deferral),
+    })
+}
+
+fn kernel(written: &file::Kernel) -> Checked<Kernel> {
+    let default = Kernel::default();
+    let mut preferred_source = default.preferred_source;
+    for &Text(address) in &written.preferred_source.0 {
+        let family = Family::of_address(address);
+        if !neighbors::is_unicast(address) || neighbors::link_local(address).is_some() {
+            let cause = format!("{address} cannot be a source address for the whole fabric");
+            return Err(written.preferred_source.problem(cause));
+        }
+        if preferred_source[family].replace(address).is_some() {
+            let cause = format!("preferred_source has two {family} addresses: keep one");
+            return Err(written.preferred_source.problem(cause));
+        }
+    }
+    Ok(Kernel {
+        table: table(written.table)?,
+        // IPv6 would store a metric of 0 as 1024.
+        metric: number("metric", written.metric, 1..=u32::MAX)?.unwrap_or(default.metric),
+        // Lower numbers mark the kernel's routes and those made by hand, which we would sweep away.
+        protocol: number("protocol", written.protocol, 5..=255)?.unwrap_or(default.protocol),
+        preferred_source,
+        max_groups: number("max_groups", written.max_groups, 1..=1 << 20)?
+            .unwrap_or(default.max_groups),
+    })
+}
+
+fn table(written: Option<At<u32>>) -> Checked<u32> {
+    match written {
+        Some(at @ At { value: 0 | 255, .. }) => {
+            Err(at.problem("tables 0 and 255 are the kernel's own; the main table is 254"))
+        }
+        _ => Ok(written.map_or(MAIN_TABLE, |at| at.value)),
+    }
+}
+
+fn announce(written: &file::Announce, policies: &Policies) -> Checked<Announce> {
+    let from_ports = |written: &file::FromPorts| {
+        let interfaces = written.interfaces.as_ref().map(|patterns| {
+            patterns.0.iter().flat_map(|Text(ports)| ports.names()).cloned().collect()
+        });
+        Ok(FromPorts { interfaces, policy: policies.find(written.policy.as_ref())? })
+    };
+    let from_table = |written: &file::FromTable| {
+        let policy = policies.find(written.policy.as_ref())?;
+        Ok(FromTable { table: table(written.table)?, policy })
+    };
+    let announce = Announce {
+        connected: written.connected.as_ref().map_or(Ok(None), |it| switched(it, from_ports))?,
+        kernel: written.kernel.as_ref().map_or(Ok(None), |it| switched(it, from_table))?,
+        hosts: written.hosts.as_ref().map_or(Ok(None), |it| switched(it, from_ports))?,
+    };
+    match (&written.hosts, &announce.hosts) {
+        (Some(at), Some(FromPorts { interfaces: None, .. })) => {
+            Err(at.problem("name the ports that face hosts, as in `hosts: {interfaces: swp1-24}`"))
+        }
+        _ => Ok(announce),
+    }
+}
+
+fn aggregates(written: &[At<file::Aggregate>]) -> Checked<Vec<Aggregate>> {
+    let mut aggregates = BTreeMap::new();
+    for at in written {
+        let aggregate = Aggregate { prefix: at.prefix.0, summary_only: at.summary_only };
+        if aggregates.insert(aggregate.prefix, aggregate).is_some() {
+            return Err(at.problem(format!("the aggregate {} appears twice", aggregate.prefix)));
+        }
+    }
+    Ok(aggregates.into_values().collect())
+}
+
+/// A feature that is `false`, `true` for its defaults, or a map of settings.
+fn switched<W: Default, T>(
+    written: &ShortOr<bool, W>,
+    resolve: impl Fn(&W) -> Checked<T>,
+) -> Checked<Option<T>> {
+    match written {
+        ShortOr::Short(false) => Ok(None),
+        ShortOr::Short(true) => resolve(&W::default()).map(Some),
+        ShortOr::Full(settings) => resolve(settings).map(Some),
+    }
+}
+
+pub fn sorted<T: Ord>(values: impl IntoIterator<Item = T>) -> Vec<T> {
+    BTreeSet::from_iter(values).into_iter().collect()
+}
+
+pub fn number<T: PartialOrd + Display>(
+    key: &str,
+    written: Option<At<T>>,
+    allowed: RangeInclusive<T>,
+) -> Checked<Option<T>> {
+    match written {
+        Some(at) if !allowed.contains(&at.value) => {
+            Err(at.problem(format!("{key} must be from {} to {}", allowed.start(), allowed.end())))
+        }
+        _ => Ok(written.map(|at| at.value)),
+    }
+}
+
+pub fn span(
+    key: &str,
+    written: Option<At<Span>>,
+    allowed: RangeInclusive<Duration>,
+) -> Checked<Option<Duration>> {
+    match written {
+        Some(at) if !allowed.contains(&at.0) => {
+            let (least, most) =
+                (format_duration(*allowed.start()), format_duration(*allowed.end()));
+            Err(at.problem(format!("{key} must be from {least} to {most}")))
+        }
+        _ => Ok(written.map(|at| at.0)),
+    }
+}
+
+/// A time that travels in a message as a count of seconds.
+pub fn seconds(
+    key: &str,
+    written: Option<At<Span>>,
+    allowed: RangeInclusive<u64>,
+) -> Checked<Option<Duration>> {
+    match written {
+        Some(at) if at.0.subsec_nanos() != 0 || !allowed.contains(&at.0.as_secs()) => {
+            let (least, most) = allowed.into_inner();
+            Err(at.problem(format!("{key} must be whole seconds from {least}s to {most}s")))
+        }
+        _ => Ok(written.map(|at| at.0)),
+    }
+}
+
+pub fn text(key: &str, written: Option<&Name>, max: usize) -> Checked<Option<String>> {
+    match written {
+        Some(at) if !(1..=max).contains(&at.0.len()) || at.0.contains(char::is_control) => {
+            Err(at.problem(format!("{key} must be one line of 1 to {max} bytes")))
+        }
+        _ => Ok(written.map(|at| at.0.clone())),
+    }
+}
+
+/// Finds what a name refers to, or says that there is no such `kind` of thing.
+pub fn look_up<'a, T>(
+    kind: &str,
+    name: &str,
+    defined: &'a BTreeMap<String, T>,
+) -> Result<&'a T, String> {
+    defined.get(name).ok_or_else(|| match closest(name, defined.keys().map(String::as_str)) {
+        Some(meant) => format!("there is no {kind} `{name}`: did you mean `{meant}`?"),
+        None => format!("there is no {kind} `{name}`"),
+    })
+}

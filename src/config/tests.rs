@@ -1,0 +1,154 @@
+use super::*;
+
+const HEAD: &str = "asn: 65000\nrouter_id: 10.0.0.1\n";
+
+fn parse(text: &str) -> Result<Config, String> {
+    Config::parse(text, Path::new("a.yaml")).map_err(|error| error.to_string())
+}
+
+pub(super) fn config(rest: &str) -> Config {
+    parse(&format!("{HEAD}{rest}")).unwrap()
+}
+
+#[test]
+fn a_short_file_gets_the_defaults() {
+    let mut expected = Config::new("leaf1", Asn(65000), RouterId([10, 0, 0, 1].into()));
+    let peers = [
+        Peer::Interface("swp1".into()),
+        Peer::Interface("swp2".into()),
+        Peer::Address([10, 255, 0, 1].into()),
+        Peer::LinkLocal { interface: "swp3".into(), address: "fe80::1".parse().unwrap() },
+        Peer::Range { prefix: "10.1.0.0/24".parse().unwrap(), max: 64 },
+    ];
+    expected.neighbors = peers.map(|peer| Neighbor::new(peer, Role::Uplink)).into();
+    let read = config(
+        "name: leaf1
+neighbors:
+  - {prefix: 10.1.0.0/24, role: uplink}
+  - {address: 10.255.0.1, role: Uplink}
+  - {interface: swp3, address: 'FE80::1', role: uplink}
+  - {interface: swp1-2, role: uplink}",
+    );
+    assert_eq!(read, expected);
+}
+
+#[test]
+fn empty_sections_are_allowed() {
+    let empty = "networks:\nneighbors:\ngroups:\npolicies:\nkernel:\ntimers:\nlog:\nannounce:\n";
+    assert_eq!(config(empty), config(""));
+}
+
+#[test]
+fn the_nearest_setting_wins_key_by_key() {
+    let read = config(
+        "timers: {hold: 30s, connect_retry: 1s}
+bfd: {interval: 50ms}
+groups:
+  hosts: {role: downlink, bfd: false, max_prefixes: 10, timers: {hold: 90s}}
+neighbors:
+  - {interface: a, group: hosts}
+  - {interface: b, group: hosts, max_prefixes: 20, bfd: {multiplier: 5}, timers: {keepalive: 1s}}",
+    );
+    let [a, b] = &read.neighbors[..] else { panic!("{read:?}") };
+    let seconds = |it: Timers| [it.keepalive, it.hold, it.connect_retry].map(|t| t.as_secs());
+    assert_eq!((a.role, a.bfd, a.max_prefixes), (Role::Downlink, None, Some(10)));
+    assert_eq!((seconds(a.timers), seconds(b.timers)), ([30, 90, 1], [1, 90, 1]));
+    assert_eq!(b.bfd, Some(Bfd { interval: Duration::from_millis(50), multiplier: 5 }));
+    assert_eq!(b.max_prefixes, Some(20));
+}
+
+#[test]
+fn field_case_28_order_and_spelled_out_defaults_mean_nothing() {
+    let short = config(
+        "networks: [10.1.0.0/24, 10.0.0.1/32]
+policies: {p: [{match: {community: ['1:1', '2:2'], prefix: ['::/0', 10.0.0.0/8]}, action: accept}]}
+neighbors: [{interface: swp1-2, role: uplink, import: p}]",
+    );
+    let long = config(
+        "neighbors:
+  - {interface: swp2, group: up, passive: false, transit: true, bfd: false}
+  - {interface: swp1, group: up, families: [ipv6, ipv4]}
+groups: {up: {role: uplink, import: p}}
+policies: {p: [{match: {prefix: [10.0.0.0/8, '::/0'], community: ['2:2', '1:1']}, action: accept}]}
+timers: {keepalive: 3s, hold: 9s, connect_retry: 250ms, send_hold: 1m}
+graceful_restart: {restart_time: 2m}
+kernel: {table: 254, metric: 20, protocol: 186}
+networks: [10.0.0.1/32, 10.1.0.0/24]",
+    );
+    assert_eq!(short, long);
+    assert_ne!(short.source.digest, long.source.digest);
+}
+
+#[test]
+fn field_case_36_asdot_keeps_its_zeros_quoted_or_bare() {
+    for (text, number) in [("1", 4259840001), ("10", 4259840010), ("100", 4259840100)] {
+        for asn in [format!("65000.{text}"), format!("'65000.{text}'")] {
+            let read = parse(&format!(
+                "{{asn: {asn}, router_id: 10.0.0.1, groups: {{g: {{remote_asn: {asn}}}}},
+                  neighbors: [{{interface: a, role: lateral, group: g}}]}}"
+            ))
+            .unwrap();
+            assert_eq!((read.asn, read.neighbors[0].remote_asn), (Asn(number), Some(Asn(number))));
+        }
+    }
+}
+
+#[test]
+fn field_case_37_a_fault_is_named_with_its_line() {
+    let neighbor = |keys: &str| format!("neighbors:\n- {{role: uplink, {keys}}}");
+    let rule = |keys: &str| format!("policies:\n  p: [{{{keys}}}]");
+    for (rest, cause) in [
+        ("name: a\nname: b".into(), "`name` appears twice"),
+        ("name: a\nneighbours: []".into(), "did you mean `neighbors`?"),
+        ("name: a\nmax_paths: 0".into(), "from 1 to 1024"),
+        ("kernel:\n  protocol: 2".into(), "from 5 to 255"),
+        ("kernel:\n  preferred_source: [10.0.0.1, 10.0.0.2]".into(), "two ipv4"),
+        ("timers:\n  hold: 2s".into(), "from 3s to 65535s"),
+        ("timers:\n  {hold: 3s, keepalive: 3s}".into(), "less than hold (3s)"),
+        ("bfd:\n  interval: 1ms".into(), "from 10ms"),
+        ("announce:\n  hosts: true".into(), "name the ports"),
+        ("announce:\n  connected:".into(), "expected one value"),
+        ("groups:\n  g: {interface: a}".into(), "only settings"),
+        ("groups:\n  g: {import: nope}".into(), "no policy `nope`"),
+        ("policies:\n  accept-all: []".into(), "built in"),
+        ("neighbors:\n- interface: a".into(), "`lateral` (in the fabric"),
+        (
+            "neighbors: [{interface: a1-4, role: uplink},\n  {interface: a2, role: uplink}]".into(),
+            "a2 is already a neighbour, on line 3",
+        ),
+        (neighbor("passive: true"), "exactly one of"),
+        (neighbor("address: 'fe80::1'"), "needs `interface`"),
+        (neighbor("address: 10.0.0.2, interface: a"), "not link-local"),
+        (neighbor("address: 10.0.0.2, local_address: 'fd00::1'"), "not the kind of address"),
+        (neighbor("address: 10.0.0.256"), "\"10.0.0.256\": invalid IP address"),
+        (neighbor("interface: a, max_neighbors: 2"), "goes with `prefix`"),
+        (neighbor("interface: a, export: accept_all"), "did you mean `accept-all`?"),
+        (neighbor("interface: a, group: g"), "no group `g`"),
+        (neighbor("interface: a, families: []"), "ipv4, ipv6 or both"),
+        (neighbor("interface: a, md5_key_file: missing.key"), "missing.key: No such file"),
+        (rule("set: {med: 1}"), "`action` is missing"),
+        (rule("set: {med: 1}, action: reject"), "would do nothing"),
+        (rule("match: {prefix_list: l}, action: accept"), "no prefix list `l`"),
+        (rule("match: {prefix: 10.0.0.0/8 le 4}, action: accept"), "8 <= ge <= le <= 32"),
+        (rule("match: {community: '1:2:3'}, action: accept"), "another kind"),
+        (rule("match: {as_path: _65001_}, action: accept"), "not an AS path pattern"),
+    ] {
+        let error = parse(&format!("{HEAD}{rest}")).unwrap_err();
+        assert!(error.starts_with("a.yaml:4: ") && error.contains(cause), "{rest:?} gave {error}");
+    }
+}
+
+#[test]
+fn a_key_is_read_beside_the_config_and_never_printed() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("key"), "\u{feff}hunter2\r\n").unwrap();
+    let text = format!("{HEAD}neighbors: [{{interface: a, role: uplink, md5_key_file: key}}]");
+    let read = Config::parse(&text, &folder.path().join("a.yaml")).unwrap();
+    assert_eq!(read.neighbors[0].md5_key.as_ref().unwrap().expose(), b"hunter2");
+    assert!(!format!("{read:?}").contains("hunter2"));
+}
+
+#[test]
+fn the_digest_is_sha256() {
+    assert!(digest("abc").starts_with("ba7816bf8f01cfea414140de5dae2223"));
+}
