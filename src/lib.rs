@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod config;
+pub mod control;
 pub mod fib;
 pub mod linux;
 pub mod policy;

@@ -20,6 +20,13 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Opt
     T::deserialize(value).map(Some)
 }
 
+/// Takes a section whose entries are all commented out.
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    value: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(value).map(Option::unwrap_or_default)
+}
+
 /// The configuration of one fabricbgpd node.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +39,7 @@ pub struct File {
     /// The BGP identifier, written as an IPv4 address.
     pub router_id: At<Text<Ipv4Addr>>,
     /// Prefixes that are always announced.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub networks: List<Prefix>,
     /// The widest ECMP, from 1 to 1024. Default: 256.
     pub max_paths: Option<At<usize>>,
@@ -49,37 +56,37 @@ pub struct File {
     /// Pass on transitive attributes that we do not know. Default: true.
     pub keep_unknown_attributes: Option<bool>,
     /// How routes are written to the kernel.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub kernel: Kernel,
     /// What to announce while it exists on this machine.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub announce: Announce,
     /// Summaries, each announced with a discard route while a more specific route exists.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub aggregates: Vec<At<Aggregate>>,
     /// Prometheus metrics. Off by default.
     pub metrics: Option<Metrics>,
     /// What is written to standard error.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub log: Log,
     /// Named lists of prefixes, each optionally with `ge N` and `le N`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub prefix_lists: BTreeMap<String, List<Text<PrefixRange>>>,
     /// Named lists of rules. A route that no rule accepts is rejected.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub policies: BTreeMap<String, At<Vec<At<Rule>>>>,
     /// The default of every neighbour's `families`.
     pub families: Option<At<List<Word<Family>>>>,
     /// The default of every neighbour's `timers`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub timers: Timers,
     /// The default of every neighbour's `bfd`.
     pub bfd: Option<ShortOr<bool, Bfd>>,
     /// Named settings for neighbours to share.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub groups: BTreeMap<String, At<Neighbor>>,
     /// Whom to speak BGP with.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub neighbors: Vec<At<Neighbor>>,
 }
 

@@ -1,0 +1,3 @@
+//! How operators and their tools talk to a running daemon.
+
+pub mod api;
