@@ -4,6 +4,7 @@
 //! interfaces are the commands, the config file, the JSON output and the metrics.
 #![doc(hidden)]
 
+pub mod bfd;
 pub mod config;
 pub mod control;
 pub mod fib;
@@ -13,6 +14,7 @@ pub mod ports;
 pub mod session;
 pub mod speaker;
 pub mod text;
+pub mod timer;
 pub mod types;
 pub mod wire;
 pub mod yaml;

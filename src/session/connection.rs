@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 
-use super::timer::Watchdog;
 use super::{ConnectionKey, Negotiated, State};
+use crate::timer::Watchdog;
 use crate::types::Time;
 use crate::wire::{Codec, Message, Notification, Open};
 

@@ -6,7 +6,8 @@
 mod cause;
 mod connection;
 mod handshake;
-mod timer;
+#[cfg(test)]
+mod tests;
 mod types;
 mod writer;
 
@@ -18,6 +19,7 @@ use connection::{Connection, Phase, Side};
 pub use types::{ConnectionKey, Counters, Event, MessageCounts, Negotiated, Settings, State};
 pub use writer::Writer;
 
+use crate::timer;
 use crate::types::Time;
 use crate::wire::{ErrorCode, Message, MessageType, Notification};
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::text::printable;
+
 /// An error code and its subcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ErrorCode(pub u8, pub u8);
@@ -124,7 +126,7 @@ impl Notification {
         let text = str::from_utf8(text.get(..length.into())?).ok()?;
         let has_text =
             matches!(code, ErrorCode::ADMINISTRATIVE_SHUTDOWN | ErrorCode::ADMINISTRATIVE_RESET);
-        (has_text && !text.is_empty()).then(|| text.escape_debug().to_string())
+        (has_text && !text.is_empty()).then(|| printable(text))
     }
 }
 

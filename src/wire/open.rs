@@ -9,6 +9,7 @@ use super::as_path::Width;
 use super::codec::frame;
 use super::nlri::{UNICAST, afi, family_of};
 use super::{ErrorCode, MessageType, Notification, Parsed, parse_all};
+use crate::text::printable;
 use crate::types::{Asn, Family, PerFamily, RouterId};
 
 const VERSION: u8 = 4;
@@ -137,9 +138,8 @@ impl Open {
             HOSTNAME => {
                 let name: Parsed<_> = length_data(be_u8).parse(value);
                 let name = name.ok().map(|(_, name)| String::from_utf8_lossy(name));
-                capabilities.hostname = name
-                    .filter(|name| !name.is_empty())
-                    .map(|name| name.escape_debug().to_string());
+                capabilities.hostname =
+                    name.filter(|name| !name.is_empty()).map(|name| printable(&name));
             }
             _ => {}
         }

@@ -1,0 +1,144 @@
+//! Single-hop BFD in asynchronous mode (RFC 5880, 5881), as a table of sessions.
+//!
+//! The caller feeds in every datagram that has arrived, and only then calls [`Table::poll`] until
+//! it returns None, so that a late wake-up is not taken for a silent neighbour.
+
+mod packet;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::ops::RangeInclusive;
+
+pub use packet::{Diagnostic, Packet, State};
+use session::Session;
+
+use crate::speaker::event::{BfdChange, BfdTimers, Endpoints};
+use crate::types::Time;
+
+/// The UDP port that packets go to.
+pub const PORT: u16 = 3784;
+/// Each session sends from one of these, and keeps to it (RFC 5881 4).
+pub const SOURCE_PORTS: RangeInclusive<u16> = 49152..=65535;
+/// Sent with this TTL or hop limit, a packet shows that it crossed no router (RFC 5881 5).
+pub const TTL: u8 = 255;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Send(Endpoints, [u8; Packet::SIZE]),
+    Changed(Endpoints, BfdChange),
+    /// A stopped session has said its last, and its socket can be closed.
+    Gone(Endpoints),
+}
+
+#[derive(Debug)]
+pub struct Table {
+    /// By local discriminator.
+    sessions: HashMap<u32, (Endpoints, Session)>,
+    discriminators: BTreeMap<Endpoints, u32>,
+    deadlines: BTreeSet<(Time, u32)>,
+    outputs: VecDeque<Output>,
+    random: fastrand::Rng,
+}
+
+impl Table {
+    /// The seed picks the discriminators, so it should differ from run to run.
+    pub fn new(seed: u64) -> Self {
+        Table {
+            sessions: HashMap::new(),
+            discriminators: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            outputs: VecDeque::new(),
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Starts a session, or gives a running one new timers without disturbing it.
+    pub fn start(&mut self, now: Time, endpoints: Endpoints, timers: BfdTimers) {
+        let discriminator = *self.discriminators.entry(endpoints).or_insert_with(|| {
+            let mut candidates = std::iter::repeat_with(|| self.random.u32(1..));
+            let free = candidates.find(|it| !self.sessions.contains_key(it));
+            let discriminator = free.expect("the candidates never end");
+            self.sessions.insert(discriminator, (endpoints, Session::new(discriminator, timers)));
+            discriminator
+        });
+        self.update(now, discriminator, |session| {
+            session.enable(timers);
+            None
+        });
+    }
+
+    /// Says AdminDown, so that the neighbour does not take the silence that follows for a failure.
+    pub fn stop(&mut self, now: Time, endpoints: Endpoints) {
+        if let Some(&discriminator) = self.discriminators.get(&endpoints) {
+            self.update(now, discriminator, |session| {
+                session.disable(now);
+                None
+            });
+        }
+    }
+
+    pub fn stop_all(&mut self, now: Time) {
+        for endpoints in self.discriminators.keys().copied().collect::<Vec<_>>() {
+            self.stop(now, endpoints);
+        }
+    }
+
+    /// Takes a datagram that came to [`PORT`]. False if it was discarded.
+    pub fn receive(&mut self, now: Time, endpoints: Endpoints, ttl: u8, datagram: &[u8]) -> bool {
+        let Some(packet) = Packet::decode(datagram).filter(|_| ttl == TTL) else { return false };
+        let discriminator = match packet.your_discriminator {
+            0 => self.discriminators.get(&endpoints).copied(),
+            // A packet that came over another link says nothing about this one.
+            ours => self.sessions.get(&ours).filter(|it| it.0.port == endpoints.port).map(|_| ours),
+        };
+        let Some(discriminator) = discriminator else { return false };
+        self.update(now, discriminator, |session| session.receive(now, &packet));
+        true
+    }
+
+    /// Runs the timers that are due, and returns the next thing to do.
+    pub fn poll(&mut self, now: Time) -> Option<Output> {
+        while self.outputs.is_empty() {
+            let &(_, discriminator) = self.deadlines.first().filter(|(at, _)| *at <= now)?;
+            self.update(now, discriminator, |session| session.detect(now));
+        }
+        self.outputs.pop_front()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.deadlines.first().map(|&(at, _)| at)
+    }
+
+    pub fn state(&self, endpoints: Endpoints) -> Option<State> {
+        let (_, session) = self.sessions.get(self.discriminators.get(&endpoints)?)?;
+        Some(session.state())
+    }
+
+    /// Changes a session, sends what is then due, and keeps its place among the deadlines.
+    fn update(
+        &mut self,
+        now: Time,
+        discriminator: u32,
+        change: impl FnOnce(&mut Session) -> Option<BfdChange>,
+    ) {
+        let Some(&mut (endpoints, ref mut session)) = self.sessions.get_mut(&discriminator) else {
+            return;
+        };
+        if let Some(at) = session.next_deadline() {
+            self.deadlines.remove(&(at, discriminator));
+        }
+        self.outputs.extend(change(session).map(|change| Output::Changed(endpoints, change)));
+        while let Some(packet) = session.transmit(now, &mut self.random) {
+            self.outputs.push_back(Output::Send(endpoints, packet.encode()));
+        }
+        if session.is_finished(now) {
+            self.sessions.remove(&discriminator);
+            self.discriminators.remove(&endpoints);
+            self.outputs.push_back(Output::Gone(endpoints));
+        } else if let Some(at) = session.next_deadline() {
+            self.deadlines.insert((at, discriminator));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The state machine and timers of one BFD session (RFC 5880 6.8).
+
+use std::time::Duration;
+
+use super::{Diagnostic, Packet, State};
+use crate::speaker::event::{BfdChange, BfdTimers};
+use crate::timer::{Watchdog, jitter};
+use crate::types::Time;
+
+/// The fastest that a session may send while it is not up.
+const SLOW: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Intervals {
+    tx: Duration,
+    rx: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Session {
+    discriminator: u32,
+    timers: BfdTimers,
+    state: State,
+    diagnostic: Diagnostic,
+    /// What our packets say.
+    advertised: Intervals,
+    /// During a poll sequence, what they said before it.
+    polling: Option<Intervals>,
+    /// The neighbour's latest packet, until a detection time passes without another.
+    remote: Option<Packet>,
+    detection: Watchdog,
+    owes_final: bool,
+    last_sent: Option<Sent>,
+    /// When a disabled session is forgotten.
+    ends_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sent {
+    at: Time,
+    packet: Packet,
+    /// The part of the interval to wait before the next packet, drawn anew for each.
+    share: f64,
+}
+
+impl Session {
+    pub fn new(discriminator: u32, timers: BfdTimers) -> Self {
+        Session {
+            discriminator,
+            timers,
+            state: State::Down,
+            diagnostic: Diagnostic::NONE,
+            advertised: Intervals { tx: timers.interval.max(SLOW), rx: timers.interval },
+            polling: None,
+            remote: None,
+            detection: Watchdog::Off,
+            owes_final: false,
+            last_sent: None,
+            ends_at: None,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// A session that is up takes the new intervals into use with the neighbour's next packet.
+    pub fn enable(&mut self, timers: BfdTimers) {
+        self.timers = timers;
+        if self.ends_at.take().is_some() {
+            self.enter(State::Down, Diagnostic::NONE);
+        } else if self.state != State::Up {
+            self.advertise();
+        }
+    }
+
+    /// AdminDown is repeated for as long as the neighbour would wait for us (RFC 5880 6.8.16).
+    pub fn disable(&mut self, now: Time) {
+        self.enter(State::AdminDown, Diagnostic::ADMINISTRATIVELY_DOWN);
+        self.ends_at.get_or_insert(now + self.advertised.tx * self.timers.multiplier.into());
+    }
+
+    pub fn is_finished(&self, now: Time) -> bool {
+        self.ends_at.is_some_and(|at| at <= now)
+    }
+
+    pub fn receive(&mut self, now: Time, packet: &Packet) -> Option<BfdChange> {
+        let before = self.remote.replace(*packet).map(|packet| packet.state);
+        if packet.is_final {
+            self.polling = None;
+        } else {
+            // Only now can the Final of a new poll not be mistaken for that of the last.
+            self.advertise();
+        }
+        let rx = self.polling.map_or(self.advertised.rx, |old| old.rx.max(self.advertised.rx));
+        self.detection.set(now, rx.max(packet.desired_min_tx) * packet.multiplier.into());
+        if self.state == State::AdminDown {
+            return None;
+        }
+        self.owes_final |= packet.is_poll;
+        match (self.state, packet.state) {
+            // It says nothing about the path, so clients must not react (RFC 5882 3.2).
+            (state, State::AdminDown) => {
+                if state != State::Down {
+                    self.enter(State::Down, Diagnostic::NEIGHBOR_SIGNALED_DOWN);
+                }
+                (before != Some(State::AdminDown)).then_some(BfdChange::AdminDown)
+            }
+            (State::Down, State::Down) => self.enter(State::Init, self.diagnostic),
+            (State::Down | State::Init, State::Init) | (State::Init, State::Up) => {
+                self.enter(State::Up, Diagnostic::NONE)
+            }
+            (State::Up, State::Down) => self.enter(State::Down, Diagnostic::NEIGHBOR_SIGNALED_DOWN),
+            _ => None,
+        }
+    }
+
+    /// Runs the detection timer.
+    pub fn detect(&mut self, now: Time) -> Option<BfdChange> {
+        if !self.detection.has_expired(now) {
+            return None;
+        }
+        self.detection = Watchdog::Off;
+        self.remote = None;
+        match self.state {
+            State::Init | State::Up => self.enter(State::Down, Diagnostic::DETECTION_TIME_EXPIRED),
+            State::Down | State::AdminDown => None,
+        }
+    }
+
+    fn enter(&mut self, state: State, diagnostic: Diagnostic) -> Option<BfdChange> {
+        let before = std::mem::replace(&mut self.state, state);
+        self.diagnostic = diagnostic;
+        self.advertise();
+        match (before, state) {
+            (_, State::Up) => Some(BfdChange::Up),
+            (State::Up, State::Down) => Some(BfdChange::Failed),
+            _ => None,
+        }
+    }
+
+    /// Moves to the intervals that the state and the config call for (RFC 5880 6.8.3).
+    fn advertise(&mut self) {
+        let interval = self.timers.interval;
+        let wanted = Intervals { tx: interval, rx: interval };
+        if self.state != State::Up {
+            self.advertised = Intervals { tx: interval.max(SLOW), ..wanted };
+            self.polling = None;
+        } else if self.advertised != wanted && self.polling.is_none() {
+            self.polling = Some(std::mem::replace(&mut self.advertised, wanted));
+        }
+    }
+
+    /// The next packet that is due: an answer to a poll, news, or a periodic one.
+    pub fn transmit(&mut self, now: Time, random: &mut fastrand::Rng) -> Option<Packet> {
+        let packet = Packet {
+            diagnostic: self.diagnostic,
+            state: self.state,
+            is_poll: false,
+            is_final: false,
+            demand: false,
+            multiplier: self.timers.multiplier,
+            my_discriminator: self.discriminator,
+            your_discriminator: self.remote.map_or(0, |remote| remote.my_discriminator),
+            desired_min_tx: self.advertised.tx,
+            required_min_rx: self.advertised.rx,
+        };
+        if std::mem::take(&mut self.owes_final) {
+            return Some(Packet { is_final: true, ..packet });
+        }
+        let is_news = self.last_sent.is_none_or(|sent| sent.packet != packet);
+        if !is_news && self.next_periodic().is_none_or(|at| at > now) {
+            return None;
+        }
+        let share = jitter(random, Duration::from_secs(1)).as_secs_f64();
+        let share = if self.timers.multiplier == 1 { share.min(0.9) } else { share };
+        self.last_sent = Some(Sent { at: now, packet, share });
+        Some(Packet { is_poll: self.polling.is_some(), ..packet })
+    }
+
+    /// RFC 5880 6.8.7. It is worked out afresh, so that a new interval counts at once.
+    fn next_periodic(&self) -> Option<Time> {
+        let sent = self.last_sent?;
+        let mut interval =
+            self.polling.map_or(self.advertised.tx, |old| old.tx.min(self.advertised.tx));
+        if let Some(remote) = self.remote {
+            let on_demand = remote.demand && remote.state == State::Up && self.state == State::Up;
+            if remote.required_min_rx.is_zero() || on_demand && self.polling.is_none() {
+                return None;
+            }
+            interval = interval.max(remote.required_min_rx);
+        }
+        Some(sent.at + interval.mul_f64(sent.share))
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        [self.detection.deadline(), self.next_periodic(), self.ends_at].into_iter().flatten().min()
+    }
+}

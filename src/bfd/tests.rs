@@ -1,0 +1,250 @@
+//! Two tables joined by a link, under a virtual clock.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::types::IfIndex;
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+const FAST: BfdTimers = BfdTimers { interval: ms(10), multiplier: 3 };
+
+/// Every port of a side has the same link-local address.
+fn endpoints(side: usize, port: u32) -> Endpoints {
+    let addresses = ["fe80::1", "fe80::2"].map(|address| address.parse().unwrap());
+    Endpoints { port: Some(IfIndex(port)), local: addresses[side], remote: addresses[1 - side] }
+}
+
+struct Pair {
+    now: Time,
+    tables: [Table; 2],
+    /// The ports on which a side's packets are lost.
+    dropping: [Vec<u32>; 2],
+    changes: [Vec<(Time, u32, BfdChange)>; 2],
+    sent: [Vec<(Time, Packet)>; 2],
+}
+
+impl Pair {
+    fn new() -> Self {
+        Pair {
+            now: Time::START,
+            tables: [1, 2].map(Table::new),
+            dropping: Default::default(),
+            changes: Default::default(),
+            sent: Default::default(),
+        }
+    }
+
+    /// With a session up on each of `ports`, and its history cleared.
+    fn up(ports: &[u32], timers: [BfdTimers; 2]) -> Self {
+        let mut pair = Pair::new();
+        for &port in ports {
+            pair.start(0, port, timers[0]);
+            pair.start(1, port, timers[1]);
+        }
+        pair.advance(ms(1));
+        for side in 0..2 {
+            assert_eq!(pair.take_changes(side), vec![BfdChange::Up; ports.len()]);
+            pair.sent[side].clear();
+        }
+        pair
+    }
+
+    fn start(&mut self, side: usize, port: u32, timers: BfdTimers) {
+        self.tables[side].start(self.now, endpoints(side, port), timers);
+    }
+
+    fn advance(&mut self, span: Duration) {
+        let end = self.now + span;
+        loop {
+            while self.step(0) | self.step(1) {}
+            let next = self.tables.iter().filter_map(Table::next_deadline).min();
+            let Some(next) = next.filter(|&next| next <= end) else { break };
+            self.now = next;
+        }
+        self.now = end;
+    }
+
+    fn step(&mut self, side: usize) -> bool {
+        match self.tables[side].poll(self.now) {
+            Some(Output::Send(Endpoints { port: Some(IfIndex(port)), .. }, bytes)) => {
+                self.sent[side].push((self.now, Packet::decode(&bytes).unwrap()));
+                if !self.dropping[side].contains(&port) {
+                    self.tables[1 - side].receive(self.now, endpoints(1 - side, port), TTL, &bytes);
+                }
+            }
+            Some(Output::Changed(endpoints, change)) => {
+                self.changes[side].push((self.now, endpoints.port.unwrap().0, change));
+            }
+            Some(_) => {}
+            None => return false,
+        }
+        true
+    }
+
+    fn take_changes(&mut self, side: usize) -> Vec<BfdChange> {
+        self.changes[side].drain(..).map(|(_, _, change)| change).collect()
+    }
+
+    fn gaps(&self, side: usize) -> Vec<Duration> {
+        self.sent[side].windows(2).map(|pair| pair[1].0 - pair[0].0).collect()
+    }
+}
+
+#[test]
+fn a_silent_link_fails_one_detection_time_after_its_last_packet() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.advance(ms(1000));
+    let (last, _) = *pair.sent[1].last().unwrap();
+    pair.dropping = [vec![1], vec![1]];
+    pair.advance(ms(5000));
+    assert_eq!(pair.changes[0], [(last + ms(30), 1, BfdChange::Failed)]);
+
+    pair.dropping = Default::default();
+    pair.advance(ms(1000));
+    assert_eq!(pair.take_changes(0), [BfdChange::Failed, BfdChange::Up]);
+}
+
+#[test]
+fn loss_in_one_direction_fails_both_ends_once() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.dropping[0].push(1);
+    pair.advance(ms(30));
+    assert_eq!([0, 1].map(|side| pair.take_changes(side)), [[BfdChange::Failed]; 2]);
+    pair.advance(ms(60_000));
+    assert_eq!(pair.changes, [[], []]);
+}
+
+#[test]
+fn field_case_01_parallel_links_with_one_address_fail_apart() {
+    let mut pair = Pair::up(&[1, 2, 3, 4], [FAST; 2]);
+    pair.dropping = [vec![3], vec![3]];
+    pair.advance(ms(1000));
+    assert!(matches!(pair.changes[0].as_slice(), [(_, 3, BfdChange::Failed)]));
+}
+
+#[test]
+fn field_case_26_admin_down_is_no_failure() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.tables[1].stop_all(pair.now);
+    pair.advance(ms(60_000));
+    assert_eq!(pair.take_changes(0), [BfdChange::AdminDown]);
+    assert_eq!(pair.tables[1].state(endpoints(1, 1)), None);
+    assert_eq!(pair.tables[1].next_deadline(), None);
+}
+
+#[test]
+fn field_case_26_a_session_that_never_comes_up_is_slow_and_reports_nothing() {
+    let mut pair = Pair::new();
+    pair.start(0, 1, FAST);
+    pair.advance(ms(60_000));
+    assert_eq!(pair.changes[0], []);
+    assert!(pair.sent[0].len() >= 60 && pair.gaps(0).iter().all(|&gap| gap >= ms(750)));
+}
+
+#[test]
+fn a_session_stopped_and_started_at_once_comes_back_without_a_failure() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.tables[1].stop(pair.now, endpoints(1, 1));
+    pair.start(1, 1, FAST);
+    pair.advance(ms(10_000));
+    assert_eq!(pair.take_changes(0), [BfdChange::AdminDown, BfdChange::Up]);
+}
+
+#[test]
+fn the_slower_side_sets_the_pace_and_packets_are_jittered() {
+    let mut pair = Pair::up(
+        &[1],
+        [BfdTimers { multiplier: 1, ..FAST }, BfdTimers { interval: ms(100), ..FAST }],
+    );
+    pair.advance(ms(60_000));
+    for (side, longest) in [(0, ms(90)), (1, ms(100))] {
+        let gaps = pair.gaps(side);
+        assert!(gaps.iter().all(|gap| (ms(75)..=longest).contains(gap)));
+        assert!(
+            gaps.iter().any(|&gap| gap < ms(77)) && gaps.iter().any(|&gap| gap > longest - ms(2))
+        );
+    }
+    assert_eq!(pair.changes, [[], []]);
+}
+
+#[test]
+fn a_longer_interval_waits_for_the_neighbours_final() {
+    let mut pair = Pair::up(&[1], [BfdTimers { multiplier: 50, ..FAST }; 2]);
+    pair.dropping[0].push(1);
+    pair.start(0, 1, BfdTimers { interval: ms(1000), multiplier: 50 });
+    pair.advance(ms(200));
+    assert!(pair.sent[0].last().unwrap().1.is_poll);
+    assert!(pair.gaps(0).iter().all(|&gap| gap <= ms(10)));
+
+    pair.dropping[0].clear();
+    pair.advance(ms(5000));
+    assert!(!pair.sent[0].last().unwrap().1.is_poll);
+    assert!(*pair.gaps(0).last().unwrap() >= ms(750));
+    assert_eq!(pair.changes, [[], []]);
+}
+
+#[test]
+fn a_stall_of_the_whole_machine_is_no_failure() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.now = pair.now + ms(500);
+    pair.advance(ms(1000));
+    assert_eq!(pair.changes, [[], []]);
+}
+
+#[test]
+fn a_neighbour_in_demand_mode_gets_no_periodic_packets() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.advance(ms(10));
+    let packet = Packet { demand: true, multiplier: 100, ..pair.sent[1][0].1 };
+    pair.dropping[1].push(1);
+    pair.tables[0].receive(pair.now, endpoints(0, 1), TTL, &packet.encode());
+    pair.sent[0].clear();
+    pair.advance(ms(500));
+    assert_eq!(pair.sent[0], []);
+}
+
+#[test]
+fn invalid_and_off_link_packets_are_discarded() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.advance(ms(10));
+    let down = Packet { state: State::Down, ..pair.sent[1][0].1 }.encode();
+    let mut receive =
+        |port, ttl, bytes: &[u8]| pair.tables[0].receive(pair.now, endpoints(0, port), ttl, bytes);
+    assert!(!receive(1, 254, &down) && !receive(2, TTL, &down) && !receive(1, TTL, &down[..23]));
+    let faults: [(usize, &[u8]); 8] = [
+        (0, &[0x40]),
+        (1, &[0x44]),
+        (1, &[0x41]),
+        (2, &[0]),
+        (3, &[23]),
+        (3, &[25]),
+        (4, &[0; 4]),
+        (8, &[0, 0, 0, 1]),
+    ];
+    for (offset, bytes) in faults {
+        let mut bad = down;
+        bad[offset..][..bytes.len()].copy_from_slice(bytes);
+        assert!(!receive(1, TTL, &bad), "{bad:02x?}");
+    }
+    assert!(receive(1, TTL, &down));
+}
+
+proptest! {
+    #[test]
+    fn timers_can_change_at_any_moment_without_a_flap(
+        steps in prop::collection::vec((0..2usize, 10..2000u64, 1..5u8, 0..300u64), 1..12),
+    ) {
+        let mut pair = Pair::up(&[1], [FAST; 2]);
+        for (side, interval, multiplier, pause) in steps {
+            pair.start(side, 1, BfdTimers { interval: ms(interval), multiplier });
+            pair.advance(ms(pause));
+        }
+        pair.advance(ms(10_000));
+        prop_assert_eq!(pair.changes, [[], []]);
+    }
+}
