@@ -1,4 +1,4 @@
-//! Keeps text from users and neighbours harmless in a terminal or a log.
+//! Text for people: harmless in a terminal or a log whoever wrote it, and lined up in tables.
 
 /// Writes control characters and direction overrides as escapes, so the text stays on one line
 /// and cannot move the cursor.
@@ -27,6 +27,19 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
+/// Aligned columns with no borders, each line ended. The header, if any, is the first row.
+pub fn table<Row: IntoIterator<Item: AsRef<str>>>(rows: impl IntoIterator<Item = Row>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    for row in rows {
+        table.add_row(row.into_iter().map(|cell| printable(cell.as_ref())));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -34,6 +47,11 @@ mod tests {
     #[test]
     fn escapes_cannot_reach_the_terminal() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
+    }
+
+    #[test]
+    fn columns_line_up() {
+        assert_eq!(table([["a", "b"], ["long\n", ""]]), "a       b\nlong\\n\n");
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! files that mean the same give equal values. `file` is the YAML as written, and `resolve`,
 //! `neighbors` and `policies` turn it into these types.
 
+mod diff;
 mod file;
 mod neighbor;
 mod neighbors;
@@ -25,6 +26,7 @@ use sha2::{Digest, Sha256};
 use crate::policy::Policy;
 use crate::types::{Asn, PerFamily, RouterId};
 use crate::yaml;
+pub use diff::diff;
 pub use neighbor::{Bfd, Neighbor, Peer, Role, Timers};
 pub use secret::Secret;
 

@@ -1,10 +1,12 @@
-//! What is said on the control socket: a [`Request`] a line, each answered by a [`Response`] a line.
+//! What a control connection carries: one [`Request`] and its [`Response`], each a line of JSON.
 //!
 //! The daemon answers at once and keeps nothing for a client. Whatever takes time (`wait`,
 //! `drain --wait`, `events --follow`, a large table) is the client asking again. The replies are
 //! also what `fabricctl --json` prints, so their fields may be added to but never changed.
 
+use std::fmt;
 use std::net::IpAddr;
+use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Role;
 use crate::types::{Asn, Family, RouterId};
 use crate::wire;
+use crate::yaml::Prefix;
 
 /// A [`RoutePage`] ends once it has this many paths, which keeps a reply to a short slice of work.
 pub const PAGE_PATHS: usize = 512;
@@ -257,6 +260,26 @@ pub enum Lookup {
     Prefix(IpNet),
     /// The longest match.
     Address(IpAddr),
+}
+
+impl FromStr for Lookup {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(address) => Ok(Lookup::Address(address)),
+            Err(_) => text.parse().map(|Prefix(prefix)| Lookup::Prefix(prefix)),
+        }
+    }
+}
+
+impl fmt::Display for Lookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Lookup::Prefix(prefix) => prefix.fmt(f),
+            Lookup::Address(address) => address.fmt(f),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

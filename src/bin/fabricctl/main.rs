@@ -1,0 +1,182 @@
+//! `fabricctl`: turns each command into requests to the daemon, and prints the replies.
+
+mod routes;
+mod show;
+mod wait;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use fabricbgpd::control::api::{self, Drain, Request};
+use fabricbgpd::control::cli::{Cli, Command};
+use fabricbgpd::control::{Client, ClientError};
+use fabricbgpd::text::{closest, printable};
+use humantime::format_duration;
+use serde::Serialize;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let control = Control { client: Client::new(&cli.socket), json: cli.json };
+    match control.run(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output, such as `head`, has seen enough.
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("fabricctl: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn print(text: &str) -> Result<()> {
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+struct Control {
+    client: Client,
+    json: bool,
+}
+
+impl Control {
+    fn run(&self, command: Command) -> Result<()> {
+        let client = &self.client;
+        match command {
+            Command::Status => self.show(&client.status()?, show::status),
+            Command::Neighbors { neighbor: None } => {
+                self.show(&client.neighbors()?[..], show::neighbors)
+            }
+            Command::Neighbors { neighbor: Some(name) } => {
+                self.show(&self.neighbor(&name)?, show::neighbor)
+            }
+            Command::Routes(arguments) => routes::list(self, arguments),
+            Command::Explain { target } => self.show(&client.explain(target)?, routes::explanation),
+            Command::Events { follow: false } => self.show(&client.events(0)?[..], show::events),
+            Command::Events { follow: true } => wait::follow_events(self),
+            Command::Wait(arguments) => {
+                self.show(&wait::until_ready(client, &arguments)?, show::ready)
+            }
+            Command::Reload { dry_run, confirm_within } => self.reload(dry_run, confirm_within),
+            Command::Confirm => self.order(Request::Confirm, "The running config stays."),
+            Command::Rollback => self.show(&client.reload(Request::Rollback)?, |undone| {
+                show::changes(undone) + "Rolled back. The config file itself is unchanged.\n"
+            }),
+            Command::Drain { neighbor, wait, timeout } => {
+                self.drain(self.name(neighbor)?, wait.then_some(timeout))
+            }
+            Command::Undrain { neighbor } => self.undrain(self.name(neighbor)?),
+            Command::Reset { neighbor, soft } => {
+                let neighbor = self.neighbor(&neighbor)?.name;
+                let done = match soft {
+                    true => format!("Exchanging routes with {neighbor} again."),
+                    false => format!("Reset the session with {neighbor}."),
+                };
+                self.order(Request::Reset { neighbor, soft }, &done)
+            }
+            Command::Restart => {
+                self.exit(Request::Restart, "Exited. The kernel forwards until the next start.")
+            }
+            Command::Stop { reason } => self.exit(Request::Stop { reason }, "Stopped."),
+            Command::Schema => print(&format!("{:#}\n", fabricbgpd::config::schema().as_value())),
+        }
+    }
+
+    fn show<T: Serialize + ?Sized>(&self, reply: &T, text: impl Fn(&T) -> String) -> Result<()> {
+        print(&if self.json { serde_json::to_string_pretty(reply)? + "\n" } else { text(reply) })
+    }
+
+    fn done(&self, words: &str) -> Result<()> {
+        self.show(&serde_json::json!({"message": words}), |_| printable(words) + "\n")
+    }
+
+    fn order(&self, request: Request, done: &str) -> Result<()> {
+        self.client.call(request)?;
+        self.done(done)
+    }
+
+    /// Finds a neighbour by its name, or by a port, address or hostname that only it has.
+    fn neighbor(&self, typed: &str) -> Result<api::Neighbor> {
+        let all = self.client.neighbors()?;
+        let address = typed.parse().ok();
+        let known_as = |it: &&api::Neighbor| {
+            it.interface.as_deref() == Some(typed)
+                || it.hostname.as_deref().is_some_and(|host| api::same_host(host, typed))
+                || address.is_some() && it.address == address
+        };
+        let found = match all.iter().find(|it| it.name == typed) {
+            Some(named) => vec![named],
+            None => all.iter().filter(known_as).collect(),
+        };
+        match (&found[..], closest(typed, all.iter().map(|it| it.name.as_str()))) {
+            (&[one], _) => Ok(one.clone()),
+            ([], Some(meant)) => bail!("there is no neighbour {typed}: did you mean {meant}?"),
+            ([], None) => bail!("there is no neighbour {typed}: see `fabricctl neighbors`"),
+            (several, _) => {
+                let names: Vec<&str> = several.iter().map(|it| it.name.as_str()).collect();
+                bail!("{typed} has several sessions: name one of {}", names.join(", "))
+            }
+        }
+    }
+
+    fn name(&self, typed: Option<String>) -> Result<Option<String>> {
+        typed.map(|typed| Ok(self.neighbor(&typed)?.name)).transpose()
+    }
+
+    fn reload(&self, dry_run: bool, confirm_within: Option<Duration>) -> Result<()> {
+        let confirm_within_ms = confirm_within.map(|time| time.as_millis() as u64);
+        let reload = self.client.reload(Request::Reload { dry_run, confirm_within_ms })?;
+        let verdict = match (dry_run, confirm_within.map(format_duration)) {
+            (true, _) => "The file is valid. Nothing was applied.".into(),
+            (_, Some(time)) => format!("Reloaded. Run `fabricctl confirm` within {time}, or it is undone."),
+            (_, None) => "Reloaded.".to_owned(),
+        };
+        self.show(&reload, |reload| format!("{}{verdict}\n", show::changes(reload)))
+    }
+
+    fn drain_state(&self, neighbor: Option<&str>) -> Result<Drain> {
+        Ok(match neighbor {
+            Some(name) => self.neighbor(name)?.drain,
+            None => self.client.status()?.drain,
+        })
+    }
+
+    fn drain(&self, neighbor: Option<String>, wait: Option<Duration>) -> Result<()> {
+        let what = neighbor.as_deref().unwrap_or("this node");
+        self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: true })?;
+        let Some(timeout) = wait else { return self.done(&format!("Draining {what}.")) };
+        wait::until(timeout, |_| match self.drain_state(neighbor.as_deref())? {
+            Drain::Drained => Ok(Ok(())),
+            Drain::Draining => Ok(Err(format!("{what} is still draining"))),
+            Drain::Off => bail!("{what} was undrained meanwhile"),
+        })?;
+        self.done(&format!("Drained {what}."))
+    }
+
+    fn undrain(&self, neighbor: Option<String>) -> Result<()> {
+        let what = neighbor.as_deref().unwrap_or("this node");
+        self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: false })?;
+        match self.drain_state(neighbor.as_deref())? {
+            Drain::Off => self.done(&format!("Undrained {what}.")),
+            _ if neighbor.is_some() && self.drain_state(None)? != Drain::Off => {
+                self.done(&format!("Undrained {what}, but the whole node is still drained."))
+            }
+            _ => bail!("{what} stays drained by `drained: true` in the config: edit it and reload"),
+        }
+    }
+
+    fn exit(&self, request: Request, done: &str) -> Result<()> {
+        let run = self.client.status()?.pid;
+        match self.client.call(request) {
+            // The daemon may be gone before its answer is out.
+            Ok(_) | Err(ClientError::HungUp(_)) => wait::until_gone(&self.client, run)?,
+            Err(error) => return Err(error.into()),
+        }
+        self.done(done)
+    }
+}

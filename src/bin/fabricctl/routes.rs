@@ -1,0 +1,126 @@
+//! `routes` and `explain`.
+
+use anyhow::Result;
+use fabricbgpd::control::api::{
+    Attributes, Explanation, KernelEntry, Lookup, Path, Route, RouteQuery, Select, View,
+};
+use fabricbgpd::control::cli::Routes;
+use fabricbgpd::text::printable;
+
+use crate::show::{or_dash, titled};
+use crate::{Control, print};
+
+/// A wider ECMP set is cut short in the overview.
+const MOST_NAMED: usize = 4;
+
+pub fn list(control: &Control, arguments: Routes) -> Result<()> {
+    let view = match (control.name(arguments.received)?, control.name(arguments.advertised)?) {
+        (Some(neighbor), _) => View::Received(neighbor),
+        (_, Some(neighbor)) => View::Advertised(neighbor),
+        (None, None) => View::Table,
+    };
+    let select = match (arguments.target, arguments.longer) {
+        (None, _) => Select::All,
+        (Some(Lookup::Prefix(prefix)), true) => Select::Within(prefix),
+        (Some(target), _) => Select::One(target),
+    };
+    let query = RouteQuery { view: view.clone(), select, cursor: None };
+    let client = &control.client;
+    if control.json {
+        // One route a line, which takes far less memory than the routes themselves.
+        let lines = client.routes_as(query, |route| serde_json::to_string(&route))?;
+        let lines = lines.into_iter().collect::<Result<Vec<_>, _>>()?;
+        return print(&format!("[{}]\n", lines.join(",\n ")));
+    }
+    print(&match (view, select) {
+        (View::Table, Select::One(_)) => {
+            let header = ["PREFIX", "USE", "FROM", "NEXT HOP", "AS PATH", "ATTRIBUTES"];
+            let routes = client.routes(query)?;
+            let rows = routes.iter().flat_map(|route| route.paths.iter().map(|it| path(route, it)));
+            listing(header, rows.collect())
+        }
+        (View::Table, _) => {
+            let header = ["PREFIX", "PATHS", "VIA", "AS PATH", "KERNEL"];
+            listing(header, client.routes_as(query, overview)?)
+        }
+        (View::Received(_) | View::Advertised(_), _) => {
+            let header = ["PREFIX", "NEXT HOP", "AS PATH", "ATTRIBUTES", "NOTE"];
+            listing(header, client.routes_as(query, exchanged)?)
+        }
+    })
+}
+
+fn listing<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> String {
+    if rows.is_empty() { "No routes.\n".into() } else { titled(header, rows) }
+}
+
+fn overview(route: Route) -> [String; 5] {
+    let width = route.selected().count();
+    let mut via: Vec<&str> = route.selected().map(|path| path.from.as_str()).collect();
+    via.sort_by_key(|name| (name.len(), *name));
+    via.truncate(MOST_NAMED);
+    let more = if width > MOST_NAMED { format!(" +{}", width - MOST_NAMED) } else { String::new() };
+    let stale = if route.selected().any(|path| path.stale) { " (stale)" } else { "" };
+    [
+        route.prefix.to_string(),
+        width.to_string(),
+        via.join(" ") + &more + stale,
+        or_dash(route.paths.first().map(|path| &path.attributes.as_path)),
+        or_dash(route.installed.then_some("installed")),
+    ]
+}
+
+fn path(route: &Route, path: &Path) -> [String; 6] {
+    let [as_path, rest] = attributes(&path.attributes);
+    [route.prefix.to_string(), usage(path), path.from.clone(), or_dash(path.next_hop), as_path, rest]
+}
+
+fn exchanged(route: Route) -> [String; 5] {
+    let path = route.paths.into_iter().next().unwrap_or_default();
+    let [as_path, rest] = attributes(&path.attributes);
+    [route.prefix.to_string(), or_dash(path.next_hop), as_path, rest, or_dash(path.reason)]
+}
+
+fn usage(path: &Path) -> String {
+    format!("{}{}", if path.selected { "yes" } else { "no" }, if path.stale { ", stale" } else { "" })
+}
+
+/// The AS path, and whatever else is out of the ordinary.
+fn attributes(it: &Attributes) -> [String; 2] {
+    let mut rest = Vec::new();
+    rest.extend((it.origin != "igp").then(|| format!("origin={}", it.origin)));
+    rest.extend(it.local_pref.map(|value| format!("local_pref={value}")));
+    rest.extend(it.med.map(|value| format!("med={value}")));
+    rest.extend([&it.communities, &it.extended_communities, &it.large_communities].into_iter().flatten().cloned());
+    [or_dash(Some(&it.as_path)), or_dash(Some(rest.join(" ")))]
+}
+
+pub fn explanation(it: &Explanation) -> String {
+    let paths = it.paths.iter().map(|path| {
+        let [as_path, rest] = attributes(&path.attributes);
+        let why = or_dash(path.reason.as_ref());
+        [path.from.clone(), usage(path), or_dash(path.next_hop), as_path, rest, why]
+    });
+    let paths = match it.paths.is_empty() {
+        true => "No neighbour has sent it, and it is not one of our own.\n".into(),
+        false => titled(["FROM", "USE", "NEXT HOP", "AS PATH", "ATTRIBUTES", "WHY"], paths),
+    };
+    let offers = it.offers.iter().map(|offer| {
+        let sent = if offer.advertised.is_some() { "yes" } else { "no" };
+        let [as_path, rest] = offer.advertised.as_ref().map_or(["-", "-"].map(String::from), attributes);
+        [offer.neighbor.clone(), sent.into(), as_path, rest, or_dash(offer.reason.as_ref())]
+    });
+    let offers = match it.offers.is_empty() {
+        true => String::new(),
+        false => format!("\n{}", titled(["TO", "SENT", "AS PATH", "ATTRIBUTES", "WHY"], offers)),
+    };
+    format!("{}\n\n{paths}\nKernel: {}\n{offers}", it.prefix, printable(&kernel(&it.kernel)))
+}
+
+fn kernel(entry: &KernelEntry) -> String {
+    let mut text = if entry.installed { "installed" } else { "no route of ours" }.to_owned();
+    text.extend(entry.group.map(|id| format!(", group {id}")));
+    text.extend(entry.next_hops.iter().map(|hop| format!(", via {} on {}", hop.address, hop.interface)));
+    text.extend(entry.note.as_ref().map(|note| format!(" ({note})")));
+    text
+}

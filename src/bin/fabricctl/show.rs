@@ -1,0 +1,186 @@
+//! The node, its neighbours, events and config changes as text.
+
+use std::fmt::Display;
+
+use fabricbgpd::control::api::{Bfd, Drain, Event, Neighbor, Reload, State, Status};
+use fabricbgpd::text::{printable, table};
+use serde::Serialize;
+
+pub fn status(status: &Status) -> String {
+    let Status { kernel, offers, .. } = status;
+    let mut state = vec![if status.converged { "converged" } else { "converging" }.to_owned()];
+    state.extend(status.restarting.then(|| "in graceful restart".into()));
+    state.extend((status.drain != Drain::Off).then(|| word(status.drain)));
+    let digest: String = status.config_digest.chars().take(12).collect();
+    let mut rows = vec![
+        ("Node", format!("{}, AS {}, router id {}", status.name, status.asn, status.router_id)),
+        ("Daemon", format!("version {}, up {}", status.version, age(status.uptime_seconds))),
+        ("Config", format!("{} (sha256 {digest})", status.config_file)),
+        ("State", state.join(", ")),
+        ("Sessions", format!("{} of {} established", status.established, status.neighbors)),
+        ("Routes", format!("{} IPv4, {} IPv6", status.ipv4_routes, status.ipv6_routes)),
+        (
+            "Kernel",
+            format!(
+                "{} routes, {} groups, {} nexthops; {} operations, {} repairs, {} refusals",
+                kernel.routes,
+                kernel.groups,
+                kernel.nexthops,
+                kernel.operations,
+                kernel.repairs,
+                kernel.refusals
+            ),
+        ),
+        ("Offers", format!("{} held, {} suppressed", offers.held, offers.suppressed)),
+    ];
+    if status.connections_refused > 0 {
+        rows.push(("Refused", format!("{} connections", status.connections_refused)));
+    }
+    if let Some(seconds) = status.rollback_in_seconds {
+        rows.push(("Rollback", format!("in {}, unless `fabricctl confirm` comes", age(seconds))));
+    }
+    rows.extend(status.warnings.iter().map(|warning| ("Warning", warning.clone())));
+    fields(rows)
+}
+
+pub fn ready(status: &Status) -> String {
+    let routes = status.ipv4_routes + status.ipv6_routes;
+    format!("Ready: {} of {} sessions, {routes} routes.\n", status.established, status.neighbors)
+}
+
+pub fn neighbors(neighbors: &[Neighbor]) -> String {
+    if neighbors.is_empty() {
+        return "No neighbours.\n".into();
+    }
+    let header = ["NEIGHBOR", "HOST", "ASN", "ROLE", "STATE", "FOR", "BFD", "IN", "OUT", "FLAPS"];
+    let rows = neighbors.iter().map(|it| {
+        [
+            it.name.clone(),
+            or_dash(it.hostname.as_ref()),
+            or_dash(it.asn),
+            it.role.to_string(),
+            state(it),
+            age(it.state_seconds),
+            or_dash((it.bfd != Bfd::Off).then(|| word(it.bfd))),
+            it.prefixes.accepted.to_string(),
+            it.prefixes.advertised.to_string(),
+            it.counters.flaps.to_string(),
+        ]
+    });
+    let troubles: String = neighbors
+        .iter()
+        .flat_map(|it| [it.reason.as_ref().map(|why| format!("{}: {why}", it.name)), it.host_mismatch()])
+        .flatten()
+        .map(|trouble| format!("{}\n", printable(&trouble)))
+        .collect();
+    titled(header, rows) + if troubles.is_empty() { "" } else { "\n" } + &troubles
+}
+
+pub fn neighbor(it: &Neighbor) -> String {
+    let Neighbor { prefixes, counters, .. } = it;
+    let families: Vec<String> = it.families.iter().map(ToString::to_string).collect();
+    let negotiated = format!(
+        "{}; hold {}s; graceful restart {}",
+        families.join(", "),
+        it.hold_seconds.unwrap_or(0),
+        if it.graceful_restart { "on" } else { "off" }
+    );
+    let limit = prefixes.limit.map(|limit| format!("; limit {limit}")).unwrap_or_default();
+    let prefixes = format!(
+        "{} received, {} accepted, {} advertised{limit}",
+        prefixes.received, prefixes.accepted, prefixes.advertised
+    );
+    let updates = format!(
+        "{} received ({} malformed), {} sent",
+        counters.updates_received, counters.updates_malformed, counters.updates_sent
+    );
+    let rows = [
+        ("Neighbor", Some(it.name.clone() + if it.dynamic { " (dynamic)" } else { "" })),
+        ("Description", it.description.clone()),
+        ("Role", Some(it.role.to_string())),
+        ("Port", it.interface.clone()),
+        ("Address", it.address.map(|address| address.to_string())),
+        ("Host", it.hostname.clone()),
+        ("ASN", it.asn.map(|asn| asn.to_string())),
+        ("Router id", it.router_id.map(|id| id.to_string())),
+        ("State", Some(format!("{} for {}", state(it), age(it.state_seconds)))),
+        ("Reason", it.reason.clone()),
+        ("Last error", it.last_error.clone().filter(|_| it.last_error != it.reason)),
+        ("Warning", it.host_mismatch()),
+        ("Negotiated", (it.state == State::Established).then_some(negotiated)),
+        ("BFD", Some(word(it.bfd))),
+        ("Prefixes", Some(prefixes)),
+        ("Updates", Some(updates)),
+        ("Flaps", Some(counters.flaps.to_string())),
+    ];
+    fields(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
+}
+
+fn state(neighbor: &Neighbor) -> String {
+    match neighbor.drain {
+        Drain::Off => word(neighbor.state),
+        drain => format!("{}, {}", word(neighbor.state), word(drain)),
+    }
+}
+
+pub fn events(events: &[Event]) -> String {
+    events.iter().map(event).collect()
+}
+
+/// With fixed widths, since `--follow` prints them one at a time.
+pub fn event(event: &Event) -> String {
+    let Event { time, topic, text, .. } = event;
+    let level = if event.warning { "warn" } else { "info" };
+    let subject = event.subject.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+    printable(&format!("{time}  {level}  {topic:7}  {subject}{text}")) + "\n"
+}
+
+pub fn changes(reload: &Reload) -> String {
+    let changes = reload.changes.iter().map(|it| {
+        let resets = match (it.resets, it.subject.starts_with("neighbor ")) {
+            (true, true) => " (ends its session)",
+            (true, false) => " (ends every session)",
+            (false, _) => "",
+        };
+        (it.subject.as_str(), format!("{}{resets}", it.change))
+    });
+    let warnings = reload.warnings.iter().map(|it| format!("Warning: {}\n", printable(it)));
+    let changes = if reload.changes.is_empty() { "No changes.\n".into() } else { fields(changes) };
+    changes + &String::from_iter(warnings)
+}
+
+pub fn titled<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    table([header.map(String::from)].into_iter().chain(rows))
+}
+
+fn fields<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    table(rows.into_iter().map(|(label, value)| [label.to_owned(), value]))
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map(|it| it.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into())
+}
+
+/// An enum's name as `--json` spells it.
+fn word(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+/// The two largest units.
+fn age(seconds: u64) -> String {
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86400);
+    match (days, hours, minutes) {
+        (0, 0, 0) => format!("{seconds}s"),
+        (0, 0, _) => format!("{minutes}m{:02}s", seconds % 60),
+        (0, _, _) => format!("{hours}h{:02}m", minutes % 60),
+        _ => format!("{days}d{:02}h", hours % 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ages_keep_two_units() {
+        assert_eq!([59, 61, 3660, 90000].map(super::age), ["59s", "1m01s", "1h01m", "1d01h"]);
+    }
+}

@@ -1,0 +1,305 @@
+//! Says what a reload changes, in the words of the config file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{Debug, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Aggregate, Announce, Config, FromPorts, Kernel, Neighbor, Peer, Timers};
+use crate::control::api::Change;
+use crate::policy::Policy;
+
+/// Empty exactly when the two are equal.
+pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
+    let mut changes = Vec::new();
+    let mut note = |subject, change, resets| changes.push(Change { subject, change, resets });
+
+    for (key, change) in changed(node_settings(old), node_settings(new)) {
+        note(key.into(), change, matches!(key, "asn" | "router_id"));
+    }
+    let networks = |config: &Config| config.networks.iter().map(|&it| (it, ())).collect();
+    for (prefix, pair) in pairs(networks(old), networks(new)) {
+        note(format!("network {prefix}"), pair.describe(|(), ()| String::new()), false);
+    }
+    let aggregates = |config: &Config| {
+        config.aggregates.iter().map(|&Aggregate { prefix, summary_only }| (prefix, summary_only)).collect()
+    };
+    for (prefix, pair) in pairs(aggregates(old), aggregates(new)) {
+        let change = pair.describe(|old, new| format!("summary_only: {old} -> {new}"));
+        note(format!("aggregate {prefix}"), change, false);
+    }
+    for (name, pair) in pairs(policies(old), policies(new)) {
+        // One that comes into use or goes out of it shows where it is named.
+        if let Pair::Changed(..) = pair {
+            note(format!("policy {name}"), "its rules or prefix lists changed".into(), false);
+        }
+    }
+    for (peer, pair) in pairs(neighbors(old), neighbors(new)) {
+        let resets = match pair {
+            Pair::Added => false,
+            Pair::Removed => true,
+            Pair::Changed(old, new) => old.needs_reset(new),
+        };
+        let change = pair.describe(neighbor_change);
+        if !change.is_empty() {
+            note(format!("neighbor {peer}"), change, resets);
+        }
+    }
+    changes
+}
+
+enum Pair<T> {
+    Added,
+    Removed,
+    Changed(T, T),
+}
+
+impl<T> Pair<T> {
+    fn describe(self, changed: impl Fn(T, T) -> String) -> String {
+        match self {
+            Pair::Added => "added".into(),
+            Pair::Removed => "removed".into(),
+            Pair::Changed(old, new) => changed(old, new),
+        }
+    }
+}
+
+/// The keys whose values differ.
+fn pairs<K: Ord, T: PartialEq>(old: BTreeMap<K, T>, mut new: BTreeMap<K, T>) -> BTreeMap<K, Pair<T>> {
+    let mut pairs = BTreeMap::new();
+    for (key, old) in old {
+        match new.remove(&key) {
+            Some(new) if new == old => None,
+            Some(new) => pairs.insert(key, Pair::Changed(old, new)),
+            None => pairs.insert(key, Pair::Removed),
+        };
+    }
+    pairs.extend(new.into_keys().map(|key| (key, Pair::Added)));
+    pairs
+}
+
+/// A dynamic prefix stays the same neighbour when its cap changes.
+fn neighbors(config: &Config) -> BTreeMap<Peer, &Neighbor> {
+    let identity = |peer: &Peer| match *peer {
+        Peer::Range { prefix, .. } => Peer::Range { prefix, max: 0 },
+        _ => peer.clone(),
+    };
+    config.neighbors.iter().map(|neighbor| (identity(&neighbor.peer), neighbor)).collect()
+}
+
+fn policies(config: &Config) -> BTreeMap<&str, &Policy> {
+    let Announce { connected, kernel, hosts } = &config.announce;
+    let of_ports = connected.iter().chain(hosts).map(|it| &it.policy);
+    let of_neighbors = config.neighbors.iter().flat_map(|it| [&it.import, &it.export]);
+    let all = of_ports.chain(kernel.iter().map(|it| &it.policy)).chain(of_neighbors);
+    all.flatten().map(|policy| (policy.name(), &**policy)).collect()
+}
+
+fn neighbor_change(old: &Neighbor, new: &Neighbor) -> String {
+    let mut changes: Vec<String> = changed(neighbor_settings(old), neighbor_settings(new))
+        .map(|(key, change)| format!("{key}: {change}"))
+        .collect();
+    if old.md5_key.as_ref().zip(new.md5_key.as_ref()).is_some_and(|(old, new)| old != new) {
+        changes.push("md5 key: changed".into());
+    }
+    changes.join(", ")
+}
+
+type Settings = Vec<(&'static str, String)>;
+
+fn changed(old: Settings, new: Settings) -> impl Iterator<Item = (&'static str, String)> {
+    let differing = old.into_iter().zip(new).filter(|(old, new)| old != new);
+    differing.map(|((key, old), (_, new))| (key, format!("{old} -> {new}")))
+}
+
+/// This and the next name every field, so that a new setting cannot be forgotten.
+fn node_settings(config: &Config) -> Settings {
+    let Config {
+        name,
+        asn,
+        router_id,
+        max_paths,
+        offer_rules,
+        detours,
+        settle_time,
+        drained,
+        graceful_restart,
+        keep_unknown_attributes,
+        kernel: Kernel { table, metric, protocol, preferred_source, max_groups },
+        announce: Announce { connected, kernel, hosts },
+        metrics,
+        log,
+        networks: _,
+        aggregates: _,
+        neighbors: _,
+        source: _,
+    } = config;
+    let graceful_restart = graceful_restart.map(|it| {
+        let [restart, stale, deferral] =
+            [it.restart_time, it.stale_time, it.selection_deferral].map(time);
+        format!("{{restart_time: {restart}, stale_time: {stale}, selection_deferral: {deferral}}}")
+    });
+    let from_ports = |FromPorts { interfaces, policy }: &FromPorts| {
+        let interfaces = interfaces.as_ref().map_or("all".into(), list::<&BTreeSet<_>>);
+        format!("{{interfaces: {interfaces}, policy: {}}}", policy_name(policy))
+    };
+    let from_table = kernel
+        .as_ref()
+        .map(|it| format!("{{table: {}, policy: {}}}", it.table, policy_name(&it.policy)));
+    vec![
+        ("name", name.clone()),
+        ("asn", asn.to_string()),
+        ("router_id", router_id.to_string()),
+        ("max_paths", max_paths.to_string()),
+        ("offer_rules", offer_rules.to_string()),
+        ("detours", detours.to_string()),
+        ("settle_time", time(*settle_time)),
+        ("drained", drained.to_string()),
+        ("graceful_restart", optional(graceful_restart)),
+        ("keep_unknown_attributes", keep_unknown_attributes.to_string()),
+        ("kernel.table", table.to_string()),
+        ("kernel.metric", metric.to_string()),
+        ("kernel.protocol", protocol.to_string()),
+        ("kernel.preferred_source", list(preferred_source.0.iter().flatten())),
+        ("kernel.max_groups", max_groups.to_string()),
+        ("announce.connected", optional(connected.as_ref().map(from_ports))),
+        ("announce.kernel", optional(from_table)),
+        ("announce.hosts", optional(hosts.as_ref().map(from_ports))),
+        ("metrics.listen", optional(*metrics)),
+        ("log.format", word(log.format)),
+        ("log.level", word(log.level)),
+    ]
+}
+
+fn neighbor_settings(neighbor: &Neighbor) -> Settings {
+    let Neighbor {
+        peer,
+        role,
+        remote_asn,
+        description,
+        expect_host,
+        local_address,
+        passive,
+        families,
+        timers: Timers { keepalive, hold, connect_retry, send_hold },
+        bfd,
+        import,
+        export,
+        max_prefixes,
+        md5_key,
+        ttl_security,
+        allowas_in,
+        check_peer_asn_in_path,
+        default_originate,
+        transit,
+        drained,
+    } = neighbor;
+    let max_neighbors = if let Peer::Range { max, .. } = peer { Some(max) } else { None };
+    vec![
+        ("max_neighbors", optional(max_neighbors)),
+        ("role", role.to_string()),
+        ("remote_asn", optional(*remote_asn)),
+        ("description", optional(description.as_ref().map(|text| format!("\"{text}\"")))),
+        ("expect_host", optional(expect_host.as_ref())),
+        ("local_address", optional(*local_address)),
+        ("passive", passive.to_string()),
+        ("families", list(families.iter())),
+        ("keepalive", time(*keepalive)),
+        ("hold", time(*hold)),
+        ("connect_retry", time(*connect_retry)),
+        ("send_hold", time(*send_hold)),
+        ("bfd", optional(bfd.map(|it| format!("{} x {}", it.multiplier, time(it.interval))))),
+        ("import", policy_name(import)),
+        ("export", policy_name(export)),
+        ("max_prefixes", optional(*max_prefixes)),
+        ("md5 key", optional(md5_key.as_ref().map(|_| "set"))),
+        ("ttl_security", ttl_security.to_string()),
+        ("allowas_in", allowas_in.to_string()),
+        ("check_peer_asn_in_path", check_peer_asn_in_path.to_string()),
+        ("default_originate", default_originate.to_string()),
+        ("transit", transit.to_string()),
+        ("drained", drained.to_string()),
+    ]
+}
+
+fn optional(value: Option<impl Display>) -> String {
+    value.map_or("(none)".into(), |value| value.to_string())
+}
+
+fn policy_name(policy: &Option<Arc<Policy>>) -> String {
+    optional(policy.as_deref().map(Policy::name))
+}
+
+fn list<I: IntoIterator<Item: Display>>(values: I) -> String {
+    format!("[{}]", values.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(", "))
+}
+
+fn time(span: Duration) -> String {
+    humantime::format_duration(span).to_string()
+}
+
+fn word(variant: impl Debug) -> String {
+    format!("{variant:?}").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Secret;
+    use crate::config::tests::config;
+
+    fn lines(old: &Config, new: &Config) -> Vec<String> {
+        let line = |it: &Change| format!("{} | {} | {}", it.subject, it.change, it.resets);
+        diff(old, new).iter().map(line).collect()
+    }
+
+    #[test]
+    fn each_change_is_named_once_and_says_whether_it_resets() {
+        let old = config(
+            "networks: [10.1.0.0/24]
+prefix_lists: {l: [10.0.0.0/8]}
+policies: {p: [{match: {prefix_list: l}, action: accept}]}
+neighbors:
+  - {interface: swp1-4, role: uplink, import: p}
+  - {prefix: 10.9.0.0/24, role: downlink}",
+        );
+        let new = config(
+            "networks: [10.2.0.0/24]
+max_paths: 64
+aggregates: [{prefix: 10.0.0.0/8}]
+prefix_lists: {l: [10.0.0.0/8 le 24]}
+policies: {p: [{match: {prefix_list: l}, action: accept}]}
+neighbors:
+  - {interface: 'swp1,swp5', role: uplink, import: p}
+  - {interface: swp2, role: uplink, bfd: true}
+  - {interface: swp3, role: uplink, import: p, ttl_security: true}
+  - {prefix: 10.9.0.0/24, role: downlink, max_neighbors: 8}",
+        );
+        assert!(diff(&old, &old).is_empty());
+        assert_eq!(
+            lines(&old, &new),
+            [
+                "max_paths | 256 -> 64 | false",
+                "network 10.1.0.0/24 | removed | false",
+                "network 10.2.0.0/24 | added | false",
+                "aggregate 10.0.0.0/8 | added | false",
+                "policy p | its rules or prefix lists changed | false",
+                "neighbor swp2 | bfd: (none) -> 3 x 100ms, import: p -> (none) | false",
+                "neighbor swp3 | ttl_security: false -> true | true",
+                "neighbor swp4 | removed | true",
+                "neighbor swp5 | added | false",
+                "neighbor 10.9.0.0/24 | max_neighbors: 64 -> 8 | false",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_new_key_resets_and_is_not_shown() {
+        let [old, new] = ["first", "second"].map(|key| {
+            let mut config = config("neighbors: [{interface: swp1, role: uplink}]");
+            config.neighbors[0].md5_key = Secret::new(key).ok();
+            config
+        });
+        assert_eq!(lines(&old, &new), ["neighbor swp1 | md5 key: changed | true"]);
+    }
+}

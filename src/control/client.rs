@@ -1,0 +1,150 @@
+//! A blocking client of the control socket.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::PATIENCE;
+use super::api::{
+    Event, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RouteQuery, Status,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("no daemon is running on {0}: start fabricbgpd, or name its socket with --socket")]
+    NotRunning(PathBuf),
+    #[error("only the owner and the group of {0} may use it: join that group, or use sudo")]
+    Forbidden(PathBuf),
+    #[error("the daemon on {0} did not answer in time")]
+    Silent(PathBuf),
+    #[error("the daemon on {0} hung up without an answer")]
+    HungUp(PathBuf),
+    #[error("cannot talk to {0}: {1}")]
+    Io(PathBuf, io::Error),
+    #[error("cannot read the daemon's answer; is it another version? ({0})")]
+    Garbled(String),
+    /// The daemon's own words.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Connects anew for each request, so it outlives a restart of the daemon.
+#[derive(Clone, Debug)]
+pub struct Client {
+    socket: PathBuf,
+    patience: Duration,
+}
+
+/// Asks, and unwraps the one kind of response that answers the request.
+macro_rules! expect {
+    ($client:expr, $request:expr, $kind:ident) => {
+        match $client.call($request)? {
+            Response::$kind(answer) => Ok(answer),
+            _ => Err(ClientError::Garbled("it answers another request".into())),
+        }
+    };
+}
+
+impl Client {
+    pub fn new(socket: impl AsRef<Path>) -> Client {
+        Client { socket: socket.as_ref().to_owned(), patience: PATIENCE }
+    }
+
+    /// Like `new`, but fails unless a daemon is listening now.
+    pub fn connect(socket: impl AsRef<Path>) -> Result<Client, ClientError> {
+        let client = Client::new(socket);
+        client.open().map_err(|error| client.describe(error))?;
+        Ok(client)
+    }
+
+    /// Gives up sooner than usual on a daemon that does not answer.
+    pub fn hurried(&self, patience: Duration) -> Client {
+        Client { socket: self.socket.clone(), patience: patience.min(PATIENCE) }
+    }
+
+    /// [`Response::Error`] comes back as [`ClientError::Refused`].
+    pub fn call(&self, request: Request) -> Result<Response, ClientError> {
+        let line = self.exchange(&request).map_err(|error| self.describe(error))?;
+        match serde_json::from_slice(&line) {
+            Ok(Response::Error(words)) => Err(ClientError::Refused(words)),
+            Ok(response) => Ok(response),
+            Err(error) if error.is_eof() => Err(ClientError::HungUp(self.socket.clone())),
+            Err(error) => Err(ClientError::Garbled(error.to_string())),
+        }
+    }
+
+    pub fn status(&self) -> Result<Status, ClientError> {
+        expect!(self, Request::Status, Status).map(|status| *status)
+    }
+
+    pub fn neighbors(&self) -> Result<Vec<Neighbor>, ClientError> {
+        expect!(self, Request::Neighbors, Neighbors)
+    }
+
+    /// Every page, sorted by prefix.
+    pub fn routes(&self, query: RouteQuery) -> Result<Vec<Route>, ClientError> {
+        self.routes_as(query, |route| route)
+    }
+
+    /// Like `routes`, but keeps only what `digest` makes of each.
+    pub fn routes_as<T>(
+        &self,
+        mut query: RouteQuery,
+        mut digest: impl FnMut(Route) -> T,
+    ) -> Result<Vec<T>, ClientError> {
+        // A prefix that goes and comes back during the walk may be met twice.
+        let mut routes = std::collections::BTreeMap::new();
+        loop {
+            let page = expect!(self, Request::Routes(query.clone()), Routes)?;
+            routes.extend(page.routes.into_iter().map(|route| (route.prefix, digest(route))));
+            query.cursor = page.next;
+            if query.cursor.is_none() {
+                return Ok(routes.into_values().collect());
+            }
+        }
+    }
+
+    pub fn explain(&self, lookup: Lookup) -> Result<Explanation, ClientError> {
+        expect!(self, Request::Explain(lookup), Explain).map(|explanation| *explanation)
+    }
+
+    pub fn events(&self, after: u64) -> Result<Vec<Event>, ClientError> {
+        expect!(self, Request::Events { after }, Events)
+    }
+
+    /// Takes [`Request::Reload`] or [`Request::Rollback`].
+    pub fn reload(&self, request: Request) -> Result<Reload, ClientError> {
+        expect!(self, request, Reload)
+    }
+
+    fn open(&self) -> io::Result<UnixStream> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        // The write timeout also bounds `connect`, which blocks while the backlog is full.
+        socket.set_write_timeout(Some(self.patience))?;
+        socket.set_read_timeout(Some(self.patience))?;
+        socket.connect(&SockAddr::unix(&self.socket)?)?;
+        Ok(socket.into())
+    }
+
+    fn exchange(&self, request: &Request) -> io::Result<Vec<u8>> {
+        let mut stream = self.open()?;
+        stream.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
+        let mut line = Vec::new();
+        BufReader::new(stream).read_until(b'\n', &mut line)?;
+        Ok(line)
+    }
+
+    fn describe(&self, error: io::Error) -> ClientError {
+        let socket = self.socket.clone();
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NotRunning(socket),
+            ErrorKind::PermissionDenied => ClientError::Forbidden(socket),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => ClientError::Silent(socket),
+            ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => ClientError::HungUp(socket),
+            _ => ClientError::Io(socket, error),
+        }
+    }
+}

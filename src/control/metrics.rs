@@ -1,0 +1,154 @@
+//! Prometheus metrics. They are made at each scrape from the replies that `fabricctl` gets, so the
+//! two cannot disagree, and a removed neighbour leaves no series behind.
+
+use std::{fmt, io};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+
+use super::api::{Bfd, Drain, Neighbor, Request, Response, State, Status};
+use super::{Call, ask, serve_clients};
+
+const PREFIX: &str = "fabricbgpd";
+const MAX_HEAD_BYTES: u64 = 8192;
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The name (a counter's gains `_total`), type, help text, and how to read it. None leaves it out.
+type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<u64>);
+
+#[rustfmt::skip]
+const OF_NODE: &[Metric<Status>] = &[
+    ("uptime_seconds", Gauge, "Time since the daemon started", |s| Some(s.uptime_seconds)),
+    ("converged", Gauge, "1 while nothing is waiting to be sent or installed", |s| flag(s.converged)),
+    ("restarting", Gauge, "1 during a graceful restart", |s| flag(s.restarting)),
+    ("drained", Gauge, "1 while the node is drained", |s| flag(s.drain != Drain::Off)),
+    ("warnings", Gauge, "Warnings in fabricctl status", |s| count(s.warnings.len())),
+    ("offers_held", Counter, "Offers that waited for the settle time", |s| Some(s.offers.held)),
+    ("offers_suppressed", Counter, "Offers never sent", |s| Some(s.offers.suppressed)),
+    ("kernel_routes", Gauge, "Our routes in the kernel", |s| count(s.kernel.routes)),
+    ("kernel_groups", Gauge, "Our nexthop groups", |s| count(s.kernel.groups)),
+    ("kernel_nexthops", Gauge, "Our nexthops", |s| count(s.kernel.nexthops)),
+    ("kernel_operations", Counter, "Netlink requests", |s| Some(s.kernel.operations)),
+    ("kernel_repairs", Counter, "Entries put back after a change by another program", |s| Some(s.kernel.repairs)),
+    ("kernel_refusals", Counter, "Requests that the kernel refused", |s| Some(s.kernel.refusals)),
+    ("connections_refused", Counter, "TCP connections turned away", |s| Some(s.connections_refused)),
+];
+
+#[rustfmt::skip]
+const OF_NEIGHBOR: &[Metric<Neighbor>] = &[
+    ("neighbor_up", Gauge, "1 while established", |n| flag(n.state == State::Established)),
+    ("neighbor_state_seconds", Gauge, "Time since it came up or went down", |n| Some(n.state_seconds)),
+    ("neighbor_bfd_up", Gauge, "1 while BFD is up; absent without BFD", |n| flag(n.bfd == Bfd::Up).filter(|_| n.bfd != Bfd::Off)),
+    ("neighbor_drained", Gauge, "1 while drained", |n| flag(n.drain != Drain::Off)),
+    ("neighbor_host_mismatch", Gauge, "1 if it is not the expected host", |n| flag(n.host_mismatch().is_some())),
+    ("neighbor_prefixes_received", Gauge, "Prefixes before the import policy", |n| count(n.prefixes.received)),
+    ("neighbor_prefixes_accepted", Gauge, "Prefixes after the import policy", |n| count(n.prefixes.accepted)),
+    ("neighbor_prefixes_advertised", Gauge, "Prefixes sent", |n| count(n.prefixes.advertised)),
+    ("neighbor_prefixes_limit", Gauge, "Its max_prefixes; absent without one", |n| count(n.prefixes.limit?)),
+    ("neighbor_flaps", Counter, "Established sessions that ended", |n| Some(n.counters.flaps)),
+    ("neighbor_updates_received", Counter, "UPDATEs received", |n| Some(n.counters.updates_received)),
+    ("neighbor_updates_sent", Counter, "UPDATEs sent", |n| Some(n.counters.updates_sent)),
+    ("neighbor_updates_malformed", Counter, "Faulty UPDATEs that did not end the session", |n| Some(n.counters.updates_malformed)),
+];
+
+fn flag(on: bool) -> Option<u64> {
+    Some(on.into())
+}
+
+fn count(items: usize) -> Option<u64> {
+    Some(items as u64)
+}
+
+/// The page in OpenMetrics text format.
+pub fn render(status: Status, neighbors: Vec<Neighbor>) -> Result<String, fmt::Error> {
+    let mut registry = Registry::with_prefix(PREFIX);
+    registry.register_collector(Box::new(Scrape { status, neighbors }));
+    let mut page = String::new();
+    text::encode(&mut page, &registry)?;
+    Ok(page)
+}
+
+#[derive(Debug)]
+struct Scrape {
+    status: Status,
+    neighbors: Vec<Neighbor>,
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let status = &self.status;
+        let identity = [
+            ("name", status.name.clone()),
+            ("asn", status.asn.to_string()),
+            ("router_id", status.router_id.to_string()),
+            ("version", status.version.clone()),
+            ("config_digest", status.config_digest.clone()),
+        ];
+        // A gauge, since scrapers of the older text format refuse the info type.
+        let mut info = encoder.encode_descriptor("info", "Always 1", None, Gauge)?;
+        sample(info.encode_family(&identity)?, Gauge, 1)?;
+
+        let mut routes = encoder.encode_descriptor("routes", "Prefixes with a path", None, Gauge)?;
+        for (family, count) in [("ipv4", status.ipv4_routes), ("ipv6", status.ipv6_routes)] {
+            sample(routes.encode_family(&[("family", family)])?, Gauge, count as u64)?;
+        }
+        for &(name, kind, help, read) in OF_NODE {
+            if let Some(value) = read(status) {
+                sample(encoder.encode_descriptor(name, help, None, kind)?, kind, value)?;
+            }
+        }
+        for &(name, kind, help, read) in OF_NEIGHBOR {
+            let mut metric = encoder.encode_descriptor(name, help, None, kind)?;
+            for neighbor in &self.neighbors {
+                let Some(value) = read(neighbor) else { continue };
+                let role = neighbor.role.to_string();
+                let labels = [("neighbor", &neighbor.name), ("role", &role)];
+                sample(metric.encode_family(&labels)?, kind, value)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn sample(mut encoder: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
+    match kind {
+        Counter => encoder.encode_counter::<NoLabelSet, _, u64>(&value, None),
+        _ => encoder.encode_gauge(&value),
+    }
+}
+
+/// Answers `GET /metrics`, one request a connection.
+pub async fn serve(listener: TcpListener, daemon: mpsc::Sender<Call>) {
+    serve_clients(|| async { Ok(answer(listener.accept().await?.0, daemon.clone())) }).await
+}
+
+async fn answer(mut stream: TcpStream, daemon: mpsc::Sender<Call>) -> io::Result<()> {
+    let mut lines = BufReader::new((&mut stream).take(MAX_HEAD_BYTES)).lines();
+    let request = lines.next_line().await?.unwrap_or_default();
+    // Closing with headers unread would reset the connection under the reply.
+    while !lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)?.is_empty() {}
+
+    let plain = |status, text: &str| (status, "text/plain", format!("{text}\n"));
+    let (status, kind, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
+        ["GET", "/metrics"] => {
+            match (ask(&daemon, Request::Status).await, ask(&daemon, Request::Neighbors).await) {
+                (Response::Status(status), Response::Neighbors(neighbors)) => {
+                    ("200 OK", OPEN_METRICS, render(*status, neighbors).map_err(io::Error::other)?)
+                }
+                _ => plain("503 Service Unavailable", "The daemon is exiting."),
+            }
+        }
+        _ => plain("404 Not Found", "There is only GET /metrics."),
+    };
+    let length = body.len();
+    let reply = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\
+         Connection: close\r\n\r\n{body}"
+    );
+    stream.write_all(reply.as_bytes()).await
+}

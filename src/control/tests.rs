@@ -1,0 +1,98 @@
+//! The socket server and its client, with a stand-in for the daemon's task.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+use super::api::{Route, RoutePage, RouteQuery};
+use super::*;
+
+/// Serves three pages of one route each, in falling order, while `test` runs.
+fn with_server(test: impl FnOnce(&Path) + Send + 'static) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run/control.sock");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let (sender, mut calls) = channel();
+        tokio::spawn(Server::bind(&path).unwrap().serve(sender));
+        tokio::spawn(async move {
+            while let Some(Call { request, reply }) = calls.recv().await {
+                let _ = reply.send(match request {
+                    Request::Routes(query) => Response::Routes(page(query.cursor.unwrap_or(3))),
+                    Request::Confirm => Response::Done,
+                    // More than a socket's buffers hold.
+                    _ => Response::Error("x".repeat(1 << 20)),
+                });
+            }
+        });
+        let path = path.clone();
+        let entered = tokio::task::spawn_blocking(move || test(&path));
+        entered.await.unwrap();
+    });
+    drop(runtime);
+    assert!(!path.exists(), "the socket was left behind");
+}
+
+fn page(number: u64) -> RoutePage {
+    let prefix = format!("10.{number}.0.0/16").parse().unwrap();
+    let routes = vec![Route { prefix, installed: true, paths: vec![] }];
+    RoutePage { routes, next: (number > 1).then(|| number - 1) }
+}
+
+fn raw(path: &Path, request: &[u8]) -> String {
+    let mut stream = UnixStream::connect(path).unwrap();
+    stream.write_all(request).unwrap();
+    BufReader::new(stream).lines().next().unwrap().unwrap()
+}
+
+#[test]
+fn pages_are_joined_and_sorted() {
+    with_server(|path| {
+        let routes = Client::new(path).routes_as(RouteQuery::default(), |it| it.prefix.to_string());
+        assert_eq!(routes.unwrap(), ["10.1.0.0/16", "10.2.0.0/16", "10.3.0.0/16"]);
+    });
+}
+
+#[test]
+fn the_socket_is_private_and_cannot_be_taken_over() {
+    with_server(|path| {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o660);
+        let refusal = format!("{:#}", Server::bind(path).err().unwrap());
+        assert!(refusal.contains("another daemon is running"), "{refusal}");
+        assert_eq!(Client::new(path).call(Request::Confirm).unwrap(), Response::Done);
+    });
+}
+
+#[tokio::test]
+async fn a_dead_socket_is_replaced_and_a_file_is_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let (socket, file) = (folder.path().join("socket"), folder.path().join("file"));
+    drop(UnixListener::bind(&socket).unwrap());
+    assert!(matches!(Client::connect(&socket), Err(ClientError::NotRunning(_))));
+    Server::bind(&socket).unwrap();
+
+    std::fs::write(&file, "precious").unwrap();
+    assert!(Server::bind(&file).is_err());
+    assert_eq!(std::fs::read_to_string(file).unwrap(), "precious");
+}
+
+#[test]
+fn bad_requests_are_told_why() {
+    with_server(|path| {
+        assert!(raw(path, &[b' '; MAX_REQUEST_BYTES + 1]).contains("at most 4096 bytes"));
+        assert!(raw(path, b"\"launch\"\n").contains("unknown variant"));
+        assert!(raw(path, b"\xff\n").contains("cannot read the request"));
+    });
+}
+
+#[test]
+fn stuck_clients_make_way_for_new_ones() {
+    with_server(|path| {
+        let mut stuck = Vec::from_iter((0..MAX_CLIENTS).map(|_| UnixStream::connect(path).unwrap()));
+        stuck[1].write_all(b"\"status\"\n").unwrap();
+        assert_eq!(Client::new(path).call(Request::Confirm).unwrap(), Response::Done);
+        stuck[0].set_read_timeout(Some(PATIENCE / 2)).unwrap();
+        assert_eq!(stuck[0].read(&mut [0]).unwrap(), 0, "the oldest is closed");
+    });
+}
