@@ -22,7 +22,11 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
         note(format!("network {prefix}"), pair.describe(|(), ()| String::new()), false);
     }
     let aggregates = |config: &Config| {
-        config.aggregates.iter().map(|&Aggregate { prefix, summary_only }| (prefix, summary_only)).collect()
+        config
+            .aggregates
+            .iter()
+            .map(|&Aggregate { prefix, summary_only }| (prefix, summary_only))
+            .collect()
     };
     for (prefix, pair) in pairs(aggregates(old), aggregates(new)) {
         let change = pair.describe(|old, new| format!("summary_only: {old} -> {new}"));
@@ -65,7 +69,10 @@ impl<T> Pair<T> {
 }
 
 /// The keys whose values differ.
-fn pairs<K: Ord, T: PartialEq>(old: BTreeMap<K, T>, mut new: BTreeMap<K, T>) -> BTreeMap<K, Pair<T>> {
+fn pairs<K: Ord, T: PartialEq>(
+    old: BTreeMap<K, T>,
+    mut new: BTreeMap<K, T>,
+) -> BTreeMap<K, Pair<T>> {
     let mut pairs = BTreeMap::new();
     for (key, old) in old {
         match new.remove(&key) {

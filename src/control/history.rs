@@ -26,7 +26,14 @@ impl History {
         if self.events.len() == KEPT {
             self.events.pop_front();
         }
-        self.events.push_back(Event { sequence, time, topic: topic.into(), warning, subject, text });
+        self.events.push_back(Event {
+            sequence,
+            time,
+            topic: topic.into(),
+            warning,
+            subject,
+            text,
+        });
     }
 
     pub fn after(&self, sequence: u64) -> Vec<Event> {

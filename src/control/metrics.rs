@@ -93,7 +93,8 @@ impl Collector for Scrape {
         let mut info = encoder.encode_descriptor("info", "Always 1", None, Gauge)?;
         sample(info.encode_family(&identity)?, Gauge, 1)?;
 
-        let mut routes = encoder.encode_descriptor("routes", "Prefixes with a path", None, Gauge)?;
+        let mut routes =
+            encoder.encode_descriptor("routes", "Prefixes with a path", None, Gauge)?;
         for (family, count) in [("ipv4", status.ipv4_routes), ("ipv6", status.ipv6_routes)] {
             sample(routes.encode_family(&[("family", family)])?, Gauge, count as u64)?;
         }

@@ -89,7 +89,8 @@ fn bad_requests_are_told_why() {
 #[test]
 fn stuck_clients_make_way_for_new_ones() {
     with_server(|path| {
-        let mut stuck = Vec::from_iter((0..MAX_CLIENTS).map(|_| UnixStream::connect(path).unwrap()));
+        let mut stuck =
+            Vec::from_iter((0..MAX_CLIENTS).map(|_| UnixStream::connect(path).unwrap()));
         stuck[1].write_all(b"\"status\"\n").unwrap();
         assert_eq!(Client::new(path).call(Request::Confirm).unwrap(), Response::Done);
         stuck[0].set_read_timeout(Some(PATIENCE / 2)).unwrap();

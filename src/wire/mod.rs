@@ -12,6 +12,8 @@ mod next_hop;
 mod nlri;
 mod notification;
 mod open;
+#[cfg(test)]
+mod tests;
 
 pub use as_path::{AsPath, Segment};
 pub use attributes::{Aggregator, Attributes, Origin, RareAttributes, UnknownAttribute};

@@ -133,7 +133,9 @@ impl Control {
         let reload = self.client.reload(Request::Reload { dry_run, confirm_within_ms })?;
         let verdict = match (dry_run, confirm_within.map(format_duration)) {
             (true, _) => "The file is valid. Nothing was applied.".into(),
-            (_, Some(time)) => format!("Reloaded. Run `fabricctl confirm` within {time}, or it is undone."),
+            (_, Some(time)) => {
+                format!("Reloaded. Run `fabricctl confirm` within {time}, or it is undone.")
+            }
             (_, None) => "Reloaded.".to_owned(),
         };
         self.show(&reload, |reload| format!("{}{verdict}\n", show::changes(reload)))

@@ -72,7 +72,14 @@ fn overview(route: Route) -> [String; 5] {
 
 fn path(route: &Route, path: &Path) -> [String; 6] {
     let [as_path, rest] = attributes(&path.attributes);
-    [route.prefix.to_string(), usage(path), path.from.clone(), or_dash(path.next_hop), as_path, rest]
+    [
+        route.prefix.to_string(),
+        usage(path),
+        path.from.clone(),
+        or_dash(path.next_hop),
+        as_path,
+        rest,
+    ]
 }
 
 fn exchanged(route: Route) -> [String; 5] {
@@ -82,7 +89,11 @@ fn exchanged(route: Route) -> [String; 5] {
 }
 
 fn usage(path: &Path) -> String {
-    format!("{}{}", if path.selected { "yes" } else { "no" }, if path.stale { ", stale" } else { "" })
+    format!(
+        "{}{}",
+        if path.selected { "yes" } else { "no" },
+        if path.stale { ", stale" } else { "" }
+    )
 }
 
 /// The AS path, and whatever else is out of the ordinary.
@@ -91,7 +102,12 @@ fn attributes(it: &Attributes) -> [String; 2] {
     rest.extend((it.origin != "igp").then(|| format!("origin={}", it.origin)));
     rest.extend(it.local_pref.map(|value| format!("local_pref={value}")));
     rest.extend(it.med.map(|value| format!("med={value}")));
-    rest.extend([&it.communities, &it.extended_communities, &it.large_communities].into_iter().flatten().cloned());
+    rest.extend(
+        [&it.communities, &it.extended_communities, &it.large_communities]
+            .into_iter()
+            .flatten()
+            .cloned(),
+    );
     [or_dash(Some(&it.as_path)), or_dash(Some(rest.join(" ")))]
 }
 
@@ -107,7 +123,8 @@ pub fn explanation(it: &Explanation) -> String {
     };
     let offers = it.offers.iter().map(|offer| {
         let sent = if offer.advertised.is_some() { "yes" } else { "no" };
-        let [as_path, rest] = offer.advertised.as_ref().map_or(["-", "-"].map(String::from), attributes);
+        let [as_path, rest] =
+            offer.advertised.as_ref().map_or(["-", "-"].map(String::from), attributes);
         [offer.neighbor.clone(), sent.into(), as_path, rest, or_dash(offer.reason.as_ref())]
     });
     let offers = match it.offers.is_empty() {
@@ -120,7 +137,9 @@ pub fn explanation(it: &Explanation) -> String {
 fn kernel(entry: &KernelEntry) -> String {
     let mut text = if entry.installed { "installed" } else { "no route of ours" }.to_owned();
     text.extend(entry.group.map(|id| format!(", group {id}")));
-    text.extend(entry.next_hops.iter().map(|hop| format!(", via {} on {}", hop.address, hop.interface)));
+    text.extend(
+        entry.next_hops.iter().map(|hop| format!(", via {} on {}", hop.address, hop.interface)),
+    );
     text.extend(entry.note.as_ref().map(|note| format!(" ({note})")));
     text
 }

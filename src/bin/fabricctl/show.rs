@@ -69,7 +69,9 @@ pub fn neighbors(neighbors: &[Neighbor]) -> String {
     });
     let troubles: String = neighbors
         .iter()
-        .flat_map(|it| [it.reason.as_ref().map(|why| format!("{}: {why}", it.name)), it.host_mismatch()])
+        .flat_map(|it| {
+            [it.reason.as_ref().map(|why| format!("{}: {why}", it.name)), it.host_mismatch()]
+        })
         .flatten()
         .map(|trouble| format!("{}\n", printable(&trouble)))
         .collect();
@@ -149,7 +151,10 @@ pub fn changes(reload: &Reload) -> String {
     changes + &String::from_iter(warnings)
 }
 
-pub fn titled<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn titled<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     table([header.map(String::from)].into_iter().chain(rows))
 }
 

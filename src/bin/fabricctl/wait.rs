@@ -48,7 +48,8 @@ pub fn until_ready(client: &Client, wanted: &Wait) -> Result<Status> {
 
 fn ready(client: &Client, wanted: &Wait) -> Result<Progress<Status>, ClientError> {
     for &target in &wanted.route {
-        let routes = client.routes(RouteQuery { select: Select::One(target), ..Default::default() })?;
+        let routes =
+            client.routes(RouteQuery { select: Select::One(target), ..Default::default() })?;
         match routes.first().map_or(0, |route| route.selected().count()) {
             0 => return Ok(Err(format!("there is no route to {target}"))),
             width if width < wanted.paths => {
