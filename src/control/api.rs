@@ -75,6 +75,7 @@ pub struct Status {
     pub asn: Asn,
     pub router_id: RouterId,
     pub version: String,
+    pub pid: u32,
     pub uptime_seconds: u64,
     pub config_file: String,
     /// The SHA-256 of the text that the running config was read from.
