@@ -1,0 +1,29 @@
+# Each target does its own set-up. None starts or enables a service, or touches this machine's network.
+
+CARGO ?= cargo
+BIN := $(or $(CARGO_TARGET_DIR),target)/release
+FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
+export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
+
+.PHONY: build demo peers test lint
+
+build:
+	@scripts/setup demo
+	$(CARGO) build --release --locked
+
+demo: build
+	$(BIN)/fabric-gen lab demo examples/small.yaml
+
+# FRR, BIRD, GoBGP and ExaBGP for the lab, unpacked into FABRIC_LAB_CACHE.
+peers:
+	@scripts/setup peers
+
+# Most tests wait on daemons, so more of them than there are cores can run at once.
+test: build
+	@scripts/setup test
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} $(CARGO) test --release --locked --no-fail-fast
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	git grep -lE '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.j2' ':!*.rs' ':!*.md' ':!config-templates' | xargs shellcheck
