@@ -3,4 +3,5 @@
 //! This is not a public API: it serves the `fabric-gen` command and the tests.
 #![doc(hidden)]
 
+pub mod lab;
 pub mod model;

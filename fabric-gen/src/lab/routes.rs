@@ -1,0 +1,134 @@
+//! What a node's kernel forwards on, read with `ip` and so independent of any daemon.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Node;
+
+/// Of several routes to one prefix, this holds the one in use.
+pub type Routes = BTreeMap<IpNet, Route>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// As `ip` names it: `unicast`, `blackhole`...
+    pub kind: String,
+    /// As `ip` names it: `bgp`, `bird`, `kernel`...
+    pub protocol: String,
+    pub metric: u32,
+    pub source: Option<IpAddr>,
+    /// The nexthop object that it points at.
+    pub nexthop: Option<u32>,
+    /// Sorted, with groups resolved and without the hops whose link is down.
+    pub hops: Vec<Hop>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hop {
+    pub port: String,
+    pub gateway: Option<IpAddr>,
+}
+
+/// A nexthop object: a group, or a single hop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nexthop {
+    pub members: Vec<u32>,
+    pub hop: Option<Hop>,
+}
+
+impl Route {
+    pub fn ports(&self) -> Vec<&str> {
+        self.hops.iter().map(|hop| hop.port.as_str()).collect()
+    }
+}
+
+impl fmt::Display for Hop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.gateway {
+            Some(gateway) => write!(f, "via {gateway} dev {}", self.port),
+            None => write!(f, "dev {}", self.port),
+        }
+    }
+}
+
+/// The fields of `ip -json`, which are alike for routes, their hops and nexthop objects.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    id: u32,
+    dst: String,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    protocol: String,
+    metric: u32,
+    prefsrc: Option<IpAddr>,
+    nhid: Option<u32>,
+    dev: Option<String>,
+    gateway: Option<IpAddr>,
+    via: Option<Via>,
+    flags: Vec<String>,
+    nexthops: Vec<Entry>,
+    group: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Via {
+    host: IpAddr,
+}
+
+impl Entry {
+    fn hop(&self) -> Option<Hop> {
+        let down = self.flags.iter().any(|flag| flag == "dead" || flag == "linkdown");
+        let port = self.dev.clone().filter(|port| !down && port != "lo")?;
+        Some(Hop { port, gateway: self.gateway.or(self.via.as_ref().map(|via| via.host)) })
+    }
+}
+
+impl Node {
+    /// The main table, in both families.
+    pub fn routes(&self) -> Result<Routes> {
+        let mut entries = Vec::new();
+        for (family, default) in [("-4", "0.0.0.0/0"), ("-6", "::/0")] {
+            for entry in self.ip_json::<Entry>(&[family, "route"])? {
+                let text = if entry.dst == "default" { default } else { &entry.dst };
+                let prefix = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from))?;
+                entries.push((prefix, entry));
+            }
+        }
+        let nexthops = self.nexthops()?;
+        let resolve = |id: u32| -> Vec<Hop> {
+            let members = nexthops.get(&id).into_iter().flat_map(|nexthop| &nexthop.members);
+            members.chain([&id]).filter_map(|id| nexthops.get(id)?.hop.clone()).collect()
+        };
+        let mut routes = Routes::new();
+        for (prefix, entry) in entries {
+            let listed = || entry.nexthops.iter().chain([&entry]).filter_map(Entry::hop).collect();
+            let mut hops = entry.nhid.map_or_else(listed, resolve);
+            hops.sort();
+            let Entry { kind, protocol, metric, prefsrc: source, nhid: nexthop, .. } = entry;
+            let kind = kind.unwrap_or_else(|| "unicast".to_owned());
+            // The kernel lists the routes to a prefix best first.
+            routes.entry(prefix).or_insert(Route { kind, protocol, metric, source, nexthop, hops });
+        }
+        Ok(routes)
+    }
+
+    pub fn nexthops(&self) -> Result<BTreeMap<u32, Nexthop>> {
+        let nexthops = self.ip_json::<Entry>(&["nexthop"])?.into_iter().map(|entry| {
+            let members = entry.group.iter().map(|member| member.id).collect();
+            (entry.id, Nexthop { members, hop: entry.hop() })
+        });
+        Ok(nexthops.collect())
+    }
+
+    /// The objects that `ip -json ARGS` lists.
+    pub fn ip_json<T: DeserializeOwned>(&self, args: &[&str]) -> Result<Vec<T>> {
+        let text = self.network_tool("ip", &[&["-json"], args].concat(), "")?;
+        serde_json::from_str(&text).with_context(|| format!("cannot read `ip {}`", args.join(" ")))
+    }
+}

@@ -1,0 +1,54 @@
+//! Real daemons in real namespaces, for tests that read as short scenarios.
+//!
+//! Everything here panics where the lab returns an error. A [`Net`] that is dropped by a panic
+//! prints each node's ports, routes, sessions and log.
+
+mod capture;
+mod net;
+mod node;
+mod peer;
+
+use std::fmt::Debug;
+use std::str::FromStr;
+use std::time::Duration;
+
+pub use anyhow::{Context, Result, ensure};
+pub use capture::{Capture, Seen};
+pub use fabric_gen::lab::{Daemon, Flows, Kind, Report, Signal, Traffic};
+pub use net::Net;
+pub use node::Node;
+pub use peer::{Connection, Peer, open};
+
+/// Only a failing test waits this long, so it allows for a heavily loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `check` succeeds. Its error should say what it found instead.
+#[track_caller]
+pub fn eventually<T>(check: impl FnMut() -> Result<T>) -> T {
+    must(fabric_gen::lab::wait_for(PATIENCE, check))
+}
+
+/// Waits until `look` gives `wanted`.
+#[track_caller]
+pub fn expect_eq<T: PartialEq<U> + Debug, U: Debug>(mut look: impl FnMut() -> T, wanted: U) {
+    eventually(|| {
+        let found = look();
+        ensure!(found == wanted, "found {found:?}, not {wanted:?}");
+        Ok(())
+    });
+}
+
+/// Like `unwrap`, with the error on one line.
+#[track_caller]
+pub fn must<T>(result: Result<T, impl Into<anyhow::Error>>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{:#}", error.into()),
+    }
+}
+
+/// An address, a prefix or a community, from a literal.
+#[track_caller]
+pub fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
+    text.parse().expect(text)
+}
