@@ -4,6 +4,7 @@
 //! prints each node's ports, routes, sessions and log.
 
 mod capture;
+mod hub;
 mod net;
 mod node;
 mod peer;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use anyhow::{Context, Result, ensure};
 pub use capture::{Capture, Seen};
 pub use fabric_gen::lab::{Daemon, Flows, Kind, Report, Signal, Traffic};
+pub use hub::{Hub, assert_has, path};
 pub use net::Net;
 pub use node::Node;
 pub use peer::{Connection, Peer, open};
