@@ -13,6 +13,7 @@ pub mod policy;
 pub mod ports;
 pub mod session;
 pub mod speaker;
+pub mod store;
 pub mod text;
 pub mod timer;
 pub mod types;
