@@ -1,3 +1,379 @@
 //! Turns wanted routes into kernel operations. It knows nothing of BGP.
+//!
+//! The planner mirrors our part of the kernel: routes point at groups, and groups at gateways.
+//! [`Fib::set`] only records a wish. [`Fib::plan`] closes the gap, a batch at a time and no faster
+//! than the kernel answers, so a route that changes ten times meanwhile is written once.
 
+mod audit;
+mod gateways;
+mod groups;
 pub mod kernel;
+mod repair;
+mod routes;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use self::gateways::Gateways;
+use self::groups::{GroupId, Groups};
+use self::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Refusal};
+use self::repair::Bursts;
+use self::routes::Route;
+use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes};
+use crate::types::{PerFamily, Time};
+
+/// Route writes in a batch: enough to spread the cost of the system call.
+const BATCH: usize = 128;
+/// Batches of routine work outstanding: enough to keep the kernel busy, while a repair waits
+/// behind only a millisecond or two of it.
+const ROUTINE_WINDOW: u64 = 4;
+const REPAIR_WINDOW: u64 = 16;
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const SLOWEST_RETRY: Duration = Duration::from_millis(800);
+
+/// Where a prefix should be sent.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Forwarding {
+    /// Sorted. Empty for a discard route.
+    pub gateways: Box<[Gateway]>,
+    /// Prefixes with one tag tend to fail together, so they get a group of their own.
+    pub tag: Option<u32>,
+}
+
+pub type Want = Interned<Forwarding>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub place: Place,
+    /// The preferred source addresses that are usable now.
+    pub sources: PerFamily<Option<IpAddr>>,
+    pub max_groups: usize,
+    /// Replacing a group makes the kernel walk the whole table.
+    pub slow_replace: bool,
+}
+
+/// How far the kernel has come with a prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It forwards on wanted gateways only, though perhaps not yet on all of them.
+    Done,
+    Pending,
+    Refused,
+}
+
+#[derive(Debug)]
+pub enum Request {
+    Apply(Vec<Op>),
+    Audit(Audit),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub gateway_ops: u64,
+    pub group_ops: u64,
+    pub route_ops: u64,
+    pub nexthop_deletions: u64,
+    pub refusals: u64,
+    /// Entries that an audit found missing or altered.
+    pub repairs: u64,
+}
+
+/// The batch being filled, and the count of those before it.
+#[derive(Default)]
+struct Pipeline {
+    ops: Vec<Op>,
+    sent: u64,
+    answered: u64,
+}
+
+impl Pipeline {
+    /// Returns the number of the batch that will carry the operation.
+    fn push(&mut self, op: Op) -> u64 {
+        self.ops.push(op);
+        self.sent + 1
+    }
+
+    fn outstanding(&self) -> u64 {
+        self.sent - self.answered
+    }
+
+    fn is_answered(&self, batch: u64) -> bool {
+        batch <= self.answered
+    }
+}
+
+pub struct Fib {
+    settings: Settings,
+    wants: Interner<Forwarding>,
+    routes: PerPrefix<Route>,
+    groups: Groups,
+    gateways: Gateways,
+    ids: gateways::Ids,
+    pipeline: Pipeline,
+    installed: usize,
+
+    /// Routes to write: lone changes, which go first, and all others.
+    express: PrefixQueue,
+    queue: PrefixQueue,
+    /// Routes that cannot be written until the kernel has answered.
+    postponed: PrefixSet,
+    /// Routes that the kernel refused, or that have no usable gateway.
+    refused: PrefixSet,
+    /// Routes that have entered or left `refused`.
+    revised: PrefixSet,
+    /// Our routes at an earlier table or metric, which go once their successors stand.
+    leftovers: BTreeMap<PrefixId, Vec<Place>>,
+    leftovers_due: bool,
+
+    bursts: Bursts,
+    /// Groups to look at again, in order of time.
+    lingering: VecDeque<(Time, GroupId)>,
+
+    retry_at: Option<Time>,
+    retry_after: Duration,
+    audit_wanted: Option<Audit>,
+    auditing: bool,
+    /// When the running audit began, or else when the next may.
+    audit_time: Time,
+    /// A refusal has put the mirror of the nexthops in doubt.
+    audit_on_retry: bool,
+
+    pub counters: Counters,
+    last_refusal: Option<Refusal>,
+}
+
+impl Fib {
+    pub fn new(settings: Settings) -> Fib {
+        Fib {
+            settings,
+            wants: Interner::default(),
+            routes: PerPrefix::default(),
+            groups: Groups::default(),
+            gateways: Gateways::default(),
+            ids: gateways::Ids::default(),
+            pipeline: Pipeline::default(),
+            installed: 0,
+            express: PrefixQueue::default(),
+            queue: PrefixQueue::default(),
+            postponed: PrefixSet::default(),
+            refused: PrefixSet::default(),
+            revised: PrefixSet::default(),
+            leftovers: BTreeMap::new(),
+            leftovers_due: false,
+            bursts: Bursts::default(),
+            lingering: VecDeque::new(),
+            retry_at: None,
+            retry_after: FIRST_RETRY,
+            audit_wanted: None,
+            auditing: false,
+            audit_time: Time::START,
+            audit_on_retry: false,
+            counters: Counters::default(),
+            last_refusal: None,
+        }
+    }
+
+    pub fn want(&self, mut gateways: Vec<Gateway>, tag: Option<u32>) -> Want {
+        gateways.sort_unstable();
+        gateways.dedup();
+        self.wants.intern(Forwarding { gateways: gateways.into(), tag })
+    }
+
+    /// Takes a gateway out of every group with one operation, and keeps it out until
+    /// [`Fib::pardon`], while the wants that still name it catch up.
+    pub fn lose(&mut self, gateway: Gateway) {
+        if let Some(id) = self.gateways.ban(gateway) {
+            self.pipeline.push(Op::DeleteNexthop(id));
+            self.gateway_vanished(gateway);
+        }
+    }
+
+    pub fn pardon(&mut self, gateway: Gateway) {
+        self.gateways.pardon(gateway);
+        self.try_again();
+    }
+
+    /// The next thing to ask of the kernel. `busy` says that more changes are about to come.
+    pub fn plan(&mut self, now: Time, prefixes: &Prefixes, busy: bool) -> Option<Request> {
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            self.retry();
+        }
+        if self.pipeline.ops.is_empty()
+            && !self.auditing
+            && now >= self.audit_time
+            && let Some(scope) = self.audit_wanted.take()
+        {
+            (self.auditing, self.audit_time) = (true, now);
+            return Some(Request::Audit(scope));
+        }
+        // A snapshot can be compared only with a mirror that has stood still since it was taken.
+        if !self.auditing && (self.audit_wanted.is_none() || now < self.audit_time) {
+            if self.pipeline.outstanding() < REPAIR_WINDOW {
+                self.review_groups(now, busy);
+            }
+            // A repair does not share its batch with routine work.
+            if self.pipeline.ops.is_empty() && self.pipeline.outstanding() < ROUTINE_WINDOW {
+                self.write_routes(prefixes);
+                self.review_groups(now, busy);
+                self.tidy(prefixes, busy);
+            }
+        }
+        if self.pipeline.ops.is_empty() {
+            return None;
+        }
+        self.pipeline.sent += 1;
+        let ops = std::mem::take(&mut self.pipeline.ops);
+        for op in &ops {
+            *match op {
+                Op::Gateway { .. } => &mut self.counters.gateway_ops,
+                Op::Group { .. } => &mut self.counters.group_ops,
+                Op::DeleteNexthop(_) => &mut self.counters.nexthop_deletions,
+                Op::Route { .. } | Op::DeleteRoute { .. } => &mut self.counters.route_ops,
+            } += 1;
+        }
+        Some(Request::Apply(ops))
+    }
+
+    /// The work that can wait until no route does.
+    fn tidy(&mut self, prefixes: &Prefixes, busy: bool) {
+        if self.has_routes_to_write() {
+            return;
+        }
+        self.delete_empty_groups();
+        if !busy {
+            self.grow_groups();
+        }
+        if self.pipeline.ops.is_empty() && self.pipeline.outstanding() == 0 {
+            self.delete_leftovers(prefixes);
+            if self.groups.are_settled() {
+                for id in self.gateways.take_unused() {
+                    self.pipeline.push(Op::DeleteNexthop(id));
+                }
+            }
+        }
+    }
+
+    /// Takes the kernel's answer to the oldest batch.
+    pub fn answered(&mut self, now: Time, prefixes: &Prefixes, refusals: Vec<Refusal>) {
+        self.pipeline.answered += 1;
+        for refusal in refusals {
+            match refusal.op {
+                Op::Route { prefix, mode, .. } => {
+                    if let Some(id) = prefixes.find(&prefix) {
+                        self.route_refused(id, mode);
+                    }
+                }
+                Op::Gateway { id, gateway, .. } => {
+                    if self.gateways.refuse(gateway, id) {
+                        self.gateway_vanished(gateway);
+                    }
+                    self.audit_on_retry = true;
+                }
+                Op::Group { id, mode, .. } => {
+                    self.group_refused(id, mode);
+                    self.audit_on_retry = true;
+                }
+                Op::DeleteNexthop(_) | Op::DeleteRoute { .. } => self.audit_on_retry = true,
+            }
+            self.counters.refusals += 1;
+            self.last_refusal = Some(refusal);
+            self.retry_at.get_or_insert(now + self.retry_after);
+        }
+        while let Some(id) = self.postponed.pop() {
+            self.express.push(id);
+        }
+        self.groups.wake_postponed();
+        if self.retry_at.is_none() && self.is_idle() {
+            self.retry_after = FIRST_RETRY;
+            self.last_refusal = None;
+        }
+    }
+
+    fn group_refused(&mut self, nexthop: NexthopId, mode: Mode) {
+        if let (Mode::Create, Some(group)) = (mode, self.groups.find(nexthop)) {
+            for id in self.dissolve(group) {
+                self.refuse_route(id);
+            }
+        }
+    }
+
+    fn retry(&mut self) {
+        self.retry_after = (self.retry_after * 2).min(SLOWEST_RETRY);
+        if std::mem::take(&mut self.audit_on_retry) {
+            self.disturbed(Audit::Nexthops);
+        }
+        self.gateways.forget_refusals();
+        self.try_again();
+    }
+
+    fn try_again(&mut self) {
+        for id in self.refused.iter() {
+            self.queue.push(id);
+        }
+        self.groups.touch_incomplete();
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let can_review = !self.auditing && self.pipeline.outstanding() < REPAIR_WINDOW;
+        let lingering = self.lingering.front().filter(|_| can_review).map(|&(at, _)| at);
+        let audit = (self.audit_wanted.is_some() && !self.auditing).then_some(self.audit_time);
+        [self.retry_at, lingering, audit].into_iter().flatten().min()
+    }
+
+    pub fn has_routes_to_write(&self) -> bool {
+        !(self.express.is_empty() && self.queue.is_empty() && self.postponed.is_empty())
+    }
+
+    /// Whether [`Fib::plan`] could get further right now, although it has just returned nothing.
+    pub fn has_work(&self) -> bool {
+        !self.auditing
+            && self.pipeline.outstanding() < ROUTINE_WINDOW
+            && !(self.express.is_empty() && self.queue.is_empty())
+    }
+
+    /// Whether the kernel holds all that is wanted and that it would take.
+    pub fn is_idle(&self) -> bool {
+        !self.has_routes_to_write()
+            && self.groups.are_settled()
+            && self.pipeline.ops.is_empty()
+            && self.pipeline.outstanding() == 0
+            && !self.auditing
+            && self.audit_wanted.is_none()
+    }
+
+    /// Whether the kernel has answered every request.
+    pub fn is_answered(&self) -> bool {
+        self.pipeline.outstanding() == 0
+    }
+
+    /// Whether any of our nexthop objects is for such a gateway.
+    pub fn uses(&self, matches: impl Fn(&Gateway) -> bool) -> bool {
+        self.gateways.ready().any(|(gateway, _)| matches(&gateway))
+    }
+
+    pub fn has_entries(&self) -> bool {
+        self.installed + self.groups.count() + self.gateway_count() + self.leftovers.len() > 0
+    }
+
+    pub fn route_count(&self) -> usize {
+        self.installed
+    }
+
+    pub fn refused_count(&self) -> usize {
+        self.refused.len()
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.groups.count()
+    }
+
+    pub fn gateway_count(&self) -> usize {
+        self.gateways.ready().count()
+    }
+
+    /// The latest refusal, while anything is still being retried.
+    pub fn last_refusal(&self) -> Option<&Refusal> {
+        self.last_refusal.as_ref()
+    }
+}

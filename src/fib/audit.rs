@@ -1,0 +1,199 @@
+//! Compares the mirror with what the kernel really holds: at start, to adopt what an earlier run
+//! left, and later, to repair what a link or another program has disturbed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Fib;
+use super::gateways::Ids;
+use super::groups::{Group, GroupId};
+use super::kernel::{
+    Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Snapshot, Target,
+};
+use crate::store::{PrefixSet, Prefixes};
+use crate::types::{Family, Time};
+
+const AUDIT_GAP: Duration = Duration::from_millis(20);
+
+type Found<'a> = BTreeMap<NexthopId, &'a KernelNexthop>;
+
+impl Fib {
+    /// Asks for an audit.
+    pub fn disturbed(&mut self, scope: Audit) {
+        self.audit_wanted = self.audit_wanted.max(Some(scope));
+    }
+
+    /// Takes over our entries. Each route stays as it is until [`Fib::set`] is called for it.
+    pub fn adopt(&mut self, prefixes: &mut Prefixes, snapshot: &Snapshot) {
+        let ours: Vec<_> = snapshot.nexthops.iter().filter(|found| self.made(found)).collect();
+        let mut gateways = BTreeMap::new();
+        for found in &ours {
+            if let NexthopKind::Gateway(gateway) = found.kind
+                && self.gateways.adopt(gateway, found.id)
+            {
+                gateways.insert(found.id, gateway);
+            }
+        }
+        let mut groups = BTreeMap::new();
+        for found in &ours {
+            if let NexthopKind::Group(members) = &found.kind
+                && let Some(members) = members.iter().map(|id| gateways.get(id).copied()).collect()
+            {
+                let home = self.want(members, None);
+                let members = home.gateways.clone();
+                self.gateways.exchange(&[], &members);
+                let group = self.groups.insert(Group::new(found.id, home, members));
+                self.groups.touched.insert(group);
+                groups.insert(found.id, group);
+            }
+        }
+        for route in snapshot.routes.iter().flatten() {
+            let group = match route.target {
+                Target::Nexthop(nexthop) if !groups.contains_key(&nexthop) => continue,
+                Target::Discard if route.place != self.settings.place => continue,
+                Target::Nexthop(nexthop) => Some(groups[&nexthop]),
+                Target::Discard => None,
+            };
+            let id = prefixes.intern(route.prefix);
+            if self.routes[id].want.is_none() {
+                match group {
+                    Some(group) => self.take_seat(id, group),
+                    None => self.routes[id].want = Some(self.want(Vec::new(), None)),
+                }
+                self.record_installed(id, true);
+            }
+        }
+        self.compare(prefixes, snapshot);
+        self.counters.repairs = 0;
+    }
+
+    /// Returns how many of our entries were missing or altered.
+    pub fn audited(&mut self, now: Time, prefixes: &mut Prefixes, snapshot: &Snapshot) -> u64 {
+        // Audits take at most half the time, however restless another program is.
+        self.audit_time = now + (now - self.audit_time).max(AUDIT_GAP);
+        self.auditing = false;
+        let before = self.counters.repairs;
+        self.compare(prefixes, snapshot);
+        self.counters.repairs - before
+    }
+
+    fn compare(&mut self, prefixes: &mut Prefixes, snapshot: &Snapshot) {
+        let mut found: Found = snapshot.nexthops.iter().map(|found| (found.id, found)).collect();
+        self.ids.taken = found.keys().copied().filter(|&id| Ids::could_be_ours(id)).collect();
+        let gateways = self.check_gateways(&mut found);
+        for id in self.groups.ids(|_| true) {
+            self.check_group(id, found.remove(&self.groups[id].nexthop), &gateways);
+        }
+        for orphan in found.into_values() {
+            if self.made(orphan) {
+                self.pipeline.push(Op::DeleteNexthop(orphan.id));
+            }
+        }
+        if let Some(routes) = &snapshot.routes {
+            self.check_routes(prefixes, routes);
+        }
+        self.groups.touch_incomplete();
+    }
+
+    fn made(&self, found: &KernelNexthop) -> bool {
+        found.protocol == self.settings.place.protocol && Ids::could_be_ours(found.id)
+    }
+
+    /// Returns the gateways that are still there.
+    fn check_gateways(&mut self, found: &mut Found) -> BTreeMap<NexthopId, Gateway> {
+        let protocol = self.settings.place.protocol;
+        let mut present = BTreeMap::new();
+        for (gateway, id) in self.gateways.ready().collect::<Vec<_>>() {
+            let Some(actual) = found.remove(&id) else {
+                self.counters.repairs += 1;
+                self.gateways.forget(gateway);
+                self.gateway_vanished(gateway);
+                continue;
+            };
+            if actual.kind != NexthopKind::Gateway(gateway) || actual.protocol != protocol {
+                self.counters.repairs += 1;
+                self.pipeline.push(Op::Gateway { id, gateway, protocol, mode: Mode::Replace });
+            }
+            present.insert(id, gateway);
+        }
+        present
+    }
+
+    fn check_group(
+        &mut self,
+        id: GroupId,
+        actual: Option<&KernelNexthop>,
+        gateways: &BTreeMap<NexthopId, Gateway>,
+    ) {
+        let Some(actual) = actual else {
+            self.counters.repairs += 1;
+            return self.group_vanished(id);
+        };
+        let listed: &[NexthopId] = match &actual.kind {
+            NexthopKind::Group(members) => members,
+            NexthopKind::Gateway(_) | NexthopKind::Other => &[],
+        };
+        let mut members: Vec<_> =
+            listed.iter().filter_map(|id| gateways.get(id).copied()).collect();
+        members.sort_unstable();
+        let altered = members.len() != listed.len() || members.is_empty() || !self.made(actual);
+        if altered || *members != *self.groups[id].members {
+            self.counters.repairs += 1;
+            if !members.is_empty() {
+                self.record_members(id, members.into());
+            }
+            self.groups[id].altered = altered;
+            self.groups.touched.insert(id);
+        }
+    }
+
+    fn check_routes(&mut self, prefixes: &mut Prefixes, routes: &[KernelRoute]) {
+        let place = self.settings.place;
+        let mut ours: Vec<_> = self.groups.iter().map(|(_, group)| group.nexthop).collect();
+        ours.sort_unstable();
+        let known_leftovers = std::mem::take(&mut self.leftovers);
+        let mut seen = PrefixSet::default();
+        for actual in routes {
+            // Another daemon may use our protocol number, so that alone proves nothing.
+            let made_by_us = match actual.target {
+                Target::Nexthop(nexthop) => ours.binary_search(&nexthop).is_ok(),
+                Target::Discard => {
+                    let left =
+                        prefixes.find(&actual.prefix).and_then(|id| known_leftovers.get(&id));
+                    actual.place == place || left.is_some_and(|left| left.contains(&actual.place))
+                }
+            };
+            if !made_by_us {
+                continue;
+            }
+            let id = prefixes.intern(actual.prefix);
+            if !actual.place.has_key_of(place) {
+                self.leftovers.entry(id).or_default().push(actual.place);
+                self.leftovers_due = true;
+                continue;
+            }
+            seen.insert(id);
+            let route = &self.routes[id];
+            let expected = match route.seat {
+                Some(seat) => (
+                    Target::Nexthop(self.groups[seat.group].nexthop),
+                    self.settings.sources[Family::of(&actual.prefix)],
+                ),
+                None => (Target::Discard, None),
+            };
+            if route.want.is_none() || (actual.target, actual.source) != expected {
+                self.counters.repairs += u64::from(!route.outdated);
+                self.routes[id].outdated = true;
+                self.queue.push(id);
+            }
+            self.record_installed(id, true);
+        }
+        for (id, _) in prefixes.iter() {
+            if self.routes[id].installed && !seen.contains(id) {
+                self.counters.repairs += 1;
+                self.record_installed(id, false);
+                self.express.push(id);
+            }
+        }
+    }
+}
