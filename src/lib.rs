@@ -11,6 +11,7 @@ pub mod fib;
 pub mod linux;
 pub mod policy;
 pub mod ports;
+pub mod rib;
 pub mod session;
 pub mod speaker;
 pub mod store;

@@ -1,0 +1,167 @@
+//! The decision process (RFC 4271 9.1.2): each step removes paths, and those left are equal.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::path::{Local, Path, PathSet, Source};
+use crate::config::Role;
+use crate::fib::{Fib, Want};
+use crate::store::Interned;
+use crate::types::NeighborId;
+
+/// The steps, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Import,
+    Local,
+    Drain,
+    LocalPref,
+    PathLength,
+    Origin,
+    Med,
+    External,
+    MaxPaths,
+}
+
+impl fmt::Display for Step {
+    /// Why a path lost at this step.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Step::Import => "rejected",
+            Step::Local => "we originate the prefix",
+            Step::Drain => "drained (GRACEFUL_SHUTDOWN)",
+            Step::LocalPref => "lower local preference",
+            Step::PathLength => "longer AS path",
+            Step::Origin => "worse ORIGIN",
+            Step::Med => "higher MED",
+            Step::External => "learned by iBGP",
+            Step::MaxPaths => "beyond max_paths",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Forwarded on, and advertised.
+    Best,
+    /// Forwarded on.
+    Equal,
+    Lost(Step),
+}
+
+struct Contest<'a> {
+    paths: &'a [Interned<Path>],
+    standings: Vec<Standing>,
+    left: Vec<usize>,
+}
+
+impl Contest<'_> {
+    fn remove(&mut self, step: Step, loses: impl Fn(&Path) -> bool) {
+        self.left.retain(|&index| {
+            let lost = loses(&self.paths[index]);
+            if lost {
+                self.standings[index] = Standing::Lost(step);
+            }
+            !lost
+        });
+    }
+
+    fn keep_lowest<K: Ord>(&mut self, step: Step, key: impl Fn(&Path) -> K) {
+        if self.left.len() > 1
+            && let Some(lowest) = self.left.iter().map(|&index| key(&self.paths[index])).min()
+        {
+            self.remove(step, |path| key(path) > lowest);
+        }
+    }
+
+    /// MEDs compare only among the paths from one neighbouring AS.
+    fn keep_lowest_meds(&mut self) {
+        let key =
+            |path: &Path| (path.attributes().as_path.first(), path.attributes().med.unwrap_or(0));
+        if self.left.iter().any(|&index| self.paths[index].attributes().med.is_some()) {
+            let mut lowest: Vec<_> =
+                self.left.iter().map(|&index| key(&self.paths[index])).collect();
+            lowest.sort_unstable();
+            lowest.dedup_by_key(|(asn, _)| *asn);
+            self.remove(Step::Med, |path| lowest.binary_search(&key(path)).is_err());
+        }
+    }
+}
+
+/// The standing of each path. It does not depend on the order in which they arrived.
+fn decide(paths: &[Interned<Path>], max_paths: usize) -> Vec<Standing> {
+    let standings = vec![Standing::Equal; paths.len()];
+    let mut contest = Contest { paths, standings, left: (0..paths.len()).collect() };
+    contest.remove(Step::Import, |path| !path.is_usable());
+    contest.keep_lowest(Step::Local, |path| match path.source {
+        Source::Local(kind) => (false, Some(kind)),
+        Source::Neighbor(_) => (true, None),
+    });
+    contest.keep_lowest(Step::Drain, Path::is_drained);
+    contest.keep_lowest(Step::LocalPref, |path| Reverse(path.local_pref()));
+    contest.keep_lowest(Step::PathLength, |path| path.attributes().as_path.len());
+    contest.keep_lowest(Step::Origin, |path| path.attributes().origin);
+    contest.keep_lowest_meds();
+    contest.keep_lowest(Step::External, Path::is_internal);
+
+    let Contest { mut standings, mut left, .. } = contest;
+    left.sort_by_key(|&index| {
+        paths[index].sender.as_ref().map(|sender| (sender.router_id, sender.address, sender.port))
+    });
+    if let Some(&best) = left.first() {
+        standings[best] = Standing::Best;
+    }
+    for &index in left.iter().skip(max_paths) {
+        standings[index] = Standing::Lost(Step::MaxPaths);
+    }
+    standings
+}
+
+/// The outcome for one set of paths, and so for every prefix that has that set.
+#[derive(Default)]
+pub struct Selection {
+    pub set: Option<Interned<PathSet>>,
+    standings: Vec<Standing>,
+    pub best: Option<Interned<Path>>,
+    /// `None` when the kernel needs no route from us.
+    pub want: Option<Want>,
+    /// Our own, or forwarded only to downlinks and externals.
+    pub rising: bool,
+    /// Forwarded to at least one uplink.
+    pub from_uplinks: bool,
+}
+
+impl Selection {
+    pub fn of(set: Option<&Interned<PathSet>>, max_paths: usize, fib: &Fib) -> Selection {
+        let standings = decide(set.map_or(&[], |set| &set.0), max_paths);
+        let mut selection = Selection { set: set.cloned(), standings, ..Selection::default() };
+        let best = selection.paths().find(|(_, standing)| *standing == Standing::Best);
+        let Some(best) = best.map(|(path, _)| path.clone()) else { return selection };
+        let used = || {
+            let used =
+                selection.paths().filter(|(_, standing)| !matches!(standing, Standing::Lost(_)));
+            used.map(|(path, _)| path)
+        };
+        let roles = || used().filter_map(|path| Some(path.sender.as_ref()?.role));
+        let rising = roles().all(|role| matches!(role, Role::Downlink | Role::External));
+        let from_uplinks = roles().any(|role| role == Role::Uplink);
+        selection.want = match best.source {
+            Source::Local(Local::Aggregate) => Some(fib.want(Vec::new(), None)),
+            Source::Local(_) => None,
+            Source::Neighbor(_) => {
+                let gateways = used().filter_map(|path| path.verdict.ok()?).collect();
+                Some(fib.want(gateways, best.attributes().as_path.origin().map(|asn| asn.0)))
+            }
+        };
+        Selection { best: Some(best), rising, from_uplinks, ..selection }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = (&Interned<Path>, Standing)> {
+        self.set.iter().flat_map(|set| &set.0).zip(self.standings.iter().copied())
+    }
+
+    /// How the neighbour's own path fared, if it has one.
+    pub fn standing_of(&self, neighbor: NeighborId) -> Option<Standing> {
+        Some(self.standings[self.set.as_ref()?.position(Source::Neighbor(neighbor)).ok()?])
+    }
+}

@@ -1,0 +1,165 @@
+//! A path to a prefix, and where it came from.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use crate::config::Role;
+use crate::fib::kernel::Gateway;
+use crate::store::Interned;
+use crate::types::{IfIndex, NeighborId, RouterId};
+use crate::wire::{Attributes, Community, NextHop};
+
+pub(super) const DEFAULT_LOCAL_PREF: u32 = 100;
+
+/// Why we originate a prefix, in order of preference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Local {
+    Network,
+    Connected,
+    Kernel,
+    Host,
+    Aggregate,
+}
+
+impl fmt::Display for Local {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Local::Network => "network",
+            Local::Connected => "connected",
+            Local::Kernel => "kernel",
+            Local::Host => "host",
+            Local::Aggregate => "aggregate",
+        })
+    }
+}
+
+/// A prefix has at most one path from each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Source {
+    Local(Local),
+    Neighbor(NeighborId),
+}
+
+/// What the decision process knows of the neighbour that sent a path.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Sender {
+    pub role: Role,
+    pub internal: bool,
+    pub router_id: RouterId,
+    pub address: IpAddr,
+    pub port: Option<IfIndex>,
+}
+
+/// Why a received path cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rejection {
+    Loop,
+    WrongFirstAsn,
+    NoTransit,
+    NoPolicy,
+    Policy,
+    NextHop,
+    BfdDown,
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Rejection::Loop => "our own ASN is in its path",
+            Rejection::WrongFirstAsn => "its path does not begin with the neighbour's ASN",
+            Rejection::NoTransit => "the neighbour did not originate it, and has `transit: false`",
+            Rejection::NoPolicy => "the neighbour is external and has no import policy",
+            Rejection::Policy => "the import policy rejects it",
+            Rejection::NextHop => "its next hop is not a neighbour on a connected network",
+            Rejection::BfdDown => "BFD to the neighbour is down",
+        })
+    }
+}
+
+/// It keeps what was received as well as what import made of it, so that a change of policy needs
+/// nothing from the neighbour.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub source: Source,
+    /// `None` for our own.
+    pub sender: Option<Rc<Sender>>,
+    pub received: Attributes,
+    pub next_hop: NextHop,
+    /// The attributes after import, where they differ.
+    pub changed: Option<Box<Attributes>>,
+    /// Our own paths have no gateway.
+    pub verdict: Result<Option<Gateway>, Rejection>,
+}
+
+impl Path {
+    pub fn local(kind: Local, attributes: Attributes) -> Path {
+        Path {
+            source: Source::Local(kind),
+            sender: None,
+            received: attributes,
+            next_hop: NextHop::default(),
+            changed: None,
+            verdict: Ok(None),
+        }
+    }
+
+    pub fn attributes(&self) -> &Attributes {
+        self.changed.as_deref().unwrap_or(&self.received)
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.verdict.is_ok()
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.sender.is_none()
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.sender.as_ref().is_some_and(|sender| sender.internal)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.attributes().has_community(Community::GRACEFUL_SHUTDOWN)
+    }
+
+    pub fn local_pref(&self) -> u32 {
+        self.attributes().local_pref.unwrap_or(DEFAULT_LOCAL_PREF)
+    }
+
+    /// A drained path counts as longer than any other.
+    pub fn distance(&self) -> (bool, usize) {
+        (self.is_drained(), self.attributes().as_path.len())
+    }
+}
+
+/// All the paths to a prefix, sorted by source and never empty. Prefixes that are reached the same
+/// way share one set, so a prefix costs a pointer however many neighbours announce it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct PathSet(pub Box<[Interned<Path>]>);
+
+impl PathSet {
+    pub fn position(&self, source: Source) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&source, |path| path.source)
+    }
+
+    pub fn get(&self, source: Source) -> Option<&Interned<Path>> {
+        Some(&self.0[self.position(source).ok()?])
+    }
+
+    /// The set that has `path` from `source`, unless that is empty.
+    pub fn with(
+        set: Option<&PathSet>,
+        source: Source,
+        path: Option<&Interned<Path>>,
+    ) -> Option<PathSet> {
+        let paths = set.map_or(&[][..], |set| &set.0);
+        let (before, after) = match set.map_or(Err(0), |set| set.position(source)) {
+            Ok(index) => (&paths[..index], &paths[index + 1..]),
+            Err(index) => paths.split_at(index),
+        };
+        let paths: Box<[_]> = before.iter().chain(path).chain(after).cloned().collect();
+        (!paths.is_empty()).then_some(PathSet(paths))
+    }
+}
