@@ -152,3 +152,24 @@ fn a_key_is_read_beside_the_config_and_never_printed() {
 fn the_digest_is_sha256() {
     assert!(digest("abc").starts_with("ba7816bf8f01cfea414140de5dae2223"));
 }
+
+const MANUAL: &str = include_str!("../../docs/configuration.md");
+
+#[test]
+fn the_examples_in_the_manual_and_the_package_are_valid() {
+    let blocks = MANUAL.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+    for example in blocks.chain([include_str!("../../packaging/fabricbgpd.yaml")]) {
+        let head = if example.contains("router_id") { "" } else { HEAD };
+        assert_eq!(parse(&format!("{head}{example}")).err(), None, "{example}");
+    }
+}
+
+#[test]
+fn the_manual_names_every_key() {
+    let words: BTreeSet<&str> = MANUAL.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    let schema = schema().to_value();
+    let sections = schema["$defs"].as_object().unwrap().values().chain([&schema]);
+    let keys = sections.filter_map(|it| it["properties"].as_object()).flat_map(|it| it.keys());
+    let (named, missing): (Vec<_>, Vec<_>) = keys.partition(|key| words.contains(key.as_str()));
+    assert!(named.len() > 70 && missing.is_empty(), "{missing:?}");
+}

@@ -1,0 +1,93 @@
+# Prometheus alert rules. The first expects the scrape job to be named fabricbgpd.
+groups:
+  - name: fabricbgpd
+    rules:
+      - alert: FabricDaemonDown
+        expr: up{job="fabricbgpd"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      - alert: FabricNodeHasNoUplink
+        expr: sum by (instance) (fabricbgpd_neighbor_up{role="uplink"}) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost all its uplinks"
+
+      - alert: FabricKernelRefusesRoutes
+        expr: increase(fabricbgpd_kernel_refusals_total[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The kernel of {{ $labels.instance }} keeps refusing routes"
+          description: "fabricctl events gives the kernel's reason."
+
+      - alert: FabricSessionDown
+        expr: fabricbgpd_neighbor_up == 0 unless fabricbgpd_neighbor_drained == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }} is down"
+          description: "fabricctl neighbors says why."
+
+      - alert: FabricSessionFlaps
+        expr: increase(fabricbgpd_neighbor_flaps_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }} keeps going down"
+          description: "fabricctl events gives each cause. Drain the link while it is mended."
+
+      - alert: FabricBfdDown
+        expr: fabricbgpd_neighbor_bfd_up == 0 and fabricbgpd_neighbor_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }} runs without its BFD"
+
+      - alert: FabricMiscabled
+        expr: fabricbgpd_neighbor_host_mismatch == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }} leads to the wrong host"
+
+      - alert: FabricPrefixLimitNear
+        expr: fabricbgpd_neighbor_prefixes_received / fabricbgpd_neighbor_prefixes_limit > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of max_prefixes"
+
+      - alert: FabricMalformedUpdates
+        expr: increase(fabricbgpd_neighbor_updates_malformed_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} sends faulty UPDATEs to {{ $labels.instance }}"
+
+      - alert: FabricKernelDisturbed
+        expr: increase(fabricbgpd_kernel_repairs_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Another program on {{ $labels.instance }} changes our routes or nexthops"
+
+      - alert: FabricNeverConverges
+        expr: fabricbgpd_converged == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Routes on {{ $labels.instance }} have not come to rest"
+
+      - alert: FabricStatusWarns
+        expr: fabricbgpd_warnings > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "fabricctl status on {{ $labels.instance }} has warnings"
+
+      - alert: FabricLeftDrained
+        expr: fabricbgpd_drained == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has been drained for a day"
