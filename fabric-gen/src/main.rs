@@ -3,6 +3,8 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use fabric_gen::wording::say;
+use fabric_gen::{build, intent};
 
 /// Design, generate, simulate, run and check a Clos fabric, all from one intent file.
 #[derive(Parser)]
@@ -14,12 +16,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write every node's config and set-up, the cable list, the report and more
+    Build(build::Args),
+    /// Print the JSON Schema of the intent, for editors
+    Schema,
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Build(args) => build::run(args),
+        Command::Schema => {
+            say(serde_json::to_string_pretty(&intent::schema())?);
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Completions { shell } => {
             let mut out = std::io::stdout();
             clap_complete::generate(shell, &mut Cli::command(), "fabric-gen", &mut out);

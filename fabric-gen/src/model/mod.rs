@@ -5,19 +5,22 @@
 
 mod node;
 mod speed;
+mod stand_in;
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use fabricbgpd::types::{Asn, Family};
 use ipnet::IpNet;
 
-pub use node::{Bfd, Daemon, Far, Node, Place, Port, Role, Settings, State, Tier, Timers};
+pub use fabricbgpd::config::Bfd;
+pub use node::{Daemon, Far, Node, Place, Port, Role, Settings, State, Tier, Timers};
 pub use speed::Speed;
 
 /// A position in [`Fabric::nodes`].
 pub type NodeId = usize;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fabric {
     pub name: String,
     pub families: Vec<Family>,
@@ -31,6 +34,21 @@ pub struct Fabric {
     pub externals: Vec<External>,
     /// The names of the absent nodes, whose numbers and ports stay reserved.
     pub absent: Vec<String>,
+    /// How far each count can grow before ports, capacity or a pool run out.
+    pub room: Vec<Room>,
+    /// The folder of the user's own templates.
+    pub templates: Option<PathBuf>,
+    /// What is allowed, but probably not what the user meant.
+    pub warnings: Vec<String>,
+}
+
+/// How far one count of the intent can grow while the others stay as they are.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Room {
+    pub what: &'static str,
+    pub now: u32,
+    pub most: u32,
+    pub limited_by: &'static str,
 }
 
 /// A cable between two nodes. Between tiers, `a` is the lower end.
@@ -63,7 +81,7 @@ pub struct Nic {
 }
 
 /// A router outside the fabric, which somebody else configures.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct External {
     pub name: String,
     pub asn: Asn,
@@ -73,6 +91,7 @@ pub struct External {
     pub announce: Vec<IpNet>,
     pub max_prefixes: Option<u32>,
     pub md5_key_file: Option<String>,
+    #[serde(skip)]
     pub bfd: Option<Bfd>,
 }
 
@@ -88,6 +107,13 @@ pub struct Session<'a> {
     pub families: Vec<Family>,
     pub bfd: Option<Bfd>,
     pub md5_key_file: Option<&'a str>,
+}
+
+impl Session<'_> {
+    /// Whether it runs between routable addresses, and so carries one family.
+    pub fn is_numbered(&self) -> bool {
+        self.addresses.is_some() && !self.port.has_fixed_link_local()
+    }
 }
 
 impl Fabric {
@@ -112,8 +138,14 @@ impl Fabric {
         format!("{}:{}", self.nodes[end.node].name, self.port(end).name)
     }
 
+    /// Every port of every node.
+    pub fn ends(&self) -> impl Iterator<Item = End> {
+        let nodes = self.nodes.iter().enumerate();
+        nodes.flat_map(|(node, it)| (0..it.ports.len()).map(move |port| End { node, port }))
+    }
+
     pub fn switches(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| node.tier != Tier::Host)
+        self.nodes.iter().filter(|node| node.is_switch())
     }
 
     /// A node's sessions, in port order: one on an unnumbered link, and one for each family on a
@@ -140,6 +172,10 @@ impl Fabric {
 
     fn unnumbered_session<'a>(&'a self, node: &'a Node, port: &'a Port) -> Option<Session<'a>> {
         let (peer_name, peer_asn, bfd, md5_key_file) = match port.far {
+            Far::Node(end) if node.tier == Tier::External => {
+                let (peer, settings) = (&self.nodes[end.node], &node.settings);
+                (&peer.name, peer.asn, settings.bfd, settings.md5_key_file.as_deref())
+            }
             Far::Node(end) => {
                 let peer = &self.nodes[end.node];
                 // Either is of use only when both ends have it.

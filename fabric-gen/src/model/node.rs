@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use fabricbgpd::types::{Asn, RouterId};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{End, Speed};
+use super::{Bfd, End, Speed};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -27,10 +26,14 @@ pub struct Node {
     pub racks: Vec<IpNet>,
     /// Whatever else the intent has this node announce.
     pub networks: Vec<IpNet>,
+    /// Aggregates that are made for the external neighbours, and kept out of the fabric.
+    pub border_aggregates: Vec<IpNet>,
     /// Aggregates that stand in for their specifics towards the uplinks.
     pub summaries: Vec<IpNet>,
     /// The ports that have a cable.
     pub ports: Vec<Port>,
+    /// The members of the bridge `rack`: the ports that have a server, or are kept for one.
+    pub rack_ports: Vec<String>,
     /// How many ports the intent names and leaves without a cable, down and up. None where the
     /// ports have their default names, which never run out.
     pub spare_ports: [Option<usize>; 2],
@@ -38,6 +41,37 @@ pub struct Node {
 }
 
 impl Node {
+    /// A node with no prefixes and no ports yet.
+    pub fn new(name: String, tier: Tier, place: Place, asn: Asn, router_id: RouterId) -> Node {
+        Node {
+            name,
+            tier,
+            place,
+            daemon: Daemon::default(),
+            state: State::default(),
+            asn,
+            router_id,
+            loopbacks: Vec::new(),
+            racks: Vec::new(),
+            networks: Vec::new(),
+            border_aggregates: Vec::new(),
+            summaries: Vec::new(),
+            ports: Vec::new(),
+            rack_ports: Vec::new(),
+            spare_ports: [None; 2],
+            settings: Settings::default(),
+        }
+    }
+
+    pub fn is_switch(&self) -> bool {
+        !matches!(self.tier, Tier::Host | Tier::External)
+    }
+
+    /// Whether it passes a route from one uplink to another that has no better one.
+    pub fn offers_detours(&self) -> bool {
+        self.daemon == Daemon::Fabricbgpd && self.settings.detours != Some(false)
+    }
+
     /// Every prefix that the node always announces.
     pub fn announced(&self) -> impl Iterator<Item = IpNet> {
         self.loopbacks.iter().chain(&self.racks).chain(&self.networks).copied()
@@ -63,10 +97,13 @@ pub enum Tier {
     Leaf,
     Spine,
     Superspine,
+    /// Stands in for an external router. See [`super::Fabric::with_stand_ins`].
+    #[serde(skip_deserializing)]
+    External,
 }
 
 /// Where a node stands. Every number starts at 1, as in its name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Place {
     /// No cable between switches joins two planes.
     pub plane: Option<u32>,
@@ -100,6 +137,15 @@ pub enum Daemon {
 }
 
 impl Daemon {
+    /// The widest ECMP that it can install. FRR's is fixed when it is compiled; this is Debian's.
+    pub fn max_paths(self) -> usize {
+        match self {
+            Daemon::Fabricbgpd => 1024,
+            Daemon::Frr => 256,
+            Daemon::Bird => 255,
+        }
+    }
+
     /// The name of its config in the node's folder.
     pub fn config_file(self) -> &'static str {
         match self {
@@ -145,6 +191,19 @@ pub struct Port {
 }
 
 impl Port {
+    pub fn new(name: String, role: Role, far: Far, speed: Option<Speed>) -> Port {
+        Port { name, role, far, speed, addresses: Vec::new(), peer_addresses: Vec::new() }
+    }
+
+    /// The MAC address from which the kernel derives the fixed link-local address (RFC 4291,
+    /// appendix A). An address added by hand would be lost whenever the port is set down.
+    pub fn fixed_mac(&self) -> Option<String> {
+        let IpAddr::V6(address) = self.addresses.first()?.addr() else { return None };
+        let [.., a, b, c, _, _, d, e, f] = address.octets();
+        let bytes = [a ^ 2, b, c, d, e, f].map(|byte| format!("{byte:02x}"));
+        self.has_fixed_link_local().then(|| bytes.join(":"))
+    }
+
     pub fn has_fixed_link_local(&self) -> bool {
         matches!(self.addresses[..], [IpNet::V6(only)] if only.addr().is_unicast_link_local())
     }
@@ -167,12 +226,6 @@ pub struct Settings {
     pub md5_key_file: Option<String>,
     pub detours: Option<bool>,
     pub mtu: Option<u16>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bfd {
-    pub interval: Duration,
-    pub multiplier: u8,
 }
 
 /// In seconds, as on the wire.

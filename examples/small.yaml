@@ -1,0 +1,3 @@
+name: small
+spines: 2
+leaves: 4

@@ -1,0 +1,311 @@
+//! The intent file, as it is written. The doc comments here are the JSON Schema's descriptions.
+
+mod values;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use fabricbgpd::ports::Ports;
+use fabricbgpd::types::Family;
+use fabricbgpd::yaml::{AsNumber, At, List, Prefix, ShortOr, Span, Text, Word};
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::model::{Daemon, Speed, State, Tier};
+pub use values::{Count, Endpoint, Entries, KeyFile, Name, PortName};
+
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Intent)
+}
+
+/// The settings that the whole fabric, a tier and a node can each have.
+#[derive(Clone, Copy, Default)]
+pub struct Layer<'a> {
+    pub daemon: Option<&'a At<Word<Daemon>>>,
+    pub bfd: Option<&'a At<ShortOr<bool, Bfd>>>,
+    pub timers: Option<&'a At<Timers>>,
+    pub md5_key_file: Option<&'a At<Text<KeyFile>>>,
+    pub detours: Option<&'a At<bool>>,
+    pub mtu: Option<&'a At<u16>>,
+}
+
+impl<'a> Layer<'a> {
+    pub fn is_empty(self) -> bool {
+        matches!(
+            self,
+            Layer {
+                daemon: None,
+                bfd: None,
+                timers: None,
+                md5_key_file: None,
+                detours: None,
+                mtu: None
+            }
+        )
+    }
+
+    pub fn over(self, below: Layer<'a>) -> Layer<'a> {
+        Layer {
+            daemon: self.daemon.or(below.daemon),
+            bfd: self.bfd.or(below.bfd),
+            timers: self.timers.or(below.timers),
+            md5_key_file: self.md5_key_file.or(below.md5_key_file),
+            detours: self.detours.or(below.detours),
+            mtu: self.mtu.or(below.mtu),
+        }
+    }
+}
+
+/// Adds the fields of a [`Layer`] to a struct. `serde(flatten)` would lose their lines.
+macro_rules! with_layer {
+    ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$attribute])*
+        #[derive(Debug, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $($fields)*
+            /// The routing daemon: fabricbgpd (the default), frr or bird.
+            pub daemon: Option<At<Word<Daemon>>>,
+            /// BFD, on the links whose two ends both have it. `true` is 3 x 100ms.
+            pub bfd: Option<At<ShortOr<bool, Bfd>>>,
+            /// BGP timers. The default is a keepalive of 3s and a hold time of 9s.
+            pub timers: Option<At<Timers>>,
+            /// The file on the node that holds the TCP MD5 key, for links whose two ends have one.
+            pub md5_key_file: Option<At<Text<KeyFile>>>,
+            /// `false` keeps traffic from ever going down and up again, as lossless RoCE needs.
+            pub detours: Option<At<bool>>,
+            /// The MTU of the ports. By default it is left alone.
+            pub mtu: Option<At<u16>>,
+        }
+
+        impl $name {
+            pub fn layer(&self) -> Layer<'_> {
+                Layer {
+                    daemon: self.daemon.as_ref(),
+                    bfd: self.bfd.as_ref(),
+                    timers: self.timers.as_ref(),
+                    md5_key_file: self.md5_key_file.as_ref(),
+                    detours: self.detours.as_ref(),
+                    mtu: self.mtu.as_ref(),
+                }
+            }
+        }
+    };
+}
+
+with_layer! {
+    /// A Clos fabric, or any other shape given as switches and cables.
+    pub struct Intent {
+        /// Names the lab, the containerlab topology and the report.
+        pub name: Text<Name>,
+        /// Disjoint copies of the fabric. Node names then start with `pl1-`, `pl2-`...
+        pub planes: Option<At<Count>>,
+        /// Node names then start with `p1-`, `p2-`... Without super-spines, pods share the spines.
+        pub pods: Option<At<Count>>,
+        /// One leaf per rail, pod and plane. Each host of a pod has a NIC on all of them.
+        pub rails: Option<At<Count>>,
+        /// Hosts per leaf, per pair of leaves when dual-homed, or per pod with rails.
+        pub hosts: Option<At<ShortOr<Count, Hosts>>>,
+        /// Leaves per pod.
+        pub leaves: Option<At<ShortOr<Count, Switches>>>,
+        /// Spines per pod, or per plane when there are no super-spines.
+        pub spines: Option<At<ShortOr<Count, Switches>>>,
+        /// Spine N of every pod joins super-spine group N.
+        pub superspines: Option<At<ShortOr<Count, Superspines>>>,
+        /// In place of the tiers, a list of switches. Each is numbered by its position.
+        #[serde(default)]
+        pub switches: Vec<At<ShortOr<Text<Name>, Switch>>>,
+        /// The cables between `switches`, or further cables in a Clos.
+        #[serde(default)]
+        pub cables: Vec<At<Cable>>,
+        /// The speed of every link that has none of its own, such as 400G.
+        pub speed: Option<Text<Speed>>,
+        /// ipv4, ipv6 or, by default, both.
+        pub families: Option<At<List<Word<Family>>>>,
+        /// Links between switches are unnumbered by default, or numbered with a /31 and a /127.
+        pub addressing: Option<Word<Addressing>>,
+        /// Every switch has a unique ASN by default, or spines share one as in RFC 7938.
+        pub asn_plan: Option<At<Word<AsnPlan>>>,
+        /// Each spine announces one prefix upwards for all the racks of its pod.
+        pub summaries: Option<At<bool>>,
+        #[serde(default)]
+        pub pools: Pools,
+        #[serde(default)]
+        pub capacity: Capacity,
+        /// Overrides, by node name or by a pattern with `*` and `?`.
+        #[serde(default)]
+        pub nodes: Entries<Text<String>, Override>,
+        /// Routers outside the fabric, by name.
+        #[serde(default)]
+        pub external: Entries<Text<Name>, External>,
+        /// A folder of your own templates, relative to this file.
+        pub templates: Option<At<PathBuf>>,
+    }
+}
+
+with_layer! {
+    /// The leaves, or the spines.
+    pub struct Switches {
+        pub count: Option<At<Count>>,
+        /// The ports that face down, such as `swp1-32s0-1`. The default is `down1`, `down2`...
+        pub down: Option<At<Text<Ports>>>,
+        /// The ports that face up. The default is `up1`, `up2`...
+        pub up: Option<At<Text<Ports>>>,
+        /// Parallel cables to each switch above. The default is 1.
+        pub links: Option<At<Count>>,
+        /// The speed of the links to the tier above.
+        pub speed: Option<Text<Speed>>,
+    }
+}
+
+with_layer! {
+    pub struct Superspines {
+        pub per_group: At<Count>,
+        /// The ports that face down. The default is `down1`, `down2`...
+        pub down: Option<At<Text<Ports>>>,
+    }
+}
+
+with_layer! {
+    pub struct Hosts {
+        pub count: At<Count>,
+        /// Each host joins two leaves (1 and 2, 3 and 4...) and speaks BGP with both.
+        pub dual_homed: Option<At<bool>>,
+        /// The names of a host's NICs: plane by plane, and rail by rail within a plane.
+        pub up: Option<At<Text<Ports>>>,
+        /// The speed of the links to the leaves.
+        pub speed: Option<Text<Speed>>,
+    }
+}
+
+with_layer! {
+    /// What differs on some nodes. A later pattern wins over an earlier one, and a name over both.
+    pub struct Override {
+        /// live (the default), drained or absent.
+        pub state: Option<At<Word<State>>>,
+        pub asn: Option<At<AsNumber>>,
+        /// The default is the IPv4 loopback address.
+        pub router_id: Option<At<Text<Ipv4Addr>>>,
+        /// Replaces the loopback address of each family given.
+        pub loopback: Option<At<List<Text<IpAddr>>>>,
+        /// Replaces the rack prefix of each family given.
+        pub rack: Option<At<List<Prefix>>>,
+        /// Further prefixes to announce.
+        pub networks: Option<At<List<Prefix>>>,
+        /// Moves a cable from the port that the plan gives it to another: `{swp29: swp25}`.
+        #[serde(default)]
+        pub ports: Entries<Text<PortName>, Text<PortName>>,
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Switch {
+    pub name: Text<Name>,
+    /// leaf (the default, which has a rack), spine, superspine or host. Cables within a tier are lateral.
+    pub tier: Option<Word<Tier>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cable {
+    /// A node and its port, such as `leaf1:swp1`.
+    pub a: Text<Endpoint>,
+    pub b: Text<Endpoint>,
+    /// The address of end `a` in each family, in a /31 or /127. End `b` gets the other one.
+    pub ip: Option<List<Text<IpNet>>>,
+    pub speed: Option<Text<Speed>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Addressing {
+    Unnumbered,
+    Numbered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AsnPlan {
+    Unique,
+    Shared,
+}
+
+/// Where numbers come from. A pool can be widened at its end with no renumbering.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pools {
+    /// Switches' ASNs count up from here. The default is 4200000000.
+    pub asn: Option<At<AsNumber>>,
+    /// Dual-homed hosts' ASNs count up from here. The default is 4210000000.
+    pub host_asn: Option<At<AsNumber>>,
+    /// The default is 10.0.0.0/16. Router ids come from here, also without IPv4.
+    pub loopback: Option<At<Prefix>>,
+    /// The default is fd00::/64.
+    pub loopback6: Option<At<Prefix>>,
+    /// The default is 10.64.0.0/10.
+    pub rack: Option<At<Prefix>>,
+    /// The length of an IPv4 rack prefix. The default is 24.
+    pub rack_length: Option<At<u8>>,
+    /// Each rack gets a /64. The default is fd00:64::/48.
+    pub rack6: Option<At<Prefix>>,
+    /// For numbered links. The default is 100.64.0.0/10.
+    pub link: Option<At<Prefix>>,
+    /// For numbered links. The default is fd00:ff::/64.
+    pub link6: Option<At<Prefix>>,
+}
+
+/// The room that the numbering leaves for growth. By default it follows from the ports.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Capacity {
+    pub planes: Option<At<Count>>,
+    /// Leaves, or rails, per pod.
+    pub leaves: Option<At<Count>>,
+    /// Spines per pod, under super-spines.
+    pub spines: Option<At<Count>>,
+    /// Uplinks per switch, for numbered links.
+    pub uplinks: Option<At<Count>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct External {
+    pub asn: At<AsNumber>,
+    /// Exactly these prefixes are taken from it.
+    pub accept: Option<At<List<Prefix>>>,
+    /// Exactly these are announced to it, while the fabric has a route to or inside them.
+    pub announce: Option<At<List<Prefix>>>,
+    pub links: Vec<At<ExternalLink>>,
+    pub max_prefixes: Option<u32>,
+    pub bfd: Option<At<ShortOr<bool, Bfd>>>,
+    pub md5_key_file: Option<At<Text<KeyFile>>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExternalLink {
+    /// Our switch and its port, such as `leaf1:swp25`.
+    pub at: Text<Endpoint>,
+    /// Our address in each family, with its length. Without one, the link is unnumbered.
+    pub ip: Option<List<Text<IpNet>>>,
+    /// Its address in each family. The default is the other one of a /30, /31 or /127.
+    pub peer: Option<List<Text<IpAddr>>>,
+    pub speed: Option<Text<Speed>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bfd {
+    pub interval: Option<Span>,
+    pub multiplier: Option<u8>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Timers {
+    /// The default is a third of the hold time.
+    pub keepalive: Option<Span>,
+    pub hold: Span,
+}

@@ -1,0 +1,244 @@
+//! What a node's templates can see. Users write templates against these names: only add to them.
+
+use std::net::IpAddr;
+
+use fabricbgpd::ports::Ports;
+use fabricbgpd::types::{Asn, Family, RouterId};
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::model::{self, Daemon, Fabric, Far, NodeId, Place, Role, State, Tier, Timers};
+
+#[derive(Serialize)]
+pub struct Context<'a> {
+    fabric: Whole<'a>,
+    pub node: Node<'a>,
+    sessions: Vec<Session<'a>>,
+    groups: Vec<Group<'a>>,
+    externals: Vec<&'a model::External>,
+}
+
+#[derive(Serialize)]
+pub struct Whole<'a> {
+    name: &'a str,
+    families: &'a [Family],
+}
+
+impl<'a> From<&'a Fabric> for Whole<'a> {
+    fn from(fabric: &'a Fabric) -> Self {
+        Whole { name: &fabric.name, families: &fabric.families }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Node<'a> {
+    name: &'a str,
+    tier: Tier,
+    place: Place,
+    daemon: Daemon,
+    asn: Asn,
+    router_id: RouterId,
+    drained: bool,
+    detours: bool,
+    loopbacks: &'a [IpNet],
+    racks: &'a [IpNet],
+    gateways: Vec<IpNet>,
+    networks: Vec<IpNet>,
+    summaries: &'a [IpNet],
+    border_aggregates: &'a [IpNet],
+    timers: Option<Timers>,
+    mtu: Option<u16>,
+    hash_seed: u32,
+    rack_ports: &'a [String],
+    /// The routed ports.
+    ports: Vec<Port<'a>>,
+}
+
+#[derive(Serialize)]
+struct Port<'a> {
+    name: &'a str,
+    addresses: &'a [IpNet],
+    mac: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Session<'a> {
+    port: &'a str,
+    /// The port as fabricbgpd reads it, where `1-2` would be a range.
+    port_pattern: String,
+    role: Role,
+    group: String,
+    plain: bool,
+    peer: &'a str,
+    peer_asn: Asn,
+    numbered: bool,
+    address: Option<IpAddr>,
+    local_address: Option<IpAddr>,
+}
+
+/// The settings that several sessions share. They decide its name, so growth renames none.
+#[derive(Serialize)]
+struct Group<'a> {
+    name: String,
+    role: Role,
+    /// Whether it needs nothing but its role.
+    plain: bool,
+    numbered: bool,
+    families: Vec<Family>,
+    bfd: Option<Bfd>,
+    md5_key_file: Option<&'a str>,
+    transit: bool,
+    external: Option<&'a model::External>,
+}
+
+#[derive(Serialize)]
+struct Bfd {
+    milliseconds: u64,
+    multiplier: u8,
+}
+
+/// One `.network` file of systemd-networkd.
+#[derive(Serialize)]
+pub struct Link<'a> {
+    #[serde(skip)]
+    pub file_stem: String,
+    kind: &'static str,
+    names: Vec<&'a str>,
+    addresses: &'a [IpNet],
+    mac: Option<&'a str>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(fabric: &'a Fabric, id: NodeId) -> Self {
+        let mut context = Context {
+            fabric: fabric.into(),
+            node: Node::new(&fabric.nodes[id]),
+            sessions: Vec::new(),
+            groups: Vec::new(),
+            externals: Vec::new(),
+        };
+        for session in fabric.sessions(id) {
+            let group = Group::of(fabric, &fabric.nodes[id], &session);
+            context.sessions.push(Session {
+                port: &session.port.name,
+                port_pattern: Ports::escape(&session.port.name),
+                role: session.role,
+                group: group.name.clone(),
+                plain: group.plain,
+                peer: session.peer_name,
+                peer_asn: session.peer_asn,
+                numbered: group.numbered,
+                address: session.addresses.map(|(_, theirs)| theirs),
+                local_address: session.addresses.map(|(ours, _)| ours),
+            });
+            if context.groups.iter().all(|known| known.name != group.name) {
+                context
+                    .externals
+                    .extend(group.external.filter(|it| !context.externals.contains(it)));
+                context.groups.push(group);
+            }
+        }
+        context
+    }
+}
+
+impl<'a> Node<'a> {
+    fn new(node: &'a model::Node) -> Self {
+        let routed = node.ports.iter().filter(|port| !matches!(port.far, Far::Server(_)));
+        let port = |port: &'a model::Port| {
+            let addresses = if port.has_fixed_link_local() { &[] } else { &port.addresses[..] };
+            Port { name: &port.name, addresses, mac: port.fixed_mac() }
+        };
+        Node {
+            name: &node.name,
+            tier: node.tier,
+            place: node.place,
+            daemon: node.daemon,
+            asn: node.asn,
+            router_id: node.router_id,
+            drained: node.state == State::Drained,
+            // Nothing may pass through a host.
+            detours: node.settings.detours != Some(false) && node.tier != Tier::Host,
+            loopbacks: &node.loopbacks,
+            racks: &node.racks,
+            gateways: node.gateways().collect(),
+            networks: node.announced().collect(),
+            summaries: &node.summaries,
+            border_aggregates: &node.border_aggregates,
+            timers: node.settings.timers,
+            mtu: node.settings.mtu,
+            // Knuth's multiplier spreads neighbouring ids apart. A seed of 0 would mean none.
+            hash_seed: (node.router_id.0.to_bits().wrapping_mul(2_654_435_761) & 0x7fff_ffff)
+                .max(1),
+            rack_ports: &node.rack_ports,
+            ports: routed.map(port).collect(),
+        }
+    }
+
+    /// Ports that are alike share a file.
+    pub fn links(&self) -> Vec<Link<'_>> {
+        let link = |stem: &str, kind, names, addresses, mac| Link {
+            file_stem: stem.to_owned(),
+            kind,
+            names,
+            addresses,
+            mac,
+        };
+        let (alike, own): (Vec<_>, Vec<_>) =
+            self.ports.iter().partition(|port| port.addresses.is_empty() && port.mac.is_none());
+        let mut links = vec![
+            link("lo", "loopback", vec!["lo"], self.loopbacks, None),
+            link("unnumbered", "routed", alike.iter().map(|port| port.name).collect(), &[], None),
+        ];
+        for port in own {
+            let stem = format!("port-{}", port.name);
+            links.push(link(&stem, "routed", vec![port.name], port.addresses, port.mac.as_deref()));
+        }
+        if !self.gateways.is_empty() {
+            let members = self.rack_ports.iter().map(String::as_str).collect();
+            links.push(link("rack", "bridge", vec!["rack"], &self.gateways, None));
+            links.push(link("rack-ports", "member", members, &[], None));
+        }
+        links.retain(|link| !link.names.is_empty());
+        links
+    }
+}
+
+impl<'a> Group<'a> {
+    fn of(fabric: &'a Fabric, node: &model::Node, session: &model::Session<'a>) -> Self {
+        let (external, transit) = match session.port.far {
+            Far::External(index) => (Some(&fabric.externals[index]), true),
+            Far::Node(end) => (None, fabric.nodes[end.node].tier != Tier::Host),
+            Far::Server(_) => (None, false),
+        };
+        let numbered = session.is_numbered();
+        let name = [
+            Some(if transit { format!("{}s", session.role) } else { "hosts".to_owned() }),
+            numbered.then(|| session.families[0].to_string()),
+            session.bfd.map(|_| "bfd".to_owned()),
+            session.md5_key_file.map(|_| "md5".to_owned()),
+            external.map(|external| format!("to-{}", external.name)),
+        ];
+        let parts: Vec<String> = name.into_iter().flatten().collect();
+        let bfd = |bfd: model::Bfd| Bfd {
+            milliseconds: bfd.interval.as_millis() as u64,
+            multiplier: bfd.multiplier,
+        };
+        Group {
+            name: parts.join("-"),
+            role: session.role,
+            plain: session.families == fabric.families
+                && session.bfd.is_none()
+                && session.md5_key_file.is_none()
+                && transit
+                && external.is_none()
+                && node.border_aggregates.is_empty(),
+            numbered,
+            families: session.families.clone(),
+            bfd: session.bfd.map(bfd),
+            md5_key_file: session.md5_key_file,
+            transit,
+            external,
+        }
+    }
+}
