@@ -7,6 +7,7 @@
 pub mod bfd;
 pub mod config;
 pub mod control;
+pub mod daemon;
 pub mod fib;
 pub mod linux;
 pub mod policy;

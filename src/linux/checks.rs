@@ -86,10 +86,9 @@ fn sysctl(name: &str) -> Option<String> {
     Some(text.trim().to_owned())
 }
 
-/// Raises our descriptor limit as far as allowed, and returns it. The usual 1,024 are too few for
+/// Raises our descriptor limit as far as allowed. The usual 1,024 are too few for
 /// a spine, where each neighbour may have two connections at once.
-pub fn raise_descriptor_limit() -> io::Result<u64> {
+pub fn raise_descriptor_limit() -> nix::Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-    Ok(most)
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)
 }

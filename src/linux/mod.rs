@@ -1,15 +1,26 @@
 //! Everything that is particular to Linux: netlink, socket options and router advertisements.
 //!
-//! Nothing here decides anything about routing, and only [`tcp`] holds unsafe code.
+//! Nothing here decides anything about routing, and only `tcp` and `readiness` hold unsafe code.
 
 pub mod checks;
 pub mod datagram;
 pub mod monitor;
 pub mod netlink;
 pub mod ra;
+pub mod readiness;
 pub mod sightings;
 pub mod tcp;
 pub mod writer;
 
+use nix::sys::socket::{setsockopt, sockopt};
+
 /// DSCP class selector 6, network control (RFC 4594), as a TOS or traffic class byte.
 const NETWORK_CONTROL: u32 = 0xc0;
+
+/// Makes room for a burst from hundreds of ports. It costs memory only while packets wait.
+pub fn enlarge_receive_buffer(socket: &impl std::os::fd::AsFd) -> nix::Result<()> {
+    const SIZE: usize = 8 << 20;
+    // A user namespace may not force the size, and gets what `net.core.rmem_max` allows.
+    setsockopt(socket, sockopt::RcvBufForce, &SIZE)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &SIZE))
+}

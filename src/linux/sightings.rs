@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rtnetlink::packet_route::neighbour::{NeighbourHeader, NeighbourState};
 use rtnetlink::packet_route::route::RouteType;
@@ -101,9 +101,9 @@ impl Lookout {
     }
 }
 
-impl AsRawFd for Lookout {
-    fn as_raw_fd(&self) -> RawFd {
-        self.notifications.as_raw_fd()
+impl AsFd for Lookout {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.notifications.as_fd()
     }
 }
 

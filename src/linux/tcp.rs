@@ -2,12 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 
 use ipnet::IpNet;
-use socket2::{SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::NETWORK_CONTROL;
 use super::datagram::{MAX_TTL, anywhere, domain, scoped};
@@ -73,6 +73,17 @@ pub fn listen(family: Family, port: Option<IfIndex>) -> io::Result<Socket> {
 /// second daemon fails to start instead of taking half of the calls.
 pub fn share(listener: &Socket) -> io::Result<()> {
     listener.set_reuse_port(true)
+}
+
+/// Listens on an address that need not exist yet, as a loopback address may come up after us.
+pub fn listen_at(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    // On Linux this option serves both families.
+    socket.set_freebind_v4(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
 }
 
 /// The two ends of an accepted connection.

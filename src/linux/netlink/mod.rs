@@ -10,9 +10,9 @@ pub mod route;
 mod tests;
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
 use socket2::{SockFilter, SockRef};
 
@@ -20,9 +20,6 @@ use message::{Message, Request, messages};
 
 /// Holds the largest datagram that the kernel makes: a route with 1,024 next hops spelled out.
 const DATAGRAM: usize = 64 << 10;
-
-/// Room for notifications. It costs memory only while they wait.
-const NOTIFICATION_BUFFER: usize = 8 << 20;
 
 /// A dump that other programs keep interrupting is taken as it is after this many tries. Their
 /// changes arrive as notifications in any case.
@@ -71,9 +68,7 @@ impl Netlink {
     pub fn listen(groups: &[u32], ours: SenderId) -> io::Result<Netlink> {
         let netlink = Netlink::open()?;
         SockRef::from(&netlink.socket).attach_filter(&all_but(ours))?;
-        // A user namespace may not force the size, and gets what `net.core.rmem_max` allows.
-        setsockopt(&netlink.socket, sockopt::RcvBufForce, &NOTIFICATION_BUFFER)
-            .or_else(|_| setsockopt(&netlink.socket, sockopt::RcvBuf, &NOTIFICATION_BUFFER))?;
+        super::enlarge_receive_buffer(&netlink.socket)?;
         groups.iter().try_for_each(|&group| netlink.socket.add_membership(group))?;
         Ok(netlink)
     }
@@ -89,9 +84,7 @@ impl Netlink {
 
     /// Waits until there is something to [`take`](Self::take).
     pub fn wait(&self) -> io::Result<()> {
-        use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-        let socket = std::os::fd::AsFd::as_fd(&self.socket);
-        match poll(&mut [PollFd::new(socket, PollFlags::POLLIN)], PollTimeout::NONE) {
+        match poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
             Ok(_) | Err(nix::Error::EINTR) => Ok(()),
             Err(error) => Err(error.into()),
         }
@@ -167,9 +160,9 @@ impl Netlink {
     }
 }
 
-impl AsRawFd for Netlink {
-    fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

@@ -6,7 +6,7 @@ mod schedule;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Protocol, SockFilter, Socket, Type};
 
@@ -37,8 +37,7 @@ impl Discovery {
     pub fn open() -> io::Result<Discovery> {
         let socket = datagram::open(Family::Ipv6, Type::RAW, Protocol::ICMPV6)?;
         socket.attach_filter(&router_packets_only())?;
-        // Hundreds of ports may come up, and speak, together.
-        socket.set_recv_buffer_size(2 << 20)?;
+        super::enlarge_receive_buffer(&socket)?;
         socket.set_send_buffer_size(2 << 20)?;
         let buffer = vec![0; LONGEST_PACKET].into();
         Ok(Discovery { socket, ports: HashMap::new(), agenda: BTreeSet::new(), buffer })
@@ -112,9 +111,9 @@ impl Discovery {
     }
 }
 
-impl AsRawFd for Discovery {
-    fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
+impl AsFd for Discovery {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

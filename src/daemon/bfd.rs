@@ -1,0 +1,236 @@
+//! BFD's thread and sockets. Nothing here waits for the speaker, however busy that is.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use socket2::{Protocol, Socket, Type};
+use tokio::sync::mpsc::Sender;
+
+use super::clock::Clock;
+use super::connections::lock;
+use super::input::{Input, spawn_thread};
+use crate::bfd::{self, Output, Table};
+use crate::linux::datagram::{self, anywhere, scoped};
+use crate::speaker::event::{BfdChange, BfdTimers, Endpoints, Event};
+use crate::types::Family;
+
+/// Datagrams read from a socket before the timers get their turn. A flood cannot silence us.
+const ROUND: usize = 4096;
+
+/// How soon to try again when the speaker's queue is full.
+const REPORT_RETRY: Duration = Duration::from_millis(1);
+
+/// The changes of one session that wait for the speaker. Older ones are dropped, since the latest
+/// few still tell whether it failed and how it stands.
+const UNREPORTED: usize = 4;
+
+/// What the speaker has asked for a session since the thread last looked.
+#[derive(Clone, Copy, Default)]
+struct Order {
+    stop: bool,
+    then_start: Option<BfdTimers>,
+}
+
+type Orders = Arc<Mutex<BTreeMap<Endpoints, Order>>>;
+
+/// The speaker's side of the thread.
+pub struct Bfd {
+    orders: Orders,
+    bell: UnixStream,
+    thread: JoinHandle<()>,
+}
+
+impl Bfd {
+    pub fn start(clock: Clock, urgent: Sender<Input>) -> Result<Bfd> {
+        let mut receivers = Vec::new();
+        for family in Family::ALL {
+            match receiver(family) {
+                Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
+                socket => {
+                    receivers.push(socket.with_context(|| {
+                        format!("cannot listen for BFD on UDP port {}", bfd::PORT)
+                    })?)
+                }
+            }
+        }
+        let (bell, rung) = UnixStream::pair()?;
+        bell.set_nonblocking(true)?;
+        rung.set_nonblocking(true)?;
+        let orders = Orders::default();
+        let worker = Worker {
+            clock,
+            table: Table::new(fastrand::u64(..)),
+            orders: orders.clone(),
+            rung,
+            receivers,
+            senders: HashMap::new(),
+            unreported: BTreeMap::new(),
+        };
+        Ok(Bfd { orders, bell, thread: spawn_thread("bfd", urgent, |to| worker.run(to))? })
+    }
+
+    pub fn start_session(&self, ends: Endpoints, timers: BfdTimers) {
+        lock(&self.orders).entry(ends).or_default().then_start = Some(timers);
+        self.ring();
+    }
+
+    pub fn stop_session(&self, ends: Endpoints) {
+        lock(&self.orders).insert(ends, Order { stop: true, then_start: None });
+        self.ring();
+    }
+
+    /// Returns once every session has said AdminDown.
+    pub fn finish(self) {
+        drop(self.bell);
+        let _ = self.thread.join();
+    }
+
+    fn ring(&self) {
+        // If the socket is full, the thread has been told already.
+        let _ = (&self.bell).write(&[0]);
+    }
+}
+
+struct Worker {
+    clock: Clock,
+    table: Table,
+    orders: Orders,
+    rung: UnixStream,
+    receivers: Vec<Socket>,
+    /// A socket for each session gives it a source port of its own (RFC 5881 4), and keeps the
+    /// packets that queue for an absent neighbour from filling the others' buffer.
+    senders: HashMap<Endpoints, Socket>,
+    unreported: BTreeMap<Endpoints, VecDeque<BfdChange>>,
+}
+
+impl Worker {
+    fn run(mut self, to: &Sender<Input>) -> io::Result<()> {
+        loop {
+            if self.wait()? && !self.take_orders() {
+                self.table.stop_all(self.clock.now());
+                self.act(self.clock.now());
+                return Ok(());
+            }
+            // The time is taken first, so that all that had arrived by then has been read when a
+            // timer judges by it. A late wake-up is then not taken for a silent neighbour.
+            let now = self.clock.now();
+            self.receive();
+            self.act(now);
+            self.report(to);
+        }
+    }
+
+    /// Sleeps until there is something to do. Returns whether the bell has rung.
+    fn wait(&self) -> io::Result<bool> {
+        let timer = self.table.next_deadline().map(|deadline| deadline - self.clock.now());
+        let retry = (!self.unreported.is_empty()).then_some(REPORT_RETRY);
+        let timeout = timer.into_iter().chain(retry).min();
+        let sockets = self.receivers.iter().map(AsFd::as_fd);
+        let mut watched: Vec<_> = std::iter::once(self.rung.as_fd())
+            .chain(sockets)
+            .map(|socket| PollFd::new(socket, PollFlags::POLLIN))
+            .collect();
+        match ppoll(&mut watched, timeout.map(Into::into), None) {
+            Ok(_) | Err(nix::Error::EINTR) => Ok(watched[0].any() == Some(true)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Returns false once the speaker's side has gone.
+    fn take_orders(&mut self) -> bool {
+        let open = !matches!(self.rung.read(&mut [0; 1024]), Ok(0));
+        let orders = std::mem::take(&mut *lock(&self.orders));
+        let now = self.clock.now();
+        for (ends, order) in orders {
+            if order.stop {
+                self.table.stop(now, ends);
+                self.unreported.remove(&ends);
+            }
+            if let Some(timers) = order.then_start {
+                self.table.start(now, ends, timers);
+            }
+        }
+        open
+    }
+
+    fn receive(&mut self) {
+        let mut buffer = [0; u8::MAX as usize];
+        for socket in &self.receivers {
+            for _ in 0..ROUND {
+                match datagram::receive(socket, &mut buffer) {
+                    Ok(Some((ends, bytes))) => {
+                        self.table.receive(self.clock.now(), ends, bfd::TTL, bytes);
+                    }
+                    Ok(None) => {}
+                    Err(_) => break,
+                }
+            }
+        }
+    }
+
+    fn act(&mut self, now: crate::types::Time) {
+        while let Some(output) = self.table.poll(now) {
+            match output {
+                Output::Send(ends, packet) => {
+                    // To the neighbour this is a lost packet, which is just what BFD is there for.
+                    if let Err(error) = self.send(ends, &packet) {
+                        tracing::debug!("BFD packet to {} not sent: {error}", ends.remote);
+                    }
+                }
+                Output::Changed(ends, change) => {
+                    let changes = self.unreported.entry(ends).or_default();
+                    if changes.len() == UNREPORTED {
+                        changes.pop_front();
+                    }
+                    changes.push_back(change);
+                }
+                Output::Gone(ends) => _ = self.senders.remove(&ends),
+            }
+        }
+    }
+
+    fn send(&mut self, ends: Endpoints, packet: &[u8]) -> io::Result<()> {
+        use std::collections::hash_map::Entry;
+        let socket = match self.senders.entry(ends) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(sender(Family::of_address(ends.local))?),
+        };
+        datagram::send(socket, ends, bfd::PORT, packet)
+    }
+
+    fn report(&mut self, to: &Sender<Input>) {
+        while let Some(mut entry) = self.unreported.first_entry()
+            && let Ok(room) = to.try_reserve()
+        {
+            match entry.get_mut().pop_front() {
+                Some(change) => room.send(Input::Event(Event::Bfd(*entry.key(), change))),
+                None => _ = entry.remove(),
+            }
+        }
+    }
+}
+
+fn receiver(family: Family) -> io::Result<Socket> {
+    let socket = datagram::open(family, Type::DGRAM, Protocol::UDP)?;
+    crate::linux::enlarge_receive_buffer(&socket)?;
+    socket.bind(&scoped(anywhere(family), bfd::PORT, None).into())?;
+    Ok(socket)
+}
+
+fn sender(family: Family) -> io::Result<Socket> {
+    const TRIES: usize = 64;
+    let socket = datagram::open(family, Type::DGRAM, Protocol::UDP)?;
+    // Nothing is ever read from it.
+    socket.set_recv_buffer_size(0)?;
+    let bind =
+        |_| socket.bind(&scoped(anywhere(family), fastrand::u16(bfd::SOURCE_PORTS), None).into());
+    (0..TRIES).map(bind).find(Result::is_ok).ok_or(io::ErrorKind::AddrInUse)??;
+    Ok(socket)
+}

@@ -1,0 +1,89 @@
+//! Answers the control socket's requests.
+
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, ensure};
+use tokio::sync::oneshot;
+
+use super::Daemon;
+use super::reload::Reload;
+use crate::control::Call;
+use crate::control::api::{Request, Response, Status};
+use crate::speaker::event::Exit;
+
+pub fn respond(reply: oneshot::Sender<Response>, outcome: Result<Response>) {
+    // A client that has gone needs no answer.
+    let _ = reply.send(outcome.unwrap_or_else(|error| Response::Error(format!("{error:#}"))));
+}
+
+impl Daemon {
+    pub(super) fn answer(&mut self, Call { request, reply }: Call) {
+        let now = self.clock.now();
+        let done = |()| Response::Done;
+        let outcome = match request {
+            Request::Status => Ok(Response::Status(Box::new(self.status()))),
+            Request::Neighbors => Ok(Response::Neighbors(self.speaker.neighbors(now))),
+            Request::Routes(query) => {
+                self.speaker.routes(&query).map(Response::Routes).map_err(Error::msg)
+            }
+            Request::Explain(lookup) => {
+                let explanation = self.speaker.explain(now, lookup).map_err(Error::msg);
+                explanation.map(|it| Response::Explain(Box::new(it)))
+            }
+            Request::Events { after } => Ok(Response::Events(self.journal.history.after(after))),
+            Request::Reload { dry_run, confirm_within_ms } => {
+                let confirm_within = confirm_within_ms.map(Duration::from_millis);
+                return self.loader.request(Reload { dry_run, confirm_within, reply: Some(reply) });
+            }
+            Request::Confirm => self.confirm().map(done),
+            Request::Rollback => self.roll_back().map(Response::Reload),
+            Request::Drain { neighbor, drained } => {
+                self.drain(neighbor.as_deref(), drained).map(done)
+            }
+            Request::Reset { neighbor, soft } => {
+                self.speaker.reset(now, &neighbor, soft).map(done).map_err(Error::msg)
+            }
+            Request::Restart => self.restart().map(done),
+            Request::Stop { reason } => {
+                self.stop(reason);
+                Ok(Response::Done)
+            }
+        };
+        respond(reply, outcome);
+    }
+
+    pub(super) fn stop(&mut self, reason: Option<String>) {
+        self.exit(Exit::Stop {
+            reason: reason.unwrap_or_else(|| "stopped by the operator".into()),
+        });
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        ensure!(
+            self.unconfirmed.is_none(),
+            "a restart would make the unconfirmed reload last: confirm it or roll it back first"
+        );
+        self.exit(Exit::Restart);
+        Ok(())
+    }
+
+    fn drain(&mut self, neighbor: Option<&str>, drained: bool) -> Result<()> {
+        self.speaker.drain(self.clock.now(), neighbor, drained).map_err(Error::msg)?;
+        self.save_state().context("this is in effect, but will not outlast a restart")
+    }
+
+    fn status(&self) -> Status {
+        let now = self.clock.now();
+        let mut status = self.speaker.status(now);
+        status.version = env!("CARGO_PKG_VERSION").into();
+        status.rollback_in_seconds =
+            self.unconfirmed.as_ref().map(|it| (it.deadline - now).as_secs());
+        status.connections_refused += self.refused;
+        status.warnings.extend(Daemon::warnings(&self.config));
+        let lost = self.log.lost_lines();
+        status
+            .warnings
+            .extend((lost > 0).then(|| format!("{lost} log lines were lost to a slow reader")));
+        status
+    }
+}

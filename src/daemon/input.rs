@@ -1,0 +1,60 @@
+//! What the other tasks and threads tell the one that owns the speaker.
+
+use std::io;
+
+use anyhow::Context;
+use socket2::Socket;
+use tokio::sync::mpsc::Sender;
+use tokio::task::JoinHandle;
+
+use super::listeners::Scope;
+use super::reload::Reload;
+use crate::config::Config;
+use crate::linux::monitor::Change;
+use crate::speaker::event::Event;
+use crate::yaml;
+
+/// The depth of each queue of inputs. A sender that finds it full waits.
+pub const QUEUE: usize = 256;
+
+pub enum Input {
+    Event(Event),
+    Change(Change),
+    Accepted(Socket, Scope),
+    /// The config file has been read again.
+    Loaded(Box<Result<Config, yaml::Error>>, Reload),
+    /// A part that the daemon cannot do without has stopped.
+    Failed(anyhow::Error),
+}
+
+/// A task that ends when this is dropped.
+pub struct Task(JoinHandle<()>);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
+        Task(tokio::spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Starts a thread. Its failure or panic ends the daemon, and leaves the kernel forwarding.
+pub fn spawn_thread(
+    name: &'static str,
+    inputs: Sender<Input>,
+    work: impl FnOnce(&Sender<Input>) -> io::Result<()> + Send + 'static,
+) -> anyhow::Result<std::thread::JoinHandle<()>> {
+    let guarded = move || {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&inputs)));
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(io::Error::other("it panicked"))) {
+            let error = anyhow::anyhow!("the {name} thread has stopped: {error}");
+            let _ = inputs.blocking_send(Input::Failed(error));
+        }
+    };
+    let thread = std::thread::Builder::new().name(name.into()).spawn(guarded);
+    thread.with_context(|| format!("cannot start the {name} thread"))
+}

@@ -1,0 +1,45 @@
+//! Tells of an event twice: in the log, and in the history that `fabricctl events` reads.
+
+use std::time::SystemTime;
+
+use crate::control::History;
+use crate::speaker::event::{Note, Topic};
+use crate::text::printable;
+
+#[derive(Default)]
+pub struct Journal {
+    pub history: History,
+}
+
+impl Journal {
+    pub fn note(&mut self, note: Note) {
+        let topic = match note.topic {
+            Topic::Session => "session",
+            Topic::Link => "link",
+            Topic::Bfd => "bfd",
+            Topic::Kernel => "kernel",
+            Topic::Restart => "restart",
+            Topic::Drain => "drain",
+        };
+        self.record(topic, note.warning, note.subject, note.text);
+    }
+
+    pub fn inform(&mut self, topic: &str, text: String) {
+        self.record(topic, false, None, text);
+    }
+
+    pub fn warn(&mut self, topic: &str, text: String) {
+        self.record(topic, true, None, text);
+    }
+
+    fn record(&mut self, topic: &str, warning: bool, subject: Option<String>, text: String) {
+        // Both may hold a neighbour's words, which must not pass for a line of their own.
+        let (shown_subject, shown) = (subject.as_deref().map(printable), printable(&text));
+        if warning {
+            tracing::warn!(topic, subject = shown_subject, "{shown}");
+        } else {
+            tracing::info!(topic, subject = shown_subject, "{shown}");
+        }
+        self.history.push(SystemTime::now(), topic, warning, subject, text);
+    }
+}

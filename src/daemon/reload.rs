@@ -1,0 +1,148 @@
+//! Reading the config again, and going back to the old one when nobody confirms the new.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::mpsc::{self, Sender};
+use tokio::sync::oneshot;
+
+use super::Daemon;
+use super::commands::respond;
+use super::input::{Input, Task};
+use crate::config::{self, Config};
+use crate::control::api::{self, Response};
+use crate::types::Time;
+use crate::yaml;
+
+const WAITING_RELOADS: usize = 8;
+
+/// An order to reload. The default is that of a signal.
+#[derive(Default)]
+pub struct Reload {
+    pub dry_run: bool,
+    pub confirm_within: Option<Duration>,
+    pub reply: Option<oneshot::Sender<Response>>,
+}
+
+/// A reload that is undone at `deadline`.
+pub struct Unconfirmed {
+    pub deadline: Time,
+    fallback: Arc<Config>,
+}
+
+/// Reads the file away from the speaker's thread, as a long one or a slow disk takes a while.
+pub struct Loader {
+    orders: Sender<Reload>,
+    _task: Task,
+}
+
+impl Loader {
+    pub fn start(file: PathBuf, inputs: Sender<Input>) -> Loader {
+        let (orders, mut waiting) = mpsc::channel(WAITING_RELOADS);
+        let _task = Task::spawn(async move {
+            while let Some(reload) = waiting.recv().await {
+                let file = file.clone();
+                if let Ok(config) = tokio::task::spawn_blocking(move || Config::load(&file)).await {
+                    let _ = inputs.send(Input::Loaded(Box::new(config), reload)).await;
+                }
+            }
+        });
+        Loader { orders, _task }
+    }
+
+    pub fn request(&self, reload: Reload) {
+        if let Err(refused) = self.orders.try_send(reload)
+            && let Some(reply) = refused.into_inner().reply
+        {
+            respond(reply, Err(anyhow::anyhow!("{WAITING_RELOADS} reloads are waiting already")));
+        }
+    }
+}
+
+impl Daemon {
+    pub(super) fn finish_reload(&mut self, loaded: Result<Config, yaml::Error>, reload: Reload) {
+        let outcome = loaded.map_err(Into::into).and_then(|config| self.reload(config, &reload));
+        if let Err(error) = &outcome
+            && !reload.dry_run
+        {
+            self.journal.warn("config", format!("not reloaded: {error:#}"));
+        }
+        if let Some(reply) = reload.reply {
+            respond(reply, outcome.map(Response::Reload));
+        }
+    }
+
+    pub(super) fn confirm(&mut self) -> Result<()> {
+        self.unconfirmed.take().context("no reload is waiting to be confirmed")?;
+        self.journal.inform("config", "the reload is confirmed".into());
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self) -> Result<api::Reload> {
+        let reload = self.unconfirmed.take().context("no reload is waiting to be confirmed")?;
+        let mut report = self.switch_to(reload.fallback, "rolled back")?;
+        let file = self.config.source.file.display();
+        let reminder =
+            format!("{file} is as it was left, and the next start or reload takes it up");
+        self.journal.warn("config", reminder.clone());
+        report.warnings.push(reminder);
+        Ok(report)
+    }
+
+    pub(super) fn roll_back_unconfirmed(&mut self) {
+        self.journal.warn("config", "the reload was not confirmed in time".into());
+        if let Err(error) = self.roll_back() {
+            self.journal.warn("config", format!("not rolled back: {error:#}"));
+        }
+    }
+
+    fn reload(&mut self, config: Config, reload: &Reload) -> Result<api::Reload> {
+        if reload.dry_run {
+            return Ok(self.compare(&config));
+        }
+        let running = self.config.clone();
+        let report = self.switch_to(Arc::new(config), "reloaded")?;
+        // After several unconfirmed reloads, the way back is to the last config that was trusted.
+        let fallback = self.unconfirmed.take().map_or(running, |earlier| earlier.fallback);
+        let deadline = reload.confirm_within.map(|within| self.clock.now() + within);
+        self.unconfirmed = deadline.map(|deadline| Unconfirmed { deadline, fallback });
+        Ok(report)
+    }
+
+    fn compare(&self, config: &Config) -> api::Reload {
+        api::Reload {
+            changes: config::diff(&self.config, config),
+            warnings: Daemon::warnings(config),
+        }
+    }
+
+    /// Either all of `config` takes effect, or none.
+    fn switch_to(&mut self, config: Arc<Config>, verb: &str) -> Result<api::Reload> {
+        ensure!(self.exit.is_none(), "the daemon is exiting");
+        let report = self.compare(&config);
+        let running = std::mem::replace(&mut self.config, config.clone());
+        let prepared =
+            self.set_keys().map_err(Into::into).and_then(|()| self.services.provide(&config));
+        if let Err(error) = prepared {
+            self.config = running;
+            self.set_keys()?;
+            return Err(error);
+        }
+        self.log.reconfigure(config.log);
+        self.kernel.reconfigure(&config);
+        self.journal.inform("config", format!("{verb}: {}", summary(&report.changes)));
+        self.speaker.reload(self.clock.now(), config);
+        self.log_warnings();
+        Ok(report)
+    }
+}
+
+fn summary(changes: &[api::Change]) -> String {
+    const SHOWN: usize = 8;
+    let shown = changes.iter().take(SHOWN).map(|it| format!("{} {}", it.subject, it.change));
+    let rest = (changes.len() > SHOWN).then(|| format!("and {} more", changes.len() - SHOWN));
+    let parts: Vec<_> = shown.chain(rest).collect();
+    if parts.is_empty() { "no change".into() } else { parts.join("; ") }
+}

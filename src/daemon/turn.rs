@@ -1,0 +1,228 @@
+//! The speaker's turns: urgent news, then reads, then a slice of work, then writes.
+//!
+//! Each step is bounded, and the runtime polls the sockets between turns. So a lost carrier or a
+//! quiet neighbour's withdrawal waits for one turn at most, whatever else is going on.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::Result;
+use socket2::Socket;
+
+use super::Daemon;
+use super::connections::Direction;
+use super::fair::Load;
+use super::input::{self, Input};
+use super::listeners::Scope;
+use super::supervisor::Order;
+use crate::config::{Config, Neighbor, Secret};
+use crate::linux::monitor::Change;
+use crate::linux::tcp::{self, Reach};
+use crate::speaker::event::{Action, ConnectionId, Endpoints, Event, Exit};
+
+/// The time that a turn has for reading, and again for writing.
+const TRANSFER_TIME: Duration = Duration::from_millis(1);
+
+/// New connections, sightings and router advertisements taken in a turn, of each kind.
+const INPUTS: usize = 32;
+
+impl Daemon {
+    pub(super) async fn take_turns(&mut self) -> Result<()> {
+        while !self.speaker.is_finished() || !self.connections.is_idle() {
+            poll_fn(|context| match self.turn(context) {
+                Ok(false) if !self.speaker.is_finished() => Poll::Pending,
+                outcome => Poll::Ready(outcome),
+            })
+            .await?;
+            tokio::task::yield_now().await;
+        }
+        self.act()
+    }
+
+    /// Returns whether there is more to do at once. If not, all that can bring more will wake us.
+    fn turn(&mut self, context: &mut Context) -> Result<bool> {
+        let mut more = self.take_inputs(context, input::QUEUE, |daemon| &mut daemon.urgent)?;
+        self.act()?;
+        self.connections.collect(context.waker());
+        self.transfer(Direction::Read)?;
+
+        more |= self.take_inputs(context, INPUTS, |daemon| &mut daemon.inputs)?;
+        more |= self.hear_routers(context);
+        more |= self.take_order(context);
+        more |= self.speaker.work(self.clock.now());
+        self.act()?;
+        // A write leaves room for more UPDATEs, and may end a wait: the speaker has to look again.
+        more |= self.transfer(Direction::Write)?;
+
+        if let Poll::Ready(Some(call)) = self.calls.poll_recv(context) {
+            self.answer(call);
+            more = true;
+        }
+        more |= self.run_timers(context);
+        Ok(more || !self.connections.is_idle())
+    }
+
+    /// Returns whether the limit was reached.
+    fn take_inputs(
+        &mut self,
+        context: &mut Context,
+        limit: usize,
+        queue: fn(&mut Daemon) -> &mut tokio::sync::mpsc::Receiver<Input>,
+    ) -> Result<bool> {
+        for _ in 0..limit {
+            let Poll::Ready(Some(input)) = queue(self).poll_recv(context) else { return Ok(false) };
+            match input {
+                Input::Event(event) => self.handle(event),
+                Input::Change(change) => self.follow(change),
+                Input::Accepted(socket, scope) => self.admit(socket, scope),
+                Input::Loaded(config, reload) => self.finish_reload(*config, reload),
+                Input::Failed(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns whether any connection was served.
+    fn transfer(&mut self, direction: Direction) -> Result<bool> {
+        let mut now = self.clock.now();
+        let until = now + TRANSFER_TIME;
+        let mut served = false;
+        while self.connections.serve(now, &mut self.speaker, direction, now < until) {
+            self.act()?;
+            (now, served) = (self.clock.now(), true);
+        }
+        Ok(served)
+    }
+
+    /// Returns whether the limit was reached.
+    fn hear_routers(&mut self, context: &mut Context) -> bool {
+        let Some((discovery, readable)) = &mut self.services.discovery else { return false };
+        for _ in 0..INPUTS {
+            let Poll::Ready(Ok(mut ready)) = readable.poll_read_ready(context) else {
+                return false;
+            };
+            let now = self.clock.now();
+            if let Ok(Ok(Some((port, router)))) = ready.try_io(|_| discovery.receive(now)) {
+                self.speaker.handle(now, Event::RouterAdvertised(port, router));
+            }
+        }
+        true
+    }
+
+    /// Returns whether there was one.
+    fn take_order(&mut self, context: &mut Context) -> bool {
+        let order = self.supervisor.poll_order(context);
+        match order {
+            Some(Order::Reload) => self.loader.request(super::reload::Reload::default()),
+            Some(Order::Restart) => self.exit(Exit::Restart),
+            Some(Order::Stop) => self.stop(None),
+            None => {}
+        }
+        order.is_some()
+    }
+
+    /// Runs the daemon's own timers and sets the alarm. Returns whether anything is due.
+    fn run_timers(&mut self, context: &mut Context) -> bool {
+        let now = self.clock.now();
+        if self.unconfirmed.as_ref().is_some_and(|reload| reload.deadline <= now) {
+            self.roll_back_unconfirmed();
+            return true;
+        }
+        let advertisement = self.services.discovery.as_mut().and_then(|(discovery, _)| {
+            discovery.transmit(now, |port| self.links.get(&port)?.mac);
+            discovery.next_deadline()
+        });
+        let rollback = self.unconfirmed.as_ref().map(|reload| reload.deadline);
+        let deadlines = [self.speaker.next_deadline(), advertisement, rollback];
+        let Some(deadline) = deadlines.into_iter().flatten().min() else { return false };
+        let alarm = self.clock.instant(deadline).into();
+        if self.timer.deadline() != alarm {
+            self.timer.as_mut().reset(alarm);
+        }
+        deadline <= now || self.timer.as_mut().poll(context).is_ready()
+    }
+
+    /// Carries out all that the speaker has asked for.
+    fn act(&mut self) -> Result<()> {
+        while let Some(action) = self.speaker.poll_action() {
+            let discovery = self.services.discovery.as_mut().map(|(discovery, _)| discovery);
+            let bfd = self.services.bfd.as_ref();
+            match action {
+                Action::Kernel(ops) => self.kernel.apply(ops)?,
+                Action::Audit(audit) => self.kernel.audit(audit)?,
+                Action::Writable(id) => self.connections.enqueue(id, Direction::Write, Load::Fresh),
+                Action::Close(id, last) => self.connections.close(id, last),
+                Action::Dial(id, ends) => {
+                    if let Err(error) = self.dial(id, ends) {
+                        self.handle(Event::Closed { connection: id, reason: error.to_string() });
+                    }
+                }
+                Action::Discover(port, source) => {
+                    discovery.into_iter().for_each(|it| it.search(self.clock.now(), port, source));
+                }
+                Action::StopDiscovery(port) => discovery.into_iter().for_each(|it| it.stop(port)),
+                Action::StartBfd(ends, timers) => {
+                    bfd.iter().for_each(|it| it.start_session(ends, timers))
+                }
+                Action::StopBfd(ends) => bfd.iter().for_each(|it| it.stop_session(ends)),
+                Action::Note(note) => self.journal.note(note),
+            }
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.speaker.handle(self.clock.now(), event);
+    }
+
+    fn follow(&mut self, change: Change) {
+        let (event, renamed) = match change {
+            Change::Disturbed(audit) => (Event::KernelDisturbed(audit), false),
+            Change::Gone(index) => (Event::PortGone(index), self.links.remove(&index).is_some()),
+            Change::Link(link) => {
+                let port = link.port.clone();
+                let before = self.links.insert(port.index, link);
+                let renamed = before.is_none_or(|before| before.port.name != port.name);
+                (Event::Port(port), renamed)
+            }
+        };
+        if renamed && let Err(error) = self.set_keys() {
+            self.journal.warn("session", error.to_string());
+        }
+        self.handle(event);
+    }
+
+    fn dial(&mut self, id: ConnectionId, ends: Endpoints) -> io::Result<()> {
+        let Some(neighbor) = self.speaker.settings(id) else { return Ok(()) };
+        let key = neighbor.md5_key.as_ref().map(Secret::expose);
+        self.connections.insert(id, tcp::dial(ends, reach(&self.config, neighbor), key)?, true)
+    }
+
+    fn admit(&mut self, socket: Socket, scope: Scope) {
+        let Ok(ends) = tcp::endpoints(&socket) else { return };
+        let Some(id) = self.speaker.accept(self.clock.now(), ends) else { return };
+        let Some(neighbor) = self.speaker.settings(id) else { return };
+        let outcome = match &neighbor.md5_key {
+            Some(key) if !self.listeners.demands(scope, ends.remote, key) => {
+                Err(io::Error::other("it was not signed with the MD5 key"))
+            }
+            _ => tcp::adopt(&socket, ends.remote, reach(&self.config, neighbor)),
+        };
+        if let Err(error) = outcome.and_then(|()| self.connections.insert(id, socket, false)) {
+            self.refused += 1;
+            self.handle(Event::Closed { connection: id, reason: error.to_string() });
+        }
+    }
+}
+
+fn reach(config: &Config, neighbor: &Neighbor) -> Reach {
+    if neighbor.ttl_security {
+        Reach::Guarded
+    } else if neighbor.remote_asn == Some(config.asn) {
+        Reach::Anywhere
+    } else {
+        Reach::OneHop
+    }
+}
