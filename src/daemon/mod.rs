@@ -51,7 +51,9 @@ const SIGNALS: &str = "\
 Signals:
   SIGHUP           read the config file again
   SIGUSR1          exit for a graceful restart: the kernel goes on forwarding
-  SIGTERM, SIGINT  stop for good: tell the neighbours, and remove our routes";
+  SIGTERM, SIGINT  stop for good: tell the neighbours, and remove our routes
+
+The exit status is 0 after a stop, 75 after an exit for a restart, and 1 after an error.";
 
 /// A BGP daemon for Clos fabrics. It runs in the foreground and logs to standard error.
 #[derive(Debug, clap::Parser)]
@@ -71,8 +73,8 @@ pub struct Args {
     pub check: bool,
 }
 
-/// Runs until a signal or a command ends it.
-pub fn run(args: &Args, config: Config) -> Result<()> {
+/// Runs until a signal or a command ends it, and tells how.
+pub fn run(args: &Args, config: Config) -> Result<Exit> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Turns are bounded by time, so tokio's budget of operations would only cut them short.
     let outcome = runtime
@@ -172,7 +174,7 @@ impl Daemon {
         Ok(daemon)
     }
 
-    async fn run(mut self) -> Result<()> {
+    async fn run(mut self) -> Result<Exit> {
         let Config { name, asn, router_id, .. } = &*self.config;
         let version = env!("CARGO_PKG_VERSION");
         self.journal.inform(
@@ -188,10 +190,11 @@ impl Daemon {
             bfd.finish();
         }
         self.connections.finish().await;
-        if outcome.is_ok() && matches!(self.exit, Some(Exit::Stop { .. })) {
+        let exit = outcome?;
+        if exit != Exit::Restart {
             self.state.save(None, self.speaker.drains())?;
         }
-        outcome
+        Ok(exit)
     }
 
     /// Starts to leave. The first order stands.

@@ -29,16 +29,18 @@ const TRANSFER_TIME: Duration = Duration::from_millis(1);
 const INPUTS: usize = 32;
 
 impl Daemon {
-    pub(super) async fn take_turns(&mut self) -> Result<()> {
-        while !self.speaker.is_finished() || !self.connections.is_idle() {
+    pub(super) async fn take_turns(&mut self) -> Result<Exit> {
+        loop {
             poll_fn(|context| match self.turn(context) {
                 Ok(false) if !self.speaker.is_finished() => Poll::Pending,
                 outcome => Poll::Ready(outcome),
             })
             .await?;
             tokio::task::yield_now().await;
+            if let Some(exit) = self.exit.take_if(|_| self.speaker.is_finished()) {
+                return self.act().map(|()| exit);
+            }
         }
-        self.act()
     }
 
     /// Returns whether there is more to do at once. If not, all that can bring more will wake us.

@@ -6,24 +6,27 @@ use std::process::ExitCode;
 use clap::Parser;
 use fabricbgpd::config::Config;
 use fabricbgpd::daemon::{self, Args};
+use fabricbgpd::speaker::event::Exit;
+
+/// `EX_TEMPFAIL`, which tells a supervisor to start the daemon again.
+const RESTART: u8 = 75;
 
 fn main() -> ExitCode {
-    match run(&Args::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(stderr(), "fabricbgpd: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(&Args::parse()).unwrap_or_else(|error| {
+        let _ = writeln!(stderr(), "fabricbgpd: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-fn run(args: &Args) -> anyhow::Result<()> {
+fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(&args.config)?;
-    if !args.check {
-        return daemon::run(args, config);
+    if args.check {
+        for warning in config.warnings() {
+            writeln!(stderr(), "warning: {warning}")?;
+        }
+        writeln!(stdout(), "{}: ok", args.config.display())?;
+    } else if daemon::run(args, config)? == Exit::Restart {
+        return Ok(RESTART.into());
     }
-    for warning in config.warnings() {
-        writeln!(stderr(), "warning: {warning}")?;
-    }
-    Ok(writeln!(stdout(), "{}: ok", args.config.display())?)
+    Ok(ExitCode::SUCCESS)
 }
