@@ -10,6 +10,8 @@ mod groups;
 pub mod kernel;
 mod repair;
 mod routes;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;

@@ -165,3 +165,89 @@ impl Selection {
         Some(self.standings[self.set.as_ref()?.position(Source::Neighbor(neighbor)).ok()?])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+    use std::rc::Rc;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::rib::{Rejection, Sender};
+    use crate::store::Interner;
+    use crate::types::{Asn, RouterId};
+    use crate::wire::{AsPath, Attributes, Community, Origin};
+
+    fn path(from: u8, asns: &[u32], edit: impl FnOnce(&mut Attributes)) -> Path {
+        let as_path = AsPath::from_sequence(asns.iter().copied().map(Asn));
+        let mut attributes = Attributes { as_path, ..Attributes::default() };
+        edit(&mut attributes);
+        let address = Ipv4Addr::new(10, 0, 0, from);
+        let sender = Sender {
+            role: Role::Uplink,
+            internal: false,
+            router_id: RouterId(address),
+            address: address.into(),
+            port: None,
+        };
+        Path {
+            source: Source::Neighbor(NeighborId(from.into())),
+            sender: Some(Rc::new(sender)),
+            ..Path::local(Local::Network, attributes)
+        }
+    }
+
+    fn standings(paths: impl IntoIterator<Item = Path>, max_paths: usize) -> Vec<Standing> {
+        let interner = Interner::default();
+        decide(&paths.into_iter().map(|it| interner.intern(it)).collect::<Vec<_>>(), max_paths)
+    }
+
+    #[test]
+    fn each_step_removes_its_losers() {
+        let preferred = |it: &mut Attributes| it.local_pref = Some(200);
+        let paths = [
+            Path { verdict: Err(Rejection::Loop), ..path(1, &[1], preferred) },
+            path(2, &[2], |it| {
+                preferred(it);
+                it.add_community(Community::GRACEFUL_SHUTDOWN);
+            }),
+            path(3, &[3], |it| it.local_pref = Some(99)),
+            path(4, &[4, 4, 9], |_| ()),
+            path(5, &[5, 9], |it| it.origin = Origin::Incomplete),
+            path(6, &[7, 9], |it| it.med = Some(6)),
+            path(7, &[7, 9], |it| it.med = Some(5)),
+            path(8, &[8, 9], |it| it.med = Some(50)),
+            path(9, &[10, 11], |_| ()),
+        ];
+        let steps =
+            [Step::Import, Step::Drain, Step::LocalPref, Step::PathLength, Step::Origin, Step::Med];
+        let rest = [Standing::Best, Standing::Equal, Standing::Lost(Step::MaxPaths)];
+        assert_eq!(standings(paths, 2), [&steps.map(Standing::Lost)[..], &rest].concat());
+    }
+
+    #[test]
+    fn our_own_path_beats_any_learned_one() {
+        let own = Path::local(Local::Host, Attributes::default());
+        let learned = path(1, &[1], |it| it.local_pref = Some(1000));
+        assert_eq!(standings([own, learned], 8), [Standing::Best, Standing::Lost(Step::Local)]);
+    }
+
+    proptest! {
+        #[test]
+        fn the_order_of_the_paths_does_not_matter(
+            shapes in prop::collection::vec((1..3u32, 1..3usize, prop::option::of(0..3u32)), 1..8),
+            turn in 0..8usize,
+        ) {
+            let mut paths: Vec<_> = (1..)
+                .zip(shapes)
+                .map(|(from, (asn, length, med))| path(from, &vec![asn; length], |it| it.med = med))
+                .collect();
+            let turn = turn % paths.len();
+            let mut expected = standings(paths.clone(), 3);
+            expected.rotate_left(turn);
+            paths.rotate_left(turn);
+            prop_assert_eq!(standings(paths, 3), expected);
+        }
+    }
+}
