@@ -76,8 +76,8 @@ impl Daemon {
     fn search_dirs(self) -> Result<Vec<PathBuf>> {
         let fetched = |name: &str| cache().join(name).join("bin");
         let mut beside_us = env::current_exe()?.with_file_name("");
-        // Cargo keeps tests and benchmarks one folder below the programs.
-        if beside_us.ends_with("deps") {
+        // Cargo keeps tests and examples one folder below the programs.
+        if beside_us.ends_with("deps") || beside_us.ends_with("examples") {
             beside_us.pop();
         }
         let mut dirs: Vec<_> = self.release.map(fetched).into_iter().chain([beside_us]).collect();

@@ -3,7 +3,10 @@
 //! The namespaces have no names: they live as long as this process holds them open. So the host's
 //! network never sees them, and they go with the process however it ends.
 
+mod command;
 mod daemon;
+mod demo;
+mod fabric;
 mod janitor;
 mod namespaces;
 mod node;
@@ -19,9 +22,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+pub use command::{Args, run};
 pub use daemon::{Daemon, Kind};
 use janitor::Janitor;
 use namespaces::Namespaces;
@@ -106,15 +110,10 @@ impl Lab {
         Ok(())
     }
 
-    /// Starts the daemons of all configured nodes at once.
+    /// Starts the daemons of all configured nodes, side by side.
     pub fn start(&self) -> Result<()> {
-        thread::scope(|scope| {
-            let configured = self.nodes().filter(|node| node.config_path().exists());
-            let starts: Vec<_> = configured.map(|node| scope.spawn(|| node.start())).collect();
-            starts
-                .into_iter()
-                .try_for_each(|start| start.join().map_err(|_| anyhow!("panicked"))?)
-        })
+        let nodes: Vec<_> = self.nodes().filter(|node| node.config_path().exists()).collect();
+        crate::parallel::map(nodes.len(), 32, |index| nodes[index].start()).into_iter().collect()
     }
 
     /// Finds `node:port`.

@@ -83,6 +83,15 @@ impl Namespaces {
         })
     }
 
+    /// Makes a folder that another process can [`open`](Self::open) while this one lives.
+    pub fn publish(&self, dir: &Path) -> Result<()> {
+        fs::create_dir_all(dir)?;
+        for (kind, file) in self.all() {
+            std::os::unix::fs::symlink(path_of(file)?, dir.join(kind))?;
+        }
+        Ok(())
+    }
+
     pub fn net_path(&self) -> Result<PathBuf> {
         path_of(&self.net)
     }
