@@ -26,3 +26,21 @@ pub fn listed(items: &[impl AsRef<str>], most: usize) -> String {
     let rest = (items.len() > most).then(|| format!("  and {} more\n", items.len() - most));
     shown.chain(rest).collect()
 }
+
+/// `2:1`, `1.33:1` or `1:2`.
+pub fn ratio(down: f64, up: f64) -> String {
+    let rounded = |value: f64| (value * 100.0).round() / 100.0;
+    match down >= up {
+        true => format!("{}:1", rounded(down / up)),
+        false => format!("1:{}", rounded(up / down)),
+    }
+}
+
+/// The first `most` items on one line, and how many more there are.
+pub fn some_of(items: &[impl Display], most: usize) -> String {
+    let shown: Vec<String> = items.iter().take(most).map(ToString::to_string).collect();
+    match items.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,255 @@
+//! Lays out one plane for the report: tiers as rows, pods and groups as frames.
+//!
+//! It stays readable at any size. Where lines would blur, a band stands for all the cables between
+//! two frames, and where boxes would shrink too far, the middle of a row is left out.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::f64::consts::TAU;
+
+use serde::Serialize;
+
+use crate::model::{Daemon, Fabric, Far, Node, NodeId, State, Tier};
+use crate::wording::count;
+
+const WIDTH: f64 = 1120.0;
+const ROW_PITCH: f64 = 170.0;
+const BOX_HEIGHT: f64 = 28.0;
+const FRAME_GAP: f64 = 18.0;
+const PADDING: f64 = 6.0;
+const MOST_BOXES_IN_A_ROW: usize = 64;
+const MOST_FRAMES_IN_A_ROW: usize = 8;
+const MOST_LINES_BETWEEN_FRAMES: usize = 96;
+const MOST_BOXES_IN_A_RING: usize = 128;
+
+#[derive(Default, Serialize)]
+pub struct Diagram {
+    plane: Option<u32>,
+    width: f64,
+    height: f64,
+    frames: Vec<Frame>,
+    boxes: Vec<Box>,
+    /// An SVG path with a line for each pair of boxes that no band stands for.
+    lines: String,
+    bands: Vec<Band>,
+    /// Where switches are left out.
+    gaps: Vec<[f64; 2]>,
+    left_out: usize,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Rectangle {
+    x: f64,
+    y: f64,
+    width: f64,
+    height: f64,
+}
+
+impl Rectangle {
+    fn around(x: f64, y: f64, width: f64, height: f64) -> Rectangle {
+        let [x, y, width] = [x - width / 2.0, y - height / 2.0, width].map(|it| (it * 10.0).round() / 10.0);
+        Rectangle { x, y, width, height }
+    }
+
+    fn middle(self) -> f64 {
+        self.x + self.width / 2.0
+    }
+
+    fn bottom(self) -> f64 {
+        self.y + self.height
+    }
+}
+
+#[derive(Serialize)]
+struct Frame {
+    at: Rectangle,
+    label: String,
+    /// The bottom row has its labels below.
+    label_below: bool,
+}
+
+#[derive(Serialize)]
+struct Box {
+    at: Rectangle,
+    label: String,
+    tooltip: String,
+    daemon: Daemon,
+    drained: bool,
+    border: bool,
+    /// Its own cables, which light up under the pointer.
+    lines: String,
+}
+
+#[derive(Serialize)]
+struct Band {
+    path: String,
+    /// None where too many bands cross for labels to be read.
+    label: Option<(f64, f64, String)>,
+}
+
+struct Layout<'a> {
+    fabric: &'a Fabric,
+    diagram: Diagram,
+    boxes: BTreeMap<NodeId, Rectangle>,
+    /// Also for the switches that their frame leaves out.
+    frame_of: HashMap<NodeId, usize>,
+}
+
+pub fn draw(fabric: &Fabric, plane: Option<u32>) -> Diagram {
+    let mut rows: BTreeMap<Tier, BTreeMap<Option<u32>, Vec<NodeId>>> = BTreeMap::new();
+    let nodes = fabric.nodes.iter().zip(0..).filter(|(node, _)| node.is_switch() && node.place.plane == plane);
+    for (node, id) in nodes.clone() {
+        rows.entry(node.tier).or_default().entry(node.place.pod.or(node.place.group)).or_default().push(id);
+    }
+    let diagram = Diagram { plane, width: WIDTH, ..Diagram::default() };
+    let mut layout = Layout { fabric, diagram, boxes: BTreeMap::new(), frame_of: HashMap::new() };
+    let ring = rows.len() == 1;
+    if ring {
+        layout.place_in_a_ring(nodes.clone().map(|(_, id)| id).take(MOST_BOXES_IN_A_RING).collect());
+    } else {
+        for (frames, row) in rows.values().rev().zip(0..) {
+            let y = 50.0 + f64::from(row) * ROW_PITCH;
+            layout.place_row(frames.values().collect(), y, row > 0);
+            layout.diagram.height = y + 50.0;
+        }
+    }
+    layout.diagram.left_out = nodes.count() - layout.boxes.len();
+    layout.connect(ring);
+    layout.diagram
+}
+
+/// At most `most` of the items: the first ones, a gap, and the last.
+fn abridged<T: Copy>(items: &[T], most: usize) -> Vec<Option<T>> {
+    let mut shown: Vec<_> = items.iter().copied().map(Some).collect();
+    if items.len() > most {
+        shown.splice(most - 2..items.len() - 1, [None]);
+    }
+    shown
+}
+
+impl Layout<'_> {
+    fn place_row(&mut self, frames: Vec<&Vec<NodeId>>, y: f64, label_below: bool) {
+        let frames = abridged(&frames, if frames.len() > MOST_FRAMES_IN_A_ROW { 5 } else { frames.len() });
+        let share = WIDTH / frames.len() as f64;
+        let most_boxes = MOST_BOXES_IN_A_ROW / frames.len();
+        for (members, index) in frames.into_iter().zip(0..) {
+            let middle = share * (f64::from(index) + 0.5);
+            let Some(members) = members else {
+                self.diagram.gaps.push([middle, y]);
+                continue;
+            };
+            let cells = abridged(members, if members.len() > most_boxes { most_boxes * 2 / 3 } else { most_boxes });
+            let pitch = ((share - FRAME_GAP - 2.0 * PADDING) / cells.len() as f64).min(200.0);
+            let width = pitch * cells.len() as f64;
+            let box_width = (pitch * 0.9).min(110.0);
+            for (cell, index) in cells.into_iter().zip(0..) {
+                let x = middle - width / 2.0 + pitch * (f64::from(index) + 0.5);
+                match cell {
+                    Some(id) => _ = self.boxes.insert(id, Rectangle::around(x, y, box_width, BOX_HEIGHT)),
+                    None => self.diagram.gaps.push([x, y]),
+                }
+            }
+            self.frame_of.extend(members.iter().map(|&id| (id, self.diagram.frames.len())));
+            let width = width - (pitch - box_width) + 2.0 * PADDING;
+            let at = Rectangle::around(middle, y, width, BOX_HEIGHT + 2.0 * PADDING);
+            self.diagram.frames.push(Frame { at, label: self.frame_label(members), label_below });
+        }
+    }
+
+    fn frame_label(&self, members: &[NodeId]) -> String {
+        let first = &self.fabric.nodes[members[0]];
+        let switches = count(members.len(), &first.tier.to_string().replace("super", "super-"));
+        match (first.place.pod, first.place.group) {
+            (Some(pod), _) => format!("pod {pod}: {switches}"),
+            (_, Some(group)) => format!("group {group}: {switches}"),
+            _ => switches,
+        }
+    }
+
+    fn place_in_a_ring(&mut self, nodes: Vec<NodeId>) {
+        let radius = (nodes.len() as f64 * 18.0).clamp(110.0, 500.0);
+        let width = (radius * TAU / nodes.len() as f64 * 0.8).min(90.0);
+        self.diagram.height = 2.0 * radius + 60.0;
+        for (&id, index) in nodes.iter().zip(0..) {
+            let (sine, cosine) = (TAU * f64::from(index) / nodes.len() as f64).sin_cos();
+            let (x, y) = (WIDTH / 2.0 + radius * sine, radius + 30.0 - radius * cosine);
+            self.boxes.insert(id, Rectangle::around(x, y, width, BOX_HEIGHT.min(width.round())));
+        }
+    }
+
+    fn connect(&mut self, ring: bool) {
+        // By pair of frames: the number of cables, and the pairs of boxes that they join.
+        let mut bundles: BTreeMap<_, (usize, BTreeSet<_>)> = BTreeMap::new();
+        for link in &self.fabric.links {
+            let mut ends = [link.a.node, link.b.node];
+            ends.sort_by_key(|&id| (self.fabric.nodes[id].tier, id));
+            let bundle = bundles.entry(ends.map(|id| self.frame_of.get(&id).copied())).or_default();
+            bundle.0 += 1;
+            if ends.iter().all(|id| self.boxes.contains_key(id)) {
+                bundle.1.insert(ends);
+            }
+        }
+        let mut own_lines: HashMap<NodeId, String> = HashMap::new();
+        for (frames, (cables, pairs)) in &bundles {
+            let band = match *frames {
+                [Some(lower), Some(upper)] if lower != upper && pairs.len() > MOST_LINES_BETWEEN_FRAMES => {
+                    let sharing = bundles.keys().filter(|other| other[0] == Some(lower) && other[1].is_some());
+                    let label = (sharing.count() == 1).then(|| count(*cables, "link"));
+                    Some(band(self.diagram.frames[lower].at, self.diagram.frames[upper].at, label))
+                }
+                _ => None,
+            };
+            for ends in pairs {
+                let line = line(self.boxes[&ends[0]], self.boxes[&ends[1]], ring);
+                ends.iter().for_each(|&id| *own_lines.entry(id).or_default() += &line);
+                if band.is_none() {
+                    self.diagram.lines += &line;
+                }
+            }
+            self.diagram.bands.extend(band);
+        }
+        for (id, &at) in &self.boxes {
+            let lines = own_lines.remove(id).unwrap_or_default();
+            self.diagram.boxes.push(labelled(self.fabric, &self.fabric.nodes[*id], at, lines));
+        }
+    }
+}
+
+fn line(lower: Rectangle, upper: Rectangle, ring: bool) -> String {
+    let (from, to) = (lower.middle(), upper.middle());
+    if ring {
+        let [start, end] = [lower, upper].map(|at| at.y + at.height / 2.0);
+        format!("M{from:.1} {start:.1}L{to:.1} {end:.1}")
+    } else if lower.y == upper.y {
+        format!("M{from:.1} {0}Q{1:.1} {2} {to:.1} {0}", lower.y, (from + to) / 2.0, lower.y - 50.0)
+    } else {
+        format!("M{from:.1} {}L{to:.1} {}", lower.y, upper.bottom())
+    }
+}
+
+fn band(lower: Rectangle, upper: Rectangle, label: Option<String>) -> Band {
+    let path = format!(
+        "M{} {}h{}L{:.1} {}h-{}Z",
+        lower.x, lower.y, lower.width, upper.x + upper.width, upper.bottom(), upper.width
+    );
+    Band { path, label: label.map(|text| (lower.middle().round(), lower.y - 12.0, text)) }
+}
+
+fn labelled(fabric: &Fabric, node: &Node, at: Rectangle, lines: String) -> Box {
+    let externals = node.ports.iter().filter_map(|port| match port.far {
+        Far::External(index) => Some(format!("\n{} to {}", port.name, fabric.externals[index].name)),
+        _ => None,
+    });
+    let externals: String = externals.collect();
+    let prefixes: String = node.announced().take(8).map(|prefix| format!("\n{prefix}")).collect();
+    let short = node.name.rsplit('-').next().unwrap_or_default();
+    let fitting = [&node.name, short].into_iter().find(|text| text.len() as f64 * 6.6 + 4.0 < at.width);
+    Box {
+        at,
+        label: fitting.map_or(node.place.index.to_string(), str::to_owned),
+        tooltip: format!("{} ({}, {})\nAS {}{prefixes}{externals}", node.name, node.daemon, node.state, node.asn),
+        daemon: node.daemon,
+        drained: node.state == State::Drained,
+        border: !externals.is_empty(),
+        lines,
+    }
+}

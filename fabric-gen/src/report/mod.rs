@@ -1,0 +1,64 @@
+//! What the HTML report shows, beyond what every template of the whole fabric can see.
+
+mod diagram;
+mod figures;
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::model::{Fabric, Node, Room, State, Tier};
+pub use figures::Meter;
+use figures::{Loss, TierFigures};
+
+const MOST_DIAGRAMS: usize = 4;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    switches: usize,
+    links: usize,
+    hosts: usize,
+    host_links: usize,
+    planes: usize,
+    by_speed: bool,
+    shared_asns: bool,
+    diagrams: Vec<diagram::Diagram>,
+    tiers: Vec<TierFigures>,
+    bisection: Option<String>,
+    lost_spine: Option<Loss>,
+    lost_spine_while_drained: Option<Loss>,
+    lost_superspine: Option<Loss>,
+    room: &'a [Room],
+    drained: Vec<&'a str>,
+    absent: &'a [String],
+    warnings: &'a [String],
+}
+
+impl<'a> Report<'a> {
+    pub fn new(fabric: &'a Fabric, record: &crate::record::Record) -> Self {
+        let meter = Meter::new(fabric);
+        let planes: BTreeSet<_> = fabric.switches().map(|node| node.place.plane).collect();
+        let drained: Vec<&Node> = fabric.switches().filter(|node| node.state == State::Drained).collect();
+        let a_spine_is_drained = drained.iter().any(|node| node.tier == Tier::Spine);
+        let tiers = [Tier::Superspine, Tier::Spine, Tier::Leaf];
+        Report {
+            switches: record.nodes.len(),
+            links: record.links.len(),
+            hosts: record.hosts.len() + record.servers.len(),
+            host_links: record.host_links.len(),
+            planes: planes.len(),
+            by_speed: meter.by_speed,
+            shared_asns: fabric.shared_asns,
+            diagrams: planes.iter().take(MOST_DIAGRAMS).map(|&it| diagram::draw(fabric, it)).collect(),
+            tiers: tiers.into_iter().filter_map(|tier| meter.tier_figures(tier)).collect(),
+            bisection: meter.bisection(),
+            lost_spine: meter.loss_above(Tier::Leaf, false),
+            lost_spine_while_drained: a_spine_is_drained.then(|| meter.loss_above(Tier::Leaf, true)).flatten(),
+            lost_superspine: meter.loss_above(Tier::Spine, false),
+            room: &fabric.room,
+            drained: drained.iter().map(|node| node.name.as_str()).collect(),
+            absent: &fabric.absent,
+            warnings: &fabric.warnings,
+        }
+    }
+}
