@@ -69,7 +69,8 @@ fn reconfigured(old: &Fabric, new: &Fabric) -> Result<Vec<Reconfigured>> {
         let Some(&old_id) = old_ids.get(&node) else { return Ok(None) };
         let (mut changes, mut resets) = (Vec::new(), Vec::new());
         if before.config(old_id)? != after.config(id)? {
-            for change in config::diff(&before.speaker_config(old_id)?, &after.speaker_config(id)?) {
+            for change in config::diff(&before.speaker_config(old_id)?, &after.speaker_config(id)?)
+            {
                 let text = format!("{} {}", change.subject, change.change);
                 resets.extend(change.resets.then(|| text.clone()));
                 changes.push(text);

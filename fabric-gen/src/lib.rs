@@ -5,6 +5,7 @@
 
 pub mod build;
 pub mod changes;
+pub mod diff;
 pub mod intent;
 pub mod lab;
 pub mod model;
@@ -12,6 +13,8 @@ pub mod output;
 mod parallel;
 mod plan;
 pub mod record;
+mod report;
+pub mod size;
 pub mod wording;
 
 use std::path::Path;

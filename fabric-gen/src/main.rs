@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use fabric_gen::wording::say;
-use fabric_gen::{build, intent, lab};
+use fabric_gen::{build, diff, intent, lab, size};
 
 /// Design, generate, simulate, run and check a Clos fabric, all from one intent file.
 #[derive(Parser)]
@@ -18,6 +18,10 @@ struct Cli {
 enum Command {
     /// Write every node's config and set-up, the cable list, the report and more
     Build(build::Args),
+    /// Show what a change of intent adds, alters and disturbs
+    Diff(diff::Args),
+    /// Find the smallest even fabric for a number of hosts, and print its intent
+    Size(size::Args),
     /// Run the fabric on this machine, with a network namespace and a real daemon for each node
     Lab(lab::Args),
     /// Print the JSON Schema of the intent, for editors
@@ -29,6 +33,8 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Build(args) => build::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Size(args) => size::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Schema => {
             say(serde_json::to_string_pretty(&intent::schema())?);

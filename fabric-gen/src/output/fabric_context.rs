@@ -8,6 +8,7 @@ use minijinja::{Value, context};
 use super::node_context::Whole;
 use crate::model::{End, Fabric, Far, Tier};
 use crate::record::Record;
+use crate::report::Report;
 
 pub fn context(fabric: &Fabric, record: &Record) -> Value {
     // There can be millions of cables, so they share their nodes' names.
@@ -41,6 +42,7 @@ pub fn context(fabric: &Fabric, record: &Record) -> Value {
         externals => Serde(&fabric.externals),
         links,
         external_links,
+        report => Serde(Report::new(fabric, record)),
         inventory_groups => Serde(inventory_groups(fabric)),
     }
 }

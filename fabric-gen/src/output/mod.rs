@@ -16,7 +16,6 @@ use crate::model::{Daemon, Fabric, NodeId};
 use crate::parallel;
 use crate::record::{self, Record};
 use folder::Folder;
-pub use templates::BUILT_IN;
 use templates::Templates;
 
 pub const SETUP_SCRIPT: &str = "setup.sh";
@@ -94,7 +93,7 @@ impl<'a> Renderer<'a> {
             folder.add(file, self.templates.render(template, &context)?.as_bytes())
         };
         render(&format!("{}.clab.yml", self.fabric.name), "clab.yml")?;
-        for name in ["inventory.yml", "topology.dot", "start.sh", "networkd.conf"] {
+        for name in ["report.html", "inventory.yml", "topology.dot", "start.sh", "networkd.conf"] {
             render(name, name)?;
         }
         for name in &self.templates.extra_for_fabric {

@@ -17,7 +17,7 @@ macro_rules! built_in {
     };
 }
 
-pub const BUILT_IN: &[(&str, &str)] = &built_in![
+const BUILT_IN: &[(&str, &str)] = &built_in![
     "bird.conf.j2",
     "clab.yml.j2",
     "fabricbgpd.yaml.j2",
@@ -26,6 +26,7 @@ pub const BUILT_IN: &[(&str, &str)] = &built_in![
     "link.network.j2",
     "networkd.conf.j2",
     "rack.netdev.j2",
+    "report.html.j2",
     "setup.sh.j2",
     "start.sh.j2",
     "sysctl.conf.j2",

@@ -46,7 +46,8 @@ struct Rectangle {
 
 impl Rectangle {
     fn around(x: f64, y: f64, width: f64, height: f64) -> Rectangle {
-        let [x, y, width] = [x - width / 2.0, y - height / 2.0, width].map(|it| (it * 10.0).round() / 10.0);
+        let [x, y, width] =
+            [x - width / 2.0, y - height / 2.0, width].map(|it| (it * 10.0).round() / 10.0);
         Rectangle { x, y, width, height }
     }
 
@@ -96,15 +97,24 @@ struct Layout<'a> {
 
 pub fn draw(fabric: &Fabric, plane: Option<u32>) -> Diagram {
     let mut rows: BTreeMap<Tier, BTreeMap<Option<u32>, Vec<NodeId>>> = BTreeMap::new();
-    let nodes = fabric.nodes.iter().zip(0..).filter(|(node, _)| node.is_switch() && node.place.plane == plane);
+    let nodes = fabric
+        .nodes
+        .iter()
+        .zip(0..)
+        .filter(|(node, _)| node.is_switch() && node.place.plane == plane);
     for (node, id) in nodes.clone() {
-        rows.entry(node.tier).or_default().entry(node.place.pod.or(node.place.group)).or_default().push(id);
+        rows.entry(node.tier)
+            .or_default()
+            .entry(node.place.pod.or(node.place.group))
+            .or_default()
+            .push(id);
     }
     let diagram = Diagram { plane, width: WIDTH, ..Diagram::default() };
     let mut layout = Layout { fabric, diagram, boxes: BTreeMap::new(), frame_of: HashMap::new() };
     let ring = rows.len() == 1;
     if ring {
-        layout.place_in_a_ring(nodes.clone().map(|(_, id)| id).take(MOST_BOXES_IN_A_RING).collect());
+        layout
+            .place_in_a_ring(nodes.clone().map(|(_, id)| id).take(MOST_BOXES_IN_A_RING).collect());
     } else {
         for (frames, row) in rows.values().rev().zip(0..) {
             let y = 50.0 + f64::from(row) * ROW_PITCH;
@@ -128,7 +138,8 @@ fn abridged<T: Copy>(items: &[T], most: usize) -> Vec<Option<T>> {
 
 impl Layout<'_> {
     fn place_row(&mut self, frames: Vec<&Vec<NodeId>>, y: f64, label_below: bool) {
-        let frames = abridged(&frames, if frames.len() > MOST_FRAMES_IN_A_ROW { 5 } else { frames.len() });
+        let frames =
+            abridged(&frames, if frames.len() > MOST_FRAMES_IN_A_ROW { 5 } else { frames.len() });
         let share = WIDTH / frames.len() as f64;
         let most_boxes = MOST_BOXES_IN_A_ROW / frames.len();
         for (members, index) in frames.into_iter().zip(0..) {
@@ -137,14 +148,19 @@ impl Layout<'_> {
                 self.diagram.gaps.push([middle, y]);
                 continue;
             };
-            let cells = abridged(members, if members.len() > most_boxes { most_boxes * 2 / 3 } else { most_boxes });
+            let cells = abridged(
+                members,
+                if members.len() > most_boxes { most_boxes * 2 / 3 } else { most_boxes },
+            );
             let pitch = ((share - FRAME_GAP - 2.0 * PADDING) / cells.len() as f64).min(200.0);
             let width = pitch * cells.len() as f64;
             let box_width = (pitch * 0.9).min(110.0);
             for (cell, index) in cells.into_iter().zip(0..) {
                 let x = middle - width / 2.0 + pitch * (f64::from(index) + 0.5);
                 match cell {
-                    Some(id) => _ = self.boxes.insert(id, Rectangle::around(x, y, box_width, BOX_HEIGHT)),
+                    Some(id) => {
+                        _ = self.boxes.insert(id, Rectangle::around(x, y, box_width, BOX_HEIGHT))
+                    }
                     None => self.diagram.gaps.push([x, y]),
                 }
             }
@@ -191,8 +207,12 @@ impl Layout<'_> {
         let mut own_lines: HashMap<NodeId, String> = HashMap::new();
         for (frames, (cables, pairs)) in &bundles {
             let band = match *frames {
-                [Some(lower), Some(upper)] if lower != upper && pairs.len() > MOST_LINES_BETWEEN_FRAMES => {
-                    let sharing = bundles.keys().filter(|other| other[0] == Some(lower) && other[1].is_some());
+                [Some(lower), Some(upper)]
+                    if lower != upper && pairs.len() > MOST_LINES_BETWEEN_FRAMES =>
+                {
+                    let sharing = bundles
+                        .keys()
+                        .filter(|other| other[0] == Some(lower) && other[1].is_some());
                     let label = (sharing.count() == 1).then(|| count(*cables, "link"));
                     Some(band(self.diagram.frames[lower].at, self.diagram.frames[upper].at, label))
                 }
@@ -229,24 +249,35 @@ fn line(lower: Rectangle, upper: Rectangle, ring: bool) -> String {
 fn band(lower: Rectangle, upper: Rectangle, label: Option<String>) -> Band {
     let path = format!(
         "M{} {}h{}L{:.1} {}h-{}Z",
-        lower.x, lower.y, lower.width, upper.x + upper.width, upper.bottom(), upper.width
+        lower.x,
+        lower.y,
+        lower.width,
+        upper.x + upper.width,
+        upper.bottom(),
+        upper.width
     );
     Band { path, label: label.map(|text| (lower.middle().round(), lower.y - 12.0, text)) }
 }
 
 fn labelled(fabric: &Fabric, node: &Node, at: Rectangle, lines: String) -> Box {
     let externals = node.ports.iter().filter_map(|port| match port.far {
-        Far::External(index) => Some(format!("\n{} to {}", port.name, fabric.externals[index].name)),
+        Far::External(index) => {
+            Some(format!("\n{} to {}", port.name, fabric.externals[index].name))
+        }
         _ => None,
     });
     let externals: String = externals.collect();
     let prefixes: String = node.announced().take(8).map(|prefix| format!("\n{prefix}")).collect();
     let short = node.name.rsplit('-').next().unwrap_or_default();
-    let fitting = [&node.name, short].into_iter().find(|text| text.len() as f64 * 6.6 + 4.0 < at.width);
+    let fitting =
+        [&node.name, short].into_iter().find(|text| text.len() as f64 * 6.6 + 4.0 < at.width);
     Box {
         at,
         label: fitting.map_or(node.place.index.to_string(), str::to_owned),
-        tooltip: format!("{} ({}, {})\nAS {}{prefixes}{externals}", node.name, node.daemon, node.state, node.asn),
+        tooltip: format!(
+            "{} ({}, {})\nAS {}{prefixes}{externals}",
+            node.name, node.daemon, node.state, node.asn
+        ),
         daemon: node.daemon,
         drained: node.state == State::Drained,
         border: !externals.is_empty(),

@@ -17,7 +17,10 @@ pub struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn new(fabric: &'a Fabric) -> Self {
         let mut ports = fabric.nodes.iter().flat_map(|node| &node.ports);
-        Meter { fabric, by_speed: ports.all(|port| port.speed.is_some() || port.role == Role::External) }
+        Meter {
+            fabric,
+            by_speed: ports.all(|port| port.speed.is_some() || port.role == Role::External),
+        }
     }
 
     pub fn of(self, port: &Port) -> u64 {
@@ -63,7 +66,9 @@ impl<'a> Meter<'a> {
         let nodes = self.tier(tier);
         nodes.clone().next()?;
         let range = |amounts: Vec<u64>| match (amounts.iter().min(), amounts.iter().max()) {
-            (Some(&low), Some(&high)) if low < high => Some(format!("{} to {}", self.show(low), self.show(high))),
+            (Some(&low), Some(&high)) if low < high => {
+                Some(format!("{} to {}", self.show(low), self.show(high)))
+            }
             (_, high) => high.filter(|&&high| high > 0).map(|&high| self.show(high)),
         };
         let spare = |side: usize| nodes.clone().map(|node| node.spare_ports[side]).sum();
@@ -72,7 +77,9 @@ impl<'a> Meter<'a> {
             switches: nodes.clone().count(),
             down: range(nodes.clone().map(|node| self.down(node)).collect()),
             up: range(nodes.clone().map(|node| self.up(node)).collect()),
-            oversubscription: worst_ratio(nodes.clone().map(|node| (self.down(node), self.up(node)))),
+            oversubscription: worst_ratio(
+                nodes.clone().map(|node| (self.down(node), self.up(node))),
+            ),
             spare_down: spare(0),
             spare_up: spare(1),
         })
@@ -85,7 +92,8 @@ impl<'a> Meter<'a> {
         }
         let mut planes: BTreeMap<Option<u32>, BTreeMap<Tier, u64>> = BTreeMap::new();
         for node in self.fabric.switches().filter(|node| self.up(node) > 0) {
-            *planes.entry(node.place.plane).or_default().entry(node.tier).or_default() += self.up(node);
+            *planes.entry(node.place.plane).or_default().entry(node.tier).or_default() +=
+                self.up(node);
         }
         let one_pod = self.tier(Tier::Leaf).all(|leaf| leaf.place.pod.is_none_or(|pod| pod == 1));
         let layers = if one_pod { 1 } else { 2 };
@@ -111,13 +119,16 @@ impl<'a> Meter<'a> {
             left: self.show(worst.1),
             all: self.show(worst.2),
             cut_off: worst.1 == 0,
-            oversubscription: worst_ratio(nodes.iter().map(|&(node, left, _)| (self.down(node), left))),
+            oversubscription: worst_ratio(
+                nodes.iter().map(|&(node, left, _)| (self.down(node), left)),
+            ),
         })
     }
 }
 
 fn worst_ratio(pairs: impl Iterator<Item = (u64, u64)>) -> Option<String> {
-    let known = pairs.filter(|&(down, up)| down > 0 && up > 0).map(|(down, up)| down as f64 / up as f64);
+    let known =
+        pairs.filter(|&(down, up)| down > 0 && up > 0).map(|(down, up)| down as f64 / up as f64);
     known.max_by(f64::total_cmp).map(|worst| ratio(worst, 1.0))
 }
 

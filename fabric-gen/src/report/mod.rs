@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::model::{Fabric, Node, Room, State, Tier};
-pub use figures::Meter;
-use figures::{Loss, TierFigures};
+use crate::record::Record;
+use figures::{Loss, Meter, TierFigures};
 
 const MOST_DIAGRAMS: usize = 4;
 
@@ -35,10 +35,11 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(fabric: &'a Fabric, record: &crate::record::Record) -> Self {
+    pub fn new(fabric: &'a Fabric, record: &Record) -> Self {
         let meter = Meter::new(fabric);
         let planes: BTreeSet<_> = fabric.switches().map(|node| node.place.plane).collect();
-        let drained: Vec<&Node> = fabric.switches().filter(|node| node.state == State::Drained).collect();
+        let drained: Vec<&Node> =
+            fabric.switches().filter(|node| node.state == State::Drained).collect();
         let a_spine_is_drained = drained.iter().any(|node| node.tier == Tier::Spine);
         let tiers = [Tier::Superspine, Tier::Spine, Tier::Leaf];
         Report {
@@ -49,11 +50,17 @@ impl<'a> Report<'a> {
             planes: planes.len(),
             by_speed: meter.by_speed,
             shared_asns: fabric.shared_asns,
-            diagrams: planes.iter().take(MOST_DIAGRAMS).map(|&it| diagram::draw(fabric, it)).collect(),
+            diagrams: planes
+                .iter()
+                .take(MOST_DIAGRAMS)
+                .map(|&it| diagram::draw(fabric, it))
+                .collect(),
             tiers: tiers.into_iter().filter_map(|tier| meter.tier_figures(tier)).collect(),
             bisection: meter.bisection(),
             lost_spine: meter.loss_above(Tier::Leaf, false),
-            lost_spine_while_drained: a_spine_is_drained.then(|| meter.loss_above(Tier::Leaf, true)).flatten(),
+            lost_spine_while_drained: a_spine_is_drained
+                .then(|| meter.loss_above(Tier::Leaf, true))
+                .flatten(),
             lost_superspine: meter.loss_above(Tier::Spine, false),
             room: &fabric.room,
             drained: drained.iter().map(|node| node.name.as_str()).collect(),

@@ -23,7 +23,8 @@ pub struct Design {
 impl Design {
     /// Three tiers are used only when two cannot hold the hosts.
     pub fn smallest(hosts: u32, ports: u32, most: Ratio) -> Option<Design> {
-        let two_tiers = leaf_layouts(hosts, ports, most).filter(|it| it.leaves * it.leaf_links <= ports);
+        let two_tiers =
+            leaf_layouts(hosts, ports, most).filter(|it| it.leaves * it.leaf_links <= ports);
         let three_tiers = || {
             let layouts = leaf_layouts(hosts, ports, most);
             layouts.flat_map(|layout| layout.in_pods(ports)).min_by_key(Design::cost)
@@ -84,7 +85,8 @@ fn leaf_layouts(hosts: u32, ports: u32, most: Ratio) -> impl Iterator<Item = Des
         let spare = ports - down;
         (2..=spare.min(needed.saturating_mul(2))).filter_map(move |spines| {
             let (leaves, leaf_links) = (hosts.div_ceil(down), needed.div_ceil(spines));
-            let design = Design { down, pods: 1, leaves, spines, leaf_links, per_group: 0, spine_links: 0 };
+            let design =
+                Design { down, pods: 1, leaves, spines, leaf_links, per_group: 0, spine_links: 0 };
             (leaf_links <= spare / spines).then_some(design)
         })
     })

@@ -38,7 +38,9 @@ pub struct Args {
 fn parse_ratio(text: &str) -> Result<Ratio, String> {
     let (down, up) = text.split_once(':').unwrap_or((text, "1"));
     match Option::zip(down.trim().parse::<f64>().ok(), up.trim().parse::<f64>().ok()) {
-        Some((down, up)) if up > 0.0 && (0.1..=100.0).contains(&(down / up)) => Ok(Ratio(down / up)),
+        Some((down, up)) if up > 0.0 && (0.1..=100.0).contains(&(down / up)) => {
+            Ok(Ratio(down / up))
+        }
         _ => Err("write down:up, such as 2:1, from 1:10 to 100:1".into()),
     }
 }
@@ -92,7 +94,8 @@ impl Sizing {
             })?
             .cut_down_to(args.hosts);
         let intent = intent(&args.name, design, args.ports);
-        crate::parse(&intent, Path::new("the intent")).context("this fabric is too large to build")?;
+        crate::parse(&intent, Path::new("the intent"))
+            .context("this fabric is too large to build")?;
 
         let [leaves, spines, superspines] = design.tiers();
         let three_tiers = superspines > 0;
@@ -118,13 +121,17 @@ impl Sizing {
             max_hosts: most_leaves * design.down,
             oversubscription: leaf_ratio(design.up()),
             oversubscription_with_a_spine_lost: leaf_ratio(design.up() - design.leaf_links),
-            fabric_ports_percent: (1000.0 * f64::from(fabric_ports) / f64::from(fabric_ports + host_ports)).round() / 10.0,
+            fabric_ports_percent: (1000.0 * f64::from(fabric_ports)
+                / f64::from(fabric_ports + host_ports))
+            .round()
+                / 10.0,
             intent,
         })
     }
 
     fn table(&self) -> String {
-        let per_pod = |all: u32| self.pods.map(|pods| format!(", {} a pod", all / pods)).unwrap_or_default();
+        let per_pod =
+            |all: u32| self.pods.map(|pods| format!(", {} a pod", all / pods)).unwrap_or_default();
         let cables = |per_pair: u32| format!("{} a pair", count(per_pair as usize, "cable"));
         let rows = [
             ("switches", Some(format!("{} in {} tiers", self.switches, self.tiers))),
@@ -132,11 +139,23 @@ impl Sizing {
             ("leaves", Some(format!("{}{}", self.leaves, per_pod(self.leaves)))),
             ("spines", Some(format!("{}{}", self.spines, per_pod(self.spines)))),
             ("super-spines", self.pods.map(|_| self.superspines.to_string())),
-            ("ports of a leaf", Some(format!("{} down + {} up", self.leaf_down_ports, self.leaf_up_ports))),
+            (
+                "ports of a leaf",
+                Some(format!("{} down + {} up", self.leaf_down_ports, self.leaf_up_ports)),
+            ),
             ("leaf to spine", Some(cables(self.links_per_pair))),
             ("spine to super-spine", self.superspine_links_per_pair.map(cables)),
-            ("links", Some(format!("{}, taking {}% of the ports in use", self.links, self.fabric_ports_percent))),
-            ("host ports", Some(format!("{}, and can grow to {}", self.host_ports, self.max_hosts))),
+            (
+                "links",
+                Some(format!(
+                    "{}, taking {}% of the ports in use",
+                    self.links, self.fabric_ports_percent
+                )),
+            ),
+            (
+                "host ports",
+                Some(format!("{}, and can grow to {}", self.host_ports, self.max_hosts)),
+            ),
             ("oversubscription", Some(self.oversubscription.clone())),
             ("with a spine lost", Some(self.oversubscription_with_a_spine_lost.clone())),
         ];
