@@ -15,6 +15,7 @@ mod plan;
 pub mod record;
 mod report;
 pub mod size;
+pub mod sim;
 pub mod wording;
 
 use std::path::Path;

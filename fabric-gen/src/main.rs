@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use fabric_gen::wording::say;
-use fabric_gen::{build, diff, intent, lab, size};
+use fabric_gen::{build, diff, intent, lab, sim, size};
 
 /// Design, generate, simulate, run and check a Clos fabric, all from one intent file.
 #[derive(Parser)]
@@ -24,6 +24,8 @@ enum Command {
     Size(size::Args),
     /// Run the fabric on this machine, with a network namespace and a real daemon for each node
     Lab(lab::Args),
+    /// Fail switches and cables in a simulation, and see which racks still reach each other
+    Simulate(sim::Args),
     /// Print the JSON Schema of the intent, for editors
     Schema,
     /// Print the completions for a shell
@@ -36,6 +38,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Diff(args) => diff::run(args),
         Command::Size(args) => size::run(args),
         Command::Lab(args) => lab::run(args),
+        Command::Simulate(args) => sim::run(args),
         Command::Schema => {
             say(serde_json::to_string_pretty(&intent::schema())?);
             Ok(ExitCode::SUCCESS)

@@ -1,0 +1,102 @@
+//! `fabric-gen simulate`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::fabric::{Part, Simulation};
+use super::report::{Case, Report};
+use crate::model::Fabric;
+use crate::wording::say;
+
+const MAX_CASES: usize = 1_000_000;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// The intent file
+    intent: PathBuf,
+    /// Fail a switch, or the cable in one of its ports; may be repeated
+    #[arg(long, value_name = "NODE[:PORT]")]
+    fail: Vec<String>,
+    /// Fail each switch and cable in turn (1), and then each pair of them (2), on top of any --fail
+    #[arg(long, value_name = "1|2", value_parser = clap::value_parser!(u8).range(1..=2))]
+    sweep: Option<u8>,
+    /// Picks the delays; the same seed gives the same run
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Print every case as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let report = simulate(&crate::load_and_warn(&args.intent)?, &args)?;
+    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
+    say(text);
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn simulate(fabric: &Fabric, args: &Args) -> Result<Report> {
+    let mut simulation = Simulation::new(fabric, args.seed)?;
+    let mut given =
+        args.fail.iter().map(|label| simulation.find(label)).collect::<Result<Vec<_>>>()?;
+    given.sort();
+    given.dedup();
+    let others: Vec<_> = simulation.parts().filter(|part| !given.contains(part)).collect();
+    let sweep = sweep(&others, args.sweep)?;
+
+    let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template(
+        "starting: {human_pos} kernel writes, {elapsed}",
+    )?);
+    let start = Case::new(Vec::new(), simulation.start(|_| progress.inc(1))?, simulation.reach());
+    progress.set_style(ProgressStyle::with_template(
+        "{wide_bar} {human_pos}/{human_len} cases, {eta} left",
+    )?);
+    progress.set_length(sweep.len() as u64);
+    progress.reset();
+
+    let mut cases = Vec::new();
+    if !given.is_empty() {
+        cases.push(fail(&mut simulation, &[], &given)?);
+    }
+    for parts in &sweep {
+        cases.push(fail(&mut simulation, &given, parts)?);
+        simulation.set_failed(parts, false)?;
+        progress.inc(1);
+    }
+    progress.finish_and_clear();
+    Ok(Report {
+        name: fabric.name.clone(),
+        switches: simulation.network.switch_count(),
+        links: simulation.cable_count(),
+        racks: simulation.racks.count(),
+        seed: args.seed,
+        ok: start.reach.is_sound() && cases.iter().all(|case| case.reach.is_sound()),
+        start,
+        cases,
+    })
+}
+
+fn fail(simulation: &mut Simulation, already: &[Part], parts: &[Part]) -> Result<Case> {
+    let failed: Vec<_> = already.iter().chain(parts).map(|&part| simulation.label(part)).collect();
+    let traffic = simulation.set_failed(parts, true).with_context(|| failed.join(" + "))?;
+    Ok(Case::new(failed, traffic, simulation.reach()))
+}
+
+fn sweep(parts: &[Part], depth: Option<u8>) -> Result<Vec<Vec<Part>>> {
+    let mut cases: Vec<_> =
+        parts.iter().filter(|_| depth.is_some()).map(|&part| vec![part]).collect();
+    if depth == Some(2) {
+        let count = parts.len() * (parts.len() + 1) / 2;
+        ensure!(
+            count <= MAX_CASES,
+            "that is {count} cases, and a sweep stops at {MAX_CASES}: use --sweep 1 with a --fail"
+        );
+        for (index, &first) in parts.iter().enumerate() {
+            cases.extend(parts[index + 1..].iter().map(|&second| vec![first, second]));
+        }
+    }
+    Ok(cases)
+}

@@ -1,0 +1,236 @@
+//! A model of Linux's nexthop objects and routes. It refuses what Linux refuses, in its words, and
+//! deletes silently what Linux deletes silently.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use fabricbgpd::fib::kernel::{
+    Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Refusal,
+    Snapshot, Target,
+};
+use fabricbgpd::speaker::event::Port;
+use fabricbgpd::types::{Family, IfIndex, PerFamily};
+use ipnet::IpNet;
+
+type Outcome = Result<(), &'static str>;
+
+const EXISTS: &str = "File exists";
+const NO_IPV4: &str = "IPv6 routes can not use an IPv4 nexthop";
+
+#[derive(Clone, Debug, PartialEq)]
+struct Nexthop {
+    protocol: u8,
+    kind: NexthopKind,
+    /// How many routes point at it.
+    routes: PerFamily<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kernel {
+    ports: BTreeMap<IfIndex, Port>,
+    nexthops: BTreeMap<NexthopId, Nexthop>,
+    /// By prefix, table and metric.
+    routes: BTreeMap<(IpNet, u32, u32), KernelRoute>,
+}
+
+impl Kernel {
+    /// A port without carrier loses its nexthops.
+    pub fn set_port(&mut self, port: Port) {
+        if !port.up {
+            let on_port = |(&id, nexthop): (&NexthopId, &Nexthop)| {
+                matches!(nexthop.kind, NexthopKind::Gateway(it) if it.port == port.index)
+                    .then_some(id)
+            };
+            let doomed: Vec<_> = self.nexthops.iter().filter_map(on_port).collect();
+            doomed.into_iter().for_each(|id| self.delete_nexthop(id));
+        }
+        self.ports.insert(port.index, port);
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.ports.values()
+    }
+
+    /// Loses every route and nexthop.
+    pub fn flush(&mut self) {
+        self.nexthops.clear();
+        self.routes.clear();
+    }
+
+    pub fn apply(&mut self, ops: Vec<Op>) -> Vec<Refusal> {
+        let refusal =
+            |op| self.apply_one(&op).err().map(|reason| Refusal { op, reason: reason.into() });
+        ops.into_iter().filter_map(refusal).collect()
+    }
+
+    pub fn snapshot(&self, audit: Audit) -> Snapshot {
+        let nexthop = |(&id, it): (&NexthopId, &Nexthop)| KernelNexthop {
+            id,
+            protocol: it.protocol,
+            kind: it.kind.clone(),
+        };
+        Snapshot {
+            nexthops: self.nexthops.iter().map(nexthop).collect(),
+            routes: (audit == Audit::Everything).then(|| self.routes.values().copied().collect()),
+        }
+    }
+
+    /// Where the longest match sends packets for `prefix`: nowhere, if that is a discard route.
+    pub fn lookup(&self, prefix: IpNet) -> Vec<Gateway> {
+        let route = std::iter::successors(Some(prefix), IpNet::supernet).find_map(|prefix| {
+            self.routes.range((prefix, 0, 0)..=(prefix, u32::MAX, u32::MAX)).next()
+        });
+        match route.map(|(_, route)| route.target) {
+            Some(Target::Nexthop(id)) => self.gateways(id),
+            Some(Target::Discard) | None => Vec::new(),
+        }
+    }
+
+    fn gateways(&self, id: NexthopId) -> Vec<Gateway> {
+        match self.nexthops.get(&id).map(|nexthop| &nexthop.kind) {
+            Some(NexthopKind::Gateway(gateway)) => vec![*gateway],
+            Some(NexthopKind::Group(members)) => {
+                members.iter().filter_map(|&member| self.gateway(member)).collect()
+            }
+            Some(NexthopKind::Other) | None => Vec::new(),
+        }
+    }
+
+    fn gateway(&self, id: NexthopId) -> Option<Gateway> {
+        match self.nexthops.get(&id)?.kind {
+            NexthopKind::Gateway(gateway) => Some(gateway),
+            _ => None,
+        }
+    }
+
+    fn apply_one(&mut self, op: &Op) -> Outcome {
+        match *op {
+            Op::Gateway { id, gateway, protocol, mode } => {
+                self.check_gateway(gateway)?;
+                self.put_nexthop(id, protocol, NexthopKind::Gateway(gateway), mode)
+            }
+            Op::Group { id, ref members, protocol, mode } => {
+                self.check_group(id, members)?;
+                self.put_nexthop(id, protocol, NexthopKind::Group(members.to_vec()), mode)
+            }
+            Op::DeleteNexthop(id) => {
+                self.delete_nexthop(id);
+                Ok(())
+            }
+            Op::Route { prefix, place, target, source, mode } => {
+                self.put_route(KernelRoute { prefix, place, target, source }, mode)
+            }
+            Op::DeleteRoute { prefix, place } => {
+                let key = (prefix, place.table, place.metric);
+                if self.routes.get(&key).is_some_and(|route| route.place == place) {
+                    let old = self.routes.remove(&key);
+                    self.count_use(old, -1);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn is_local(&self, address: IpAddr) -> bool {
+        self.ports().flat_map(|port| &port.addresses).any(|own| own.addr() == address)
+    }
+
+    fn check_gateway(&self, Gateway { port, address }: Gateway) -> Outcome {
+        let port = self.ports.get(&port).ok_or("Invalid device index")?;
+        let link_local = matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+        if !port.up {
+            Err("Carrier for nexthop device is down")
+        } else if address.is_ipv6() && port.addresses.iter().any(|own| own.addr() == address) {
+            Err("Gateway can not be a local address")
+        } else if !link_local && !port.addresses.iter().any(|own| own.contains(&address)) {
+            Err("Nexthop has invalid gateway")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_group(&self, id: NexthopId, members: &[NexthopId]) -> Outcome {
+        if members.is_empty() {
+            return Err("Invalid length for nexthop group attribute");
+        }
+        let serves_ipv6 = self.nexthops.get(&id).is_some_and(|it| it.routes[Family::Ipv6] > 0);
+        for (index, member) in members.iter().enumerate() {
+            if members[..index].contains(member) {
+                return Err("Nexthop id can not be used twice in a group");
+            }
+            if self.gateway(*member).ok_or("Invalid nexthop id")?.address.is_ipv4() && serves_ipv6 {
+                return Err(NO_IPV4);
+            }
+        }
+        Ok(())
+    }
+
+    fn put_nexthop(
+        &mut self,
+        id: NexthopId,
+        protocol: u8,
+        kind: NexthopKind,
+        mode: Mode,
+    ) -> Outcome {
+        let routes = match (self.nexthops.get(&id), &kind) {
+            (None, _) => PerFamily::default(),
+            (Some(_), _) if mode == Mode::Create => return Err(EXISTS),
+            (Some(Nexthop { kind: NexthopKind::Group(_), .. }), NexthopKind::Gateway(_)) => {
+                return Err("Can not replace a nexthop group with a nexthop.");
+            }
+            (Some(Nexthop { kind: NexthopKind::Gateway(_), .. }), NexthopKind::Group(_)) => {
+                return Err("Can not replace a nexthop with a nexthop group.");
+            }
+            (Some(old), _) => old.routes,
+        };
+        self.nexthops.insert(id, Nexthop { protocol, kind, routes });
+        Ok(())
+    }
+
+    fn delete_nexthop(&mut self, id: NexthopId) {
+        let Some(nexthop) = self.nexthops.remove(&id) else { return };
+        if nexthop.routes != PerFamily::default() {
+            self.routes.retain(|_, route| route.target != Target::Nexthop(id));
+        }
+        if let NexthopKind::Gateway(_) = nexthop.kind {
+            let mut emptied = Vec::new();
+            for (&group, nexthop) in &mut self.nexthops {
+                if let NexthopKind::Group(members) = &mut nexthop.kind {
+                    members.retain(|&member| member != id);
+                    emptied.extend(members.is_empty().then_some(group));
+                }
+            }
+            emptied.into_iter().for_each(|group| self.delete_nexthop(group));
+        }
+    }
+
+    fn put_route(&mut self, route: KernelRoute, mode: Mode) -> Outcome {
+        if let Target::Nexthop(id) = route.target {
+            self.nexthops.get(&id).ok_or("Nexthop id does not exist")?;
+            let is_ipv4 = |gateway: &Gateway| gateway.address.is_ipv4();
+            if Family::of(&route.prefix) == Family::Ipv6 && self.gateways(id).iter().any(is_ipv4) {
+                return Err(NO_IPV4);
+            }
+        }
+        if route.source.is_some_and(|source| !self.is_local(source)) {
+            return Err("Invalid prefsrc address");
+        }
+        let key = (route.prefix, route.place.table, route.place.metric);
+        if mode == Mode::Create && self.routes.contains_key(&key) {
+            return Err(EXISTS);
+        }
+        let old = self.routes.insert(key, route);
+        self.count_use(old, -1);
+        self.count_use(Some(route), 1);
+        Ok(())
+    }
+
+    fn count_use(&mut self, route: Option<KernelRoute>, change: isize) {
+        if let Some(KernelRoute { prefix, target: Target::Nexthop(id), .. }) = route
+            && let Some(nexthop) = self.nexthops.get_mut(&id)
+        {
+            let routes = &mut nexthop.routes[Family::of(&prefix)];
+            *routes = routes.saturating_add_signed(change);
+        }
+    }
+}

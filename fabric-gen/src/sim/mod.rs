@@ -1,0 +1,22 @@
+//! The simulator: the daemon's own speaker on every switch, exchanging real bytes in virtual time.
+//!
+//! `network` runs a [`Topology`] against model cables and model kernels. `forwarding` then follows
+//! the routes in those kernels, and so judges by what packets would meet.
+
+mod command;
+mod fabric;
+mod forwarding;
+mod kernel;
+mod network;
+mod reach;
+mod report;
+#[cfg(test)]
+mod tests;
+mod topology;
+
+pub use command::{Args, run};
+pub use fabric::without_drained;
+pub use kernel::Kernel;
+pub use network::{Change, Delays, Network, Traffic};
+pub use reach::{Pair, Reach};
+pub use topology::{Cable, CableId, Plug, SwitchId, Topology};

@@ -1,0 +1,137 @@
+//! What `simulate` found, as JSON and as a table.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use fabricbgpd::text::table;
+use serde::Serialize;
+
+use super::{Reach, Traffic};
+use crate::wording::count;
+
+/// How many names, and how many failing cases, the text lists.
+const LISTED: usize = 10;
+const HEADER: [&str; 8] = [
+    "FAILED",
+    "RACKS CUT OFF",
+    "UNREACHABLE",
+    "LOOPS",
+    "NARROWEST ECMP",
+    "DETOURS",
+    "UPDATES",
+    "CONVERGED IN",
+];
+
+#[derive(Debug, Serialize)]
+pub(super) struct Report {
+    pub name: String,
+    pub switches: usize,
+    pub links: usize,
+    pub racks: usize,
+    pub seed: u64,
+    /// In every case, the racks that are cabled together reach each other.
+    pub ok: bool,
+    /// The cold start, with nothing failed.
+    pub start: Case,
+    pub cases: Vec<Case>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Case {
+    failed: Vec<String>,
+    #[serde(flatten)]
+    pub reach: Reach,
+    updates: u64,
+    announcements: u64,
+    converge_ms: f64,
+}
+
+impl Case {
+    pub fn new(failed: Vec<String>, traffic: Traffic, reach: Reach) -> Case {
+        let Traffic { updates, announcements, time, .. } = traffic;
+        Case {
+            failed,
+            reach,
+            updates,
+            announcements,
+            converge_ms: time.as_micros() as f64 / 1000.0,
+        }
+    }
+
+    fn title(&self) -> String {
+        if self.failed.is_empty() { "none (cold start)".into() } else { self.failed.join(" + ") }
+    }
+}
+
+/// One row for cases that cut off and narrow alike, named after the first, with their worst figures.
+fn row(cases: &[&Case]) -> [String; 8] {
+    let most = |figure: fn(&Case) -> usize| {
+        cases.iter().map(|case| figure(case)).max().unwrap_or(0).to_string()
+    };
+    let slowest = cases.iter().map(|case| case.converge_ms).fold(0.0, f64::max);
+    [
+        match cases.len() {
+            1 => cases[0].title(),
+            count => format!("{} and {} alike", cases[0].title(), count - 1),
+        },
+        most(|case| case.reach.racks_cut_off.len()),
+        most(|case| case.reach.unreachable_pairs),
+        most(|case| case.reach.loops),
+        cases[0].reach.narrowest_ecmp.map_or("-".into(), |width| width.to_string()),
+        most(|case| case.reach.detours),
+        most(|case| case.updates as usize),
+        format!("{slowest:.1} ms"),
+    ]
+}
+
+fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
+    let listed = names.take(LISTED).collect::<Vec<_>>().join(", ");
+    if count > LISTED { format!("{listed} and {} more", count - LISTED) } else { listed }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Report { name, switches, links, racks, .. } = self;
+        let size = [count(*switches, "switch"), count(*links, "link"), count(*racks, "rack")];
+        writeln!(f, "{name}: {}\n", size.join(", "))?;
+
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        for case @ Case { reach, .. } in &self.cases {
+            let harm = (!reach.is_sound(), reach.racks_cut_off.len(), reach.detours > 0);
+            let key = (case.failed.len(), harm, std::cmp::Reverse(reach.narrowest_ecmp));
+            alike.entry(key).or_default().push(case);
+        }
+        let rows = alike.values().map(|cases| row(cases));
+        writeln!(
+            f,
+            "{}",
+            table([HEADER.map(String::from), row(&[&self.start])].into_iter().chain(rows))
+        )?;
+
+        if let [Case { reach: Reach { racks_cut_off: names, .. }, .. }] = &self.cases[..]
+            && !names.is_empty()
+        {
+            writeln!(f, "cut off: {}", some_of(names.iter().cloned(), names.len()))?;
+        }
+        let all = || [&self.start].into_iter().chain(&self.cases);
+        let unsound: Vec<_> = all().filter(|case| !case.reach.is_sound()).collect();
+        for case @ Case { reach, .. } in unsound.iter().take(LISTED) {
+            let pairs =
+                reach.unreachable.iter().map(|pair| format!("{} -> {}", pair.from, pair.to));
+            writeln!(
+                f,
+                "{}: no path for {}",
+                case.title(),
+                some_of(pairs, reach.unreachable_pairs)
+            )?;
+        }
+        match unsound.len() {
+            0 => write!(f, "ok: racks that are cabled together reach each other"),
+            count => write!(
+                f,
+                "FAILED: in {count} of {} cases, racks that are cabled together cannot reach each other",
+                all().count()
+            ),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The speaker's main test bed.
+
+mod chaos;
+mod design;
+mod kernel_work;
+mod no_loss;
+mod offer_rules;
+mod oracle;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fabricbgpd::config::Role;
+use fabricbgpd::speaker::event::Exit;
+use ipnet::IpNet;
+
+use self::design::{Design, Filter};
+use super::forwarding::{Fate, Forwarding};
+use super::*;
+
+/// Longer than the hold time, and than the graceful restart timers of a [`Design`].
+const QUIET: Duration = Duration::from_secs(12);
+const SETTLE_TIME: Duration = Duration::from_millis(100);
+
+fn prefix(text: &str) -> IpNet {
+    text.parse().unwrap()
+}
+
+/// A running network beside the design that it should match.
+struct Bench {
+    design: Design,
+    network: Network,
+}
+
+impl Bench {
+    /// Every switch is off.
+    fn new(design: Design, delays: Delays, seed: u64) -> Bench {
+        Bench { network: Network::new(design.topology(), delays, seed), design }
+    }
+
+    fn running(design: Design, seed: u64) -> Bench {
+        let mut bench = Bench::new(design, Delays::default(), seed);
+        bench.network.start_all();
+        bench.settle();
+        bench
+    }
+
+    fn change(&mut self, change: Change) -> &mut Bench {
+        if let Change::Drain { switch, neighbor, drained } = &change {
+            let node = &mut self.design.nodes[*switch];
+            match neighbor {
+                Some(name) => {
+                    node.sides.iter_mut().find(|it| it.name() == *name).unwrap().drained = *drained
+                }
+                None => node.drained = *drained,
+            }
+        }
+        self.network.change(change).unwrap();
+        self
+    }
+
+    fn reload(&mut self, switch: SwitchId, edit: impl FnOnce(&mut design::Node)) -> &mut Bench {
+        edit(&mut self.design.nodes[switch]);
+        self.change(Change::Reload(switch, Arc::new(self.design.config(switch))))
+    }
+
+    fn cut(&mut self, a: SwitchId, b: SwitchId) -> &mut Bench {
+        self.change(Change::Cut(self.design.cable(a, b)))
+    }
+
+    /// Waits for silence, and holds every kernel against the oracle.
+    fn settle(&mut self) -> Traffic {
+        self.settle_watching(|_| {})
+    }
+
+    fn settle_watching(&mut self, watch: impl FnMut(&Network)) -> Traffic {
+        let traffic = self.network.settle_watching(QUIET, watch).unwrap();
+        oracle::check(&self.design, &self.network);
+        traffic
+    }
+
+    fn fate(&self, from: SwitchId, to: IpNet) -> Fate {
+        Forwarding::towards(&self.network, to).fate(from)
+    }
+}

@@ -1,0 +1,28 @@
+//! What is simulated: each switch's config, and the cables between their ports.
+
+use fabricbgpd::config::Config;
+use ipnet::IpNet;
+
+/// A position in [`Topology::configs`].
+pub type SwitchId = usize;
+/// A position in [`Topology::cables`].
+pub type CableId = usize;
+
+#[derive(Clone, Debug, Default)]
+pub struct Topology {
+    pub configs: Vec<Config>,
+    pub cables: Vec<Cable>,
+    /// The kernels have `net.ipv4.nexthop_compat_mode=1`, which the speakers plan around.
+    pub slow_replace: bool,
+}
+
+pub type Cable = [Plug; 2];
+
+/// One end of a cable.
+#[derive(Clone, Debug)]
+pub struct Plug {
+    pub switch: SwitchId,
+    pub port: String,
+    /// A port is given a link-local address if there is none among these.
+    pub addresses: Vec<IpNet>,
+}
