@@ -39,7 +39,8 @@ pub enum Target {
 pub enum Mode {
     /// `NLM_F_CREATE | NLM_F_EXCL`: the key may be another program's, so fail if it is taken.
     Create,
-    /// `NLM_F_CREATE | NLM_F_REPLACE`: the key is known to be ours.
+    /// `NLM_F_REPLACE`: the key is known to be ours. A route that has gone is made again. A nexthop
+    /// is not, since it would come back without the routes that went with it, and hide their loss.
     Replace,
 }
 

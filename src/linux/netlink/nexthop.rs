@@ -28,9 +28,16 @@ fn header(family: u8, protocol: u8) -> [u8; HEADER] {
     [family, 0, protocol, 0, 0, 0, 0, 0]
 }
 
+fn flags(mode: Mode) -> libc::c_int {
+    match mode {
+        Mode::Create => write_flags(mode),
+        Mode::Replace => libc::NLM_F_REPLACE,
+    }
+}
+
 pub fn put_gateway(out: &mut Vec<u8>, id: NexthopId, gateway: Gateway, protocol: u8, mode: Mode) {
     let header = header(family_code(Family::of_address(gateway.address)), protocol);
-    Request::new(out, RTM_NEWNEXTHOP, write_flags(mode), &header)
+    Request::new(out, RTM_NEWNEXTHOP, flags(mode), &header)
         .u32(NHA_ID, id.0)
         .u32(NHA_OIF, gateway.port.0)
         .address(NHA_GATEWAY, gateway.address);
@@ -44,7 +51,7 @@ pub fn put_group(
     mode: Mode,
 ) {
     let members: Vec<_> = members.iter().map(|member| [member.0.to_ne_bytes(), [0; 4]]).collect();
-    Request::new(out, RTM_NEWNEXTHOP, write_flags(mode), &header(0, protocol))
+    Request::new(out, RTM_NEWNEXTHOP, flags(mode), &header(0, protocol))
         .u32(NHA_ID, id.0)
         .bytes(NHA_GROUP, members.as_flattened().as_flattened());
 }
