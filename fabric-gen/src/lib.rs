@@ -14,8 +14,8 @@ mod parallel;
 mod plan;
 pub mod record;
 mod report;
-pub mod size;
 pub mod sim;
+pub mod size;
 pub mod wording;
 
 use std::path::Path;

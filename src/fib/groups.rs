@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use hashbrown::HashMap;
 
 use super::kernel::{Gateway, Mode, NexthopId, Op};
+use super::repair::is_subset;
 use super::{Fib, Want};
 use crate::store::PrefixId;
 use crate::types::Time;
@@ -77,6 +78,11 @@ impl Group {
         (best.1 > loyal).then_some(best)
     }
 
+    /// Whether `want` has all the members and more.
+    pub fn would_widen(&self, want: &Want) -> bool {
+        self.members.len() < want.gateways.len() && is_subset(&self.members, &want.gateways)
+    }
+
     fn is_complete(&self) -> bool {
         !self.altered && self.members == self.home.gateways
     }
@@ -141,7 +147,7 @@ impl Groups {
         self[id].home = home;
     }
 
-    fn unlist(&mut self, id: GroupId) {
+    pub fn unlist(&mut self, id: GroupId) {
         let home = self[id].home.clone();
         if self.for_want(&home) == Some(id) {
             self.by_home.remove(&home);

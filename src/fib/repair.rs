@@ -87,10 +87,7 @@ impl Fib {
         let group = &self.groups[id];
         if !group.dissent.is_empty() {
             self.handle_dissent(now, id, over);
-        } else if group.members.len() < group.home.gateways.len()
-            && is_subset(&group.members, &group.home.gateways)
-            && !overdue
-        {
+        } else if group.would_widen(&group.home) && !overdue {
             // The group forwards correctly as it is, so it yields to routes that do not.
             self.groups.growing.insert(id);
         } else {
@@ -107,8 +104,11 @@ impl Fib {
     /// Whether routes that all want `want` had better move than take their group with them.
     fn moving_is_better(&self, id: GroupId, want: &Want) -> bool {
         let group = &self.groups[id];
-        let would_duplicate = group.routes.len() < BURST && self.groups.for_want(want).is_some();
-        want.gateways != group.members && (would_duplicate || self.replacing_is_slow(id))
+        let joins_twin = self.groups.for_want(want).is_some_and(|twin| {
+            let is_smaller = group.routes.len() <= self.groups[twin].routes.len();
+            group.routes.len() < BURST || is_smaller && group.would_widen(want)
+        });
+        want.gateways != group.members && (joins_twin || self.replacing_is_slow(id))
     }
 
     fn replacing_is_slow(&self, id: GroupId) -> bool {
@@ -117,6 +117,14 @@ impl Fib {
     }
 
     fn rehome(&mut self, id: GroupId, home: Want) {
+        // Neighbours that send a table side by side would leave a group for each stretch of it, and
+        // a repair has to replace them all. So twins merge, though only when nothing is broken.
+        if let Some(twin) = self.groups.for_want(&home)
+            && self.groups[id].would_widen(&home)
+        {
+            self.groups.unlist(twin);
+            self.groups[twin].routes.iter().for_each(|&route| self.queue.push(route));
+        }
         self.groups.set_home(id, home.clone());
         let group = &mut self.groups[id];
         let unanimous = group.dissent.get(&home) == Some(&group.routes.len());

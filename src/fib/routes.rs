@@ -208,7 +208,9 @@ impl Fib {
     /// Puts the route on a group for its want, unless it has to wait or has no usable gateway.
     fn seat(&mut self, id: PrefixId, prefix: IpNet, mut want: Want) -> Option<GroupId> {
         let current = self.routes[id].seat.map(|seat| seat.group);
-        if current.is_some_and(|group| self.groups[group].home == want) {
+        if current.is_some_and(|group| self.groups[group].home == want)
+            && self.groups.for_want(&want).is_none_or(|listed| Some(listed) == current)
+        {
             return current;
         }
         let shared = self.groups.count() >= self.settings.max_groups

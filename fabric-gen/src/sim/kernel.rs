@@ -174,7 +174,7 @@ impl Kernel {
     ) -> Outcome {
         let routes = match (self.nexthops.get(&id), &kind) {
             (None, _) if mode == Mode::Create => PerFamily::default(),
-(None, _) => return Err("Replace specified without create and no entry exists"),
+            (None, _) => return Err("Replace specified without create and no entry exists"),
             (Some(_), _) if mode == Mode::Create => return Err(EXISTS),
             (Some(Nexthop { kind: NexthopKind::Group(_), .. }), NexthopKind::Gateway(_)) => {
                 return Err("Can not replace a nexthop group with a nexthop.");

@@ -25,5 +25,7 @@ fn losing_a_neighbour_is_one_deletion() {
 
 #[test]
 fn a_far_failure_is_one_group_replacement_and_the_unused_gateways_deletion() {
-    for seed in 0..4 { assert_eq!([100, 20_000].map(|count| operations(count, (0, 2), seed)), [2, 2]); }
+    for seed in 0..4 {
+        assert_eq!([100, 20_000].map(|count| operations(count, (0, 2), seed)), [2, 2]);
+    }
 }
