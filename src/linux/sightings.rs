@@ -17,6 +17,8 @@ use crate::types::IfIndex;
 
 /// The size of `struct ndmsg`.
 const NEIGHBOR_HEADER: usize = 12;
+/// Names the bridge whose table holds an entry. The libc crate lacks it for musl.
+const NDA_MASTER: u16 = 9;
 
 /// Notifications read in one go.
 const ROUND: usize = 1024;
@@ -40,13 +42,56 @@ pub struct Lookout {
     notifications: Netlink,
     /// Something has happened that only a new scan can settle.
     in_doubt: bool,
+    stations: Stations,
+}
+
+type Mac = [u8; 6];
+
+/// What the bridges know. A bridge stays up when one of its cables goes, and so do the ARP and ND
+/// entries above it; but it forgets the MAC addresses on that cable at once.
+#[derive(Default)]
+struct Stations {
+    bridged: HashSet<Mac>,
+    /// Once in a bridge's table, and no longer. Hosts with these addresses do not count.
+    lost: HashSet<Mac>,
+}
+
+impl Stations {
+    /// Takes the bridges' whole tables, and the addresses that ARP and ND entries still name.
+    fn renew(&mut self, bridged: HashSet<Mac>, named: &HashSet<Mac>) {
+        self.lost.extend(self.bridged.drain());
+        self.lost.retain(|mac| named.contains(mac) && !bridged.contains(mac));
+        self.bridged = bridged;
+    }
+
+    fn read(&mut self, message: Message) -> News {
+        let new = message.kind == libc::RTM_NEWNEIGH;
+        match (bridge_entry(message), host(message)) {
+            (Some(mac), _) if new && !self.lost.contains(&mac) => {
+                self.bridged.insert(mac);
+                News::None
+            }
+            (Some(_), _) => News::Doubt,
+            (_, Some(host)) => match host.mac.filter(|mac| self.lost.contains(mac)) {
+                // It has just answered, and by no bridge, so it has moved to a routed port.
+                Some(mac) if host.confirmed => {
+                    self.lost.remove(&mac);
+                    News::Doubt
+                }
+                None if host.resolved => News::Present(host.sighting),
+                _ => News::Absent(host.sighting),
+            },
+            (None, None) => News::None,
+        }
+    }
 }
 
 impl Lookout {
     pub fn open(watch: Watch, ours: SenderId) -> io::Result<Lookout> {
         let mut groups = if watch.table.is_some() { GROUPS.to_vec() } else { Vec::new() };
         groups.extend(watch.hosts.then_some(libc::RTNLGRP_NEIGH));
-        Ok(Lookout { watch, notifications: Netlink::listen(&groups, ours)?, in_doubt: true })
+        let notifications = Netlink::listen(&groups, ours)?;
+        Ok(Lookout { watch, notifications, in_doubt: true, stations: Stations::default() })
     }
 
     /// Whether [`scan`](Self::scan) is due.
@@ -68,8 +113,15 @@ impl Lookout {
             now.extend(route::dump(&mut netlink, Selection::Table(table), keep)?);
         }
         if self.watch.hosts {
-            let keep = |message: Message| host(message).and_then(|(host, up)| up.then_some(host));
-            now.extend(netlink.dump(libc::RTM_GETNEIGH, &[0; NEIGHBOR_HEADER], &[], keep)?);
+            let mut header = [0; NEIGHBOR_HEADER];
+            let resolved = |message: Message| host(message).filter(|host| host.resolved);
+            let hosts = netlink.dump(libc::RTM_GETNEIGH, &header, &[], resolved)?;
+            header[0] = libc::AF_BRIDGE as u8;
+            let bridged = netlink.dump(libc::RTM_GETNEIGH, &header, &[], bridge_entry)?;
+            let named = hosts.iter().filter_map(|host| host.mac).collect();
+            self.stations.renew(bridged.into_iter().collect(), &named);
+            let lost = |host: &&Host| host.mac.is_some_and(|mac| self.stations.lost.contains(&mac));
+            now.extend(hosts.iter().filter(|host| !lost(host)).map(|host| host.sighting));
         }
         changes.extend(seen.difference(&now).map(|&what| (what, false)));
         changes.extend(now.difference(seen).map(|&what| (what, true)));
@@ -84,13 +136,14 @@ impl Lookout {
         changes: &mut Vec<(Sighting, bool)>,
     ) -> io::Result<bool> {
         for _ in 0..ROUND {
-            let heard =
-                self.notifications.take(|message| match self.watch.read(message, seen) {
+            let heard = self.notifications.take(|message| {
+                match self.watch.read(message, seen, &mut self.stations) {
                     News::Present(what) if seen.insert(what) => changes.push((what, true)),
                     News::Absent(what) if seen.remove(&what) => changes.push((what, false)),
                     News::Doubt => self.in_doubt = true,
                     _ => {}
-                })?;
+                }
+            })?;
             match heard {
                 Heard::Messages => {}
                 Heard::Nothing => return Ok(true),
@@ -115,13 +168,9 @@ enum News {
 }
 
 impl Watch {
-    fn read(self, message: Message, seen: &Seen) -> News {
+    fn read(self, message: Message, seen: &Seen, stations: &mut Stations) -> News {
         match message.kind {
-            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH => match host(message) {
-                Some((host, true)) => News::Present(host),
-                Some((host, false)) => News::Absent(host),
-                None => News::None,
-            },
+            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH => stations.read(message),
             libc::RTM_NEWROUTE | libc::RTM_DELROUTE => match route::parse(message.payload) {
                 Some(route) if Some(route.place.table) == self.table => {
                     let what = Sighting::KernelRoute(route.prefix);
@@ -150,20 +199,43 @@ impl Watch {
     }
 }
 
-/// An ARP or ND entry, and whether it is resolved.
-fn host(message: Message) -> Option<(Sighting, bool)> {
+/// An ARP or ND entry.
+struct Host {
+    sighting: Sighting,
+    mac: Option<Mac>,
+    resolved: bool,
+    /// It has answered lately.
+    confirmed: bool,
+}
+
+fn host(message: Message) -> Option<Host> {
     use NeighbourState::{Delay, Permanent, Probe, Reachable, Stale};
     let header = NeighbourHeader::parse(message.payload).ok()?;
     // A VXLAN forwarding entry has a destination too.
     if ![libc::AF_INET, libc::AF_INET6].contains(&u8::from(header.family).into()) {
         return None;
     }
-    let (_, value) =
-        attributes(message.payload, NEIGHBOR_HEADER).find(|&(kind, _)| kind == libc::NDA_DST)?;
-    let address = address(value).filter(|&address| is_routable(address))?;
+    let address =
+        address(attribute(message, libc::NDA_DST)?).filter(|&address| is_routable(address))?;
     let resolved = message.kind == libc::RTM_NEWNEIGH
         && matches!(header.state, Reachable | Stale | Delay | Probe | Permanent);
-    Some((Sighting::Host(IfIndex(header.ifindex), address), resolved))
+    let sighting = Sighting::Host(IfIndex(header.ifindex), address);
+    let confirmed = resolved && header.state == Reachable;
+    Some(Host { sighting, mac: mac(message), resolved, confirmed })
+}
+
+/// The address of an entry in a bridge's forwarding table.
+fn bridge_entry(message: Message) -> Option<Mac> {
+    let of_bridge = message.payload.first() == Some(&(libc::AF_BRIDGE as u8));
+    attribute(message, NDA_MASTER).filter(|_| of_bridge).and_then(|_| mac(message))
+}
+
+fn mac(message: Message) -> Option<Mac> {
+    attribute(message, libc::NDA_LLADDR)?.try_into().ok()
+}
+
+fn attribute(message: Message<'_>, wanted: u16) -> Option<&[u8]> {
+    attributes(message.payload, NEIGHBOR_HEADER).find(|&(kind, _)| kind == wanted).map(|it| it.1)
 }
 
 fn is_routable(address: IpAddr) -> bool {
