@@ -5,11 +5,14 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
 export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
 
-.PHONY: build demo peers test lint
+.PHONY: build deb demo peers test lint
 
 build:
 	@scripts/setup demo
 	$(CARGO) build --release --locked
+
+deb: build
+	@packaging/build-deb $(BIN) $(BIN)/../deb
 
 demo: build
 	$(BIN)/fabric-gen lab demo examples/small.yaml

@@ -52,3 +52,4 @@ pub fn parse(text: &str, file: &Path) -> Result<Fabric> {
     }
     Ok(fabric)
 }
+pub mod package;

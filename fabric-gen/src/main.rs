@@ -30,6 +30,9 @@ enum Command {
     Schema,
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages, completions and schemas of a package
+    #[command(hide = true)]
+    PackageFiles { share: std::path::PathBuf },
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -42,6 +45,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Schema => {
             say(serde_json::to_string_pretty(&intent::schema())?);
             Ok(ExitCode::SUCCESS)
+        }
+        Command::PackageFiles { share } => {
+            fabric_gen::package::write_files(&share, Cli::command()).map(|()| ExitCode::SUCCESS)
         }
         Command::Completions { shell } => {
             let mut out = std::io::stdout();
