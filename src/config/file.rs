@@ -284,7 +284,7 @@ pub struct Neighbor {
     pub import: Option<Name>,
     /// The policy for sent routes: a name from `policies`, accept-all or reject-all.
     pub export: Option<Name>,
-    /// Close the session when the neighbour sends more prefixes than this.
+    /// Close the session when the neighbour sends more prefixes than this. Default: 4000000.
     pub max_prefixes: Option<At<usize>>,
     /// A file that holds the TCP MD5 key, relative to this file.
     pub md5_key_file: Option<At<Text<PathBuf>>>,

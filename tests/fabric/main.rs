@@ -1,3 +1,9 @@
 //! The binaries, tested from outside in network namespaces. One module a topic.
 
+mod abuse;
+mod admission;
 mod instruments;
+mod observe;
+mod origination;
+mod policy;
+mod reload;

@@ -96,7 +96,13 @@ impl Node {
     /// Runs fabricctl, which must exit with status 1, and returns its complaint.
     #[track_caller]
     pub fn ctl_fails(&self, args: &str) -> String {
-        self.shell(&format!("fabricctl {args} 2>&1; [ $? = 1 ]"))
+        self.fails(&format!("fabricctl {args}"))
+    }
+
+    /// Runs a command, which must exit with status 1, and returns all that it printed.
+    #[track_caller]
+    pub fn fails(&self, command: &str) -> String {
+        self.shell(&format!("set +e; {command} 2>&1; [ $? = 1 ]"))
     }
 }
 

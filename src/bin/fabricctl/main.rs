@@ -70,7 +70,7 @@ impl Control {
             Command::Drain { neighbor, wait, timeout } => {
                 self.drain(self.name(neighbor)?, wait.then_some(timeout))
             }
-            Command::Undrain { neighbor } => self.undrain(self.name(neighbor)?),
+            Command::Undrain { neighbor } => self.undrain(neighbor),
             Command::Reset { neighbor, soft } => {
                 let neighbor = self.neighbor(&neighbor)?.name;
                 let done = match soft {
@@ -160,16 +160,15 @@ impl Control {
         self.done(&format!("Drained {what}."))
     }
 
-    fn undrain(&self, neighbor: Option<String>) -> Result<()> {
-        let what = neighbor.as_deref().unwrap_or("this node");
+    fn undrain(&self, typed: Option<String>) -> Result<()> {
+        // A drain may have outlived its neighbour, whose name only the daemon still knows.
+        let neighbor = self.name(typed.clone()).unwrap_or(typed);
         self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: false })?;
-        match self.drain_state(neighbor.as_deref())? {
-            Drain::Off => self.done(&format!("Undrained {what}.")),
-            _ if neighbor.is_some() && self.drain_state(None)? != Drain::Off => {
-                self.done(&format!("Undrained {what}, but the whole node is still drained."))
-            }
-            _ => bail!("{what} stays drained by `drained: true` in the config: edit it and reload"),
-        }
+        self.done(&match neighbor {
+            None => "Undrained this node.".into(),
+            Some(name) if self.drain_state(None)? == Drain::Off => format!("Undrained {name}."),
+            Some(name) => format!("Undrained {name}, but the whole node is still drained."),
+        })
     }
 
     fn exit(&self, request: Request, done: &str) -> Result<()> {

@@ -1,0 +1,182 @@
+//! Changing a running daemon: reloads, their confirmation, and drains that outlast them.
+
+use fabricbgpd::config::digest;
+use fabricbgpd::control::api::{Drain, Reload};
+use fabricbgpd::wire::{Community, ErrorCode, Message};
+use support::{Daemon, Hub, Node, Peer, Signal, assert_has, expect_eq, must};
+
+fn save(node: &Node, config: &str) {
+    must(node.configure(Daemon::OURS, config));
+}
+
+#[test]
+fn field_case_28_an_equal_file_changes_nothing() {
+    let (hub, [a, b]) = Hub::running(
+        "networks: [10.0.0.1/32, 10.64.0.0/24]\naggregates: [{prefix: 10.1.0.0/16}]",
+        ["role: uplink", "role: downlink"],
+    );
+    b.announce(&["10.1.1.0/24"]);
+    a.expect_route("10.1.0.0/16");
+    hub.node.expect_converged();
+    let (capture, operations) = (hub.net.capture(), hub.node.status().kernel.operations);
+    let kernel = (hub.node.routes(), hub.node.nexthops());
+
+    let spelled_out = "neighbors:
+  - {address: 10.255.2.1, role: Downlink, group: quiet, transit: true, bfd: false}
+  - {address: 10.255.1.1, role: uplink, group: quiet, families: [ipv6, ipv4]}
+groups: {quiet: {passive: true, timers: {keepalive: 3s, hold: 9s}}}
+aggregates: [{prefix: 10.1.0.0/16, summary_only: false}]
+networks: [10.64.0.0/24, 10.0.0.1/32]
+kernel: {table: 254, metric: 20}
+max_paths: 256
+router_id: 10.0.0.1
+asn: '0.65000'
+name: hub
+";
+    assert_has(hub.node.reload(spelled_out), "No changes");
+    hub.node.expect_converged();
+
+    assert!(capture.messages().iter().all(|seen| seen.message == Message::Keepalive));
+    let status = hub.node.status();
+    assert_eq!((status.kernel.operations, hub.node.flaps()), (operations, 0));
+    assert_eq!((hub.node.routes(), hub.node.nexthops()), kernel);
+    assert_eq!(status.config_digest, digest(spelled_out));
+}
+
+#[test]
+fn field_case_29_a_filter_flips_each_way_without_a_reset_or_a_leak() {
+    let only = |name, prefix| format!("{name}: [{{match: {{prefix: {prefix}}}, action: accept}}]");
+    let policies =
+        |import, export| format!("policies: {{{}, {}}}", only("in", import), only("out", export));
+    let neighbors = ["role: external, import: in", "role: external, export: out"];
+    let (one, two, both) = ("10.1.0.0/24", "10.2.0.0/24", "10.0.0.0/8 le 24");
+    let (hub, [source, sink]) = Hub::running(&policies(one, two), neighbors);
+    source.announce(&[one, two]);
+    hub.node.expect_route(one, &["e1"]);
+    let reload =
+        |import, export| hub.node.reload(&Hub::config(&policies(import, export), &neighbors));
+
+    // Neither file lets anything through, but the old half of one with the new half of the other would.
+    for (import, export) in [(two, one), (one, two)] {
+        assert_has(reload(import, export), "policy in");
+        hub.node.expect_route(import, &["e1"]);
+        hub.node.expect_no_route(export);
+    }
+    hub.node.expect_converged();
+    assert_eq!(hub.node.neighbor("10.255.2.1").prefixes.advertised, 0);
+    assert!(!sink.ever_heard(one) && !sink.ever_heard(two));
+
+    for (import, export, passing) in
+        [(both, both, &[one, two][..]), (both, one, &[one]), (two, both, &[two])]
+    {
+        reload(import, export);
+        sink.expect_only(passing);
+    }
+    assert_eq!(hub.node.flaps(), 0);
+}
+
+#[test]
+fn only_the_sessions_whose_own_settings_change_are_reset() {
+    let (hub, [kept, changed, removed]) = Hub::running("", ["role: uplink"; 3]);
+    let neighbors =
+        ["role: uplink, description: new, max_prefixes: 9", "role: uplink, timers: {hold: 30s}"];
+    save(&hub.node, &Hub::config("networks: [10.64.0.0/24]", &neighbors));
+
+    let plan: Reload = hub.node.json("reload --dry-run");
+    let resets = plan.changes.iter().filter(|it| it.resets).map(|it| it.subject.as_str());
+    assert_eq!(Vec::from_iter(resets), ["neighbor 10.255.2.1", "neighbor 10.255.3.1"]);
+    assert_eq!(hub.node.status().established, 3);
+
+    must(hub.node.signal(Signal::SIGHUP));
+    assert_eq!(changed.expect_notification().code, ErrorCode::CONFIGURATION_CHANGE);
+    assert_eq!(removed.expect_notification().code, ErrorCode::PEER_DECONFIGURED);
+    kept.expect_route("10.64.0.0/24");
+    assert_eq!(hub.dial(2).their_open.hold_time, 30);
+    assert!(!kept.is_closed());
+}
+
+#[test]
+fn field_case_37_a_bad_file_is_named_by_line_and_changes_nothing() {
+    let (hub, [peer]) = Hub::running("networks: [10.64.0.0/24]", ["role: uplink"]);
+    let before = hub.node.status().config_digest;
+    for (fault, cause) in [("asn: 1", "appears twice"), ("max_path: 1", "did you mean `max_paths`")]
+    {
+        save(&hub.node, &Hub::config(&format!("networks: []\n{fault}"), &["role: uplink"]));
+        let check = hub.node.fails("fabricbgpd --check --config /run/fabricbgpd.yaml");
+        for complaint in [check, hub.node.ctl_fails("reload")] {
+            assert_has(&complaint, "/run/fabricbgpd.yaml:6: ");
+            assert_has(&complaint, cause);
+        }
+    }
+    assert_eq!(hub.node.status().config_digest, before);
+    peer.expect_only(&["10.64.0.0/24"]);
+}
+
+#[test]
+fn an_unconfirmed_reload_is_undone() {
+    let (hub, [peer]) = Hub::running("networks: [10.1.0.0/24]", ["role: uplink"]);
+    let (node, first) = (&hub.node, hub.node.config());
+    let reload_to = |network, within| {
+        save(node, &first.replace("10.1.0.0/24", network));
+        node.ctl(&format!("reload --confirm-within {within}"));
+    };
+
+    reload_to("10.2.0.0/24", "1h");
+    peer.expect_only(&["10.2.0.0/24"]);
+    assert_has(node.ctl("status"), "unless `fabricctl confirm`");
+    reload_to("10.3.0.0/24", "500ms");
+    peer.expect_only(&["10.1.0.0/24"]);
+    assert_eq!(node.status().config_digest, digest(&first));
+    assert_has(node.ctl_fails("confirm"), "no reload is waiting");
+
+    reload_to("10.4.0.0/24", "1h");
+    peer.expect_only(&["10.4.0.0/24"]);
+    node.ctl("rollback");
+    peer.expect_only(&["10.1.0.0/24"]);
+
+    reload_to("10.5.0.0/24", "1h");
+    node.ctl("confirm");
+    assert_eq!(node.status().rollback_in_seconds, None);
+    peer.expect_only(&["10.5.0.0/24"]);
+}
+
+#[test]
+fn field_case_31_a_drain_outlasts_a_reload_and_a_restart() {
+    let (hub, [far, _]) = Hub::running("networks: [10.0.0.1/32]", ["role: downlink"; 2]);
+    let one_neighbor = Hub::config("networks: [10.0.0.1/32]", &["role: downlink"]);
+    let two_neighbors = hub.node.config();
+    hub.node.reload(&one_neighbor);
+    far.announce(&["10.64.0.0/24"]);
+    hub.node.ctl("drain --wait");
+    let expect_drained_throughout = |peer: &Peer| {
+        peer.expect_only(&["10.0.0.1/32", "10.64.0.0/24"]);
+        for update in peer.updates().iter().filter(|update| !update.announced.is_empty()) {
+            assert!(update.attributes.has_community(Community::GRACEFUL_SHUTDOWN), "{update:?}");
+        }
+    };
+
+    hub.node.reload(&two_neighbors);
+    expect_drained_throughout(&hub.dial(2));
+
+    hub.node.restart();
+    let (far, near) = (hub.dial(1), hub.dial(2));
+    far.announce(&["10.64.0.0/24"]);
+    expect_drained_throughout(&near);
+    assert_ne!(hub.node.status().drain, Drain::Off);
+
+    hub.node.ctl("undrain");
+    expect_eq(|| near.expect_route("10.64.0.0/24").1.communities.len(), 0);
+}
+
+#[test]
+fn a_drain_in_the_config_is_not_lifted_by_command() {
+    let (hub, [drained, live]) = Hub::running("", ["role: uplink, drained: true", "role: uplink"]);
+    drained.announce(&["10.64.0.0/24"]);
+    hub.node.expect_route("10.64.0.0/24", &["e1"]);
+    live.announce(&["10.64.0.0/24"]);
+    hub.node.expect_route("10.64.0.0/24", &["e2"]);
+    assert_has(hub.node.ctl_fails("undrain e1"), "config");
+
+    hub.node.reload(&hub.node.config().replace("drained: true", "drained: false"));
+    hub.node.expect_route("10.64.0.0/24", &["e1", "e2"]);
+}
