@@ -3,7 +3,10 @@
 mod abuse;
 mod admission;
 mod instruments;
+mod model_kernel;
 mod observe;
 mod origination;
 mod policy;
 mod reload;
+mod replay;
+mod simulate;
