@@ -139,7 +139,14 @@ impl Speaker {
         match self.phase {
             Phase::Cold | Phase::Deferring | Phase::Stopping | Phase::Restarting => false,
             // It makes the helper drop whatever we have not repeated, detours and aggregates too.
-            Phase::Recovering => self.rib.held_count(id) == 0 && self.rib.has_offered_all(),
+            // So it also waits for the tables of other neighbours that say they are restarting,
+            // as FRR does for two minutes after any start.
+            Phase::Recovering => {
+                let is_sending = |it: &Neighbor| it.up.as_ref().is_some_and(|up| !up.complete);
+                self.rib.held_count(id) == 0
+                    && self.rib.has_offered_all()
+                    && !self.neighbors.iter().any(|(other, it)| other != id && is_sending(it))
+            }
             Phase::Running => true,
         }
     }
