@@ -47,6 +47,9 @@ use services::Services;
 use state::StateFile;
 use supervisor::Supervisor;
 
+/// `EX_TEMPFAIL`, which tells a supervisor to start the daemon again.
+pub const RESTART_STATUS: u8 = 75;
+
 const SIGNALS: &str = "\
 Signals:
   SIGHUP           read the config file again

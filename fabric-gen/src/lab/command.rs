@@ -1,31 +1,21 @@
 //! `fabric-gen lab up|exec|down|demo`.
-//!
-//! A lab that is up belongs to a keeper: this program, running in the background. Its folder is
-//! named after the fabric, and holds the keeper's socket and links to every node's namespaces.
 
-use std::env;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
-use std::time::Duration;
+use std::process::{Command, ExitCode};
+use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sched::{CloneFlags, setns};
-use nix::sys::prctl::set_pdeathsig;
-use nix::unistd::{dup2_stderr, dup2_stdout, geteuid, setsid};
 
 use super::namespaces::Namespaces;
 use super::node::SOCKET;
-use super::{Daemon, Lab, Signal, become_privileged, demo, wait_for};
+use super::{Daemon, become_privileged, demo, keeper};
 use crate::model::Fabric;
-
-const CONVERGENCE: Duration = Duration::from_secs(120);
-const KEEPER_SOCKET: &str = "keeper.sock";
+use crate::wording::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +25,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Start the fabric in the background, and wait until every rack has full ECMP
+    /// Start the fabric in the background, and wait until every rack has full ECMP.
+    /// A lab that is up gets the nodes and cables that it lacks
     Up { intent: PathBuf },
     /// Run a command in a node of a lab that is up, and exit as it does
     Exec {
@@ -54,112 +45,44 @@ enum Action {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
-        Action::Up { intent } => up(&intent),
-        Action::Exec { intent, node, command } => exec(&intent, &node, &command),
-        Action::Down { intent } => down(&crate::load(&intent)?),
+        Action::Up { intent } => return up(&intent),
+        Action::Exec { intent, node, command } => return exec(&intent, &node, &command),
+        Action::Down { intent } => down(&crate::load(&intent)?)?,
         Action::Demo { intent } => {
             become_privileged()?;
             demo::run(&crate::load_and_warn(&intent)?.with_stand_ins(), &mut io::stdout())?;
-            Ok(ExitCode::SUCCESS)
         }
-        Action::Keep { intent, dir } => keep(&intent, &dir),
+        Action::Keep { intent, dir } => keeper::keep(&intent, &dir)?,
     }
-}
-
-fn dir_of(fabric: &Fabric) -> Result<PathBuf> {
-    let dir = env::temp_dir().join(format!("fabric-lab-{}-{}", geteuid(), fabric.name));
-    if let Ok(found) = dir.symlink_metadata() {
-        let ours = found.is_dir() && found.uid() == geteuid().as_raw();
-        ensure!(ours, "{} is not yours: set TMPDIR to another folder", dir.display());
-    }
-    Ok(std::path::absolute(dir)?)
-}
-
-/// The janitor holds the folder's lock for as long as anything of the lab is left.
-fn is_up(dir: &Path) -> bool {
-    File::open(dir).is_ok_and(|dir| dir.try_lock_shared().is_err())
+    Ok(ExitCode::SUCCESS)
 }
 
 fn up(intent: &Path) -> Result<ExitCode> {
     let fabric = crate::load_and_warn(intent)?.with_stand_ins();
-    let dir = dir_of(&fabric)?;
-    ensure!(!is_up(&dir), "the lab {} is already up: run `fabric-gen lab down`", fabric.name);
-    let mut keeper = Command::new(env::current_exe()?);
-    keeper.args(["lab", "keep", "--"]).arg(intent).arg(&dir);
-    let mut keeper = keeper.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut ready = String::new();
-    BufReader::new(keeper.stdout.take().context("no pipe")?).read_line(&mut ready)?;
-    if ready.is_empty() {
-        // It has said why.
-        keeper.wait()?;
+    let (name, dir) = (&fabric.name, keeper::dir_of(&fabric)?);
+    if keeper::grow(intent)? {
+        say(format!("The lab {name} was already up, and now has all of these nodes and cables."));
+        say("Its running nodes keep their configs until `fabric-gen apply`.");
+    } else if keeper::spawn(intent, &dir)? {
+        let (nodes, cables) = (fabric.nodes.len(), fabric.links.len());
+        say(format!("The lab {name} is up, with {nodes} nodes and {cables} cables."));
+        say(format!("Each node's config and log are in {}/nodes.", dir.display()));
+    } else {
         return Ok(ExitCode::FAILURE);
     }
-    let (nodes, cables) = (fabric.nodes.len(), fabric.links.len());
-    let mut out = io::stdout();
-    writeln!(out, "The lab {} is up, with {nodes} nodes and {cables} cables.", fabric.name)?;
-    writeln!(out, "Each node's config and log are in {}/nodes.", dir.display())?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn keep(intent: &Path, dir: &Path) -> Result<ExitCode> {
-    become_privileged()?;
-    // Until the lab is ready, whatever ends `lab up` ends the lab.
-    set_pdeathsig(Signal::SIGKILL)?;
-    let fabric = crate::load(intent)?.with_stand_ins();
-    // A crash of the machine leaves the folder behind.
-    if dir.exists() && !is_up(dir) {
-        fs::remove_dir_all(dir)?;
-    }
-    let made = DirBuilder::new().mode(0o700).create(dir);
-    made.with_context(|| format!("cannot make {}", dir.display()))?;
-    let mut lab = Lab::in_dir(dir.to_owned())?;
-    let requests = super::by_short_path(dir, KEEPER_SOCKET, UnixListener::bind)?;
-    lab.add_fabric(&fabric)?;
-    for node in lab.nodes() {
-        node.namespaces().publish(&dir.join("namespaces").join(node.name()))?;
-    }
-    std::os::unix::fs::symlink(fs::canonicalize("/proc/self")?.join("ns/user"), dir.join("user"))?;
-    lab.start()?;
-    if let Err(error) = wait_for(CONVERGENCE, || lab.check_ecmp(&fabric)) {
-        eprintln!("warning: the lab stays up, but has not converged: {error:#}");
-    }
-
-    set_pdeathsig(None)?;
-    setsid()?;
-    env::set_current_dir("/")?;
-    let null = File::options().write(true).open("/dev/null")?;
-    dup2_stderr(&null)?;
-    writeln!(io::stdout(), "ready")?;
-    dup2_stdout(&null)?;
-    // The only request is to stop, and hanging up says that all is gone.
-    let request = requests.accept()?;
-    drop(lab);
-    drop(request);
-    Ok(ExitCode::SUCCESS)
-}
-
-fn down(fabric: &Fabric) -> Result<ExitCode> {
-    let dir = dir_of(fabric)?;
-    if !is_up(&dir) {
-        writeln!(io::stdout(), "The lab {} is not up.", fabric.name)?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    // With no keeper to answer, the janitor is already at work.
-    if let Ok(mut keeper) = super::by_short_path(&dir, KEEPER_SOCKET, UnixStream::connect) {
-        _ = io::copy(&mut keeper, &mut io::sink());
-    }
-    wait_for(CONVERGENCE, || {
-        ensure!(!is_up(&dir), "{} is in use", dir.display());
-        Ok(())
-    })?;
-    writeln!(io::stdout(), "The lab {} is down.", fabric.name)?;
-    Ok(ExitCode::SUCCESS)
+fn down(fabric: &Fabric) -> Result<()> {
+    let was_up = keeper::stop(&keeper::dir_of(fabric)?)?;
+    say(format!("The lab {} is {}.", fabric.name, if was_up { "down" } else { "not up" }));
+    Ok(())
 }
 
 fn exec(intent: &Path, node: &str, command: &[OsString]) -> Result<ExitCode> {
     let fabric = crate::load(intent)?;
-    let dir = dir_of(&fabric)?;
-    ensure!(is_up(&dir), "the lab {} is not up: run `fabric-gen lab up`", fabric.name);
+    let dir = keeper::dir_of(&fabric)?;
+    ensure!(keeper::is_up(&dir), "the lab {} is not up: run `fabric-gen lab up`", fabric.name);
     let mut nodes = fs::read_dir(dir.join("namespaces"))?.flatten();
     let Some(found) = nodes.find(|entry| entry.file_name() == node) else {
         bail!("the lab {} has no node {node:?}", fabric.name);

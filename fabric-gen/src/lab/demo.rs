@@ -1,6 +1,7 @@
 //! `fabric-gen lab demo`: bring a fabric up, show it, fail it under traffic, and clean up.
 
 use std::io::Write;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -10,6 +11,8 @@ use super::{Flows, Kind, Lab, Node, Traffic, wait_for};
 use crate::model::{self, Fabric, Far};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long the traffic runs before the cut, and after the repair.
+const STEADY: Duration = Duration::from_millis(500);
 
 pub fn run(fabric: &Fabric, out: &mut impl Write) -> Result<()> {
     let mut pairs = rack_pairs(fabric);
@@ -45,7 +48,8 @@ pub fn run(fabric: &Fabric, out: &mut impl Write) -> Result<()> {
 
     writeln!(out, "\n== Pinging between all racks")?;
     let pings = wait_for(PATIENCE, || lab.ping_racks(fabric))?;
-    let families: Vec<_> = fabric.families.iter().map(ToString::to_string).collect();
+    let families: Vec<_> =
+        fabric.families.iter().map(|family| family.to_string().replace("ip", "IP")).collect();
     writeln!(out, "All {pings} pings were answered, in {}.", families.join(" and "))?;
 
     cut_under_traffic(&lab, from, to, out)?;
@@ -87,7 +91,9 @@ fn cut_under_traffic(
 
     writeln!(out, "\n== Cutting {}:{port} under that traffic", to.name)?;
     let traffic = Traffic::start(sender, receiver, flows)?;
+    thread::sleep(STEADY);
     receiver.cut(port)?;
     traffic.wait_until_clean(PATIENCE)?;
+    thread::sleep(STEADY);
     Ok(writeln!(out, "All flows arrive again. The fabric {}.", traffic.stop()?)?)
 }

@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Cable, Daemon, Kind, Lab, shortest_paths};
+use super::{Cable, Daemon, Kind, Lab, Node, shortest_paths};
 use crate::model::{self, End, Fabric, State, Tier};
-use crate::output;
+use crate::output::Renderer;
+use crate::parallel;
 
 /// Each node costs a daemon and four descriptors, and each cable two veths.
 const MAX_NODES: usize = 1000;
@@ -23,26 +25,33 @@ impl From<model::Daemon> for Daemon {
 }
 
 impl Lab {
-    /// Adds, cables and configures every node of the fabric that speaks BGP. Starts no daemon.
-    pub fn add_fabric(&mut self, fabric: &Fabric) -> Result<()> {
+    /// Adds the fabric's nodes and cables that the lab does not have yet, and sets up and
+    /// configures those nodes, which it returns. Starts no daemon.
+    pub fn add_fabric(&mut self, fabric: &Fabric) -> Result<Vec<Arc<Node>>> {
         let size = fabric.nodes.len();
         ensure!(size <= MAX_NODES, "a lab holds {MAX_NODES} nodes, not {size}: use `simulate`");
-        let built = self.dir.join("build");
-        output::write(fabric, &built)?;
-        for node in &fabric.nodes {
-            self.add_node(&node.name)?;
+        let renderer = Renderer::new(fabric)?;
+        let mut added = Vec::new();
+        for (id, planned) in fabric.nodes.iter().enumerate() {
+            if self.node(&planned.name).is_err() {
+                let node = self.add_node(&planned.name)?;
+                node.configure(planned.daemon.into(), &renderer.config(id)?)?;
+                fs::write(node.dir().join("setup.sh"), renderer.node_file(id, "setup.sh")?)?;
+                added.push(node);
+            }
         }
         for link in &fabric.links {
-            self.cable(&fabric.label(link.a), &fabric.label(link.b))?;
+            let ends = [link.a, link.b].map(|end| fabric.label(end));
+            if !self.planned_cables.contains(&ends) {
+                self.cable(&ends[0], &ends[1])?;
+                self.planned_cables.insert(ends);
+            }
         }
-        for planned in &fabric.nodes {
-            let (node, files) = (self.node(&planned.name)?, built.join(&planned.name));
-            let config = fs::read_to_string(files.join(planned.daemon.config_file()))?;
-            node.configure(planned.daemon.into(), &config)?;
-            fs::copy(files.join("setup.sh"), node.dir().join("setup.sh"))?;
-            node.run("sh", &["/run/setup.sh"])?;
-        }
-        Ok(())
+        let set_up = |index: usize| added[index].run("sh", &["/run/setup.sh"]);
+        parallel::map(added.len(), parallel::cores(), set_up)
+            .into_iter()
+            .try_for_each(|it| it.map(drop))?;
+        Ok(added)
     }
 
     /// Checks that each rack's kernel reaches each other rack over all its shortest paths.

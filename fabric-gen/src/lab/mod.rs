@@ -8,13 +8,14 @@ mod daemon;
 mod demo;
 mod fabric;
 mod janitor;
+mod keeper;
 mod namespaces;
 mod node;
 mod paths;
 mod routes;
 mod traffic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use command::{Args, run};
 pub use daemon::{Daemon, Kind};
 use janitor::Janitor;
+pub use keeper::grow;
 use namespaces::Namespaces;
 pub use namespaces::become_privileged;
 pub use nix::sys::signal::Signal;
@@ -46,6 +48,8 @@ pub struct Lab {
     dir: PathBuf,
     /// The kernel delays link events by up to a second when a veth's ends have the same index.
     next_ifindex: AtomicU32,
+    /// The cables that came from an intent.
+    planned_cables: BTreeSet<[String; 2]>,
 }
 
 impl Lab {
@@ -60,7 +64,8 @@ impl Lab {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files.min(MAX_FILES), most_files)?;
         let janitor = Janitor::start(&dir)?;
-        Ok(Lab { nodes: BTreeMap::new(), janitor, dir, next_ifindex: AtomicU32::new(100) })
+        let (nodes, planned_cables) = Default::default();
+        Ok(Lab { nodes, janitor, dir, next_ifindex: AtomicU32::new(100), planned_cables })
     }
 
     pub fn dir(&self) -> &Path {
@@ -112,8 +117,7 @@ impl Lab {
 
     /// Starts the daemons of all configured nodes, side by side.
     pub fn start(&self) -> Result<()> {
-        let nodes: Vec<_> = self.nodes().filter(|node| node.config_path().exists()).collect();
-        crate::parallel::map(nodes.len(), 32, |index| nodes[index].start()).into_iter().collect()
+        start_all(&Vec::from_iter(self.nodes().filter(|node| node.config_path().exists()).cloned()))
     }
 
     /// Finds `node:port`.
@@ -121,6 +125,10 @@ impl Lab {
         let (node, port) = label.split_once(':').with_context(|| format!("{label} has no port"))?;
         Ok((self.node(node)?, port))
     }
+}
+
+fn start_all(nodes: &[Arc<Node>]) -> Result<()> {
+    crate::parallel::map(nodes.len(), 32, |index| nodes[index].start()).into_iter().collect()
 }
 
 /// Asks again and again until `check` succeeds. Past `patience`, its last error is the result.

@@ -8,9 +8,6 @@ use fabricbgpd::config::Config;
 use fabricbgpd::daemon::{self, Args};
 use fabricbgpd::speaker::event::Exit;
 
-/// `EX_TEMPFAIL`, which tells a supervisor to start the daemon again.
-const RESTART: u8 = 75;
-
 fn main() -> ExitCode {
     run(&Args::parse()).unwrap_or_else(|error| {
         let _ = writeln!(stderr(), "fabricbgpd: {error:#}");
@@ -26,7 +23,7 @@ fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         writeln!(stdout(), "{}: ok", args.config.display())?;
     } else if daemon::run(args, config)? == Exit::Restart {
-        return Ok(RESTART.into());
+        return Ok(daemon::RESTART_STATUS.into());
     }
     Ok(ExitCode::SUCCESS)
 }
