@@ -4,6 +4,8 @@
 //! prints each node's ports, routes, sessions and log.
 
 mod capture;
+mod clos;
+pub mod containers;
 mod hub;
 mod net;
 mod node;
@@ -11,11 +13,12 @@ mod peer;
 
 use std::fmt::Debug;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use anyhow::{Context, Result, ensure};
 pub use capture::{Capture, Seen};
-pub use fabric_gen::lab::{Daemon, Flows, Kind, Report, Signal, Traffic};
+pub use clos::{Clos, Features, Router};
+pub use fabric_gen::lab::{Daemon, Flows, Kind, Report, Signal, Traffic, become_privileged};
 pub use hub::{Hub, assert_has, path};
 pub use net::Net;
 pub use node::Node;
@@ -40,6 +43,17 @@ pub fn expect_eq<T: PartialEq<U> + Debug, U: Debug>(mut look: impl FnMut() -> T,
     });
 }
 
+/// Watches for something that must not happen, for which there is no condition to wait on.
+#[track_caller]
+pub fn throughout(span: Duration, mut check: impl FnMut()) {
+    let start = Instant::now();
+    while start.elapsed() < span {
+        check();
+        std::thread::sleep(span / 40);
+    }
+    check();
+}
+
 /// Like `unwrap`, with the error on one line.
 #[track_caller]
 pub fn must<T>(result: Result<T, impl Into<anyhow::Error>>) -> T {
@@ -53,4 +67,23 @@ pub fn must<T>(result: Result<T, impl Into<anyhow::Error>>) -> T {
 #[track_caller]
 pub fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
     text.parse().expect(text)
+}
+
+/// Stops the traffic, of which nothing may have been lost.
+#[track_caller]
+pub fn expect_no_loss(traffic: impl IntoIterator<Item = Traffic>) {
+    for traffic in traffic {
+        let report = must(traffic.stop());
+        assert_eq!(report.lost, 0, "the traffic {report}");
+    }
+}
+
+/// Waits until all of the traffic arrives again, and returns the longest outage.
+#[track_caller]
+pub fn expect_recovery(traffic: impl IntoIterator<Item = Traffic>) -> Duration {
+    let outage = |traffic: Traffic| {
+        must(traffic.wait_until_clean(PATIENCE));
+        must(traffic.stop()).outage
+    };
+    traffic.into_iter().map(outage).max().unwrap_or_default()
 }

@@ -242,7 +242,10 @@ impl Node {
         };
         let mut dump = format!("======== {} ({})\n", self.name(), self.daemon());
         let scripts = ["ip -brief address", "ip route", "ip -6 route", "ip nexthop", sessions];
-        for script in scripts.into_iter().chain(["tail -n 30 /run/daemon.log"]) {
+        for script in scripts
+            .into_iter()
+            .chain(["grep -v -e yang -e 'open configuration' /run/daemon.log | tail -n 30"])
+        {
             let script = format!("timeout 5 {script} 2>&1 | head -n 30");
             _ = write!(dump, "{}", self.0.shell(&script).unwrap_or_default());
         }

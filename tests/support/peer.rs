@@ -133,7 +133,21 @@ pub struct Peer {
 struct Heard {
     /// All but keepalives.
     messages: Vec<Message>,
+    routes: BTreeMap<IpNet, (NextHop, Attributes)>,
     closed: bool,
+}
+
+impl Heard {
+    fn add(&mut self, message: Message) {
+        if let Message::Update(Update { withdrawn, attributes, announced, .. }) = &message {
+            withdrawn.iter().for_each(|prefix| _ = self.routes.remove(prefix));
+            for (next_hop, prefixes) in announced {
+                let route = |&prefix| (prefix, (*next_hop, attributes.clone()));
+                self.routes.extend(prefixes.iter().map(route));
+            }
+        }
+        self.messages.extend((message != Message::Keepalive).then_some(message));
+    }
 }
 
 impl Peer {
@@ -160,10 +174,7 @@ impl Peer {
         let log = heard.clone();
         thread::spawn(move || {
             while let Ok(message) = connection.receive() {
-                log.lock()
-                    .unwrap()
-                    .messages
-                    .extend((message != Message::Keepalive).then_some(message));
+                log.lock().unwrap().add(message);
             }
             log.lock().unwrap().closed = true;
         });
@@ -236,15 +247,7 @@ impl Peer {
 
     /// What stands announced to it.
     pub fn routes(&self) -> BTreeMap<IpNet, (NextHop, Attributes)> {
-        let mut routes = BTreeMap::new();
-        for Update { withdrawn, attributes, announced, .. } in self.updates() {
-            withdrawn.iter().for_each(|prefix| _ = routes.remove(prefix));
-            for (next_hop, prefixes) in announced {
-                routes
-                    .extend(prefixes.into_iter().map(|net| (net, (next_hop, attributes.clone()))));
-            }
-        }
-        routes
+        self.heard.lock().unwrap().routes.clone()
     }
 
     #[track_caller]

@@ -1,0 +1,105 @@
+//! What operators do on purpose.
+
+use fabricbgpd::wire::{Message, RefreshKind};
+use support::{Clos, Daemon, Features, Router, ensure, eventually, expect_no_loss, must};
+
+use super::Cell;
+
+pub fn withdrawal(cell: Cell) {
+    let clos = cell.clos(2, 2, Features::NONE);
+    let [leaf1, leaf2] = clos.nodes(["leaf1", "leaf2"]);
+    let prefixes = ["10.9.9.9/32", "fd00:9::9/128"];
+
+    prefixes.iter().for_each(|prefix| leaf1.add_address("lo", prefix));
+    prefixes.iter().for_each(|prefix| leaf2.expect_route(prefix, &["spine1", "spine2"]));
+
+    prefixes.iter().for_each(|prefix| _ = leaf1.ip(&format!("address del {prefix} dev lo")));
+    for node in clos.all() {
+        prefixes.iter().for_each(|prefix| node.expect_no_route(prefix));
+    }
+}
+
+/// leaf1 sets a standard, an extended and a large community, and leaf2 filters on each.
+pub fn communities(cell: Cell) {
+    let mut clos = with_tagged_prefixes(cell, false);
+    let leaf2 = clos.node("leaf2");
+    Router::TAGGED.iter().for_each(|prefix| leaf2.expect_route(prefix, &["spine1"]));
+
+    clos.change("leaf2", |leaf2| leaf2.rejects_tagged = true);
+    Router::TAGGED.iter().for_each(|prefix| leaf2.expect_no_route(prefix));
+    clos.expect_shortest_paths();
+}
+
+/// leaf2 lifts its filter and asks for the routes again.
+pub fn route_refresh(cell: Cell) {
+    let mut clos = with_tagged_prefixes(cell, true);
+    let leaf2 = clos.node("leaf2");
+    let capture = clos.capture();
+
+    clos.change("leaf2", |leaf2| leaf2.rejects_tagged = false);
+    // We keep what we reject, so we ask only when told to.
+    if leaf2.daemon() == Daemon::OURS {
+        leaf2.ctl(&format!("reset {} --soft", leaf2.neighbors()[0].name));
+    }
+
+    Router::TAGGED.iter().for_each(|prefix| leaf2.expect_route(prefix, &["spine1"]));
+    eventually(|| {
+        let mut seen = capture.messages().into_iter();
+        ensure!(seen.any(|seen| seen.node == "leaf2"
+            && matches!(seen.message, Message::RouteRefresh(Some(r)) if r.kind == RefreshKind::Request)));
+        ensure!(
+            seen.any(|seen| seen.port == "leaf2" && matches!(seen.message, Message::Update(_)))
+        );
+        Ok(())
+    });
+    assert!(!capture.messages().iter().any(|seen| matches!(seen.message, Message::Open(_))));
+}
+
+fn with_tagged_prefixes(cell: Cell, rejected: bool) -> Clos {
+    let mut clos = cell.plan(1, 2, Features::NONE);
+    clos.router("leaf1").tags = true;
+    clos.router("leaf2").rejects_tagged = rejected;
+    let clos = clos.run();
+    for prefix in Router::TAGGED {
+        clos.node("leaf1").add_address("lo", prefix);
+    }
+    Router::TAGGED.iter().for_each(|prefix| clos.node("spine1").expect_route(prefix, &["leaf1"]));
+    clos
+}
+
+/// A spine asks for its traffic to leave (RFC 8326), is stopped, and comes back.
+pub fn drain(cell: Cell) {
+    let mut clos = cell.clos(2, 2, Features::NONE);
+    let traffic = clos.traffic("leaf1", "leaf2");
+
+    clos.change("spine1", |spine1| spine1.drained = true);
+    clos.expect_shortest_paths();
+    clos.node("spine1").stop();
+    clos.node("leaf1").expect_no_route("10.0.0.101/32");
+    clos.node("spine1").start();
+    clos.expect_shortest_paths();
+    clos.change("spine1", |spine1| spine1.drained = false);
+    clos.expect_shortest_paths();
+
+    expect_no_loss(traffic);
+}
+
+/// The only spine restarts, so the traffic depends on its kernel and on both helpers.
+pub fn graceful_restart(cell: Cell) {
+    let clos = cell.clos(1, 2, Features { graceful_restart: true, ..Features::NONE });
+    let [leaf1, leaf2, spine] = clos.nodes(["leaf1", "leaf2", "spine1"]);
+    leaf1.add_address("lo", "10.9.9.9/32");
+    leaf2.expect_route("10.9.9.9/32", &["spine1"]);
+    let traffic = clos.traffic("leaf1", "leaf2");
+
+    spine.exit_for_restart();
+    leaf1.ip("address del 10.9.9.9/32 dev lo");
+    traffic.iter().for_each(|traffic| must(traffic.wait_for_a_round()));
+    assert_eq!(leaf2.ports_to("10.9.9.9/32"), ["spine1"]);
+    must(spine.start_warm());
+
+    // Stale routes are swept only at the very end of a restart.
+    leaf2.expect_no_route("10.9.9.9/32");
+    clos.expect_shortest_paths();
+    expect_no_loss(traffic);
+}
