@@ -2,11 +2,20 @@
 
 mod abuse;
 mod admission;
+mod bfd;
+mod chaos;
+mod convergence;
+mod forwarding;
 mod instruments;
+mod lab_command;
+mod lossless;
 mod model_kernel;
 mod observe;
 mod origination;
 mod policy;
 mod reload;
 mod replay;
+mod restart;
+mod sessions;
 mod simulate;
+mod unnumbered;

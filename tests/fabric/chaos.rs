@@ -1,0 +1,175 @@
+//! Seeded faults on a mixed fabric under traffic. After each handful, every kernel must match a
+//! graph search. `CHAOS_FAULTS=1000 CHAOS_SEED=7 make chaos` runs longer, or another story.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::{env, thread};
+
+use support::{Clos, Daemon, Features, Node, PATIENCE, Signal, expect_eq, must, parse};
+
+const OURS: Daemon = Daemon::OURS;
+const FAULTS_AT_ONCE: usize = 4;
+const MOST_FAILED_CABLES: usize = 10;
+
+struct Chaos {
+    clos: Clos,
+    random: fastrand::Rng,
+    /// Those of the failed cables that keep their carrier.
+    silent: BTreeSet<[String; 2]>,
+    drained: Option<String>,
+}
+
+fn setting(name: &str, default: usize) -> usize {
+    env::var(name).map_or(default, |text| parse(&text))
+}
+
+#[test]
+fn every_kernel_matches_the_shortest_paths_after_any_faults() {
+    let (seed, faults) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", 24));
+    let spines = [OURS, OURS, Daemon::FRR10, Daemon::BIRD3];
+    let leaves = [&[OURS; 14][..], &[Daemon::FRR8, Daemon::BIRD2]].concat();
+    let features = Features { bfd_ms: Some(300), ..Features::NONE };
+    let clos = Clos::running(&spines, &leaves, features);
+    clos.expect_quiet();
+    let traffic = clos.traffic("leaf1", "leaf2");
+    let random = fastrand::Rng::with_seed(seed as u64);
+    let mut chaos = Chaos { clos, random, silent: BTreeSet::new(), drained: None };
+    let before = chaos.usage();
+
+    for fault in 1..=faults {
+        println!("seed {seed}, fault {fault}: {}", chaos.strike());
+        if fault % FAULTS_AT_ONCE == 0 {
+            chaos.clos.expect_shortest_paths();
+            chaos.clos.expect_quiet();
+            traffic.iter().for_each(|traffic| must(traffic.wait_until_clean(PATIENCE)));
+        }
+    }
+
+    chaos.mend_everything();
+    expect_eq(|| chaos.usage().held, before.held);
+    let after = chaos.usage();
+    println!("before: {before:?}\nafter: {after:?}");
+    assert!(after.most_memory_kib < 2 * before.most_memory_kib);
+}
+
+#[derive(Debug)]
+struct Usage {
+    /// Descriptors, routes and nexthop objects, over all of our daemons.
+    held: [usize; 3],
+    most_memory_kib: u64,
+}
+
+impl Chaos {
+    /// Does one thing, and says what.
+    fn strike(&mut self) -> String {
+        let cable = self.random.choice(self.clos.cables.clone()).unwrap();
+        let failed = self.random.choice(self.clos.failed.clone());
+        // leaf1 and spine1 are never killed, so that a slow leak has the whole run to show.
+        let (node, nap) = (self.random.choice(self.ours()).unwrap(), self.random.u64(0..1500));
+        let name = node.name();
+        match (self.random.u8(0..10), failed) {
+            (0 | 1, Some(failed)) => self.mend(&failed),
+            (2, _) if self.may_fail(&cable) => {
+                self.clos.cut(&cable[0], &cable[1]);
+                format!("cut {cable:?}")
+            }
+            (3, _) if self.may_fail(&cable) => {
+                self.clos.silence(&cable[0], &cable[1]);
+                self.silent.insert(cable.clone());
+                format!("silence {cable:?}")
+            }
+            (4, _) if !self.clos.failed.contains(&cable) => {
+                self.clos.cut(&cable[0], &cable[1]);
+                thread::sleep(Duration::from_millis(nap / 10));
+                self.clos.restore(&cable[0], &cable[1]);
+                format!("flap {cable:?}")
+            }
+            (5, _) if !["leaf1", "spine1"].contains(&name) => {
+                node.kill();
+                node.start();
+                format!("SIGKILL {name}")
+            }
+            (6, _) => {
+                must(node.signal(Signal::SIGSTOP));
+                thread::sleep(Duration::from_millis(nap));
+                must(node.signal(Signal::SIGCONT));
+                format!("SIGSTOP {name} for {nap} ms")
+            }
+            (7, _) => {
+                self.clos.change(name, |router| router.rejects_tagged ^= true);
+                format!("reload {name}")
+            }
+            (8, _) => self.move_the_drain(name),
+            (9, _) => {
+                let commands =
+                    ["nexthop flush", "route flush proto bgp", "-6 route flush proto bgp"];
+                let command = self.random.choice(commands).unwrap();
+                // A flush fails when the repair is quicker than its next round.
+                _ = node.0.shell(&format!("ip {command}"));
+                format!("ip {command} on {name}")
+            }
+            _ => self.strike(),
+        }
+    }
+
+    fn ours(&self) -> Vec<Node> {
+        self.clos.all().into_iter().filter(|node| node.daemon() == OURS).collect()
+    }
+
+    /// The search knows paths around a drained node, but not those of last resort through it.
+    fn is_connected(&self) -> bool {
+        let others = self.clos.routers.len() - 1;
+        self.clos.routers.keys().all(|origin| self.clos.wanted_ports(origin).len() == others)
+    }
+
+    fn may_fail(&mut self, cable: &[String; 2]) -> bool {
+        if self.clos.failed.len() == MOST_FAILED_CABLES || !self.clos.failed.insert(cable.clone()) {
+            return false;
+        }
+        let connected = self.is_connected();
+        self.clos.failed.remove(cable);
+        connected
+    }
+
+    fn mend(&mut self, cable: &[String; 2]) -> String {
+        match self.silent.remove(cable) {
+            true => self.clos.unsilence(&cable[0], &cable[1]),
+            false => self.clos.restore(&cable[0], &cable[1]),
+        }
+        format!("mend {cable:?}")
+    }
+
+    fn move_the_drain(&mut self, name: &str) -> String {
+        if let Some(drained) = self.drained.take() {
+            self.clos.change(&drained, |router| router.drained = false);
+            return format!("undrain {drained}");
+        }
+        self.clos.router(name).drained = true;
+        if !self.is_connected() {
+            self.clos.router(name).drained = false;
+            return self.strike();
+        }
+        self.clos.change(name, |_| {});
+        self.drained = Some(name.to_owned());
+        format!("drain {name}")
+    }
+
+    fn mend_everything(&mut self) {
+        for cable in self.clos.failed.clone() {
+            self.mend(&cable);
+        }
+        if let Some(drained) = self.drained.clone() {
+            self.move_the_drain(&drained);
+        }
+        self.clos.expect_shortest_paths();
+        self.clos.expect_quiet();
+    }
+
+    fn usage(&self) -> Usage {
+        let ours = self.ours();
+        let counts: [fn(&Node) -> usize; 3] =
+            [Node::open_files, |node| node.routes().len(), |node| node.nexthops().len()];
+        let held = counts.map(|count| ours.iter().map(count).sum());
+        Usage { held, most_memory_kib: ours.iter().map(Node::memory).max().unwrap_or_default() }
+    }
+}
