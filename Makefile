@@ -5,7 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
 export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
 
-.PHONY: build deb demo peers test lint
+.PHONY: build deb demo peers test chaos images interop topologies lint
 
 build:
 	@scripts/setup demo
@@ -22,9 +22,28 @@ peers:
 	@scripts/setup peers
 
 # Most tests wait on daemons, so more of them than there are cores can run at once.
-test: build
+test:
 	@scripts/setup test
+	$(CARGO) build --release --locked --bins --examples --tests
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} $(CARGO) test --release --locked --no-fail-fast
+	$(BIN)/examples/interop matrix
+
+# CHAOS_FAULTS and CHAOS_SEED choose the length and the story.
+chaos: build
+	$(CARGO) test --release --locked --test fabric chaos -- --nocapture
+
+images: build
+	scripts/images
+
+# The matrix in namespaces and in containers, and then the ready containerlab topologies.
+interop: images topologies
+	$(CARGO) build --release --locked --example interop
+	$(BIN)/examples/interop matrix
+	$(BIN)/examples/interop matrix --containers
+	$(BIN)/examples/interop topologies interop/containerlab/*.yaml
+
+topologies: build
+	for intent in interop/containerlab/*.yaml; do $(BIN)/fabric-gen build "$$intent" --out "$${intent%.yaml}" || exit; done
 
 lint:
 	$(CARGO) fmt --all --check
