@@ -15,6 +15,7 @@ pub mod ports;
 pub mod rib;
 pub mod session;
 pub mod speaker;
+pub mod steer;
 pub mod store;
 pub mod text;
 pub mod timer;

@@ -5,7 +5,7 @@ use std::fmt::{Debug, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Aggregate, Announce, Config, FromPorts, Kernel, Neighbor, Peer, Timers};
+use super::{Aggregate, Announce, Config, FromPorts, Kernel, Neighbor, Peer, Steering, Timers};
 use crate::control::api::Change;
 use crate::policy::Policy;
 
@@ -31,6 +31,10 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
     for (prefix, pair) in pairs(aggregates(old), aggregates(new)) {
         let change = pair.describe(|old, new| format!("summary_only: {old} -> {new}"));
         note(format!("aggregate {prefix}"), change, false);
+    }
+    let pins = |config: &Config| (1..).zip(config.steering.pins.clone()).collect();
+    for (entry, pair) in pairs::<usize, _>(pins(old), pins(new)) {
+        note(format!("pins entry {entry}"), pair.describe(|_, _| "changed".into()), false);
     }
     for (name, pair) in pairs(policies(old), policies(new)) {
         // One that comes into use or goes out of it shows where it is named.
@@ -134,6 +138,8 @@ fn node_settings(config: &Config) -> Settings {
         keep_unknown_attributes,
         kernel: Kernel { table, metric, protocol, preferred_source, max_groups },
         announce: Announce { connected, kernel, hosts },
+        steering:
+            Steering { weighted_ecmp, resilient_buckets, capacity_floor, adaptive_interval, pins: _ },
         metrics,
         log,
         networks: _,
@@ -169,6 +175,11 @@ fn node_settings(config: &Config) -> Settings {
         ("kernel.protocol", protocol.to_string()),
         ("kernel.preferred_source", list(preferred_source.0.iter().flatten())),
         ("kernel.max_groups", max_groups.to_string()),
+        ("weighted_ecmp", weighted_ecmp.to_string()),
+        ("resilient_hashing.buckets", optional(*resilient_buckets)),
+        ("capacity_floor.next_hops", optional(capacity_floor.next_hops)),
+        ("capacity_floor.percent", optional(capacity_floor.percent)),
+        ("adaptive_weights.interval", optional(adaptive_interval.map(time))),
         ("announce.connected", optional(connected.as_ref().map(from_ports))),
         ("announce.kernel", optional(from_table)),
         ("announce.hosts", optional(hosts.as_ref().map(from_ports))),
@@ -199,6 +210,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         check_peer_asn_in_path,
         default_originate,
         transit,
+        bandwidth,
         drained,
     } = neighbor;
     let max_neighbors = if let Peer::Range { max, .. } = peer { Some(max) } else { None };
@@ -225,6 +237,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         ("check_peer_asn_in_path", check_peer_asn_in_path.to_string()),
         ("default_originate", default_originate.to_string()),
         ("transit", transit.to_string()),
+        ("bandwidth", optional(*bandwidth)),
         ("drained", drained.to_string()),
     ]
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use super::{LogFormat, LogLevel, Role};
 use crate::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, PrefixRange};
 use crate::ports::Ports;
+use crate::steer::Speed;
 use crate::types::Family;
 use crate::yaml::{AsNumber, At, List, Prefix, ShortOr, Span, Text, Word};
 
@@ -58,6 +59,18 @@ pub struct File {
     /// How routes are written to the kernel.
     #[serde(default, deserialize_with = "or_empty")]
     pub kernel: Kernel,
+    /// Weigh paths by their bandwidth, and advertise the sum. Default: false.
+    pub weighted_ecmp: Option<bool>,
+    /// Keep flows on their paths when another path leaves. Default: false.
+    pub resilient_hashing: Option<ShortOr<bool, Resilient>>,
+    /// Offer a prefix as drained while we have less than this for it.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub capacity_floor: CapacityFloor,
+    /// Move weight off a congested uplink while others have room. Default: false.
+    pub adaptive_weights: Option<At<ShortOr<bool, Adaptive>>>,
+    /// Fixed paths, each used while BGP has it. The first entry that matches a packet counts.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub pins: Vec<At<Pins>>,
     /// What to announce while it exists on this machine.
     #[serde(default, deserialize_with = "or_empty")]
     pub announce: Announce,
@@ -115,6 +128,39 @@ pub struct Kernel {
     pub preferred_source: At<List<Text<IpAddr>>>,
     /// Past this many nexthop groups, origins share them. Default: 16384.
     pub max_groups: Option<At<usize>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resilient {
+    /// The hash buckets of each group: several times the widest ECMP. Default: 512.
+    pub buckets: Option<At<u16>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CapacityFloor {
+    /// The fewest next hops that are enough.
+    pub next_hops: Option<At<usize>>,
+    /// The least bandwidth that is enough, out of that of the links which could carry the prefix.
+    pub percent: Option<At<u8>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Adaptive {
+    /// The time between readings of the uplinks' counters. Default: 25ms.
+    pub interval: Option<At<Span>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pins {
+    /// The source prefixes. Default: any source.
+    #[serde(default, deserialize_with = "given")]
+    pub from: Option<List<Prefix>>,
+    /// For each neighbour, by name, the destination prefixes to send to it.
+    pub via: BTreeMap<String, At<List<Prefix>>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -299,6 +345,8 @@ pub struct Neighbor {
     pub default_originate: Option<bool>,
     /// false accepts only what the neighbour originates. Default: true, but false for `prefix`.
     pub transit: Option<bool>,
+    /// The link's speed, such as 400G, for weights and the capacity floor. Default: the port's.
+    pub bandwidth: Option<Text<Speed>>,
     /// Move traffic off this link, in both directions. Default: false.
     pub drained: Option<bool>,
 }

@@ -11,6 +11,7 @@ mod neighbors;
 mod policies;
 mod resolve;
 mod secret;
+mod steering;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -29,6 +30,7 @@ use crate::yaml;
 pub use diff::diff;
 pub use neighbor::{Bfd, Neighbor, Peer, Role, Timers};
 pub use secret::Secret;
+pub use steering::{CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, Pins, Steering};
 
 /// Once ranges are expanded. Also the largest `max_neighbors` of a dynamic prefix.
 pub const MAX_NEIGHBORS: usize = 4096;
@@ -49,6 +51,7 @@ pub struct Config {
     pub graceful_restart: Option<GracefulRestart>,
     pub keep_unknown_attributes: bool,
     pub kernel: Kernel,
+    pub steering: Steering,
     pub announce: Announce,
     /// Sorted by prefix.
     pub aggregates: Vec<Aggregate>,
@@ -199,6 +202,7 @@ impl Config {
             graceful_restart: Some(GracefulRestart::default()),
             keep_unknown_attributes: true,
             kernel: Kernel::default(),
+            steering: Steering::default(),
             announce: Announce::default(),
             aggregates: Vec::new(),
             metrics: None,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use crate::policy::Policy;
+use crate::steer::Speed;
 use crate::types::{Asn, PerFamily};
 
 /// Who a neighbour is. Its `Display` is the name that commands show and take.
@@ -123,6 +124,8 @@ pub struct Neighbor {
     pub default_originate: bool,
     /// False accepts only what the neighbour itself originates.
     pub transit: bool,
+    /// None takes the port's speed.
+    pub bandwidth: Option<Speed>,
     pub drained: bool,
 }
 
@@ -149,6 +152,7 @@ impl Neighbor {
             check_peer_asn_in_path: true,
             default_originate: false,
             transit: !dynamic,
+            bandwidth: None,
             drained: false,
         }
     }

@@ -177,6 +177,7 @@ impl<'a> Layers<'a> {
                 .first(|it| it.default_originate)
                 .unwrap_or(default.default_originate),
             transit: self.first(|it| it.transit).unwrap_or(default.transit),
+            bandwidth: self.first(|it| it.bandwidth).map(|Text(speed)| speed),
             drained: self.first(|it| it.drained).unwrap_or(default.drained),
             ..default
         })

@@ -34,6 +34,7 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
     let name = text("name", file.name.as_ref(), MAX_NAME)?.map_or_else(hostname, Ok)?;
     let default = Config::new(name, file.asn.0, RouterId(router_id));
     let policies = Policies::compile(file)?;
+    let neighbors = neighbors::resolve(file, &policies, read_key)?;
     Ok(Config {
         networks: sorted(file.networks.0.iter().map(|prefix| prefix.0)),
         max_paths: number("max_paths", file.max_paths, 1..=1024)?.unwrap_or(default.max_paths),
@@ -54,7 +55,8 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
         aggregates: aggregates(&file.aggregates)?,
         metrics: file.metrics.as_ref().map(|metrics| metrics.listen.0),
         log: Log { format: file.log.format.0, level: file.log.level.0 },
-        neighbors: neighbors::resolve(file, &policies, read_key)?,
+        steering: super::steering::resolve(file, &neighbors)?,
+        neighbors,
         source: Source::default(),
         ..default
     })
@@ -152,7 +154,7 @@ fn aggregates(written: &[At<file::Aggregate>]) -> Checked<Vec<Aggregate>> {
 }
 
 /// A feature that is `false`, `true` for its defaults, or a map of settings.
-fn switched<W: Default, T>(
+pub fn switched<W: Default, T>(
     written: &ShortOr<bool, W>,
     resolve: impl Fn(&W) -> Checked<T>,
 ) -> Checked<Option<T>> {

@@ -96,6 +96,10 @@ pub struct Status {
     pub ipv6_routes: usize,
     pub offers: OfferCounts,
     pub kernel: KernelCounts,
+    /// None without `adaptive_weights`.
+    pub adaptive: Option<Adaptive>,
+    /// The pinned destinations whose path is in use.
+    pub pinned_routes: usize,
     /// TCP connections turned away, because no neighbour has that address or a limit was met.
     pub connections_refused: u64,
     /// What needs an operator now, such as a wrong sysctl or a route that the kernel refuses.
@@ -110,6 +114,27 @@ pub enum Drain {
     /// Ordered, but neighbours may not have moved their traffic yet.
     Draining,
     Drained,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Adaptive {
+    pub state: AdaptiveState,
+    pub weight_changes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AdaptiveState {
+    Watching,
+    Moving,
+    /// Moving did not relieve the congestion.
+    Holding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AdaptiveUplink {
+    pub weight: u16,
+    pub load_percent: u64,
 }
 
 /// What the offer rules have done since the start.
@@ -161,6 +186,8 @@ pub struct Neighbor {
     pub graceful_restart: bool,
     pub bfd: Bfd,
     pub drain: Drain,
+    /// Only for an uplink under `adaptive_weights`.
+    pub adaptive: Option<AdaptiveUplink>,
     pub prefixes: PrefixCounts,
     pub counters: SessionCounts,
 }
@@ -358,6 +385,8 @@ pub struct Explanation {
     /// Every path, rejected ones too, the best first.
     pub paths: Vec<Path>,
     pub kernel: KernelEntry,
+    /// What pins, the capacity floor and adaptive weights do to it, in words.
+    pub steering: Vec<String>,
     /// One for each neighbour.
     pub offers: Vec<Offer>,
 }
@@ -377,6 +406,8 @@ pub struct KernelEntry {
 pub struct NextHop {
     pub address: IpAddr,
     pub interface: String,
+    /// None where all are equal.
+    pub weight: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -394,7 +425,7 @@ pub struct Event {
     pub sequence: u64,
     /// RFC 3339, in UTC.
     pub time: String,
-    /// `session`, `link`, `bfd`, `kernel`, `restart`, `drain` or `config`.
+    /// `session`, `link`, `bfd`, `kernel`, `restart`, `drain`, `steering` or `config`.
     pub topic: String,
     pub warning: bool,
     /// The neighbour or port concerned.

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
-use super::api::{Bfd, Drain, Neighbor, Request, Response, State, Status};
+use super::api::{AdaptiveState, Bfd, Drain, Neighbor, Request, Response, State, Status};
 use super::{Call, ask, serve_clients};
 
 const PREFIX: &str = "fabricbgpd";
@@ -36,6 +36,9 @@ const OF_NODE: &[Metric<Status>] = &[
     ("kernel_operations", Counter, "Netlink requests", |s| Some(s.kernel.operations)),
     ("kernel_repairs", Counter, "Entries put back after a change by another program", |s| Some(s.kernel.repairs)),
     ("kernel_refusals", Counter, "Requests that the kernel refused", |s| Some(s.kernel.refusals)),
+    ("pinned_routes", Gauge, "Pinned destinations whose path is in use", |s| count(s.pinned_routes)),
+    ("adaptive_weight_changes", Counter, "Changes of the uplinks' weights", |s| Some(s.adaptive?.weight_changes)),
+    ("adaptive_holding", Gauge, "1 while moving weight does not relieve congestion", |s| flag(s.adaptive?.state == AdaptiveState::Holding)),
     ("connections_refused", Counter, "TCP connections turned away", |s| Some(s.connections_refused)),
 ];
 
@@ -50,6 +53,8 @@ const OF_NEIGHBOR: &[Metric<Neighbor>] = &[
     ("neighbor_prefixes_accepted", Gauge, "Prefixes after the import policy", |n| count(n.prefixes.accepted)),
     ("neighbor_prefixes_advertised", Gauge, "Prefixes sent", |n| count(n.prefixes.advertised)),
     ("neighbor_prefixes_limit", Gauge, "Its max_prefixes; absent without one", |n| count(n.prefixes.limit?)),
+    ("neighbor_adaptive_weight", Gauge, "An uplink's adaptive weight", |n| Some(n.adaptive?.weight.into())),
+    ("neighbor_load_percent", Gauge, "An adaptive uplink's load", |n| Some(n.adaptive?.load_percent)),
     ("neighbor_flaps", Counter, "Established sessions that ended", |n| Some(n.counters.flaps)),
     ("neighbor_updates_received", Counter, "UPDATEs received", |n| Some(n.counters.updates_received)),
     ("neighbor_updates_sent", Counter, "UPDATEs sent", |n| Some(n.counters.updates_sent)),

@@ -20,6 +20,7 @@ impl Journal {
             Topic::Kernel => "kernel",
             Topic::Restart => "restart",
             Topic::Drain => "drain",
+            Topic::Steering => "steering",
         };
         self.record(topic, note.warning, note.subject, note.text);
     }

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
 
+use super::clock::Clock;
 use super::input::{Input, spawn_thread};
 use crate::config::Config;
 use crate::fib::kernel::{Audit, Op, Place, Refusal, Snapshot};
@@ -31,6 +32,7 @@ const SCAN_REST: Duration = Duration::from_millis(10);
 enum Job {
     Apply(Vec<Op>),
     Audit(Audit, u8),
+    Measure(Clock),
 }
 
 pub struct Kernel {
@@ -94,6 +96,10 @@ impl Kernel {
         self.submit(Job::Audit(audit, self.place.borrow().protocol))
     }
 
+    pub fn measure_ports(&self, clock: Clock) -> Result<()> {
+        self.submit(Job::Measure(clock))
+    }
+
     fn submit(&self, job: Job) -> Result<()> {
         self.jobs.try_send(job).context("the kernel thread takes no more work")
     }
@@ -131,6 +137,11 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>) -> io::Res
                     writer.audit(Audit::Nexthops, protocol)
                 })?;
                 tell(Event::KernelSnapshot(snapshot));
+            }
+            Job::Measure(clock) => {
+                // Without counters the weights just stay as they are.
+                let counters = writer.port_counters().unwrap_or_default();
+                tell(Event::PortsMeasured(clock.now(), counters));
             }
         }
     }

@@ -154,6 +154,7 @@ impl Daemon {
             match action {
                 Action::Kernel(ops) => self.kernel.apply(ops)?,
                 Action::Audit(audit) => self.kernel.audit(audit)?,
+                Action::MeasurePorts => self.kernel.measure_ports(self.clock)?,
                 Action::Writable(id) => self.connections.enqueue(id, Direction::Write, Load::Fresh),
                 Action::Close(id, last) => self.connections.close(id, last),
                 Action::Dial(id, ends) => {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Fib;
-use super::gateways::Ids;
 use super::groups::{Group, GroupId};
 use super::kernel::{
     Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Snapshot, Target,
@@ -36,13 +35,16 @@ impl Fib {
         }
         let mut groups = BTreeMap::new();
         for found in &ours {
-            if let NexthopKind::Group(members) = &found.kind
-                && let Some(members) = members.iter().map(|id| gateways.get(id).copied()).collect()
+            if let NexthopKind::Group(listed, spread) = &found.kind
+                && let Some(members) =
+                    listed.iter().map(|id| gateways.get(id).copied()).collect::<Option<Vec<_>>>()
             {
-                let home = self.want(members, None);
+                let weights =
+                    spread.weights.iter().copied().map(u64::from).chain(std::iter::repeat(1));
+                let home = self.weighted_want(members.into_iter().zip(weights).collect(), None);
                 let members = home.gateways.clone();
                 self.gateways.exchange(&[], &members);
-                let group = self.groups.insert(Group::new(found.id, home, members));
+                let group = self.groups.insert(Group::new(found.id, home, members, spread.clone()));
                 self.groups.touched.insert(group);
                 groups.insert(found.id, group);
             }
@@ -79,7 +81,7 @@ impl Fib {
 
     fn compare(&mut self, prefixes: &mut Prefixes, snapshot: &Snapshot) {
         let mut found: Found = snapshot.nexthops.iter().map(|found| (found.id, found)).collect();
-        self.ids.taken = found.keys().copied().filter(|&id| Ids::could_be_ours(id)).collect();
+        self.ids.taken = found.keys().copied().filter(|&id| self.ids.could_be_ours(id)).collect();
         let gateways = self.check_gateways(&mut found);
         for id in self.groups.ids(|_| true) {
             self.check_group(id, found.remove(&self.groups[id].nexthop), &gateways);
@@ -96,7 +98,7 @@ impl Fib {
     }
 
     fn made(&self, found: &KernelNexthop) -> bool {
-        found.protocol == self.settings.place.protocol && Ids::could_be_ours(found.id)
+        found.protocol == self.settings.place.protocol && self.ids.could_be_ours(found.id)
     }
 
     /// Returns the gateways that are still there.
@@ -129,20 +131,24 @@ impl Fib {
             self.counters.repairs += 1;
             return self.group_vanished(id);
         };
-        let listed: &[NexthopId] = match &actual.kind {
-            NexthopKind::Group(members) => members,
-            NexthopKind::Gateway(_) | NexthopKind::Other => &[],
+        let (listed, weights): (&[NexthopId], &[u16]) = match &actual.kind {
+            NexthopKind::Group(members, spread) => (members, &spread.weights),
+            NexthopKind::Gateway(_) | NexthopKind::Other => (&[], &[]),
         };
         let mut members: Vec<_> =
             listed.iter().filter_map(|id| gateways.get(id).copied()).collect();
         members.sort_unstable();
-        let altered = members.len() != listed.len() || members.is_empty() || !self.made(actual);
+        let altered = members.len() != listed.len()
+            || members.is_empty()
+            || !self.made(actual)
+            || *weights != *self.groups[id].spread.weights;
         if altered || *members != *self.groups[id].members {
             self.counters.repairs += 1;
             if !members.is_empty() {
+                self.groups[id].spread.weights = Box::default();
                 self.record_members(id, members.into());
             }
-            self.groups[id].altered = altered;
+            self.groups[id].altered = altered || !weights.is_empty();
             self.groups.touched.insert(id);
         }
     }
@@ -181,7 +187,10 @@ impl Fib {
                 ),
                 None => (Target::Discard, None),
             };
-            if route.want.is_none() || (actual.target, actual.source) != expected {
+            let wrong_kind = route
+                .seat
+                .is_some_and(|it| self.groups[it.group].spread.buckets != self.settings.buckets);
+            if route.want.is_none() || wrong_kind || (actual.target, actual.source) != expected {
                 self.counters.repairs += u64::from(!route.outdated);
                 self.routes[id].outdated = true;
                 self.queue.push(id);

@@ -7,32 +7,36 @@ use super::kernel::{Gateway, Mode, NexthopId, Op};
 
 /// Hands out nexthop ids, far above those that people, the kernel and FRR choose.
 pub(super) struct Ids {
+    planner: usize,
     next: u32,
-    /// The ids in our range that were taken at the last audit, by anyone.
+    /// The ids in its range that were taken at the last audit, by anyone.
     pub taken: BTreeSet<NexthopId>,
 }
 
 impl Ids {
     const FIRST: u32 = 1_000_000_000;
+    const PER_PLANNER: u32 = 50_000_000;
 
-    pub fn could_be_ours(id: NexthopId) -> bool {
-        id.0 >= Ids::FIRST
+    pub fn of_planner(planner: usize) -> Ids {
+        Ids { planner, next: 0, taken: BTreeSet::new() }
+    }
+
+    pub fn planner_of(id: NexthopId) -> Option<usize> {
+        Some((id.0.checked_sub(Ids::FIRST)? / Ids::PER_PLANNER) as usize)
+    }
+
+    pub fn could_be_ours(&self, id: NexthopId) -> bool {
+        Ids::planner_of(id) == Some(self.planner)
     }
 
     pub fn allocate(&mut self) -> NexthopId {
         loop {
-            let id = NexthopId(self.next);
-            self.next = self.next.checked_add(1).unwrap_or(Ids::FIRST);
+            let id = NexthopId(Ids::FIRST + self.planner as u32 * Ids::PER_PLANNER + self.next);
+            self.next = (self.next + 1) % Ids::PER_PLANNER;
             if !self.taken.contains(&id) {
                 return id;
             }
         }
-    }
-}
-
-impl Default for Ids {
-    fn default() -> Ids {
-        Ids { next: Ids::FIRST, taken: BTreeSet::new() }
     }
 }
 

@@ -5,9 +5,10 @@ use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
 
-use super::kernel::{Gateway, Mode, NexthopId, Op};
+use super::kernel::{Gateway, Mode, NexthopId, Op, Spread};
 use super::repair::is_subset;
 use super::{Fib, Want};
+use crate::steer::weights;
 use crate::store::PrefixId;
 use crate::types::Time;
 
@@ -20,6 +21,7 @@ pub(super) struct Group {
     pub home: Want,
     /// What it is in the kernel: sorted, and never empty.
     pub members: Box<[Gateway]>,
+    pub spread: Spread,
     /// The kernel's copy differs in a way that `members` cannot show.
     pub altered: bool,
     /// Made past the cap on groups, so it serves every tag.
@@ -37,11 +39,12 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub fn new(nexthop: NexthopId, home: Want, members: Box<[Gateway]>) -> Group {
+    pub fn new(nexthop: NexthopId, home: Want, members: Box<[Gateway]>, spread: Spread) -> Group {
         Group {
             nexthop,
             home,
             members,
+            spread,
             altered: false,
             shared: false,
             written: 0,
@@ -74,13 +77,18 @@ impl Group {
         let loyal = self.routes.len() - self.dissent.values().sum::<usize>();
         let ranked = self.dissent.iter().map(|(want, &routes)| (want, routes));
         // The tie-break keeps the result independent of the hash order.
-        let best = ranked.max_by_key(|&(want, routes)| (routes, want.tag, &want.gateways))?;
+        let best = ranked
+            .max_by_key(|&(want, routes)| (routes, want.tag, &want.gateways, &want.weights))?;
         (best.1 > loyal).then_some(best)
     }
 
     /// Whether `want` has all the members and more.
     pub fn would_widen(&self, want: &Want) -> bool {
         self.members.len() < want.gateways.len() && is_subset(&self.members, &want.gateways)
+    }
+
+    fn key(&self) -> (Want, Option<u16>) {
+        (self.home.clone(), self.spread.buckets)
     }
 
     fn is_complete(&self) -> bool {
@@ -93,7 +101,7 @@ pub(super) struct Groups {
     slots: Vec<Option<Group>>,
     free: Vec<GroupId>,
     /// Where new routes go. Two groups can come to mean the same, and then only one is listed.
-    by_home: HashMap<Want, GroupId>,
+    by_home: HashMap<(Want, Option<u16>), GroupId>,
     /// Changed since they were last reviewed.
     pub touched: BTreeSet<GroupId>,
     /// Reviewed, but with dissent still to resolve or members still to gain.
@@ -127,8 +135,8 @@ impl Groups {
         self.iter().find(|(_, group)| group.nexthop == nexthop).map(|(id, _)| id)
     }
 
-    pub fn for_want(&self, want: &Want) -> Option<GroupId> {
-        self.by_home.get(want).copied()
+    pub fn for_want(&self, want: &Want, buckets: Option<u16>) -> Option<GroupId> {
+        self.by_home.get(&(want.clone(), buckets)).copied()
     }
 
     pub fn insert(&mut self, group: Group) -> GroupId {
@@ -136,21 +144,21 @@ impl Groups {
             self.slots.push(None);
             GroupId(self.slots.len() as u32 - 1)
         });
-        self.by_home.entry(group.home.clone()).or_insert(id);
+        self.by_home.entry(group.key()).or_insert(id);
         self.slots[id.0 as usize] = Some(group);
         id
     }
 
     pub fn set_home(&mut self, id: GroupId, home: Want) {
         self.unlist(id);
-        self.by_home.entry(home.clone()).or_insert(id);
         self[id].home = home;
+        self.by_home.entry(self[id].key()).or_insert(id);
     }
 
     pub fn unlist(&mut self, id: GroupId) {
-        let home = self[id].home.clone();
-        if self.for_want(&home) == Some(id) {
-            self.by_home.remove(&home);
+        let key = self[id].key();
+        if self.by_home.get(&key) == Some(&id) {
+            self.by_home.remove(&key);
         }
     }
 
@@ -205,16 +213,34 @@ impl Fib {
 
     pub(super) fn create_group(&mut self, home: Want, members: Box<[Gateway]>) -> GroupId {
         self.gateways.exchange(&[], &members);
-        let id = self.groups.insert(Group::new(self.ids.allocate(), home, members));
+        let spread =
+            Spread { weights: self.weights_for(&home, &members), buckets: self.settings.buckets };
+        let id = self.groups.insert(Group::new(self.ids.allocate(), home, members, spread));
         self.write_group(id, Mode::Create);
         id
     }
 
     pub(super) fn replace_members(&mut self, id: GroupId, members: Box<[Gateway]>) {
-        if self.groups[id].altered || self.groups[id].members != members {
+        let weights = self.weights_for(&self.groups[id].home, &members);
+        let group = &mut self.groups[id];
+        if group.altered || group.members != members || group.spread.weights != weights {
+            group.spread.weights = weights;
             self.record_members(id, members);
             self.write_group(id, Mode::Replace);
         }
+    }
+
+    fn weights_for(&self, home: &Want, members: &[Gateway]) -> Box<[u16]> {
+        let adapted = members.iter().all(|member| self.port_weights.contains_key(&member.port));
+        if home.weights.is_empty() && !adapted {
+            return Box::default();
+        }
+        let share = |member: &Gateway| {
+            let own = home.gateways.binary_search(member).ok().and_then(|at| home.weights.get(at));
+            let port = self.port_weights.get(&member.port).filter(|_| adapted);
+            own.into_iter().chain(port).copied().map(u64::from).product()
+        };
+        weights::from_shares(&members.iter().map(share).collect::<Vec<_>>())
     }
 
     /// Updates the mirror alone.
@@ -227,8 +253,13 @@ impl Fib {
         let group = &mut self.groups[id];
         let members = group.members.iter().filter_map(|member| self.gateways.id(member)).collect();
         let protocol = self.settings.place.protocol;
-        group.written =
-            self.pipeline.push(Op::Group { id: group.nexthop, members, protocol, mode });
+        group.written = self.pipeline.push(Op::Group {
+            id: group.nexthop,
+            members,
+            spread: group.spread.clone(),
+            protocol,
+            mode,
+        });
         group.altered = false;
     }
 
@@ -253,12 +284,14 @@ impl Fib {
     /// The kernel has deleted a gateway, and silently taken it out of its groups.
     pub(super) fn gateway_vanished(&mut self, gateway: Gateway) {
         for id in self.groups.ids(|group| group.members.binary_search(&gateway).is_ok()) {
-            let members = &mut self.groups[id].members;
+            let Group { members, spread, .. } = &mut self.groups[id];
             if members.len() == 1 {
                 self.group_vanished(id);
-            } else {
-                *members = members.iter().copied().filter(|&member| member != gateway).collect();
+                continue;
             }
+            let weights = spread.weights.iter().zip(&*members).filter(|it| *it.1 != gateway);
+            spread.weights = weights::unless_equal(weights.map(|(weight, _)| *weight).collect());
+            *members = members.iter().copied().filter(|&member| member != gateway).collect();
         }
     }
 }

@@ -44,6 +44,23 @@ pub enum Mode {
     Replace,
 }
 
+/// How a group divides flows among its members.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Spread {
+    /// One for each member, from 1 to 256, or none if they are equal.
+    pub weights: Box<[u16]>,
+    /// The size of a resilient group, which is fixed when it is made.
+    pub buckets: Option<u16>,
+}
+
+/// A policy rule that sends packets from a prefix to a table. Its priority is that table's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule {
+    pub from: IpNet,
+    pub table: u32,
+    pub protocol: u8,
+}
+
 /// One netlink request. Deleting what is already gone counts as success.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -56,6 +73,7 @@ pub enum Op {
     Group {
         id: NexthopId,
         members: Box<[NexthopId]>,
+        spread: Spread,
         protocol: u8,
         mode: Mode,
     },
@@ -73,6 +91,9 @@ pub enum Op {
         prefix: IpNet,
         place: Place,
     },
+    /// Adding one that is there already counts as success too.
+    Rule(Rule),
+    DeleteRule(Rule),
 }
 
 impl fmt::Display for Op {
@@ -85,6 +106,8 @@ impl fmt::Display for Op {
             Op::DeleteNexthop(id) => write!(f, "deletion of nexthop {}", id.0),
             Op::Route { prefix, .. } => write!(f, "route {prefix}"),
             Op::DeleteRoute { prefix, .. } => write!(f, "deletion of route {prefix}"),
+            Op::Rule(rule) => write!(f, "the rule from {}", rule.from),
+            Op::DeleteRule(rule) => write!(f, "deletion of the rule from {}", rule.from),
         }
     }
 }
@@ -113,6 +136,8 @@ pub struct Snapshot {
     /// The routes of all tables that carry our protocol number and have a [`Target`].
     /// `None` for [`Audit::Nexthops`].
     pub routes: Option<Vec<KernelRoute>>,
+    /// Those with our protocol number. Read only together with the routes.
+    pub rules: Vec<Rule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,8 +150,8 @@ pub struct KernelNexthop {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NexthopKind {
     Gateway(Gateway),
-    Group(Vec<NexthopId>),
-    /// Nothing that we would make, such as a blackhole or a group with uneven weights.
+    Group(Vec<NexthopId>, Spread),
+    /// Nothing that we would make, such as a blackhole.
     Other,
 }
 

@@ -10,6 +10,7 @@ mod groups;
 pub mod kernel;
 mod repair;
 mod routes;
+mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -22,8 +23,10 @@ use self::groups::{GroupId, Groups};
 use self::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Refusal};
 use self::repair::Bursts;
 use self::routes::Route;
+pub use self::rules::Rules;
+use crate::steer::weights;
 use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes};
-use crate::types::{PerFamily, Time};
+use crate::types::{IfIndex, PerFamily, Time};
 
 /// Route writes in a batch: enough to spread the cost of the system call.
 const BATCH: usize = 128;
@@ -39,6 +42,8 @@ const SLOWEST_RETRY: Duration = Duration::from_millis(800);
 pub struct Forwarding {
     /// Sorted. Empty for a discard route.
     pub gateways: Box<[Gateway]>,
+    /// One for each gateway, or none if they are equal.
+    pub weights: Box<[u16]>,
     /// Prefixes with one tag tend to fail together, so they get a group of their own.
     pub tag: Option<u32>,
 }
@@ -53,6 +58,8 @@ pub struct Settings {
     pub max_groups: usize,
     /// Replacing a group makes the kernel walk the whole table.
     pub slow_replace: bool,
+    /// Makes groups resilient, with this many buckets.
+    pub buckets: Option<u16>,
 }
 
 /// How far the kernel has come with a prefix.
@@ -114,6 +121,8 @@ pub struct Fib {
     ids: gateways::Ids,
     pipeline: Pipeline,
     installed: usize,
+    /// Multiplies the weights of the groups whose members are all on these ports.
+    port_weights: BTreeMap<IfIndex, u16>,
 
     /// Routes to write: lone changes, which go first, and all others.
     express: PrefixQueue,
@@ -147,15 +156,21 @@ pub struct Fib {
 
 impl Fib {
     pub fn new(settings: Settings) -> Fib {
+        Fib::numbered(0, settings)
+    }
+
+    /// Planners that share a kernel each have a number, and by it their own range of nexthop ids.
+    pub fn numbered(number: usize, settings: Settings) -> Fib {
         Fib {
             settings,
             wants: Interner::default(),
             routes: PerPrefix::default(),
             groups: Groups::default(),
             gateways: Gateways::default(),
-            ids: gateways::Ids::default(),
+            ids: gateways::Ids::of_planner(number),
             pipeline: Pipeline::default(),
             installed: 0,
+            port_weights: BTreeMap::new(),
             express: PrefixQueue::default(),
             queue: PrefixQueue::default(),
             postponed: PrefixSet::default(),
@@ -176,10 +191,32 @@ impl Fib {
         }
     }
 
-    pub fn want(&self, mut gateways: Vec<Gateway>, tag: Option<u32>) -> Want {
-        gateways.sort_unstable();
-        gateways.dedup();
-        self.wants.intern(Forwarding { gateways: gateways.into(), tag })
+    pub fn number_of(id: NexthopId) -> Option<usize> {
+        gateways::Ids::planner_of(id)
+    }
+
+    pub fn want(&self, gateways: Vec<Gateway>, tag: Option<u32>) -> Want {
+        self.weighted_want(gateways.into_iter().map(|gateway| (gateway, 1)).collect(), tag)
+    }
+
+    pub fn weighted_want(&self, mut shares: Vec<(Gateway, u64)>, tag: Option<u32>) -> Want {
+        shares.sort_unstable();
+        shares.dedup_by_key(|(gateway, _)| *gateway);
+        let (gateways, shares): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
+        let weights = weights::from_shares(&shares);
+        self.wants.intern(Forwarding { gateways: gateways.into(), weights, tag })
+    }
+
+    fn retag(&self, want: &Want, tag: Option<u32>) -> Want {
+        let (gateways, weights) = (want.gateways.clone(), want.weights.clone());
+        self.wants.intern(Forwarding { gateways, weights, tag })
+    }
+
+    pub fn set_port_weights(&mut self, weights: BTreeMap<IfIndex, u16>) {
+        if std::mem::replace(&mut self.port_weights, weights) != self.port_weights {
+            let multipath = self.groups.ids(|group| group.members.len() > 1);
+            self.groups.touched.extend(multipath);
+        }
     }
 
     /// Takes a gateway out of every group with one operation, and keeps it out until
@@ -231,7 +268,7 @@ impl Fib {
                 Op::Gateway { .. } => &mut self.counters.gateway_ops,
                 Op::Group { .. } => &mut self.counters.group_ops,
                 Op::DeleteNexthop(_) => &mut self.counters.nexthop_deletions,
-                Op::Route { .. } | Op::DeleteRoute { .. } => &mut self.counters.route_ops,
+                _ => &mut self.counters.route_ops,
             } += 1;
         }
         Some(Request::Apply(ops))
@@ -276,7 +313,7 @@ impl Fib {
                     self.group_refused(id, mode);
                     self.audit_on_retry = true;
                 }
-                Op::DeleteNexthop(_) | Op::DeleteRoute { .. } => self.audit_on_retry = true,
+                _ => self.audit_on_retry = true,
             }
             self.counters.refusals += 1;
             self.last_refusal = Some(refusal);
@@ -344,9 +381,8 @@ impl Fib {
             && self.audit_wanted.is_none()
     }
 
-    /// Whether the kernel has answered every request.
-    pub fn is_answered(&self) -> bool {
-        self.pipeline.outstanding() == 0
+    pub fn is_auditing(&self) -> bool {
+        self.auditing
     }
 
     /// Whether any of our nexthop objects is for such a gateway.

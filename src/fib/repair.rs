@@ -104,7 +104,7 @@ impl Fib {
     /// Whether routes that all want `want` had better move than take their group with them.
     fn moving_is_better(&self, id: GroupId, want: &Want) -> bool {
         let group = &self.groups[id];
-        let joins_twin = self.groups.for_want(want).is_some_and(|twin| {
+        let joins_twin = self.groups.for_want(want, group.spread.buckets).is_some_and(|twin| {
             let is_smaller = group.routes.len() <= self.groups[twin].routes.len();
             group.routes.len() < BURST || is_smaller && group.would_widen(want)
         });
@@ -112,14 +112,16 @@ impl Fib {
     }
 
     fn replacing_is_slow(&self, id: GroupId) -> bool {
+        // A flow keeps its place in a resilient group only while its route stays on that group.
         self.settings.slow_replace
+            && self.settings.buckets.is_none()
             && self.groups[id].routes.len() * WALKS_PER_WRITE < self.installed
     }
 
     fn rehome(&mut self, id: GroupId, home: Want) {
         // Neighbours that send a table side by side would leave a group for each stretch of it, and
         // a repair has to replace them all. So twins merge, though only when nothing is broken.
-        if let Some(twin) = self.groups.for_want(&home)
+        if let Some(twin) = self.groups.for_want(&home, self.groups[id].spread.buckets)
             && self.groups[id].would_widen(&home)
         {
             self.groups.unlist(twin);

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::groups::GroupId;
+use super::groups::{Group, GroupId};
 use super::kernel::{Gateway, Mode, NexthopId, Op, Place, Target};
 use super::repair::{is_subset, overlap};
 use super::{BATCH, Fib, Progress, Settings, Want};
@@ -42,6 +42,10 @@ impl Place {
 
 impl Fib {
     pub fn set(&mut self, now: Time, id: PrefixId, want: Option<&Want>) {
+        // With a group of its own, a route never has to move, which would rehash all its flows.
+        let own =
+            want.filter(|_| self.settings.buckets.is_some()).map(|it| self.retag(it, Some(id.0)));
+        let want = own.as_ref().or(want);
         let route = &mut self.routes[id];
         if route.want.as_ref() == want {
             return;
@@ -55,7 +59,7 @@ impl Fib {
             return;
         };
         let want = match self.groups[seat.group].shared {
-            true => self.want(want.gateways.to_vec(), None),
+            true => self.retag(want, None),
             false => want.clone(),
         };
         let group = &mut self.groups[seat.group];
@@ -76,7 +80,9 @@ impl Fib {
         if old.place.protocol != settings.place.protocol {
             self.retag_nexthops();
         }
-        if (old.place, old.sources) == (settings.place, settings.sources) {
+        if (old.place, old.sources, old.buckets)
+            == (settings.place, settings.sources, settings.buckets)
+        {
             return;
         }
         for (id, prefix) in prefixes.iter() {
@@ -86,7 +92,9 @@ impl Fib {
                 self.leftovers_due = true;
                 self.record_installed(id, false);
             }
-            if old.place != settings.place || old.sources[family] != settings.sources[family] {
+            if (old.place, old.buckets) != (settings.place, settings.buckets)
+                || old.sources[family] != settings.sources[family]
+            {
                 self.routes[id].outdated = true;
                 self.queue.push(id);
             }
@@ -129,6 +137,11 @@ impl Fib {
 
     pub fn has_revised(&self) -> bool {
         !self.revised.is_empty()
+    }
+
+    /// The weights of the members that [`Fib::installed`] gives, or none if they are equal.
+    pub fn weights(&self, id: PrefixId) -> &[u16] {
+        self.routes[id].seat.map_or(&[], |seat| &self.groups[seat.group].spread.weights)
     }
 
     /// The kernel's group for the prefix with its members, or `None` for a discard route.
@@ -208,17 +221,19 @@ impl Fib {
     /// Puts the route on a group for its want, unless it has to wait or has no usable gateway.
     fn seat(&mut self, id: PrefixId, prefix: IpNet, mut want: Want) -> Option<GroupId> {
         let current = self.routes[id].seat.map(|seat| seat.group);
-        if current.is_some_and(|group| self.groups[group].home == want)
-            && self.groups.for_want(&want).is_none_or(|listed| Some(listed) == current)
+        let buckets = self.settings.buckets;
+        let fits = |group: &Group| group.home == want && group.spread.buckets == buckets;
+        if current.is_some_and(|group| fits(&self.groups[group]))
+            && self.groups.for_want(&want, buckets).is_none_or(|listed| Some(listed) == current)
         {
             return current;
         }
         let shared = self.groups.count() >= self.settings.max_groups
-            && self.groups.for_want(&want).is_none();
+            && self.groups.for_want(&want, buckets).is_none();
         if shared {
-            want = self.want(want.gateways.to_vec(), None);
+            want = self.retag(&want, None);
         }
-        let group = match self.groups.for_want(&want) {
+        let group = match self.groups.for_want(&want, buckets) {
             Some(group) => group,
             None => {
                 let Some(members) = self.usable_gateways(&want) else {

@@ -7,8 +7,13 @@ use super::*;
 use crate::types::IfIndex;
 
 const PLACE: Place = Place { table: 254, metric: 20, protocol: 186 };
-const SETTINGS: Settings =
-    Settings { place: PLACE, sources: PerFamily([None; 2]), max_groups: 100, slow_replace: false };
+const SETTINGS: Settings = Settings {
+    place: PLACE,
+    sources: PerFamily([None; 2]),
+    max_groups: 100,
+    slow_replace: false,
+    buckets: None,
+};
 
 /// A planner, and a kernel that answers at once.
 struct Bench {

@@ -4,6 +4,7 @@
 
 pub mod checks;
 pub mod datagram;
+pub mod load;
 pub mod monitor;
 pub mod netlink;
 pub mod ra;

@@ -10,7 +10,7 @@ use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
 
 use super::netlink::message::{Message, address, attributes, text};
 use super::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
-use super::netlink::{Heard, Netlink, SenderId, route};
+use super::netlink::{Heard, Netlink, SenderId, route, rule};
 use crate::fib::kernel::{Audit, Place};
 use crate::speaker::event::Port;
 use crate::types::IfIndex;
@@ -19,14 +19,16 @@ use crate::types::IfIndex;
 const LINK_HEADER: usize = 16;
 const ADDRESS_HEADER: usize = 8;
 
-/// The groups that tell of links, addresses, nexthops and routes.
-pub(super) const GROUPS: [u32; 6] = [
+/// The groups that tell of links, addresses, nexthops, routes and rules.
+pub(super) const GROUPS: [u32; 8] = [
     libc::RTNLGRP_LINK,
     libc::RTNLGRP_IPV4_IFADDR,
     libc::RTNLGRP_IPV6_IFADDR,
     libc::RTNLGRP_NEXTHOP,
     libc::RTNLGRP_IPV4_ROUTE,
     libc::RTNLGRP_IPV6_ROUTE,
+    libc::RTNLGRP_IPV4_RULE,
+    libc::RTNLGRP_IPV6_RULE,
 ];
 
 /// Notifications read in one go. A flood of disturbances is reported once for this many.
@@ -111,6 +113,9 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
             (protocol == ours.protocol || (table, metric) == (ours.table, ours.metric))
                 .then_some(Audit::Everything)
         }
+        libc::RTM_NEWRULE | libc::RTM_DELRULE => {
+            (rule::parse(message.payload)?.protocol == ours.protocol).then_some(Audit::Everything)
+        }
         _ => None,
     }
 }
@@ -151,10 +156,14 @@ impl Links {
         let attribute = |wanted| {
             attributes(message.payload, LINK_HEADER).find(|&(kind, _)| kind == wanted).map(|a| a.1)
         };
+        let name = text(attribute(libc::IFLA_IFNAME)?);
+        let up = header.flags.contains(LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp);
         let port = Port {
             index,
-            name: text(attribute(libc::IFLA_IFNAME)?),
-            up: header.flags.contains(LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp),
+            // The news of a lost carrier does not wait for a driver.
+            speed: up.then(|| super::load::speed(&name)).flatten(),
+            name,
+            up,
             loopback: header.flags.contains(LinkFlags::Loopback),
             addresses: self.0.remove(&index).map(|link| link.port.addresses).unwrap_or_default(),
         };

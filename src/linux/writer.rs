@@ -2,11 +2,14 @@
 //!
 //! Every call blocks for as long as the kernel works, so the daemon gives this a thread.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use super::netlink::route::{Route, Selection};
-use super::netlink::{Heard, Netlink, SenderId, nexthop, route};
+use super::netlink::{Heard, Netlink, SenderId, nexthop, route, rule};
 use crate::fib::kernel::{Audit, KernelRoute, Op, Refusal, Snapshot};
+use crate::speaker::event::PortCounters;
+use crate::types::IfIndex;
 
 /// More requests to a system call gain nothing, and their refusals could overflow the socket.
 const BATCH_REQUESTS: usize = 128;
@@ -50,7 +53,12 @@ impl Writer {
         let routes = (audit == Audit::Everything)
             .then(|| route::dump(&mut self.netlink, Selection::Protocol(protocol), Route::planned))
             .transpose()?;
-        Ok(Snapshot { nexthops, routes })
+        let rules = routes.as_ref().map(|_| rule::dump(&mut self.netlink, protocol)).transpose()?;
+        Ok(Snapshot { nexthops, routes, rules: rules.unwrap_or_default() })
+    }
+
+    pub fn port_counters(&mut self) -> io::Result<BTreeMap<IfIndex, PortCounters>> {
+        super::load::counters(&mut self.netlink)
     }
 
     /// Encodes as many operations as make a batch, and returns their number.
@@ -73,7 +81,7 @@ impl Writer {
             let heard = self.netlink.take(|message| {
                 if let Some(errno) = message.verdict()
                     && let Ok(index) = self.starts.binary_search(&message.sequence)
-                    && !already_gone(&sent[index], errno)
+                    && !already_done(&sent[index], errno)
                 {
                     let (op, reason) = (sent[index].clone(), message.reason(errno));
                     refusals.push(Refusal { op, reason });
@@ -93,18 +101,25 @@ fn encode(out: &mut Vec<u8>, op: &Op) {
         Op::Gateway { id, gateway, protocol, mode } => {
             nexthop::put_gateway(out, id, gateway, protocol, mode);
         }
-        Op::Group { id, ref members, protocol, mode } => {
-            nexthop::put_group(out, id, members, protocol, mode);
+        Op::Group { id, ref members, ref spread, protocol, mode } => {
+            nexthop::put_group(out, id, members, spread, protocol, mode);
         }
         Op::DeleteNexthop(id) => nexthop::delete(out, id),
         Op::Route { prefix, place, target, source, mode } => {
             route::put(out, KernelRoute { prefix, place, target, source }, mode);
         }
         Op::DeleteRoute { prefix, place } => route::delete(out, prefix, place),
+        Op::Rule(wanted) => rule::put(out, wanted),
+        Op::DeleteRule(unwanted) => rule::delete(out, unwanted),
     }
 }
 
-fn already_gone(op: &Op, errno: i32) -> bool {
-    matches!(op, Op::DeleteNexthop(_) | Op::DeleteRoute { .. })
-        && matches!(errno, libc::ENOENT | libc::ESRCH)
+fn already_done(op: &Op, errno: i32) -> bool {
+    match op {
+        Op::DeleteNexthop(_) | Op::DeleteRoute { .. } | Op::DeleteRule(_) => {
+            matches!(errno, libc::ENOENT | libc::ESRCH)
+        }
+        Op::Rule(_) => errno == libc::EEXIST,
+        _ => false,
+    }
 }

@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::fmt;
 
+use super::Rib;
+use super::capacity::Capacity;
 use super::path::{Local, Path, PathSet, Source};
-use crate::config::Role;
+use crate::config::{CapacityFloor, Role};
 use crate::fib::{Fib, Want};
 use crate::store::Interned;
 use crate::types::NeighborId;
@@ -122,6 +124,7 @@ fn decide(paths: &[Interned<Path>], max_paths: usize) -> Vec<Standing> {
 pub struct Selection {
     pub set: Option<Interned<PathSet>>,
     standings: Vec<Standing>,
+    /// As it is passed on, so with our bandwidth and the mark of the capacity floor.
     pub best: Option<Interned<Path>>,
     /// `None` when the kernel needs no route from us.
     pub want: Option<Want>,
@@ -129,31 +132,39 @@ pub struct Selection {
     pub rising: bool,
     /// Forwarded to at least one uplink.
     pub from_uplinks: bool,
+    pub below_floor: bool,
 }
 
 impl Selection {
-    pub fn of(set: Option<&Interned<PathSet>>, max_paths: usize, fib: &Fib) -> Selection {
-        let standings = decide(set.map_or(&[], |set| &set.0), max_paths);
-        let mut selection = Selection { set: set.cloned(), standings, ..Selection::default() };
+    pub(super) fn of(set: Option<&Interned<PathSet>>, rib: &Rib, fib: &Fib) -> Selection {
+        let config = &*rib.config;
+        let standings = decide(set.map_or(&[], |set| &set.0), config.max_paths);
+        let selection = Selection { set: set.cloned(), standings, ..Selection::default() };
         let best = selection.paths().find(|(_, standing)| *standing == Standing::Best);
-        let Some(best) = best.map(|(path, _)| path.clone()) else { return selection };
-        let used = || {
-            let used =
-                selection.paths().filter(|(_, standing)| !matches!(standing, Standing::Lost(_)));
-            used.map(|(path, _)| path)
-        };
-        let roles = || used().filter_map(|path| Some(path.sender.as_ref()?.role));
+        let Some((best, _)) = best else { return selection };
+        let used = selection.paths().filter(|(_, standing)| !matches!(standing, Standing::Lost(_)));
+        let used: Vec<&Path> = used.map(|(path, _)| &**path).collect();
+        let roles = || used.iter().filter_map(|path| Some(path.sender.as_ref()?.role));
         let rising = roles().all(|role| matches!(role, Role::Downlink | Role::External));
         let from_uplinks = roles().any(|role| role == Role::Uplink);
-        selection.want = match best.source {
+
+        let capacity = (config.steering.weighted_ecmp
+            || config.steering.capacity_floor != CapacityFloor::default())
+        .then(|| Capacity::of(&used, from_uplinks, config, &rib.links));
+        let want = match best.source {
             Source::Local(Local::Aggregate) => Some(fib.want(Vec::new(), None)),
             Source::Local(_) => None,
             Source::Neighbor(_) => {
-                let gateways = used().filter_map(|path| path.verdict.ok()?).collect();
-                Some(fib.want(gateways, best.attributes().as_path.origin().map(|asn| asn.0)))
+                let gateways = used.iter().filter_map(|path| path.verdict.ok()?);
+                let shares = capacity.iter().flat_map(|it| it.shares.iter().flatten().copied());
+                let shares = gateways.zip(shares.chain(std::iter::repeat(1))).collect();
+                Some(fib.weighted_want(shares, best.attributes().as_path.origin().map(|asn| asn.0)))
             }
         };
-        Selection { best: Some(best), rising, from_uplinks, ..selection }
+        let marked = capacity.as_ref().and_then(|capacity| capacity.mark(best, config));
+        let best = Some(marked.map_or_else(|| best.clone(), |path| rib.intern(path)));
+        let below_floor = capacity.is_some_and(|capacity| capacity.below_floor);
+        Selection { best, want, rising, from_uplinks, below_floor, ..selection }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = (&Interned<Path>, Standing)> {

@@ -4,6 +4,7 @@
 //! offers, a slice at a time, so that a prefix that changes often is judged once.
 
 mod aggregates;
+mod capacity;
 mod decision;
 mod neighbors;
 mod offers;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+pub use self::capacity::Links;
 pub use self::decision::{Selection, Standing, Step};
 use self::neighbors::NeighborTables;
 use self::path::PathSet;
@@ -69,6 +71,7 @@ struct Transition {
 
 pub struct Rib {
     config: Arc<Config>,
+    links: Links,
     pub prefixes: Prefixes,
     entries: PerPrefix<Entry>,
     paths: Interner<Path>,
@@ -85,6 +88,8 @@ pub struct Rib {
     /// Neighbours that may have doomed paths or unreviewed offers.
     with_jobs: BTreeSet<NeighborId>,
     woken: Vec<NeighborId>,
+    /// The prefixes that have been evaluated, while somebody wants to know.
+    changes: Option<Vec<IpNet>>,
 
     /// Routes of an earlier run, which stay in the kernel without a path until [`Rib::sweep`].
     adopted: PrefixSet,
@@ -110,6 +115,7 @@ impl Rib {
         }
         Rib {
             config,
+            links: Links::default(),
             prefixes,
             entries: PerPrefix::default(),
             paths: Interner::default(),
@@ -123,6 +129,7 @@ impl Rib {
             deadlines: Deadlines::default(),
             with_jobs: BTreeSet::new(),
             woken: Vec::new(),
+            changes: None,
             adopted,
             reachable: PrefixSet::default(),
             reachable_count: PerFamily::default(),
@@ -141,14 +148,42 @@ impl Rib {
         if old.aggregates != config.aggregates || identity_differs {
             self.recount_aggregates();
         }
-        if (old.max_paths, old.offer_rules, old.detours, &old.aggregates)
-            != (config.max_paths, config.offer_rules, config.detours, &config.aggregates)
+        if (old.max_paths, old.offer_rules, old.detours, &old.aggregates, &old.steering)
+            != (
+                config.max_paths,
+                config.offer_rules,
+                config.detours,
+                &config.aggregates,
+                &config.steering,
+            )
+            || identity_differs
         {
-            self.last_selection = Rc::default();
-            for (id, _) in self.prefixes.iter() {
+            self.reselect(|_| true);
+        }
+    }
+
+    pub fn set_links(&mut self, links: Links) {
+        if std::mem::replace(&mut self.links, links) != self.links {
+            let floored = self.config.steering.capacity_floor.percent.is_some();
+            self.reselect(|paths| floored || paths.0[0].is_local());
+        }
+    }
+
+    fn reselect(&mut self, affected: impl Fn(&PathSet) -> bool) {
+        self.last_selection = Rc::default();
+        for (id, _) in self.prefixes.iter() {
+            if self.entries[id].paths.as_deref().is_some_and(&affected) {
                 self.pending.push(id);
             }
         }
+    }
+
+    pub fn log_changes(&mut self, wanted: bool) {
+        self.changes = wanted.then(Vec::new);
+    }
+
+    pub fn take_changes(&mut self) -> Vec<IpNet> {
+        self.changes.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn intern(&self, path: Path) -> Interned<Path> {
@@ -358,7 +393,7 @@ impl Rib {
         let set = &self.entries[id].paths;
         match self.last_selection.set == *set {
             true => self.last_selection.clone(),
-            false => Rc::new(Selection::of(set.as_ref(), self.config.max_paths, fib)),
+            false => Rc::new(Selection::of(set.as_ref(), self, fib)),
         }
     }
 

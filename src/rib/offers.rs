@@ -27,6 +27,9 @@ impl Rib {
         if !self.adopted.contains(id) {
             fib.set(now, id, selection.want.as_ref());
         }
+        if let Some(changes) = &mut self.changes {
+            changes.push(self.prefixes[id]);
+        }
         self.count_contribution(id, selection.best.is_some());
         if self.config.offer_rules {
             self.track_doubt(now, id, &selection);

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use crate::config::Role;
 use crate::fib::kernel::Gateway;
+use crate::steer::Speed;
 use crate::store::Interned;
 use crate::types::{IfIndex, NeighborId, RouterId};
 use crate::wire::{Attributes, Community, NextHop};
@@ -86,6 +87,8 @@ pub struct Path {
     pub sender: Option<Rc<Sender>>,
     pub received: Attributes,
     pub next_hop: NextHop,
+    /// The speed of the link that it came over, if anything depends on it.
+    pub link: Option<Speed>,
     /// The attributes after import, where they differ.
     pub changed: Option<Box<Attributes>>,
     /// Our own paths have no gateway.
@@ -99,6 +102,7 @@ impl Path {
             sender: None,
             received: attributes,
             next_hop: NextHop::default(),
+            link: None,
             changed: None,
             verdict: Ok(None),
         }

@@ -15,8 +15,9 @@ use ipnet::IpNet;
 use super::decision::{Selection, Standing, Step};
 use super::path::Path;
 use crate::config::{self, Config, Role};
+use crate::steer::bandwidth;
 use crate::types::{Asn, Family, NeighborId, PerFamily};
-use crate::wire::{Attributes, Community};
+use crate::wire::{Attributes, Community, ExtendedCommunity};
 
 /// What a neighbour's offers depend on.
 #[derive(Clone, Debug, PartialEq)]
@@ -251,7 +252,7 @@ impl Reach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     None,
-    /// Rule 4: only the ASNs in between differ.
+    /// Rule 4: only the ASNs in between differ, or the bandwidth.
     Swap,
     Real,
 }
@@ -269,15 +270,23 @@ impl Change {
             large_communities,
             rare,
         } = before;
+        let other = |community: &&ExtendedCommunity| !bandwidth::is_bandwidth(community);
         let alike = old.is_local() == new.is_local()
             && (origin, med, local_pref, rare)
                 == (&after.origin, &after.med, &after.local_pref, &after.rare)
             && *communities == after.communities
-            && *extended_communities == after.extended_communities
+            && extended_communities
+                .iter()
+                .filter(other)
+                .eq(after.extended_communities.iter().filter(other))
             && *large_communities == after.large_communities
             && (as_path.len(), as_path.origin()) == (after.as_path.len(), after.as_path.origin());
         match alike {
-            true if *as_path == after.as_path => Change::None,
+            true if (as_path, extended_communities)
+                == (&after.as_path, &after.extended_communities) =>
+            {
+                Change::None
+            }
             true => Change::Swap,
             false => Change::Real,
         }

@@ -1,5 +1,6 @@
 //! The speaker's whole contact with the world: [`Event`]s in, [`Action`]s out.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use bytes::Bytes;
 use ipnet::IpNet;
 
 use crate::fib::kernel::{Audit, Op, Refusal, Snapshot};
-use crate::types::{IfIndex, NeighborId};
+use crate::steer::Speed;
+use crate::types::{IfIndex, NeighborId, Time};
 
 /// Names one TCP connection, and is never used for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,9 +26,18 @@ pub struct Port {
     /// Administratively up, with carrier.
     pub up: bool,
     pub loopback: bool,
+    /// As its driver reports it.
+    pub speed: Option<Speed>,
     /// The usable addresses with their prefix lengths, so none that is tentative or failed.
     /// Host bits are kept.
     pub addresses: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortCounters {
+    pub sent_bytes: u64,
+    pub drops: u64,
+    pub queued_bytes: u64,
 }
 
 /// The two ends of a TCP connection or BFD session. IPv4 is never in IPv6-mapped form.
@@ -92,6 +103,8 @@ pub enum Event {
     /// protocol number or at our table and metric, or notifications were lost
     /// ([`Audit::Everything`]).
     KernelDisturbed(Audit),
+    /// The answer to [`Action::MeasurePorts`], and when it was read.
+    PortsMeasured(Time, BTreeMap<IfIndex, PortCounters>),
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +126,8 @@ pub enum Action {
     /// Apply in order. Batches and audits form one queue, and only a few are ever outstanding.
     Kernel(Vec<Op>),
     Audit(Audit),
+    /// Read the ports' counters, for adaptive weights.
+    MeasurePorts,
     /// For the log and the event history.
     Note(Note),
 }
@@ -135,6 +150,7 @@ pub enum Topic {
     Kernel,
     Restart,
     Drain,
+    Steering,
 }
 
 /// What the speaker starts from.
@@ -159,7 +175,7 @@ pub struct Start {
 pub struct Drains {
     pub node: bool,
     /// By the name that `fabricctl neighbors` shows.
-    pub neighbors: std::collections::BTreeSet<String>,
+    pub neighbors: BTreeSet<String>,
 }
 
 /// How the process is about to end.

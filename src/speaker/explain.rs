@@ -58,7 +58,14 @@ impl Speaker {
                     format!("nobody has announced a prefix that has {address}")
                 }
             })?;
+        let selection = self.rib.selection(id, &self.fib);
+        let pins = self.describe_pins(match lookup {
+            Lookup::Prefix(prefix) => prefix,
+            Lookup::Address(address) => address.into(),
+        });
         Ok(api::Explanation {
+            steering: [self.describe_steering(selection.below_floor, selection.from_uplinks), pins]
+                .concat(),
             prefix: self.rib.prefixes[id],
             paths: self.paths(id, true, |_| true),
             kernel: self.kernel_entry(id),
@@ -176,14 +183,15 @@ impl Speaker {
             (_, None, None) => Some("there is no usable path".into()),
         };
         let (group, members) = installed.flatten().unzip();
-        let next_hop = |it: &crate::fib::kernel::Gateway| api::NextHop {
+        let next_hop = |(index, it): (usize, &crate::fib::kernel::Gateway)| api::NextHop {
+            weight: self.fib.weights(id).get(index).copied(),
             address: it.address,
             interface: self.ports.name(it.port),
         };
         api::KernelEntry {
             installed: installed.is_some(),
             group: group.map(|id| id.0),
-            next_hops: members.into_iter().flatten().map(next_hop).collect(),
+            next_hops: members.into_iter().flatten().enumerate().map(next_hop).collect(),
             note,
         }
     }

@@ -122,6 +122,9 @@ impl Speaker {
             sender: Some(sender.clone()),
             received: attributes.clone(),
             next_hop,
+            link: self.neighbors[from]
+                .bandwidth()
+                .filter(|_| self.config.steering.needs_bandwidths()),
             changed: verdict.ok().and_then(|_| self.change(announcement, outcome)),
             verdict: verdict.map(Some),
         })

@@ -63,14 +63,16 @@ impl Speaker {
                 }
             }
             self.originate_from_port(index);
-            self.configure_fib();
+            self.configure_fibs();
+            self.update_steering(now);
         }
         // The kernel drops nexthops with a carrier, and IPv6 discard routes with the loopback,
         // and tells nobody.
         if old.is_some_and(|old| old.loopback) && !self.config.aggregates.is_empty() {
             self.fib.disturbed(Audit::Everything);
-        } else if self.fib.uses(|gateway| gateway.port == index) {
-            self.fib.disturbed(Audit::Nexthops);
+        }
+        for fib in self.fibs_mut().filter(|fib| fib.uses(|gateway| gateway.port == index)) {
+            fib.disturbed(Audit::Nexthops);
         }
     }
 
@@ -81,7 +83,10 @@ impl Speaker {
         }
         self.update_discovery(id);
         let link = self.locate(&self.neighbors[id]);
-        let old = std::mem::replace(&mut self.neighbors[id].link, link.clone());
+        let neighbor = &mut self.neighbors[id];
+        let old = std::mem::replace(&mut neighbor.link, link.clone());
+        let speed = neighbor.port().and_then(|port| self.ports.get(port)?.speed);
+        neighbor.port_speed = speed.or(neighbor.port_speed);
         if old.as_ref().ok() == link.as_ref().ok() {
             return;
         }

@@ -9,14 +9,17 @@ mod drain;
 pub mod event;
 mod explain;
 mod import;
+mod kernel;
 mod links;
 mod neighbor;
 mod origin;
+mod pins;
 mod ports;
 mod reload;
 mod report;
 mod restart;
 mod sessions;
+mod steering;
 mod transmit;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -25,17 +28,19 @@ use std::time::Duration;
 
 use self::drain::Draining;
 use self::event::{Action, ConnectionId, Drains, Event, Note, Start, Topic};
+use self::kernel::Asker;
 use self::neighbor::Neighbors;
 use self::origin::Origins;
+use self::pins::Pinning;
 use self::ports::Ports;
 use self::restart::Phase;
+use self::steering::Adapting;
 use crate::config::{self, Config};
-use crate::fib::kernel::{Place, Refusal};
-use crate::fib::{self, Fib, Request};
+use crate::fib::Fib;
 use crate::rib::Rib;
 use crate::session::ConnectionKey;
 use crate::store::Prefixes;
-use crate::types::{NeighborId, PerFamily, Time};
+use crate::types::{NeighborId, Time};
 
 /// A fault that keeps recurring is noted this often.
 const NOTE_INTERVAL: Duration = Duration::from_secs(10);
@@ -47,6 +52,9 @@ pub struct Speaker {
     origins: Origins,
     rib: Rib,
     fib: Fib,
+    pinning: Pinning,
+    adapting: Option<Adapting>,
+    askers: VecDeque<Asker>,
     actions: VecDeque<Action>,
 
     phase: Phase,
@@ -68,6 +76,7 @@ pub struct Speaker {
     last_update: Time,
     next_refusal_note: Time,
     connections_refused: u64,
+    weight_changes: u64,
     slow_replace: bool,
     seed: u64,
 }
@@ -76,12 +85,15 @@ impl Speaker {
     pub fn new(now: Time, config: Arc<Config>, start: Start) -> Speaker {
         let ports = Ports::new(start.ports);
         let mut prefixes = Prefixes::default();
-        let mut fib = Fib::new(fib_settings(&config, &ports, start.slow_replace));
+        let mut fib = Fib::new(kernel::settings(&config, &ports, start.slow_replace));
         fib.adopt(&mut prefixes, &start.kernel);
         let mut speaker = Speaker {
             rib: Rib::new(config.clone(), prefixes),
             warm: start.warm || fib.has_entries(),
             fib,
+            pinning: Pinning::default(),
+            adapting: None,
+            askers: VecDeque::new(),
             config,
             ports,
             neighbors: Neighbors::default(),
@@ -99,10 +111,13 @@ impl Speaker {
             last_update: now,
             next_refusal_note: now,
             connections_refused: 0,
+            weight_changes: 0,
             slow_replace: start.slow_replace,
             seed: start.seed,
         };
         speaker.begin();
+        speaker.adopt_pins(now, &start.kernel);
+        speaker.configure_pins(now);
         speaker.originate_all(&[]);
         speaker.add_configured_neighbors(now);
         speaker
@@ -122,14 +137,9 @@ impl Speaker {
             Event::Bfd(ends, change) => self.bfd_changed(now, ends, change),
             Event::Seen { what, present } => self.sighted(what, present),
             Event::KernelDone(refusals) => self.kernel_answered(now, refusals),
-            Event::KernelSnapshot(snapshot) => {
-                let repairs = self.fib.audited(now, &mut self.rib.prefixes, &snapshot);
-                if repairs > 0 {
-                    let text = format!("repairing {repairs} entries that were changed or removed");
-                    self.warn(Topic::Kernel, None, text);
-                }
-            }
-            Event::KernelDisturbed(scope) => self.fib.disturbed(scope),
+            Event::KernelSnapshot(snapshot) => self.kernel_audited(now, &snapshot),
+            Event::KernelDisturbed(scope) => self.kernel_disturbed(scope),
+            Event::PortsMeasured(at, counters) => self.ports_measured(at, counters),
         }
     }
 
@@ -152,14 +162,16 @@ impl Speaker {
         self.recheck_paths();
         if self.is_selecting() {
             self.rib.work(now, &mut self.fib);
+            self.update_pins(now);
         }
         self.finish_purges();
         self.plan_kernel(now);
         self.wake_writers();
         self.advance_drain(now);
+        self.measure_ports(now);
         !self.rechecking.is_empty()
-            || self.fib.has_work()
-            || self.is_selecting() && self.rib.has_work(&self.fib)
+            || self.fibs().any(Fib::has_work)
+            || self.is_selecting() && (self.rib.has_work(&self.fib) || self.pinning.has_work())
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -170,7 +182,8 @@ impl Speaker {
         [
             self.timers.first().map(|&(at, _)| at),
             self.rib.next_deadline().filter(|_| self.is_selecting()),
-            self.fib.next_deadline(),
+            self.kernel_deadline(),
+            self.measurement_deadline(),
             self.phase_deadline(),
             self.drain_deadline(),
         ]
@@ -188,7 +201,8 @@ impl Speaker {
         self.phase == Phase::Running
             && self.rechecking.is_empty()
             && self.rib.is_settled()
-            && self.fib.is_idle()
+            && !self.pinning.has_work()
+            && self.fibs().all(Fib::is_idle)
             && self.neighbors.iter().all(exchanged)
     }
 
@@ -196,31 +210,6 @@ impl Speaker {
     fn is_selecting(&self) -> bool {
         self.rechecking.is_empty()
             && matches!(self.phase, Phase::Cold | Phase::Recovering | Phase::Running)
-    }
-
-    fn plan_kernel(&mut self, now: Time) {
-        let busy = self.is_selecting() && self.rib.is_busy();
-        while let Some(request) = self.fib.plan(now, &self.rib.prefixes, busy) {
-            self.actions.push_back(match request {
-                Request::Apply(ops) => Action::Kernel(ops),
-                Request::Audit(scope) => Action::Audit(scope),
-            });
-        }
-    }
-
-    fn kernel_answered(&mut self, now: Time, refusals: Vec<Refusal>) {
-        if let Some(Refusal { op, reason }) = refusals.first()
-            && now >= self.next_refusal_note
-        {
-            self.next_refusal_note = now + NOTE_INTERVAL;
-            self.warn(Topic::Kernel, None, format!("the kernel refused {op}: {reason}; retrying"));
-        }
-        self.fib.answered(now, &self.rib.prefixes, refusals);
-    }
-
-    fn configure_fib(&mut self) {
-        let settings = fib_settings(&self.config, &self.ports, self.slow_replace);
-        self.fib.configure(&self.rib.prefixes, settings);
     }
 
     fn note(&mut self, topic: Topic, subject: Option<String>, text: String) {
@@ -243,15 +232,5 @@ impl ConnectionId {
 
     fn key(self) -> ConnectionKey {
         ConnectionKey(self.serial)
-    }
-}
-
-fn fib_settings(config: &Config, ports: &Ports, slow_replace: bool) -> fib::Settings {
-    let config::Kernel { table, metric, protocol, preferred_source, max_groups } = config.kernel;
-    fib::Settings {
-        place: Place { table, metric, protocol },
-        sources: PerFamily::from_fn(|family| preferred_source[family].filter(|&it| ports.has(it))),
-        max_groups,
-        slow_replace,
     }
 }

@@ -10,6 +10,7 @@ use crate::config::{self, Peer};
 use crate::fib::kernel::Gateway;
 use crate::rib::Sender;
 use crate::session::{ConnectionKey, Negotiated, Session};
+use crate::steer::Speed;
 use crate::types::{IfIndex, NeighborId, PerFamily, Time};
 use crate::wire::NextHop;
 
@@ -23,6 +24,8 @@ pub(super) struct Neighbor {
 
     /// Where it is, or why it cannot be reached.
     pub link: Result<Endpoints, String>,
+    /// The last that its port reported, which one without carrier does not.
+    pub port_speed: Option<Speed>,
     pub discovery: Discovery,
     pub liveness: Liveness,
     pub session: Session,
@@ -82,6 +85,7 @@ impl Neighbor {
             settings,
             retired: false,
             link: Err(String::new()),
+            port_speed: None,
             discovery: Discovery::default(),
             liveness: Liveness::default(),
             session,

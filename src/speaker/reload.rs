@@ -12,8 +12,8 @@ use crate::types::{NeighborId, PerFamily, Time};
 use crate::wire::{ErrorCode, RefreshKind, RouteRefresh};
 
 fn imports_alike(old: &config::Neighbor, new: &config::Neighbor) -> bool {
-    (&old.import, old.allowas_in, old.transit, old.drained)
-        == (&new.import, new.allowas_in, new.transit, new.drained)
+    (&old.import, old.allowas_in, old.transit, old.bandwidth, old.drained)
+        == (&new.import, new.allowas_in, new.transit, new.bandwidth, new.drained)
 }
 
 impl Speaker {
@@ -25,7 +25,8 @@ impl Speaker {
         }
         let old = std::mem::replace(&mut self.config, config.clone());
         self.rib.configure(config.clone());
-        self.configure_fib();
+        self.configure_fibs();
+        self.configure_pins(now);
         self.originate_all(&old.networks);
         for id in self.neighbors.ids(|_| true) {
             match self.settings_in(&config, id) {
@@ -34,6 +35,7 @@ impl Speaker {
             }
         }
         self.add_configured_neighbors(now);
+        self.update_steering(now);
         if config.drained && !old.drained {
             self.begin_draining(now);
         }
@@ -67,6 +69,7 @@ impl Speaker {
             self.enforce_prefix_limit(now, id);
         }
         if !imports_alike(&before, &settings)
+            || old.steering.needs_bandwidths() != self.config.steering.needs_bandwidths()
             || old.keep_unknown_attributes != self.config.keep_unknown_attributes
         {
             self.recheck(id);

@@ -49,6 +49,8 @@ impl Speaker {
                 repairs: kernel.repairs,
                 refusals: kernel.refusals,
             },
+            adaptive: self.adaptive_status(),
+            pinned_routes: self.pinning.tables.iter().map(|table| table.fib.route_count()).sum(),
             connections_refused: self.connections_refused,
             warnings: refusal.into_iter().chain(mismatches).collect(),
         }
@@ -119,6 +121,7 @@ impl Speaker {
                 (Some(_), _) => api::Bfd::Down,
             },
             drain: self.drain_state(self.is_neighbor_drained(id)),
+            adaptive: self.adaptive_uplink(id),
             prefixes: api::PrefixCounts {
                 received: inbox.received.len(),
                 accepted: inbox.accepted,

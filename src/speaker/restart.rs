@@ -97,6 +97,7 @@ impl Speaker {
                 Phase::Deferring => Phase::Recovering,
                 _ => Phase::Running,
             };
+            self.configure_pins(now);
             for id in self.neighbors.ids(|_| true) {
                 self.update_session_settings(id);
             }
@@ -175,13 +176,16 @@ impl Speaker {
             for (id, _) in self.rib.prefixes.iter() {
                 self.fib.set(now, id, None);
             }
+            self.configure_pins(now);
         }
     }
 
     pub fn is_finished(&self) -> bool {
         match self.phase {
-            Phase::Stopping => self.fib.is_idle() && !self.fib.has_entries(),
-            Phase::Restarting => self.fib.is_answered(),
+            Phase::Stopping => {
+                self.askers.is_empty() && self.fibs().all(|fib| fib.is_idle() && !fib.has_entries())
+            }
+            Phase::Restarting => self.askers.is_empty(),
             _ => false,
         }
     }
@@ -251,5 +255,6 @@ impl Speaker {
             "it did not return in time, so its routes are removed"
         };
         self.warn(Topic::Restart, self.name(id), text.into());
+        self.update_steering(now);
     }
 }

@@ -229,6 +229,7 @@ impl Speaker {
         // With no next hops recorded yet, this sends it everything.
         self.update_terms(id);
         self.owed_end_of_rib.insert(id);
+        self.update_steering(now);
     }
 
     fn session_down(&mut self, now: Time, id: NeighborId, cause: &Cause, graceful: bool) {
@@ -248,6 +249,7 @@ impl Speaker {
             self.warn(Topic::Session, self.name(id), format!("down: {cause}"));
         }
         self.solicit(id);
+        self.update_steering(now);
     }
 
     /// Tells the RIB what the neighbour may be offered, after anything that bears on it.
@@ -284,7 +286,7 @@ impl Speaker {
         (neighbor.stale_until, neighbor.stale_limit) = (None, None);
         for gateway in std::mem::take(&mut neighbor.gateways) {
             if self.neighbors.find(|other| other.gateways.contains(&gateway)).is_none() {
-                self.fib.lose(gateway);
+                self.fibs_mut().for_each(|fib| fib.lose(gateway));
                 self.neighbors[id].lost_gateways.push(gateway);
             }
         }
@@ -295,10 +297,14 @@ impl Speaker {
     }
 
     pub(super) fn finish_purges(&mut self) {
+        // Pins that have yet to follow still name the lost gateways.
+        if self.pinning.has_work() {
+            return;
+        }
         let done = self.purging.extract_if(.., |&id| self.rib.inbox(id).doomed.is_empty());
         for id in done.collect::<Vec<_>>() {
             for gateway in std::mem::take(&mut self.neighbors[id].lost_gateways) {
-                self.fib.pardon(gateway);
+                self.fibs_mut().for_each(|fib| fib.pardon(gateway));
             }
             if self.neighbors[id].retired {
                 self.rechecking.remove(&id);

@@ -18,4 +18,5 @@ mod replay;
 mod restart;
 mod sessions;
 mod simulate;
+mod steering;
 mod unnumbered;

@@ -27,9 +27,13 @@ fn operation(random: &mut Rng, ports: &[Port; 2]) -> Op {
             let port = ports[random.usize(..2)].index;
             Op::Gateway { id: gateway, gateway: Gateway { port, address }, protocol, mode }
         }
-        3..6 => {
-            Op::Group { id: group, members: members[..random.usize(1..=3)].into(), protocol, mode }
-        }
+        3..6 => Op::Group {
+            id: group,
+            members: members[..random.usize(1..=3)].into(),
+            spread: Default::default(),
+            protocol,
+            mode,
+        },
         6..10 => {
             let target = if random.u8(..5) == 0 { Target::Discard } else { Target::Nexthop(group) };
             Op::Route { prefix, place, target, source: None, mode }
@@ -39,7 +43,7 @@ fn operation(random: &mut Rng, ports: &[Port; 2]) -> Op {
     }
 }
 
-fn sorted(Snapshot { nexthops, routes }: Snapshot) -> impl PartialEq + std::fmt::Debug {
+fn sorted(Snapshot { nexthops, routes, .. }: Snapshot) -> impl PartialEq + std::fmt::Debug {
     let mut routes = routes.unwrap();
     routes.sort_by_key(|route| (route.prefix, route.place.metric));
     (nexthops, routes)
@@ -54,7 +58,7 @@ fn the_model_refuses_and_forgets_what_linux_does() {
     let mut ports =
         [("e1", vec![parse("10.255.0.0/31")]), ("e2", vec![])].map(|(name, addresses)| {
             let index = IfIndex(must(node.enter(|| Ok(nix::net::if_::if_nametoindex(name)?))));
-            Port { index, name: name.into(), up: true, loopback: false, addresses }
+            Port { index, name: name.into(), up: true, loopback: false, speed: None, addresses }
         });
     let mut model = Kernel::default();
     let random = &mut Rng::with_seed(1);

@@ -4,7 +4,6 @@
 //! none of them looks at the intent.
 
 mod node;
-mod speed;
 mod stand_in;
 
 use std::net::IpAddr;
@@ -14,8 +13,8 @@ use fabricbgpd::types::{Asn, Family};
 use ipnet::IpNet;
 
 pub use fabricbgpd::config::Bfd;
+pub use fabricbgpd::steer::Speed;
 pub use node::{Daemon, Far, Node, Place, Port, Role, Settings, State, Tier, Timers};
-pub use speed::Speed;
 
 /// A position in [`Fabric::nodes`].
 pub type NodeId = usize;

@@ -1,14 +1,15 @@
 //! A model of Linux's nexthop objects and routes. It refuses what Linux refuses, in its words, and
 //! deletes silently what Linux deletes silently.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use fabricbgpd::fib::kernel::{
-    Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Refusal,
+    Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Refusal, Rule,
     Snapshot, Target,
 };
 use fabricbgpd::speaker::event::Port;
+use fabricbgpd::steer::weights::unless_equal;
 use fabricbgpd::types::{Family, IfIndex, PerFamily};
 use ipnet::IpNet;
 
@@ -31,6 +32,7 @@ pub struct Kernel {
     nexthops: BTreeMap<NexthopId, Nexthop>,
     /// By prefix, table and metric.
     routes: BTreeMap<(IpNet, u32, u32), KernelRoute>,
+    rules: BTreeSet<Rule>,
 }
 
 impl Kernel {
@@ -55,6 +57,7 @@ impl Kernel {
     pub fn flush(&mut self) {
         self.nexthops.clear();
         self.routes.clear();
+        self.rules.clear();
     }
 
     pub fn apply(&mut self, ops: Vec<Op>) -> Vec<Refusal> {
@@ -72,24 +75,56 @@ impl Kernel {
         Snapshot {
             nexthops: self.nexthops.iter().map(nexthop).collect(),
             routes: (audit == Audit::Everything).then(|| self.routes.values().copied().collect()),
+            rules: self.rules.iter().copied().collect(),
         }
     }
 
     /// Where the longest match sends packets for `prefix`: nowhere, if that is a discard route.
     pub fn lookup(&self, prefix: IpNet) -> Vec<Gateway> {
-        let route = std::iter::successors(Some(prefix), IpNet::supernet).find_map(|prefix| {
-            self.routes.range((prefix, 0, 0)..=(prefix, u32::MAX, u32::MAX)).next()
-        });
-        match route.map(|(_, route)| route.target) {
+        let is_ordinary = |table| self.rules.iter().all(|rule| rule.table != table);
+        match self.longest_match(prefix, is_ordinary) {
             Some(Target::Nexthop(id)) => self.gateways(id),
             Some(Target::Discard) | None => Vec::new(),
         }
     }
 
+    /// Where a packet goes once the rules have had their say, with each gateway's weight.
+    pub fn forward(&self, from: IpAddr, to: IpAddr) -> Vec<(Gateway, u16)> {
+        let tables: BTreeSet<_> = self
+            .rules
+            .iter()
+            .filter(|rule| rule.from.contains(&from))
+            .map(|rule| rule.table)
+            .collect();
+        let pinned =
+            tables.iter().find_map(|&pinned| self.longest_match(to.into(), |it| it == pinned));
+        let is_ordinary = |table| self.rules.iter().all(|rule| rule.table != table);
+        let Some(Target::Nexthop(id)) =
+            pinned.or_else(|| self.longest_match(to.into(), is_ordinary))
+        else {
+            return Vec::new();
+        };
+        let weights = match &self.nexthops[&id].kind {
+            NexthopKind::Group(_, spread) => &spread.weights[..],
+            _ => &[],
+        };
+        self.gateways(id)
+            .into_iter()
+            .zip(weights.iter().copied().chain(std::iter::repeat(1)))
+            .collect()
+    }
+
+    fn longest_match(&self, prefix: IpNet, in_table: impl Fn(u32) -> bool) -> Option<Target> {
+        std::iter::successors(Some(prefix), IpNet::supernet).find_map(|prefix| {
+            let mut routes = self.routes.range((prefix, 0, 0)..=(prefix, u32::MAX, u32::MAX));
+            Some(routes.find(|((_, table, _), _)| in_table(*table))?.1.target)
+        })
+    }
+
     fn gateways(&self, id: NexthopId) -> Vec<Gateway> {
         match self.nexthops.get(&id).map(|nexthop| &nexthop.kind) {
             Some(NexthopKind::Gateway(gateway)) => vec![*gateway],
-            Some(NexthopKind::Group(members)) => {
+            Some(NexthopKind::Group(members, _)) => {
                 members.iter().filter_map(|&member| self.gateway(member)).collect()
             }
             Some(NexthopKind::Other) | None => Vec::new(),
@@ -109,9 +144,22 @@ impl Kernel {
                 self.check_gateway(gateway)?;
                 self.put_nexthop(id, protocol, NexthopKind::Gateway(gateway), mode)
             }
-            Op::Group { id, ref members, protocol, mode } => {
+            Op::Group { id, ref members, ref spread, protocol, mode } => {
                 self.check_group(id, members)?;
-                self.put_nexthop(id, protocol, NexthopKind::Group(members.to_vec()), mode)
+                self.put_nexthop(
+                    id,
+                    protocol,
+                    NexthopKind::Group(members.to_vec(), spread.clone()),
+                    mode,
+                )
+            }
+            Op::Rule(rule) => {
+                self.rules.insert(rule);
+                Ok(())
+            }
+            Op::DeleteRule(rule) => {
+                self.rules.remove(&rule);
+                Ok(())
             }
             Op::DeleteNexthop(id) => {
                 self.delete_nexthop(id);
@@ -176,10 +224,10 @@ impl Kernel {
             (None, _) if mode == Mode::Create => PerFamily::default(),
             (None, _) => return Err("Replace specified without create and no entry exists"),
             (Some(_), _) if mode == Mode::Create => return Err(EXISTS),
-            (Some(Nexthop { kind: NexthopKind::Group(_), .. }), NexthopKind::Gateway(_)) => {
+            (Some(Nexthop { kind: NexthopKind::Group(..), .. }), NexthopKind::Gateway(_)) => {
                 return Err("Can not replace a nexthop group with a nexthop.");
             }
-            (Some(Nexthop { kind: NexthopKind::Gateway(_), .. }), NexthopKind::Group(_)) => {
+            (Some(Nexthop { kind: NexthopKind::Gateway(_), .. }), NexthopKind::Group(..)) => {
                 return Err("Can not replace a nexthop with a nexthop group.");
             }
             (Some(old), _) => old.routes,
@@ -196,7 +244,9 @@ impl Kernel {
         if let NexthopKind::Gateway(_) = nexthop.kind {
             let mut emptied = Vec::new();
             for (&group, nexthop) in &mut self.nexthops {
-                if let NexthopKind::Group(members) = &mut nexthop.kind {
+                if let NexthopKind::Group(members, spread) = &mut nexthop.kind {
+                    let weights = spread.weights.iter().zip(&*members).filter(|it| *it.1 != id);
+                    spread.weights = unless_equal(weights.map(|it| *it.0).collect());
                     members.retain(|&member| member != id);
                     emptied.extend(members.is_empty().then_some(group));
                 }

@@ -131,15 +131,22 @@ pub fn explanation(it: &Explanation) -> String {
         true => String::new(),
         false => format!("\n{}", titled(["TO", "SENT", "AS PATH", "ATTRIBUTES", "WHY"], offers)),
     };
-    format!("{}\n\n{paths}\nKernel: {}\n{offers}", it.prefix, printable(&kernel(&it.kernel)))
+    let steering: String =
+        it.steering.iter().map(|line| format!("Steering: {}\n", printable(line))).collect();
+    format!(
+        "{}\n\n{paths}\nKernel: {}\n{steering}{offers}",
+        it.prefix,
+        printable(&kernel(&it.kernel))
+    )
 }
 
 fn kernel(entry: &KernelEntry) -> String {
     let mut text = if entry.installed { "installed" } else { "no route of ours" }.to_owned();
     text.extend(entry.group.map(|id| format!(", group {id}")));
-    text.extend(
-        entry.next_hops.iter().map(|hop| format!(", via {} on {}", hop.address, hop.interface)),
-    );
+    text.extend(entry.next_hops.iter().map(|hop| {
+        let weight = hop.weight.map(|weight| format!(" weight {weight}")).unwrap_or_default();
+        format!(", via {} on {}{weight}", hop.address, hop.interface)
+    }));
     text.extend(entry.note.as_ref().map(|note| format!(" ({note})")));
     text
 }

@@ -51,6 +51,14 @@ impl<'a> Request<'a> {
         }
     }
 
+    pub fn nested(&mut self, kind: u16, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        let start = self.out.len();
+        fill(self.bytes(kind | libc::NLA_F_NESTED as u16, &[]));
+        let length = (self.out.len() - start) as u16;
+        self.out[start..start + 2].copy_from_slice(&length.to_ne_bytes());
+        self
+    }
+
     fn append(&mut self, bytes: &[u8]) {
         self.out.extend_from_slice(bytes);
         self.out.resize(self.out.len().next_multiple_of(ALIGNMENT), 0);

@@ -6,6 +6,7 @@
 pub mod message;
 pub mod nexthop;
 pub mod route;
+pub mod rule;
 #[cfg(test)]
 mod tests;
 

@@ -4,7 +4,8 @@ use std::io;
 
 use super::Netlink;
 use super::message::{Request, address, attributes, family_code, number, write_flags};
-use crate::fib::kernel::{Gateway, KernelNexthop, Mode, NexthopId, NexthopKind};
+use crate::fib::kernel::{Gateway, KernelNexthop, Mode, NexthopId, NexthopKind, Spread};
+use crate::steer::weights::unless_equal;
 use crate::types::{Family, IfIndex};
 
 pub const RTM_NEWNEXTHOP: u16 = 104;
@@ -18,6 +19,16 @@ const NHA_OIF: u16 = 5;
 const NHA_GATEWAY: u16 = 6;
 const NHA_ENCAP: u16 = 8;
 const NHA_FDB: u16 = 11;
+const NHA_RES_GROUP: u16 = 12;
+const NHA_RES_GROUP_BUCKETS: u16 = 1;
+const NHA_RES_GROUP_IDLE_TIMER: u16 = 2;
+const NHA_RES_GROUP_UNBALANCED_TIMER: u16 = 3;
+const NEXTHOP_GRP_TYPE_RES: u16 = 1;
+
+/// A member that joins a resilient group gets the buckets that have been idle for a second, and
+/// its whole share after a minute. In hundredths of a second.
+const IDLE_TIMER: u32 = 100;
+const UNBALANCED_TIMER: u32 = 6000;
 
 /// The size of `struct nhmsg`: family, scope, protocol, a reserved byte and flags.
 const HEADER: usize = 8;
@@ -47,13 +58,30 @@ pub fn put_group(
     out: &mut Vec<u8>,
     id: NexthopId,
     members: &[NexthopId],
+    spread: &Spread,
     protocol: u8,
     mode: Mode,
 ) {
-    let members: Vec<_> = members.iter().map(|member| [member.0.to_ne_bytes(), [0; 4]]).collect();
-    Request::new(out, RTM_NEWNEXTHOP, flags(mode), &header(0, protocol))
-        .u32(NHA_ID, id.0)
-        .bytes(NHA_GROUP, members.as_flattened().as_flattened());
+    let weights =
+        spread.weights.iter().map(|weight| (weight - 1) as u8).chain(std::iter::repeat(0));
+    let members: Vec<_> = members
+        .iter()
+        .zip(weights)
+        .map(|(it, weight)| [it.0.to_ne_bytes(), [weight, 0, 0, 0]])
+        .collect();
+    let mut request = Request::new(out, RTM_NEWNEXTHOP, flags(mode), &header(0, protocol));
+    request.u32(NHA_ID, id.0).bytes(NHA_GROUP, members.as_flattened().as_flattened());
+    if let Some(buckets) = spread.buckets {
+        request.bytes(NHA_GROUP_TYPE, &NEXTHOP_GRP_TYPE_RES.to_ne_bytes()).nested(
+            NHA_RES_GROUP,
+            |inner| {
+                inner
+                    .bytes(NHA_RES_GROUP_BUCKETS, &buckets.to_ne_bytes())
+                    .u32(NHA_RES_GROUP_IDLE_TIMER, IDLE_TIMER)
+                    .u32(NHA_RES_GROUP_UNBALANCED_TIMER, UNBALANCED_TIMER);
+            },
+        );
+    }
 }
 
 pub fn delete(out: &mut Vec<u8>, id: NexthopId) {
@@ -68,31 +96,39 @@ pub fn dump(netlink: &mut Netlink) -> io::Result<Vec<KernelNexthop>> {
 pub fn parse(payload: &[u8]) -> Option<KernelNexthop> {
     let [_, _, protocol, ..] = *payload.first_chunk::<HEADER>()?;
     let (mut id, mut port, mut gateway, mut members) = (None, None, None, None);
-    let mut plain = true;
+    let (mut plain, mut buckets) = (true, None);
     for (kind, value) in attributes(payload, HEADER) {
         match kind {
             NHA_ID => id = number(value).map(NexthopId),
             NHA_OIF => port = number(value).map(IfIndex),
             NHA_GATEWAY => gateway = address(value),
-            NHA_GROUP => members = even_members(value),
-            NHA_GROUP_TYPE => plain &= value == [0, 0],
+            NHA_GROUP => members = Some(weighted_members(value)),
+            NHA_RES_GROUP => buckets = bucket_count(value),
             NHA_ENCAP | NHA_FDB => plain = false,
             _ => {}
         }
     }
     let kind = match (plain, members, port.zip(gateway)) {
-        (true, Some(members), _) => NexthopKind::Group(members),
+        (true, Some((members, weights)), _) => {
+            NexthopKind::Group(members, Spread { weights: unless_equal(weights), buckets })
+        }
         (true, None, Some((port, address))) => NexthopKind::Gateway(Gateway { port, address }),
         _ => NexthopKind::Other,
     };
     Some(KernelNexthop { id: id?, protocol, kind })
 }
 
-/// The members of a group, unless one has a weight.
-fn even_members(value: &[u8]) -> Option<Vec<NexthopId>> {
-    let member = |entry: &[u8; MEMBER]| match *entry {
-        [a, b, c, d, 0, 0, ..] => Some(NexthopId(u32::from_ne_bytes([a, b, c, d]))),
-        _ => None,
+fn weighted_members(value: &[u8]) -> (Vec<NexthopId>, Vec<u16>) {
+    let member = |&[a, b, c, d, low, high, ..]: &[u8; MEMBER]| {
+        (
+            NexthopId(u32::from_ne_bytes([a, b, c, d])),
+            u16::from_le_bytes([low, high]).saturating_add(1),
+        )
     };
-    value.as_chunks().0.iter().map(member).collect()
+    value.as_chunks().0.iter().map(member).unzip()
+}
+
+fn bucket_count(resilient: &[u8]) -> Option<u16> {
+    let (_, value) = attributes(resilient, 0).find(|&(kind, _)| kind == NHA_RES_GROUP_BUCKETS)?;
+    value.try_into().ok().map(u16::from_ne_bytes)
 }

@@ -2,7 +2,9 @@ use proptest::prelude::*;
 
 use super::message::{Request, messages};
 use super::{nexthop, route};
-use crate::fib::kernel::{Gateway, KernelRoute, Mode, NexthopId, NexthopKind, Place, Target};
+use crate::fib::kernel::{
+    Gateway, KernelRoute, Mode, NexthopId, NexthopKind, Place, Spread, Target,
+};
 use crate::types::IfIndex;
 
 #[test]
@@ -23,7 +25,9 @@ fn a_batch_reads_back_as_it_was_written() {
     };
     let mut bytes = Vec::new();
     nexthop::put_gateway(&mut bytes, NexthopId(1), gateway, 186, Mode::Create);
-    nexthop::put_group(&mut bytes, NexthopId(2), &members, 186, Mode::Replace);
+    let weights = (1..).take(members.len()).collect();
+    let spread = Spread { weights, buckets: Some(64) };
+    nexthop::put_group(&mut bytes, NexthopId(2), &members, &spread, 186, Mode::Replace);
     route::put(&mut bytes, route, Mode::Create);
     route::put(&mut bytes, discard, Mode::Create);
 
@@ -31,7 +35,7 @@ fn a_batch_reads_back_as_it_was_written() {
     let kind = |payload| nexthop::parse(payload).unwrap().kind;
     assert_eq!(read.len(), 4);
     assert_eq!(kind(read[0]), NexthopKind::Gateway(gateway));
-    assert_eq!(kind(read[1]), NexthopKind::Group(members.to_vec()));
+    assert_eq!(kind(read[1]), NexthopKind::Group(members.to_vec(), spread));
     assert_eq!(route::parse(read[2]).unwrap().planned(), Some(route));
     assert_eq!(route::parse(read[3]).unwrap().planned(), Some(discard));
 }

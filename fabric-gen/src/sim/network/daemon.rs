@@ -183,6 +183,8 @@ impl Network {
             let (at, task) = match action {
                 Action::Kernel(ops) => request(Task::Apply(ops)),
                 Action::Audit(audit) => request(Task::Audit(audit)),
+                // No packets flow here, so adaptive weights stay even.
+                Action::MeasurePorts => continue,
                 Action::Writable(connection) => {
                     (self.schedule.after(delays.daemon), Task::Write(connection))
                 }

@@ -133,7 +133,7 @@ impl Network {
                 }
                 let index = IfIndex(switch.ports.len() as u32);
                 let (name, addresses) = (plug.port, plug.addresses);
-                let port = Port { index, name, up: false, loopback: false, addresses };
+                let port = Port { index, name, up: false, loopback: false, speed: None, addresses };
                 switch.kernel.set_port(port.clone());
                 (plug.switch, port)
             });

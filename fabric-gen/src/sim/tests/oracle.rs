@@ -103,7 +103,7 @@ fn check_for_leaks(network: &Network, switch: SwitchId) {
         }
     }
     for nexthop in &snapshot.nexthops {
-        if let NexthopKind::Group(members) = &nexthop.kind {
+        if let NexthopKind::Group(members, _) = &nexthop.kind {
             unused.retain(|id| !members.contains(id));
         }
     }

@@ -3,9 +3,16 @@
 use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Speed {
     pub megabits: u64,
+}
+
+impl Speed {
+    /// In a second.
+    pub fn bits(self) -> u64 {
+        self.megabits * 1_000_000
+    }
 }
 
 const UNITS: [(char, f64); 3] = [('T', 1e6), ('G', 1e3), ('M', 1.0)];

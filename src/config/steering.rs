@@ -1,0 +1,105 @@
+//! The settings that steer traffic other than by even ECMP.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::Neighbor;
+use super::file::{self, File};
+use super::resolve::{Checked, SECOND, look_up, number, sorted, span, switched};
+use crate::yaml::At;
+
+/// Each entry of `pins` takes a routing table.
+pub const MAX_PIN_SETS: usize = 64;
+/// The first of those tables. Its number is also the priority of its rules.
+pub const FIRST_PIN_TABLE: u32 = 18600;
+const MAX_PIN_SOURCES: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Steering {
+    pub weighted_ecmp: bool,
+    /// The buckets of each group, if groups are resilient.
+    pub resilient_buckets: Option<u16>,
+    pub capacity_floor: CapacityFloor,
+    /// The time between readings of the uplinks, if weights adapt to them.
+    pub adaptive_interval: Option<Duration>,
+    pub pins: Vec<Pins>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CapacityFloor {
+    pub next_hops: Option<usize>,
+    pub percent: Option<u8>,
+}
+
+/// The pinned paths of one set of sources.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pins {
+    /// Sorted. Empty for any source.
+    pub from: Vec<IpNet>,
+    /// For each destination, the names of the neighbours to send it to.
+    pub via: BTreeMap<IpNet, BTreeSet<String>>,
+}
+
+impl Steering {
+    pub fn needs_bandwidths(&self) -> bool {
+        self.weighted_ecmp || self.capacity_floor.percent.is_some()
+    }
+}
+
+pub(super) fn resolve(file: &File, neighbors: &[Neighbor]) -> Checked<Steering> {
+    let buckets =
+        |it: &file::Resilient| Ok(number("buckets", it.buckets, 2..=32768)?.unwrap_or(512));
+    let interval = |it: &file::Adaptive| {
+        let written = span("interval", it.interval, Duration::from_millis(5)..=10 * SECOND)?;
+        Ok(written.unwrap_or(Duration::from_millis(25)))
+    };
+    let names = neighbors.iter().map(|neighbor| (neighbor.peer.to_string(), ())).collect();
+    let steering = Steering {
+        weighted_ecmp: file.weighted_ecmp.unwrap_or(false),
+        resilient_buckets: file
+            .resilient_hashing
+            .as_ref()
+            .map_or(Ok(None), |it| switched(it, buckets))?,
+        capacity_floor: CapacityFloor {
+            next_hops: number("next_hops", file.capacity_floor.next_hops, 1..=1024)?,
+            percent: number("percent", file.capacity_floor.percent, 1..=100)?,
+        },
+        adaptive_interval: file
+            .adaptive_weights
+            .as_ref()
+            .map_or(Ok(None), |it| switched(it, interval))?,
+        pins: file.pins.iter().map(|written| pins(written, &names)).collect::<Checked<_>>()?,
+    };
+    if let Some(at) = file.pins.get(MAX_PIN_SETS) {
+        return Err(at.problem(format!("pins has more than {MAX_PIN_SETS} entries")));
+    }
+    let pin_tables = FIRST_PIN_TABLE..FIRST_PIN_TABLE + MAX_PIN_SETS as u32;
+    if let Some(at) = file.kernel.table.filter(|at| pin_tables.contains(&at.value)) {
+        return Err(at.problem(format!("table {} is kept for pinned paths", at.value)));
+    }
+    match &file.adaptive_weights {
+        Some(at) if steering.adaptive_interval.and(steering.resilient_buckets).is_some() => {
+            Err(at.problem("adaptive_weights moves busy flows, and resilient_hashing keeps them in place: choose one"))
+        }
+        _ => Ok(steering),
+    }
+}
+
+fn pins(written: &At<file::Pins>, neighbors: &BTreeMap<String, ()>) -> Checked<Pins> {
+    let from = sorted(written.from.iter().flat_map(|from| &from.0).map(|prefix| prefix.0));
+    if written.from.is_some() && !(1..=MAX_PIN_SOURCES).contains(&from.len()) {
+        return Err(written.problem(format!(
+            "`from` takes 1 to {MAX_PIN_SOURCES} prefixes; leave it out for any source"
+        )));
+    }
+    let mut via: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (name, destinations) in &written.via {
+        look_up("neighbour", name, neighbors).map_err(|cause| destinations.problem(cause))?;
+        for destination in &destinations.0 {
+            via.entry(destination.0).or_default().insert(name.clone());
+        }
+    }
+    Ok(Pins { from, via })
+}

@@ -1,0 +1,52 @@
+//! Keeps the kernel's policy rules that are ours equal to those that are wanted.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::kernel::{Op, Refusal, Rule};
+use crate::types::Time;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Rules {
+    wanted: BTreeSet<Rule>,
+    present: BTreeSet<Rule>,
+    /// When to compare the two next.
+    due: Option<Time>,
+}
+
+impl Rules {
+    pub fn want(&mut self, now: Time, wanted: BTreeSet<Rule>) {
+        (self.wanted, self.due) = (wanted, Some(now));
+    }
+
+    /// Takes what an audit has found of ours.
+    pub fn found(&mut self, now: Time, present: BTreeSet<Rule>) {
+        (self.present, self.due) = (present, Some(now));
+    }
+
+    pub fn plan(&mut self, now: Time) -> Option<Vec<Op>> {
+        self.due.take_if(|due| *due <= now)?;
+        let added = self.wanted.difference(&self.present).copied().map(Op::Rule);
+        let deleted = self.present.difference(&self.wanted).copied().map(Op::DeleteRule);
+        let ops: Vec<_> = added.chain(deleted).collect();
+        self.present = self.wanted.clone();
+        (!ops.is_empty()).then_some(ops)
+    }
+
+    pub fn answered(&mut self, now: Time, refusals: &[Refusal]) {
+        for refusal in refusals {
+            match refusal.op {
+                Op::Rule(rule) => self.present.remove(&rule),
+                Op::DeleteRule(rule) => self.present.insert(rule),
+                _ => continue,
+            };
+            self.due.get_or_insert(now + RETRY);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.due
+    }
+}

@@ -1,0 +1,8 @@
+//! Better choices than even ECMP, for traffic that is a few huge flows. All are off by default.
+
+pub mod adaptive;
+pub mod bandwidth;
+mod speed;
+pub mod weights;
+
+pub use speed::Speed;
