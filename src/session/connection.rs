@@ -44,6 +44,8 @@ pub(super) struct Connection {
     /// Zero until established.
     pub send_hold_time: Duration,
     pub keepalive_at: Option<Time>,
+    /// The KEEPALIVE that answers the neighbour's OPEN waits for a collision to be settled.
+    pub withholds_keepalive: bool,
     /// The end of dialling or yielding.
     pub give_up_at: Option<Time>,
 }
@@ -61,6 +63,7 @@ impl Connection {
             send_hold: Watchdog::default(),
             send_hold_time: Duration::ZERO,
             keepalive_at: None,
+            withholds_keepalive: false,
             give_up_at: Some(give_up_at),
         }
     }

@@ -3,6 +3,9 @@
 //! RFC 4271 6.8 lets both connections die: one side picks by identifier when the second OPEN
 //! arrives, while the other is already established on the loser and so closes the winner. To rule
 //! that out, a connection that would lose by identifier yields for a moment before it is used.
+//!
+//! Nor do we confirm one connection while the other's OPEN is about to arrive: once established,
+//! BIRD takes the other for one more restart of ours, and drops the routes that it was keeping.
 
 use std::time::Duration;
 
@@ -62,7 +65,11 @@ impl Session {
             let loser = if side == winner { other } else { index };
             self.close(now, loser, Cause::collision());
         }
-        if let Some(index) = self.index_of(key) {
+        let Some(index) = self.index_of(key) else { return };
+        if self.other(index, State::OpenSent).is_some() {
+            self.connections[index].withholds_keepalive = true;
+            self.connections[index].keepalive_at = Some(now + COLLISION_WINDOW);
+        } else {
             self.send_keepalive(now, index);
         }
     }
@@ -116,7 +123,9 @@ impl Session {
         let connection = &self.connections[index];
         let Phase::OpenConfirm(negotiated) = &connection.phase else { return };
         let would_lose = connection.side != self.preferred_side(negotiated);
-        if would_lose && self.other(index, State::OpenSent).is_some() {
+        if (would_lose || connection.withholds_keepalive)
+            && self.other(index, State::OpenSent).is_some()
+        {
             let phase = Phase::Yielding(negotiated.clone());
             let connection = &mut self.connections[index];
             connection.phase = phase;
@@ -128,14 +137,17 @@ impl Session {
 
     /// Lets a connection go ahead once the one that it yielded to is gone.
     pub(super) fn stop_yielding(&mut self, now: Time) {
-        if let [only] = &self.connections[..]
-            && matches!(only.phase, Phase::Yielding(_))
-        {
-            self.establish(now, 0);
+        match &self.connections[..] {
+            [only] if matches!(only.phase, Phase::Yielding(_)) => self.establish(now, 0),
+            [only] if only.withholds_keepalive => self.send_keepalive(now, 0),
+            _ => {}
         }
     }
 
     pub(super) fn establish(&mut self, now: Time, index: usize) {
+        if self.connections[index].withholds_keepalive {
+            self.send_keepalive(now, index);
+        }
         let connection = &mut self.connections[index];
         let Some(negotiated) = connection.negotiated().cloned() else { return };
         let key = connection.key;

@@ -322,6 +322,7 @@ impl Session {
 
     fn send_keepalive(&mut self, now: Time, index: usize) {
         let connection = &mut self.connections[index];
+        connection.withholds_keepalive = false;
         connection.keepalive_at = connection.negotiated().and_then(|negotiated| {
             // RFC 4271 4.4: never more often than once a second.
             let interval = timer::jitter(&mut self.random, negotiated.keepalive);

@@ -63,9 +63,10 @@ fn a_connection_that_stays_silent_delays_the_other_by_a_second_at_most() {
     while let Some(&step) = pair.possible_steps().first() {
         pair.take(step);
     }
-    assert_eq!(pair.states(), [State::OpenConfirm, State::Established]);
+    assert_eq!(pair.states(), [State::OpenConfirm; 2]);
     pair.ends[0].tick(pair.now + ms(1000));
-    assert_eq!(pair.states(), [State::Established; 2]);
+    let (key, _) = pair.ends[0].established().unwrap();
+    assert_eq!(pair.ends[0].output(key).len(), 19, "one KEEPALIVE");
 }
 
 /// End 1 starts afresh, and its old connection is never closed.
