@@ -1,7 +1,8 @@
 //! Deploys a ready containerlab topology, and checks that it forwards and survives a cut.
 //!
 //! Without containerlab, the same file is started on plain Docker in containerlab's order: each
-//! node's command first, then its ports under a temporary name, then its `exec` lines.
+//! node's command first, then its ports under a temporary name, then its `exec` lines. Those
+//! containers are not privileged, so the lab sets their sysctls from outside.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde::Deserialize;
-use support::containers::{docker, pid_of};
+use support::containers::{ROUTER_FLAGS, docker, pid_of};
 use support::{Context, Net, Result, ensure, eventually, expect_recovery, must};
 
 #[derive(clap::Args)]
@@ -140,7 +141,8 @@ impl Deployment {
         let ports = endpoints.filter(|end| end.starts_with(&format!("{node}:"))).count();
         let dir = self.path.parent().unwrap_or(Path::new("/"));
 
-        let mut args = words("run --detach --privileged")?;
+        let mut args = words("run --detach")?;
+        args.extend(ROUTER_FLAGS.map(str::to_owned));
         args.extend([
             format!("--name={}", self.container(node)),
             format!("--hostname={node}"),

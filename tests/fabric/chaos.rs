@@ -1,4 +1,4 @@
-//! Seeded faults on a mixed fabric under traffic. After each handful, every kernel must match a
+//! Seeded faults on a mixed fabric under traffic. After every ten, every kernel must match a
 //! graph search. `CHAOS_FAULTS=1000 CHAOS_SEED=7 make chaos` runs longer, or another story.
 
 use std::collections::BTreeSet;
@@ -8,7 +8,7 @@ use std::{env, thread};
 use support::{Clos, Daemon, Features, Node, PATIENCE, Signal, expect_eq, must, parse};
 
 const OURS: Daemon = Daemon::OURS;
-const FAULTS_AT_ONCE: usize = 4;
+const FAULTS_AT_ONCE: usize = 10;
 const MOST_FAILED_CABLES: usize = 10;
 
 struct Chaos {
@@ -25,7 +25,7 @@ fn setting(name: &str, default: usize) -> usize {
 
 #[test]
 fn every_kernel_matches_the_shortest_paths_after_any_faults() {
-    let (seed, faults) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", 24));
+    let (seed, faults) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", 40));
     let spines = [OURS, OURS, Daemon::FRR10, Daemon::BIRD3];
     let leaves = [&[OURS; 14][..], &[Daemon::FRR8, Daemon::BIRD2]].concat();
     let features = Features { bfd_ms: Some(300), ..Features::NONE };

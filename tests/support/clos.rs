@@ -203,10 +203,8 @@ impl Clos {
         };
         let mut environment = Environment::new();
         environment.set_syntax(must(SyntaxConfig::builder().trim_blocks(true).build()));
-        let (all, release, sessions) =
-            (self.features, router.daemon.release, self.sessions(router));
         let values =
-            json!({"all": all, "release": release, "router": router, "sessions": sessions});
+            json!({"all": self.features, "router": router, "sessions": self.sessions(router)});
         must(environment.render_str(template, Serde(values))) + "\n"
     }
 

@@ -6,6 +6,15 @@ use std::{env, process};
 
 use crate::{Daemon, Result, ensure, eventually, must};
 
+/// What the daemons need. Many engines cannot grant all of `--privileged`.
+pub const ROUTER_FLAGS: [&str; 5] = [
+    "--cap-add=NET_ADMIN",
+    "--cap-add=NET_RAW",
+    "--cap-add=SYS_ADMIN",
+    "--sysctl=net.ipv6.conf.all.disable_ipv6=0",
+    "--sysctl=net.ipv6.conf.default.disable_ipv6=0",
+];
+
 /// The image that `make images` builds for a daemon, or the one in FRR10_IMAGE and its like.
 pub fn image_of(daemon: Daemon) -> String {
     env::var(format!("{}_IMAGE", daemon.to_string().to_uppercase())).unwrap_or_else(
@@ -44,7 +53,7 @@ impl Container {
         let name = format!("fabric-lab-{}-{serial}-{hostname}", process::id());
         must(docker(&["image", "inspect", image]));
         let mut command = Command::new("docker");
-        command.args(["run", "--rm", "--interactive", "--privileged", "--network=none"]);
+        command.args(["run", "--rm", "--interactive", "--network=none"]).args(ROUTER_FLAGS);
         command.args(["--name", &name, "--hostname", hostname, "--entrypoint=cat", image]);
         let client = must(command.stdin(Stdio::piped()).spawn());
         let pid = eventually(|| {

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use fabric_gen::lab::{self, Nexthop, Route, Routes};
-use fabricbgpd::control::api;
+use fabricbgpd::control::{Client, api};
 use serde::de::DeserializeOwned;
 
 use crate::{Context, Daemon, Flows, Kind, Signal, Traffic, ensure, eventually, must, parse};
@@ -127,14 +127,19 @@ impl Node {
         must(serde_json::from_str(&self.ctl(&format!("--json {args}"))))
     }
 
+    /// Far cheaper than fabricctl, for what is asked again and again.
+    fn client(&self) -> Client {
+        Client::new(self.dir().join("fabricbgpd.sock"))
+    }
+
     #[track_caller]
     pub fn status(&self) -> api::Status {
-        self.json("status")
+        must(self.client().status())
     }
 
     #[track_caller]
     pub fn neighbors(&self) -> Vec<api::Neighbor> {
-        self.json("neighbors")
+        must(self.client().neighbors())
     }
 
     #[track_caller]

@@ -58,7 +58,7 @@ pub struct Flows {
 
 impl Flows {
     pub fn new(source: IpAddr, destination: IpAddr) -> Flows {
-        let interval = Duration::from_micros(500);
+        let interval = Duration::from_millis(1);
         Flows { source, destinations: vec![destination], source_ports: 64, interval }
     }
 
