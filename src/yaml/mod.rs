@@ -92,7 +92,12 @@ pub fn read(file: &Path) -> Result<String, Error> {
 pub fn parse<T: DeserializeOwned>(text: &str, file: &Path) -> Result<T, Error> {
     serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
         let line = error.location().map(|location| location.line());
-        Problem { line, cause: cause(error.original_error()) }.in_file(file)
+        let mut cause = cause(error.original_error());
+        let written = line.and_then(|line| text.lines().nth(line.saturating_sub(1) as usize));
+        if written.is_some_and(|written| written.contains('\u{a0}')) {
+            cause += " (this line has a no-break space, which YAML does not take for a space)";
+        }
+        Problem { line, cause }.in_file(file)
     })
 }
 

@@ -60,6 +60,11 @@ fn errors_give_the_line_and_the_cause() {
 }
 
 #[test]
+fn a_space_pasted_from_a_web_page_is_named() {
+    assert!(sample("on: true\ncount:\u{a0}1\n").unwrap_err().contains("no-break space"));
+}
+
+#[test]
 fn bombs_are_refused() {
     let refusal =
         |text: &str| parse::<serde_json::Value>(text, Path::new("a.yaml")).unwrap_err().to_string();
