@@ -224,13 +224,14 @@ impl Speaker {
 
     /// Takes an incoming connection. `None` means that it should just be dropped.
     pub fn accept(&mut self, now: Time, ends: Endpoints) -> Option<ConnectionId> {
-        let connection = self.caller(now, ends).and_then(|id| {
-            let key = self.neighbors[id].session.accept(now);
-            self.drive(now, id);
-            Some(ConnectionId::new(id, key?))
-        });
-        self.connections_refused += u64::from(connection.is_none());
-        connection
+        let Some(id) = self.caller(now, ends) else {
+            self.connections_refused += 1;
+            return None;
+        };
+        // A call that merely crossed ours is not worth an operator's notice.
+        let key = self.neighbors[id].session.accept(now);
+        self.drive(now, id);
+        Some(ConnectionId::new(id, key?))
     }
 
     fn caller(&mut self, now: Time, ends: Endpoints) -> Option<NeighborId> {
