@@ -44,6 +44,10 @@ pub enum Request {
         neighbor: Option<String>,
         drained: bool,
     },
+    /// What the node has forwarded, or what has crossed one port.
+    Traffic {
+        port: Option<String>,
+    },
     Reset {
         neighbor: String,
         soft: bool,
@@ -65,6 +69,7 @@ pub enum Response {
     Explain(Box<Explanation>),
     Events(Vec<Event>),
     Reload(Reload),
+    Traffic(Traffic),
     Done,
     Error(String),
 }
@@ -135,6 +140,14 @@ pub enum AdaptiveState {
 pub struct AdaptiveUplink {
     pub weight: u16,
     pub load_percent: u64,
+}
+
+/// A reading of one of the kernel's packet counters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub packets: u64,
+    /// The most that BGP, BFD and neighbour discovery add to it themselves.
+    pub own_per_second: u64,
 }
 
 /// What the offer rules have done since the start.

@@ -10,6 +10,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::PATIENCE;
 use super::api::{
     Event, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RouteQuery, Status,
+    Traffic,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -113,6 +114,10 @@ impl Client {
 
     pub fn events(&self, after: u64) -> Result<Vec<Event>, ClientError> {
         expect!(self, Request::Events { after }, Events)
+    }
+
+    pub fn traffic(&self, port: Option<&str>) -> Result<Traffic, ClientError> {
+        expect!(self, Request::Traffic { port: port.map(String::from) }, Traffic)
     }
 
     /// Takes [`Request::Reload`] or [`Request::Rollback`].

@@ -8,8 +8,14 @@ use tokio::sync::oneshot;
 use super::Daemon;
 use super::reload::Reload;
 use crate::control::Call;
-use crate::control::api::{Request, Response, Status};
+use crate::control::api::{Request, Response, Status, Traffic};
+use crate::linux::traffic;
 use crate::speaker::event::Exit;
+
+/// Packets a second on a quiet link, for keepalives, their ACKs, ARP and ND, with room to spare.
+const IDLE_RATE: u64 = 20;
+/// BFD packets an interval: one each way, and each up to a quarter early.
+const BFD_PACKETS: f64 = 3.0;
 
 pub fn respond(reply: oneshot::Sender<Response>, outcome: Result<Response>) {
     // A client that has gone needs no answer.
@@ -40,6 +46,7 @@ impl Daemon {
             Request::Drain { neighbor, drained } => {
                 self.drain(neighbor.as_deref(), drained).map(done)
             }
+            Request::Traffic { port } => self.traffic(port.as_deref()).map(Response::Traffic),
             Request::Reset { neighbor, soft } => {
                 self.speaker.reset(now, &neighbor, soft).map(done).map_err(Error::msg)
             }
@@ -70,6 +77,16 @@ impl Daemon {
     fn drain(&mut self, neighbor: Option<&str>, drained: bool) -> Result<()> {
         self.speaker.drain(self.clock.now(), neighbor, drained).map_err(Error::msg)?;
         self.save_state().context("this is in effect, but will not outlast a restart")
+    }
+
+    fn traffic(&self, port: Option<&str>) -> Result<Traffic> {
+        let packets = port.map_or_else(traffic::forwarded, traffic::on_port);
+        let fastest = self.config.neighbors.iter().filter_map(|it| Some(it.bfd?.interval)).min();
+        let bfd = fastest.map_or(0.0, |interval| BFD_PACKETS / interval.as_secs_f64());
+        Ok(Traffic {
+            packets: packets.context("cannot read the kernel's packet counters")?,
+            own_per_second: if port.is_some() { IDLE_RATE + bfd as u64 } else { 0 },
+        })
     }
 
     fn status(&self) -> Status {

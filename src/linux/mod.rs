@@ -11,6 +11,7 @@ pub mod ra;
 pub mod readiness;
 pub mod sightings;
 pub mod tcp;
+pub mod traffic;
 pub mod writer;
 
 use nix::sys::socket::{setsockopt, sockopt};

@@ -3,7 +3,8 @@
 use fabricbgpd::config::digest;
 use fabricbgpd::control::api::{Drain, Reload};
 use fabricbgpd::wire::{Community, ErrorCode, Message};
-use support::{Daemon, Hub, Node, Peer, Signal, assert_has, expect_eq, must};
+use ipnet::IpNet;
+use support::{Daemon, Hub, Node, Peer, Signal, assert_has, expect_eq, must, parse};
 
 fn save(node: &Node, config: &str) {
     must(node.configure(Daemon::OURS, config));
@@ -45,32 +46,39 @@ name: hub
 
 #[test]
 fn field_case_29_a_filter_flips_each_way_without_a_reset_or_a_leak() {
-    let only = |name, prefix| format!("{name}: [{{match: {{prefix: {prefix}}}, action: accept}}]");
+    // Enough prefixes that a reload takes several slices of work.
+    const EACH: usize = 6000;
+    let block =
+        |first| Vec::from_iter((0..EACH).map(|n| format!("{first}.{}.{}.0/24", n / 256, n % 256)));
+    let (one, two, both) = ("10.0.0.0/8", "11.0.0.0/8", "10.0.0.0/7");
+    let only = |within| format!("[{{match: {{prefix: {within} le 24}}, action: accept}}]");
     let policies =
-        |import, export| format!("policies: {{{}, {}}}", only("in", import), only("out", export));
+        |import, export| format!("policies: {{in: {}, out: {}}}", only(import), only(export));
     let neighbors = ["role: external, import: in", "role: external, export: out"];
-    let (one, two, both) = ("10.1.0.0/24", "10.2.0.0/24", "10.0.0.0/8 le 24");
     let (hub, [source, sink]) = Hub::running(&policies(one, two), neighbors);
-    source.announce(&[one, two]);
-    hub.node.expect_route(one, &["e1"]);
     let reload =
         |import, export| hub.node.reload(&Hub::config(&policies(import, export), &neighbors));
+    source.announce(&[block(10), block(11)].concat());
+    expect_eq(|| hub.node.neighbor("10.255.1.1").prefixes.received, 2 * EACH);
+    hub.node.expect_converged();
 
-    // Neither file lets anything through, but the old half of one with the new half of the other would.
+    // Neither file lets anything through, but the old half of one with the new half of the other
+    // would.
     for (import, export) in [(two, one), (one, two)] {
         assert_has(reload(import, export), "policy in");
-        hub.node.expect_route(import, &["e1"]);
-        hub.node.expect_no_route(export);
+        hub.node.expect_converged();
+        let (routes, within) = (hub.node.routes(), parse::<IpNet>(import));
+        assert_eq!(routes.keys().filter(|it| it.prefix_len() == 24).count(), EACH);
+        assert_eq!(
+            routes.keys().filter(|it| it.prefix_len() == 24 && within.contains(*it)).count(),
+            EACH
+        );
     }
-    hub.node.expect_converged();
-    assert_eq!(hub.node.neighbor("10.255.2.1").prefixes.advertised, 0);
-    assert!(!sink.ever_heard(one) && !sink.ever_heard(two));
+    assert_eq!(hub.node.neighbor("10.255.2.1").counters.updates_sent, 2, "only End-of-RIBs");
 
-    for (import, export, passing) in
-        [(both, both, &[one, two][..]), (both, one, &[one]), (two, both, &[two])]
-    {
+    for (import, export, passing) in [(both, one, block(10)), (two, both, block(11))] {
         reload(import, export);
-        sink.expect_only(passing);
+        sink.expect_only(&passing);
     }
     assert_eq!(hub.node.flaps(), 0);
 }
@@ -166,6 +174,24 @@ fn field_case_31_a_drain_outlasts_a_reload_and_a_restart() {
 
     hub.node.ctl("undrain");
     expect_eq(|| near.expect_route("10.64.0.0/24").1.communities.len(), 0);
+}
+
+#[test]
+fn a_drain_is_not_done_while_a_neighbor_ignores_it() {
+    let (hub, _peers) = Hub::running("", ["role: downlink"; 2]);
+    for n in [1, 2] {
+        hub.far(n).ip(&format!("route add default via 10.255.{n}.0"));
+    }
+    let traffic = hub.far(1).send_traffic("10.255.1.1", &hub.far(2), "10.255.2.1");
+    hub.node.ctl("drain");
+    hub.node.ctl("drain e2");
+    expect_eq(|| hub.node.status().drain, Drain::Drained);
+    assert_has(hub.node.ctl_fails("drain --wait --timeout 0"), "this node still carries");
+    assert_has(hub.node.ctl_fails("drain e2 --wait --timeout 0"), "e2 still carries");
+
+    assert_eq!(must(traffic.stop()).lost, 0);
+    hub.node.ctl("drain --wait");
+    hub.node.ctl("drain e2 --wait");
 }
 
 #[test]

@@ -153,7 +153,7 @@ impl Control {
         self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: true })?;
         let Some(timeout) = wait else { return self.done(&format!("Draining {what}.")) };
         wait::until(timeout, |_| match self.drain_state(neighbor.as_deref())? {
-            Drain::Drained => Ok(Ok(())),
+            Drain::Drained => wait::traffic_has_left(&self.client, neighbor.as_deref()),
             Drain::Draining => Ok(Err(format!("{what} is still draining"))),
             Drain::Off => bail!("{what} was undrained meanwhile"),
         })?;

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use fabricbgpd::control::api::{Event, RouteQuery, Select, State, Status};
+use fabricbgpd::control::api::{Drain, Event, RouteQuery, Select, State, Status};
 use fabricbgpd::control::cli::Wait;
 use fabricbgpd::control::{Client, ClientError};
 
@@ -12,13 +12,14 @@ use crate::{Control, print, show};
 
 const PAUSE: Duration = Duration::from_millis(25);
 const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
+const TRAFFIC_WINDOW: Duration = Duration::from_millis(500);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Even the last try gets long enough for a busy daemon to answer.
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 const MOST_NAMED: usize = 8;
 
 /// What was waited for, or what is still missing.
-type Progress<T> = Result<T, String>;
+pub type Progress<T> = Result<T, String>;
 
 /// Repeats `check`, which is told the time left, until it succeeds or fails for good.
 pub fn until<T>(timeout: Duration, check: impl Fn(Duration) -> Result<Progress<T>>) -> Result<T> {
@@ -70,6 +71,30 @@ fn ready(client: &Client, wanted: &Wait) -> Result<Progress<Status>, ClientError
         return Ok(Err(missing));
     }
     Ok(if status.converged { Ok(status) } else { Err("routes are still changing".into()) })
+}
+
+/// Watches the packet counters for a moment, since a neighbour is free to ignore a drain.
+pub fn traffic_has_left(client: &Client, neighbor: Option<&str>) -> Result<Progress<()>> {
+    let neighbors = client.neighbors()?;
+    let drained = neighbors.iter().find(|it| Some(it.name.as_str()) == neighbor);
+    let port = drained.and_then(|it| it.interface.as_deref());
+    let mut others = neighbors.iter().filter(|it| it.drain == Drain::Off);
+    if neighbor.is_some() && (port.is_none() || others.any(|it| it.interface.as_deref() == port)) {
+        // No counter is this neighbour's alone.
+        return Ok(Ok(()));
+    }
+    let (start, before) = (Instant::now(), client.traffic(port)?);
+    sleep(TRAFFIC_WINDOW);
+    let packets = client.traffic(port)?.packets.saturating_sub(before.packets);
+    let rate = (packets as f64 / start.elapsed().as_secs_f64()).ceil() as u64;
+    if rate <= before.own_per_second {
+        return Ok(Ok(()));
+    }
+    Ok(Err(format!(
+        "{} still carries {rate} packets a second: they have no other way, or a neighbour ignores \
+         GRACEFUL_SHUTDOWN",
+        port.unwrap_or("this node")
+    )))
 }
 
 /// A supervisor may have started the next run before we look.
