@@ -156,6 +156,7 @@ impl Fib {
     fn check_routes(&mut self, prefixes: &mut Prefixes, routes: &[KernelRoute]) {
         let place = self.settings.place;
         let mut ours: Vec<_> = self.groups.iter().map(|(_, group)| group.nexthop).collect();
+        ours.extend(self.gateways.ready().map(|(_, id)| id));
         ours.sort_unstable();
         let known_leftovers = std::mem::take(&mut self.leftovers);
         let mut seen = PrefixSet::default();
