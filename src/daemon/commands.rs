@@ -92,6 +92,7 @@ impl Daemon {
     fn status(&self) -> Status {
         let now = self.clock.now();
         let mut status = self.speaker.status(now);
+        status.pid = std::process::id();
         status.version = env!("CARGO_PKG_VERSION").into();
         status.rollback_in_seconds =
             self.unconfirmed.as_ref().map(|it| (it.deadline - now).as_secs());

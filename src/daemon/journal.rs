@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use tracing::field::display;
+
 use crate::control::History;
 use crate::speaker::event::{Note, Topic};
 use crate::text::printable;
@@ -35,11 +37,12 @@ impl Journal {
 
     fn record(&mut self, topic: &str, warning: bool, subject: Option<String>, text: String) {
         // Both may hold a neighbour's words, which must not pass for a line of their own.
-        let (shown_subject, shown) = (subject.as_deref().map(printable), printable(&text));
+        let shown = |text: &str| display(printable(text));
+        let (shown_subject, message) = (subject.as_deref().map(shown), shown(&text));
         if warning {
-            tracing::warn!(topic, subject = shown_subject, "{shown}");
+            tracing::warn!(%topic, subject = shown_subject, message);
         } else {
-            tracing::info!(topic, subject = shown_subject, "{shown}");
+            tracing::info!(%topic, subject = shown_subject, message);
         }
         self.history.push(SystemTime::now(), topic, warning, subject, text);
     }

@@ -3,6 +3,7 @@
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::layer::{Layered, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -71,7 +72,11 @@ fn format<S: Subscriber + for<'a> LookupSpan<'a>>(
 ) -> Format<S> {
     let layer = fmt::layer().with_writer(writer).with_ansi(false).with_target(false);
     match format {
-        LogFormat::Text => layer.boxed(),
+        // As in "session: swp1: up".
+        LogFormat::Text => {
+            let values = fmt::format::debug_fn(|out, _, value| write!(out, "{value:?}"));
+            layer.fmt_fields(values.delimited(": ")).boxed()
+        }
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     }
 }
