@@ -5,7 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
 export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
 
-.PHONY: build deb demo peers test chaos images interop topologies lint
+.PHONY: build deb demo peers test chaos bench images interop topologies lint
 
 build:
 	@scripts/setup demo
@@ -44,6 +44,10 @@ interop: images topologies
 
 topologies: build
 	for intent in interop/containerlab/*.yaml; do $(BIN)/fabric-gen build "$$intent" --out "$${intent%.yaml}" || exit; done
+
+# ARGS=--quick takes a few minutes. ARGS=--help lists the rest.
+bench: build peers
+	$(CARGO) bench --locked --bench bench -- $(ARGS)
 
 lint:
 	$(CARGO) fmt --all --check

@@ -10,9 +10,9 @@ use crate::types::{Family, IfIndex};
 
 pub const RTM_NEWNEXTHOP: u16 = 104;
 pub const RTM_DELNEXTHOP: u16 = 105;
-const RTM_GETNEXTHOP: u16 = 106;
+pub const RTM_GETNEXTHOP: u16 = 106;
 
-const NHA_ID: u16 = 1;
+pub const NHA_ID: u16 = 1;
 const NHA_GROUP: u16 = 2;
 const NHA_GROUP_TYPE: u16 = 3;
 const NHA_OIF: u16 = 5;

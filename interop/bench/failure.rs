@@ -1,0 +1,115 @@
+//! Packet loss when a far leaf loses an uplink, in a fabric of 4 spines and 8 leaves: A and B.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use fabricbgpd::config::Role;
+use fabricbgpd::wire::Community;
+use ipnet::IpNet;
+use support::{Daemon, Flows, Node, PATIENCE, Peer, Report, Traffic, must, parse};
+
+use crate::probe::Probe;
+use crate::process::{await_rest, in_real_time};
+use crate::results::millis;
+use crate::stage::{Flavor, OUTSIDE, Packing, Stage, send};
+
+const SPINES: u32 = 4;
+
+/// Between two packets. A quarter of them cross the failing link. More would take a good part of
+/// a core from the daemons.
+const INTERVAL: Duration = Duration::from_micros(100);
+
+#[derive(Clone, Copy)]
+pub struct Failure {
+    pub flavor: Flavor,
+    pub prefixes: u32,
+    pub origins: u32,
+    /// Meanwhile a host on the sending leaf flaps other prefixes as fast as that leaf takes them.
+    pub churn: bool,
+}
+
+impl Failure {
+    pub const SMALL: Failure =
+        Failure { flavor: Flavor::Ipv4, prefixes: 1000, origins: 1, churn: false };
+    pub const LARGE: Failure = Failure { prefixes: 20_000, ..Failure::SMALL };
+
+    /// For each cut: milliseconds from the first lost packet to the last, and the packets that
+    /// were lost when the link came back.
+    pub fn measure(self, daemon: Daemon, cuts: usize) -> Vec<[f64; 2]> {
+        let mut stage = Stage::clos(daemon, self.flavor, SPINES, 8);
+        let rack = stage.add_seat("leaf8", "down1", Role::Downlink);
+        let host = stage.add_seat("leaf1", "down1", Role::Downlink);
+        let ([near, far, outside], routers) =
+            (stage.net.nodes(["leaf1", "leaf8", OUTSIDE]), stage.routers());
+        let source = parse(if self.flavor == Flavor::Ipv6 { "fd01::1" } else { "10.0.0.1" });
+        near.add_address("lo", source);
+        outside.ip(&format!("route add local {} dev lo", self.flavor.everything()));
+        stage.start();
+
+        let (rack, host) = (rack.take(), host.take());
+        let prefixes = self.flavor.prefixes(0..self.prefixes);
+        let packing = Packing::per_origin((self.prefixes / self.origins) as usize);
+        send(&rack, packing.encode(&rack, &prefixes));
+        let mut probe = Probe::open(&near);
+        probe.await_width(&prefixes, SPINES as usize);
+        await_rest(&routers);
+        let flows = flows(source, &prefixes);
+        // Leaves the neighbour caches warm.
+        let few = Flows { destinations: flows.destinations[..64].to_vec(), ..flows.clone() };
+        must(must(Traffic::start(&near, &outside, few)).wait_until_clean(PATIENCE));
+
+        let cut_and_restore = |_| {
+            let cut = self.amid_churn(&host, || {
+                loss_during(&near, &outside, &flows, || {
+                    far.cut("up1");
+                    probe.await_width(&prefixes, SPINES as usize - 1);
+                })
+            });
+            await_rest(&routers);
+            let restored = loss_during(&near, &outside, &flows, || {
+                stage.restore("leaf8", "up1");
+                probe.await_width(&prefixes, SPINES as usize);
+            });
+            await_rest(&routers);
+            // The outage began before the first lost packet and ended after the last, by half of
+            // the mean gap between packets on that link each.
+            [millis(cut.outage + INTERVAL * SPINES), restored.lost as f64]
+        };
+        (0..cuts).map(cut_and_restore).collect()
+    }
+
+    fn amid_churn(self, host: &Peer, work: impl FnOnce() -> Report) -> Report {
+        let done = AtomicBool::new(!self.churn);
+        let prefixes = self.flavor.prefixes(500_000..510_000);
+        // It goes no further than this leaf, or the whole machine would be measured.
+        let mut attributes = host.attributes.clone();
+        attributes.communities = [Community::NO_ADVERTISE].into();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    host.announce_with(&attributes, &prefixes);
+                    host.withdraw(&prefixes);
+                }
+            });
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            done.store(true, Ordering::Relaxed);
+            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+}
+
+/// A flow to each prefix, in an order unrelated to that in which a daemon repairs them.
+fn flows(source: IpAddr, prefixes: &[IpNet]) -> Flows {
+    let mut destinations: Vec<_> =
+        prefixes.iter().filter_map(|prefix| prefix.hosts().nth(1)).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut destinations);
+    Flows { source, destinations, source_ports: 64, interval: INTERVAL }
+}
+
+fn loss_during(from: &Node, to: &Node, flows: &Flows, change: impl FnOnce()) -> Report {
+    let traffic = in_real_time(|| must(Traffic::start(from, to, flows.clone())));
+    change();
+    must(traffic.stop())
+}

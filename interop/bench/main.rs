@@ -1,0 +1,175 @@
+//! The benchmark: fabricbgpd beside FRR and BIRD, judged from outside. See docs/benchmark.md.
+
+mod fabric;
+mod failure;
+mod plan;
+mod probe;
+mod process;
+mod report;
+mod results;
+mod router;
+mod stage;
+mod table;
+mod wide;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::Instant;
+
+use clap::Parser;
+use fabricbgpd::config::Role;
+use fabricbgpd::types::Family;
+use support::{Daemon, Kind, Net, Result, ensure, must, parse};
+
+use plan::{Field, Work};
+use results::{Contender, Figure, OURS, Results, Row};
+use router::{LONG_HOLD, Router, Session};
+
+const PEERS: [Daemon; 4] = [Daemon::BIRD2, Daemon::BIRD3, Daemon::FRR8, Daemon::FRR10];
+
+/// Measures fabricbgpd beside FRR and BIRD. The exit status is 1 if a goal is missed.
+#[derive(Parser)]
+#[command(bin_name = "make bench ARGS=")]
+struct Args {
+    /// Only the headline work, with one sample each
+    #[arg(long, conflicts_with_all = ["samples", "peers_everywhere"])]
+    quick: bool,
+    /// Samples of each headline figure
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    samples: u8,
+    /// Run the peers through the variants too, which takes an hour
+    #[arg(long)]
+    peers_everywhere: bool,
+    /// Only this work, such as A,C,B-ipv6
+    #[arg(long, value_delimiter = ',', value_name = "WORK")]
+    only: Vec<String>,
+    /// The peers to run
+    #[arg(long, value_delimiter = ',', default_value = "bird2,bird3,frr8,frr10", value_parser = ["bird2", "bird3", "frr8", "frr10", "none"])]
+    peers: Vec<String>,
+    /// Where the table, the JSON and the chart go
+    #[arg(long, value_name = "DIR", default_value = "target/bench")]
+    out: PathBuf,
+    /// Also put the results into docs/benchmark.md
+    #[arg(long)]
+    update_docs: bool,
+    /// Cargo passes this to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    let works = chosen_works(&args)?;
+    // Gains the privilege to make namespaces, and fetches the peers.
+    drop(Net::default());
+    let peers = PEERS.into_iter().filter(|peer| args.peers.contains(&peer.to_string()));
+    let daemons: Vec<_> = [Daemon::OURS].into_iter().chain(peers).collect();
+    let results = run(&args, &works, &daemons);
+
+    println!("\n{}", report::tables(&results));
+    report::write_all(&results, &args.out)?;
+    eprintln!("The table, the JSON and the chart are in {}", args.out.display());
+    if args.update_docs {
+        report::update_manual(
+            &results,
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/benchmark.md"),
+        )?;
+    }
+    Ok(if results.meets_goals() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn chosen_works(args: &Args) -> Result<Vec<Work>> {
+    let mut works = plan::works();
+    let names: Vec<_> = works.iter().map(|work| work.name.as_str()).collect();
+    for name in &args.only {
+        ensure!(
+            names.contains(&name.as_str()),
+            "there is no work {name}, only {}",
+            names.join(", ")
+        );
+    }
+    works.retain(|work| match args.only.is_empty() {
+        true => !args.quick || is_headline(work),
+        false => args.only.contains(&work.name),
+    });
+    Ok(works)
+}
+
+fn is_headline(work: &Work) -> bool {
+    work.field == Field::Everybody || work.name == plan::BARE_WRITER
+}
+
+fn run(args: &Args, works: &[Work], daemons: &[Daemon]) -> Results {
+    let field = |work: &Work| match work.field {
+        Field::Everybody => daemons,
+        Field::PeersOnRequest if args.peers_everywhere => daemons,
+        _ => &daemons[..1],
+    };
+    let (steps, start) =
+        (works.iter().map(|work| field(work).len()).sum::<usize>(), Instant::now());
+    let (mut step, mut rows, mut failures) = (0, Vec::new(), Vec::new());
+    for work in works {
+        let mut new: Vec<_> = work
+            .measures
+            .iter()
+            .map(|it| Row { measure: it.clone(), figures: Default::default() })
+            .collect();
+        let samples = if is_headline(work) && !args.quick { args.samples.into() } else { 1 };
+        for &daemon in field(work) {
+            step += 1;
+            eprint!(
+                "[{step}/{steps}, {} s] {} with {daemon}:",
+                start.elapsed().as_secs(),
+                work.name
+            );
+            match catch_unwind(AssertUnwindSafe(|| (work.run)(daemon, samples))) {
+                Ok(samples) => {
+                    for (index, row) in new.iter_mut().enumerate() {
+                        let figure =
+                            Figure::new(samples.iter().map(|sample| sample[index]).collect());
+                        eprint!(" {} {}", results::rounded(figure.median), row.measure.unit);
+                        row.figures.insert(daemon.to_string(), figure);
+                    }
+                    eprintln!();
+                }
+                Err(_) => failures.push(format!("{daemon} did not get through {}", work.name)),
+            }
+        }
+        rows.extend(new);
+    }
+    let flags =
+        std::env::args().skip(1).filter(|flag| flag != "--bench" && flag != "--update-docs");
+    let command = match flags.collect::<Vec<_>>().join(" ").as_str() {
+        "" => "make bench".to_owned(),
+        flags => format!("make bench ARGS='{flags}'"),
+    };
+    let daemons = daemons.iter().copied().map(contender).collect();
+    Results { command, machine: process::machine(), daemons, rows, failures }
+}
+
+fn contender(daemon: Daemon) -> Contender {
+    let (family, program) = match daemon.kind {
+        Kind::Bird => ("BIRD", "bird"),
+        Kind::Frr => ("FRR", "bgpd"),
+        _ => (OURS, OURS),
+    };
+    let said = must(Command::new(must(daemon.locate(program))).arg("--version").output());
+    let said = String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).into_owned();
+    let version =
+        said.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+    let session = |spine: u32| Session {
+        port: format!("up{spine}"),
+        role: Role::Uplink,
+        local: parse(&format!("10.128.{spine}.0")),
+        remote: parse(&format!("10.128.{spine}.1")),
+        remote_asn: 64_000 + spine,
+    };
+    let (networks, sessions) = (vec![parse("32.0.0.0/24")], vec![session(1), session(2)]);
+    Contender {
+        name: daemon.to_string(),
+        title: format!("{family} {}", version.unwrap_or_default()),
+        config: Router { asn: 65_001, family: Family::Ipv4, hold: LONG_HOLD, networks, sessions }
+            .config(daemon),
+    }
+}

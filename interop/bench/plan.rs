@@ -1,0 +1,180 @@
+//! What is measured, and what each figure has to reach.
+
+use support::Daemon;
+
+use crate::failure::Failure;
+use crate::stage::{Flavor, Packing};
+use crate::table::Table;
+use crate::{fabric, wide};
+
+/// One figure. For all of them, less is better.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Measure {
+    pub id: String,
+    pub title: String,
+    pub unit: &'static str,
+    /// How many times less than the best peer's our figure is to be.
+    pub goal: Option<f64>,
+}
+
+/// Who takes part.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Field {
+    /// The headline work, for which all daemons always run.
+    Everybody,
+    /// The peers run only if asked.
+    PeersOnRequest,
+    OursAlone,
+}
+
+/// Takes so many samples of each of its measures from a daemon.
+type Run = Box<dyn Fn(Daemon, usize) -> Vec<Vec<f64>>>;
+
+pub struct Work {
+    pub name: String,
+    pub field: Field,
+    pub measures: Vec<Measure>,
+    pub run: Run,
+}
+
+fn measure(id: &str, title: &str, unit: &'static str) -> Measure {
+    Measure { id: id.into(), title: title.into(), unit, goal: None }
+}
+
+fn goal(id: &str, title: &str, unit: &'static str, goal: f64) -> Measure {
+    Measure { goal: Some(goal), ..measure(id, title, unit) }
+}
+
+/// Work that builds its network anew for each sample.
+fn fresh<const N: usize>(
+    name: &str,
+    field: Field,
+    measures: [Measure; N],
+    run: impl Fn(Daemon) -> [f64; N] + 'static,
+) -> Work {
+    let run = Box::new(move |daemon, samples| (0..samples).map(|_| run(daemon).to_vec()).collect());
+    Work { name: name.into(), field, measures: measures.into(), run }
+}
+
+fn failure(field: Field, loss: Measure, failure: Failure) -> Work {
+    let name = loss.id.clone();
+    let back = measure(
+        &format!("{name}-return"),
+        &format!("{name}: loss when the link returns"),
+        "packets",
+    );
+    let run = Box::new(move |daemon, cuts| {
+        failure.measure(daemon, cuts).into_iter().map(Vec::from).collect()
+    });
+    Work { name, field, measures: vec![loss, back], run }
+}
+
+fn table_variant(name: &str, how: &str, table: Table) -> Work {
+    let measures = [("C", "ms"), ("D", "ms"), ("E", "MB"), ("F", "ms")].map(|(letter, unit)| {
+        measure(&format!("{letter}-{name}"), &format!("{letter} {how}"), unit)
+    });
+    fresh(&format!("C-{name}"), Field::PeersOnRequest, measures, move |daemon| {
+        table.measure(daemon)
+    })
+}
+
+pub const BARE_WRITER: &str = "bare";
+
+pub fn works() -> Vec<Work> {
+    let mut works = headlines();
+    works.extend(variants());
+    works.extend(scale());
+    works
+}
+
+fn headlines() -> Vec<Work> {
+    let all = Field::Everybody;
+    let table = [
+        goal("C", "8 x 100,000 prefixes into the kernel", "ms", 2.5),
+        goal("D", "CPU for C", "ms", 3.0),
+        goal("E", "Memory after C", "MB", 2.0),
+        goal("F", "A neighbour with 100,000 prefixes is lost", "ms", 100.0),
+    ];
+    let fabric = [
+        goal("G", "Cold start of a 4x16 fabric", "ms", 2.0),
+        goal("H-count", "One withdrawal across a 4x16 fabric", "UPDATEs", 1.0),
+        goal("H", "The same, from the first UPDATE to the last", "ms", 1.0),
+        measure("idle", "CPU of an idle router in that fabric", "ms a minute"),
+    ];
+    let bare = [measure(BARE_WRITER, "The routes of C from a bare netlink writer", "ms")];
+    vec![
+        failure(
+            all,
+            goal("A", "Loss on a far link failure, 1,000 prefixes", "ms", 10.0),
+            Failure::SMALL,
+        ),
+        failure(
+            all,
+            goal("B", "Loss on a far link failure, 20,000 prefixes", "ms", 25.0),
+            Failure::LARGE,
+        ),
+        fresh(BARE_WRITER, Field::OursAlone, bare, |_| [Table::USUAL.bare_writer()]),
+        fresh("C", all, table, |daemon| Table::USUAL.measure(daemon)),
+        fresh("G", all, fabric, fabric::start_and_withdraw),
+    ]
+}
+
+fn variants() -> Vec<Work> {
+    let variant = |id: &str, title: &str, kind| {
+        failure(Field::PeersOnRequest, measure(id, title, "ms"), kind)
+    };
+    let mut works = Vec::new();
+    for (name, how, flavor) in [
+        ("ipv6", "in IPv6", Flavor::Ipv6),
+        ("unnumbered", "on unnumbered links", Flavor::Unnumbered),
+    ] {
+        for (letter, kind) in [("A", Failure::SMALL), ("B", Failure::LARGE)] {
+            let (id, title) = (format!("{letter}-{name}"), format!("{letter} {how}"));
+            works.push(variant(&id, &title, Failure { flavor, ..kind }));
+        }
+        works.push(table_variant(name, how, Table { flavor, ..Table::USUAL }));
+    }
+    let packing = Packing { per_update: 1, ..Table::USUAL.packing };
+    works.extend([
+        variant(
+            "A-churn",
+            "A while 10,000 other prefixes flap",
+            Failure { churn: true, ..Failure::SMALL },
+        ),
+        variant("B-origins", "B with 200 origins", Failure { origins: 200, ..Failure::LARGE }),
+        table_variant("unpacked", "with one prefix an UPDATE", Table { packing, ..Table::USUAL }),
+    ]);
+    works
+}
+
+fn scale() -> Vec<Work> {
+    let mut works = vec![table_variant(
+        "million",
+        "with 8 x 1,000,000",
+        Table { prefixes: 1_000_000, ..Table::USUAL },
+    )];
+    works.extend([51, 512].map(|neighbors| {
+        let name = format!("spine-{neighbors}");
+        let title = format!("{neighbors} neighbours exchange 10 prefixes each");
+        let measures = [("CPU", "ms"), ("memory", "MB")].map(|(what, unit)| {
+            measure(&format!("{name}-{}", what.to_lowercase()), &format!("{title}: {what}"), unit)
+        });
+        fresh(&name, Field::PeersOnRequest, measures, move |daemon| {
+            wide::reflect(daemon, neighbors)
+        })
+    }));
+    let links = [
+        measure("links-start", "512 unnumbered links with BFD: cold start", "ms"),
+        measure("links-cpu", "512 unnumbered links with BFD: CPU when idle", "% of a core"),
+        measure("links-flaps", "512 unnumbered links with BFD: flaps", "sessions"),
+    ];
+    let detours = [
+        measure("detours-cut", "4x64 fabric, a link fails", "UPDATEs"),
+        measure("detours-cut-cpu", "4x64 fabric, a link fails: CPU of all 68", "ms"),
+        measure("detours-spine", "4x64 fabric, a spine starts again", "UPDATEs"),
+        measure("detours-spine-cpu", "4x64 fabric, a spine starts again: CPU of all 68", "ms"),
+    ];
+    works.push(fresh("links", Field::OursAlone, links, |_| wide::many_links()));
+    works.push(fresh("detours", Field::OursAlone, detours, fabric::detours));
+    works
+}

@@ -1,0 +1,106 @@
+//! The figures of one run, and what they come to.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::plan::{BARE_WRITER, Measure};
+
+pub const OURS: &str = "fabricbgpd";
+
+/// C may take this many times as long as the bare writer.
+pub const FLOOR_GOAL: f64 = 1.5;
+
+#[derive(Serialize)]
+pub struct Results {
+    pub command: String,
+    pub machine: String,
+    /// In the order of the columns, ours first.
+    pub daemons: Vec<Contender>,
+    pub rows: Vec<Row>,
+    /// The work that a daemon did not get through.
+    pub failures: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Contender {
+    pub name: String,
+    /// With its version.
+    pub title: String,
+    /// That of a leaf with two uplinks.
+    pub config: String,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub measure: Measure,
+    pub figures: BTreeMap<String, Figure>,
+}
+
+#[derive(Serialize)]
+pub struct Figure {
+    pub median: f64,
+    /// Sorted.
+    pub samples: Vec<f64>,
+}
+
+impl Figure {
+    pub fn new(mut samples: Vec<f64>) -> Figure {
+        samples.sort_by(f64::total_cmp);
+        let middle = |index: usize| samples[index / 2];
+        Figure { median: middle(samples.len() - 1).midpoint(middle(samples.len())), samples }
+    }
+}
+
+impl Row {
+    pub fn median(&self, daemon: &str) -> Option<f64> {
+        self.figures.get(daemon).map(|figure| figure.median)
+    }
+
+    /// The best peer's figure over ours.
+    pub fn ratio(&self) -> Option<f64> {
+        let peers = self.figures.iter().filter(|(name, _)| *name != OURS);
+        let best = peers.map(|(_, figure)| figure.median).min_by(f64::total_cmp)?;
+        Some(best / self.median(OURS)?).filter(|ratio| ratio.is_finite())
+    }
+
+    pub fn misses_goal(&self) -> bool {
+        self.ratio().zip(self.measure.goal).is_some_and(|(ratio, goal)| ratio < goal)
+    }
+}
+
+impl Results {
+    pub fn ours(&self, id: &str) -> Option<f64> {
+        self.rows.iter().find(|row| row.measure.id == id)?.median(OURS)
+    }
+
+    /// Our C over the bare writer's time.
+    pub fn above_floor(&self) -> Option<f64> {
+        Some(self.ours("C")? / self.ours(BARE_WRITER)?)
+    }
+
+    pub fn meets_goals(&self) -> bool {
+        !self.rows.iter().any(Row::misses_goal)
+            && self.above_floor().is_none_or(|ratio| ratio <= FLOOR_GOAL)
+            && !self.failures.iter().any(|failure| failure.starts_with(OURS))
+    }
+}
+
+pub fn millis(span: Duration) -> f64 {
+    span.as_secs_f64() * 1e3
+}
+
+/// Two or three significant digits, with thousands set off.
+pub fn rounded(value: f64) -> String {
+    match value {
+        _ if value >= 1000.0 => {
+            let whole = value.round() as u64;
+            format!("{},{:03}", rounded((whole / 1000) as f64), whole % 1000)
+        }
+        _ if value >= 10.0 || value.fract() == 0.0 => format!("{value:.0}"),
+        _ if value >= 1.0 => format!("{value:.1}"),
+        _ => format!("{value:.2}"),
+    }
+}

@@ -1,0 +1,156 @@
+//! A router of the benchmark, and its config for each daemon, tuned for speed.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use fabricbgpd::config::Role;
+use fabricbgpd::types::Family;
+use ipnet::IpNet;
+use support::{Daemon, Kind};
+
+/// Long enough that a peer which is busy with a large table keeps its sessions.
+pub const LONG_HOLD: u32 = 90;
+
+pub struct Router {
+    pub asn: u32,
+    /// The one family of prefixes that it carries.
+    pub family: Family,
+    /// The peers' hold time in seconds. Ours keeps its default of 9.
+    pub hold: u32,
+    pub networks: Vec<IpNet>,
+    pub sessions: Vec<Session>,
+}
+
+pub struct Session {
+    pub port: String,
+    pub role: Role,
+    pub local: IpAddr,
+    pub remote: IpAddr,
+    pub remote_asn: u32,
+}
+
+impl Session {
+    pub fn is_link_local(&self) -> bool {
+        matches!(self.remote, IpAddr::V6(address) if address.is_unicast_link_local())
+    }
+}
+
+impl Router {
+    pub fn config(&self, daemon: Daemon) -> String {
+        let lines = match daemon.kind {
+            Kind::Bird => self.bird(daemon == Daemon::BIRD3),
+            Kind::Frr => self.frr(),
+            _ => self.ours(),
+        };
+        lines.join("\n") + "\n"
+    }
+
+    fn id(&self) -> Ipv4Addr {
+        Ipv4Addr::from(0x0a00_0000 + self.asn)
+    }
+
+    /// Nothing is tuned.
+    fn ours(&self) -> Vec<String> {
+        let networks: Vec<_> = self.networks.iter().map(IpNet::to_string).collect();
+        let mut lines = vec![
+            format!("asn: {}", self.asn),
+            format!("router_id: {}", self.id()),
+            format!("families: [{}]", self.family),
+            format!("networks: {networks:?}"),
+            "neighbors:".to_owned(),
+        ];
+        lines.extend(self.sessions.iter().map(|session| {
+            let Session { port, role, remote, remote_asn, .. } = session;
+            let port = if session.is_link_local() { &format!("interface: {port}, ") } else { "" };
+            format!("  - {{{port}address: \"{remote}\", remote_asn: {remote_asn}, role: {role}}}")
+        }));
+        lines
+    }
+
+    fn bird(&self, threaded: bool) -> Vec<String> {
+        let Router { asn, family, hold, .. } = self;
+        let routes: String =
+            self.networks.iter().map(|it| format!(" route {it} blackhole;")).collect();
+        let mut lines = vec![
+            "log stderr { warning, error, fatal };".to_owned(),
+            format!("router id {};", self.id()),
+            "protocol device {}".to_owned(),
+            format!("protocol static {{ {family};{routes} }}"),
+            "protocol kernel {".to_owned(),
+            "  merge paths on limit 64; scan time 3600;".to_owned(),
+            format!("  {family} {{ import none; export where source = RTS_BGP; }};"),
+            "}".to_owned(),
+        ];
+        if threaded {
+            lines.insert(0, format!("threads {};", crate::process::cores()));
+        }
+        let extended =
+            self.family == Family::Ipv4 && self.sessions.iter().any(Session::is_link_local);
+        let extended = if extended { " extended next hop;" } else { "" };
+        // Valley-free: what came from an uplink goes to no uplink.
+        for (role, export) in [(Role::Uplink, "where proto !~ \"up*\""), (Role::Downlink, "all")] {
+            lines.extend([
+                format!("template bgp fabric_{role} {{"),
+                format!("  local as {asn}; direct; hold time {hold}; enable extended messages;"),
+                "  connect delay time 1; connect retry time 1; error wait time 1, 1;".to_owned(),
+                format!("  {family} {{ import all; export {export};{extended} }};"),
+                "}".to_owned(),
+            ]);
+        }
+        lines.extend(self.sessions.iter().map(|session| {
+            let Session { port, role, local, remote, remote_asn } = session;
+            let neighbor = format!("neighbor {remote} as {remote_asn}; source address {local};");
+            format!("protocol bgp {port} from fabric_{role} {{ {neighbor} interface \"{port}\"; }}")
+        }));
+        lines
+    }
+
+    fn frr(&self) -> Vec<String> {
+        let uplinks = self.sessions.iter().filter(|session| session.role == Role::Uplink);
+        let uplinks: Vec<_> = uplinks.map(|session| session.remote_asn.to_string()).collect();
+        let mut lines =
+            vec!["frr defaults datacenter".to_owned(), "log stdout warnings".to_owned()];
+        // Valley-free: what came from an uplink goes to no uplink.
+        if !uplinks.is_empty() {
+            lines.push(format!("bgp as-path access-list RISING deny ^({})_", uplinks.join("|")));
+        }
+        lines.extend([
+            "bgp as-path access-list RISING permit .*".to_owned(),
+            format!("router bgp {}", self.asn),
+            format!(" bgp router-id {}", self.id()),
+            " no bgp default ipv4-unicast".to_owned(),
+            " no bgp ebgp-requires-policy".to_owned(),
+            " no bgp network import-check".to_owned(),
+            " bgp bestpath as-path multipath-relax".to_owned(),
+            " coalesce-time 0".to_owned(),
+            format!(" timers bgp {} {}", self.hold / 3, self.hold),
+        ]);
+        for role in [Role::Uplink, Role::Downlink] {
+            let settings = [
+                "peer-group",
+                "remote-as external",
+                "advertisement-interval 0",
+                "timers connect 1",
+            ];
+            lines.extend(settings.map(|setting| format!(" neighbor {role} {setting}")));
+            if self.sessions.iter().any(Session::is_link_local) {
+                lines.push(format!(" neighbor {role} capability extended-nexthop"));
+            }
+        }
+        for session @ Session { port, role, remote, .. } in &self.sessions {
+            lines.push(format!(" neighbor {remote} peer-group {role}"));
+            lines.extend(
+                session.is_link_local().then(|| format!(" neighbor {remote} interface {port}")),
+            );
+        }
+        lines.push(format!(" address-family {} unicast", self.family));
+        lines.extend(self.networks.iter().map(|prefix| format!("  network {prefix}")));
+        let settings = [
+            "maximum-paths 64",
+            "neighbor uplink activate",
+            "neighbor uplink filter-list RISING out",
+            "neighbor downlink activate",
+        ];
+        lines.extend(settings.map(|setting| format!("  {setting}")));
+        lines
+    }
+}

@@ -1,0 +1,248 @@
+//! Builds the networks that are measured: routers of one daemon, and scripted neighbours.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::Range;
+
+use bytes::BytesMut;
+use fabricbgpd::config::Role;
+use fabricbgpd::types::{Asn, Family, PerFamily};
+use fabricbgpd::wire::{AsPath, Attributes, Codec};
+use ipnet::IpNet;
+use support::{Daemon, Net, Node, Peer, must, open};
+
+use crate::router::{LONG_HOLD, Router, Session};
+
+/// The node in which all scripted neighbours live.
+pub const OUTSIDE: &str = "outside";
+
+const FIRST_ORIGIN: u32 = 100_000;
+
+/// What the links and prefixes are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Ipv4,
+    Ipv6,
+    /// IPv4 prefixes over link-local IPv6 addresses. They are fixed, as Debian's BIRD finds none.
+    Unnumbered,
+}
+
+impl Flavor {
+    pub fn family(self) -> Family {
+        if self == Flavor::Ipv6 { Family::Ipv6 } else { Family::Ipv4 }
+    }
+
+    /// Distinct /24s or /48s, all within [`Flavor::everything`].
+    pub fn prefixes(self, numbers: Range<u32>) -> Vec<IpNet> {
+        let prefix = |number: u32| match self.family() {
+            Family::Ipv4 => IpNet::new_assert(Ipv4Addr::from(32 << 24 | number << 8).into(), 24),
+            Family::Ipv6 => IpNet::new_assert(
+                Ipv6Addr::from(0x2400 << 112 | u128::from(number) << 80).into(),
+                48,
+            ),
+        };
+        numbers.map(prefix).collect()
+    }
+
+    pub fn everything(self) -> &'static str {
+        if self == Flavor::Ipv6 { "2400::/16" } else { "32.0.0.0/3" }
+    }
+
+    fn end(self, link: u16, side: u16) -> IpNet {
+        let v6 = |first| Ipv6Addr::new(first, 0, 0, 0, 0, 0, link, 2 + side).into();
+        let v4 = Ipv4Addr::from(0x0a80_0000 + u32::from(link) * 2 + u32::from(side));
+        match self {
+            Flavor::Ipv4 => IpNet::new_assert(v4.into(), 31),
+            Flavor::Ipv6 => IpNet::new_assert(v6(0xfd00), 127),
+            Flavor::Unnumbered => IpNet::new_assert(v6(0xfe80), 64),
+        }
+    }
+}
+
+pub struct Stage {
+    pub net: Net,
+    pub flavor: Flavor,
+    daemon: Daemon,
+    routers: BTreeMap<String, Router>,
+    links: u16,
+}
+
+/// Where a scripted neighbour joins.
+pub struct Seat {
+    outside: Node,
+    dial: String,
+    asn: u32,
+    family: Family,
+}
+
+impl Stage {
+    pub fn new(daemon: Daemon, flavor: Flavor) -> Stage {
+        let mut stage =
+            Stage { net: Net::default(), flavor, daemon, routers: BTreeMap::new(), links: 0 };
+        stage.add_node(OUTSIDE);
+        stage
+    }
+
+    /// Every leaf has a port `upN` to spine N.
+    pub fn clos(daemon: Daemon, flavor: Flavor, spines: u32, leaves: u32) -> Stage {
+        let mut stage = Stage::new(daemon, flavor);
+        (1..=spines)
+            .for_each(|spine| _ = stage.add_router(&format!("spine{spine}"), 64_000 + spine));
+        for leaf in 1..=leaves {
+            let name = format!("leaf{leaf}");
+            stage.add_router(&name, 65_000 + leaf);
+            for spine in 1..=spines {
+                let (upper, up, down) =
+                    (format!("spine{spine}"), format!("up{spine}"), format!("down{leaf}"));
+                let [low, high] = stage.cable([(&name, &up), (&upper, &down)]);
+                stage.add_session(&name, &up, Role::Uplink, [low, high], 64_000 + spine);
+                stage.add_session(&upper, &down, Role::Downlink, [high, low], 65_000 + leaf);
+            }
+        }
+        stage
+    }
+
+    pub fn add_router(&mut self, name: &str, asn: u32) -> Node {
+        let family = self.flavor.family();
+        self.routers.insert(
+            name.into(),
+            Router { asn, family, hold: LONG_HOLD, networks: vec![], sessions: vec![] },
+        );
+        self.add_node(name)
+    }
+
+    pub fn router(&mut self, name: &str) -> &mut Router {
+        self.routers.get_mut(name).expect(name)
+    }
+
+    /// Gives the peers our own timers.
+    pub fn use_short_hold(&mut self) {
+        self.routers.values_mut().for_each(|router| router.hold = 9);
+    }
+
+    pub fn routers(&self) -> Vec<Node> {
+        self.routers.keys().map(|name| self.net.node(name)).collect()
+    }
+
+    /// Cables a scripted neighbour to a router's port.
+    pub fn add_seat(&mut self, router: &str, port: &str, role: Role) -> Seat {
+        let (asn, far_port) = (10_000 + u32::from(self.links), format!("to{}", self.links));
+        let ends = self.cable([(router, port), (OUTSIDE, &far_port)]);
+        self.add_session(router, port, role, ends, asn);
+        let scope = if self.flavor == Flavor::Unnumbered { &format!("%{far_port}") } else { "" };
+        let (outside, family) = (self.net.node(OUTSIDE), self.flavor.family());
+        Seat { outside, dial: format!("{}{scope}", ends[0]), asn, family }
+    }
+
+    /// Writes the configs. [`Net::start`] then starts the daemons.
+    pub fn configure(&self) {
+        for (name, router) in &self.routers {
+            must(self.net.node(name).configure(self.daemon, &router.config(self.daemon)));
+        }
+    }
+
+    pub fn start(&self) {
+        self.configure();
+        self.net.start();
+    }
+
+    fn add_node(&mut self, name: &str) -> Node {
+        let node = self.net.add(name);
+        // An automatic link-local address could be picked as source in place of the fixed one.
+        if self.flavor == Flavor::Unnumbered {
+            must(node.sysctl("net.ipv6.conf.default.addr_gen_mode", "1"));
+        }
+        node
+    }
+
+    fn cable(&mut self, ends: [(&str, &str); 2]) -> [IpAddr; 2] {
+        let [a, b] = ends.map(|(node, port)| format!("{node}:{port}"));
+        must(self.net.lab.cable(&a, &b));
+        self.links += 1;
+        [0, 1].map(|side| {
+            let ((node, port), address) =
+                (ends[usize::from(side)], self.flavor.end(self.links, side));
+            self.net
+                .node(node)
+                .ip(&format!("link set dev {port} up\naddress add {address} dev {port}"));
+            address.addr()
+        })
+    }
+
+    fn add_session(
+        &mut self,
+        router: &str,
+        port: &str,
+        role: Role,
+        ends: [IpAddr; 2],
+        remote_asn: u32,
+    ) {
+        let [local, remote] = ends;
+        self.router(router).sessions.push(Session {
+            port: port.into(),
+            role,
+            local,
+            remote,
+            remote_asn,
+        });
+    }
+
+    /// Brings a port back up. The kernel has dropped its link-local address, and no other.
+    pub fn restore(&mut self, router: &str, port: &str) {
+        let node = self.net.node(router);
+        let mut sessions = self.router(router).sessions.iter();
+        let fixed = sessions.find(|session| session.port == port && session.is_link_local());
+        fixed.inspect(|session| node.add_address(port, format!("{}/64", session.local)));
+        node.restore(port);
+    }
+}
+
+impl Seat {
+    /// Opens the session, and says at once that it has no routes yet.
+    pub fn take(&self) -> Peer {
+        let mut open = open(self.asn);
+        open.capabilities.families = PerFamily::from_fn(|family| family == self.family);
+        let peer = Peer::dial(&self.outside, &self.dial, &open);
+        peer.end_of_rib();
+        peer
+    }
+}
+
+/// How a table is cut into origins and UPDATEs.
+#[derive(Clone, Copy)]
+pub struct Packing {
+    pub per_origin: usize,
+    pub per_update: usize,
+}
+
+impl Packing {
+    pub const fn per_origin(per_origin: usize) -> Packing {
+        Packing { per_origin, per_update: per_origin }
+    }
+
+    /// The UPDATEs that announce `prefixes`, made beforehand so that sending costs next to nothing.
+    pub fn encode(self, peer: &Peer, prefixes: &[IpNet]) -> BytesMut {
+        let mut bytes = BytesMut::new();
+        for (prefixes, origin) in prefixes.chunks(self.per_origin).zip(FIRST_ORIGIN..) {
+            let path: Vec<_> = peer.attributes.as_path.asns().chain([Asn(origin)]).collect();
+            let attributes =
+                Attributes { as_path: AsPath::from_sequence(path), ..peer.attributes.clone() };
+            for prefixes in prefixes.chunks(self.per_update) {
+                let family = Family::of(&prefixes[0]);
+                let encoded = Codec::default().announce(
+                    &mut bytes,
+                    family,
+                    &attributes,
+                    peer.next_hop,
+                    prefixes,
+                );
+                encoded.expect("two ASNs fit a message");
+            }
+        }
+        bytes
+    }
+}
+
+pub fn send(peer: &Peer, bytes: BytesMut) {
+    peer.send(|_, out| *out = bytes);
+}
