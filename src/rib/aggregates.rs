@@ -18,19 +18,15 @@ impl Rib {
     }
 
     pub(super) fn count_contribution(&mut self, id: PrefixId, contributes: bool) {
-        let changed = match contributes {
-            true => self.reachable.insert(id),
-            false => self.reachable.remove(id),
-        };
+        let reachable = &mut self.reachable[Family::of(&self.prefixes[id])];
+        let changed = if contributes { reachable.insert(id) } else { reachable.remove(id) };
         if !changed {
             return;
         }
-        let step = |count: &mut usize| *count = if contributes { *count + 1 } else { *count - 1 };
-        step(&mut self.reachable_count[Family::of(&self.prefixes[id])]);
         for index in 0..self.contributors.len() {
             let (aggregate, count) = &mut self.contributors[index];
             if is_inside(&self.prefixes[id], aggregate) {
-                step(count);
+                *count = if contributes { *count + 1 } else { *count - 1 };
                 if *count == usize::from(contributes) {
                     let aggregate = *aggregate;
                     self.set_aggregate(aggregate, contributes);
@@ -56,7 +52,7 @@ impl Rib {
         }
         for aggregate in self.config.clone().aggregates.iter().map(|it| it.prefix) {
             let inside = |id: &PrefixId| is_inside(&self.prefixes[*id], &aggregate);
-            let count = self.reachable.iter().filter(inside).count();
+            let count = self.reachable[Family::of(&aggregate)].iter().filter(inside).count();
             self.contributors.push((aggregate, count));
             self.set_aggregate(aggregate, count > 0);
         }

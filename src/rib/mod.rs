@@ -30,7 +30,7 @@ use self::settle::{Deadlines, Settling};
 use crate::config::{Config, Role};
 use crate::fib::Fib;
 use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes};
-use crate::types::{NeighborId, PerFamily, Time};
+use crate::types::{Family, NeighborId, PerFamily, Time};
 
 /// Prefixes that one step of a job handles: well under a millisecond of work.
 pub const SLICE: usize = 1024;
@@ -94,8 +94,7 @@ pub struct Rib {
     /// Routes of an earlier run, which stay in the kernel without a path until [`Rib::sweep`].
     adopted: PrefixSet,
     /// The prefixes that have a usable path, and how many of them each aggregate covers.
-    reachable: PrefixSet,
-    pub reachable_count: PerFamily<usize>,
+    reachable: PerFamily<PrefixSet>,
     contributors: Vec<(IpNet, usize)>,
     aggregating: bool,
     /// Prefixes whose id may be free to reclaim, and those of them in the present round.
@@ -131,8 +130,7 @@ impl Rib {
             woken: Vec::new(),
             changes: None,
             adopted,
-            reachable: PrefixSet::default(),
-            reachable_count: PerFamily::default(),
+            reachable: PerFamily::default(),
             contributors: Vec::new(),
             aggregating: false,
             unused: PrefixSet::default(),
@@ -411,7 +409,11 @@ impl Rib {
     }
 
     pub fn is_reachable(&self, id: PrefixId) -> bool {
-        self.reachable.contains(id)
+        self.reachable[Family::of(&self.prefixes[id])].contains(id)
+    }
+
+    pub fn reachable_count(&self, family: Family) -> usize {
+        self.reachable[family].len()
     }
 }
 

@@ -67,14 +67,24 @@ impl Rib {
 
     /// Judges every prefix of these families afresh, and sends the offers even if unchanged.
     pub fn resend(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
-        if self.terms(neighbor).is_some_and(|terms| terms.settings.default_originate) {
-            for default in [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())] {
-                self.unused.insert(self.prefixes.intern(default));
-            }
-        }
         let outbox = &mut self.neighbors[neighbor.index()].outbox;
-        for (id, prefix) in self.prefixes.iter() {
-            if families[Family::of(&prefix)] && outbox.terms.is_some() {
+        let Some(terms) = &outbox.terms else { return };
+        let originates = terms.settings.default_originate;
+        for default in [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())] {
+            let family = Family::of(&default);
+            if !families[family] {
+                continue;
+            }
+            outbox.owed.add_all(&self.reachable[family]);
+            outbox.unreviewed.add_all(&self.reachable[family]);
+            // A default route that we originate, or used to, need not have a path.
+            let id = if originates {
+                Some(self.prefixes.intern(default))
+            } else {
+                self.prefixes.find(&default)
+            };
+            if let Some(id) = id {
+                self.unused.insert(id);
                 outbox.owe(id);
             }
         }

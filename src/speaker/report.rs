@@ -32,8 +32,8 @@ impl Speaker {
             drain: self.drain_state(self.is_node_drained()),
             neighbors: self.neighbors.iter().count(),
             established: self.neighbors.iter().filter(|(_, it)| it.up.is_some()).count(),
-            ipv4_routes: self.rib.reachable_count[Family::Ipv4],
-            ipv6_routes: self.rib.reachable_count[Family::Ipv6],
+            ipv4_routes: self.rib.reachable_count(Family::Ipv4),
+            ipv6_routes: self.rib.reachable_count(Family::Ipv6),
             offers: api::OfferCounts {
                 held: offers.detours_held + offers.doubts_held + offers.swaps_held,
                 suppressed: offers.suppressed,

@@ -114,6 +114,7 @@ impl Speaker {
         };
         let still_sending = self.rib.is_busy() || !self.owed_end_of_rib.is_empty();
         self.neighbors.iter().any(|(_, neighbor)| self.waits_for(neighbor))
+            || self.phase == Phase::Cold && !self.rib.has_offered_all()
             || self.phase == Phase::Recovering && still_sending
             || self.phase == Phase::Deferring
                 && self.awaiting_absent

@@ -268,3 +268,50 @@ fn pair_on_first_port(node: &Node, port_of: impl Fn(u16) -> u8) -> [u16; 2] {
     node.ip("route del 10.64.0.9");
     pair
 }
+
+#[test]
+fn weights_are_exchanged_with_frr() {
+    let net = Net::cabled(&["frr:e1 a:e1", "frr:e2 a:e2", "frr:e3 b:e3"]);
+    let [frr, a, b] = net.nodes(["frr", "a", "b"]);
+    for (n, ours) in [(1, &a), (2, &a), (3, &b)] {
+        frr.add_address(&format!("e{n}"), format!("10.255.{n}.0/31"));
+        ours.add_address(&format!("e{n}"), format!("10.255.{n}.1/31"));
+    }
+    let config = |number: u32, links: &[u32], speed: &str| {
+        let neighbor = |n| format!("{{address: 10.255.{n}.0, role: downlink, bandwidth: {speed}}}");
+        let neighbors = Vec::from_iter(links.iter().map(neighbor)).join(", ");
+        format!(
+            "asn: {number}\nrouter_id: 10.0.0.{number}\nnetworks: [{RACK}]\nweighted_ecmp: true\nneighbors: [{neighbors}]"
+        )
+    };
+    let frr_config = "frr defaults datacenter
+route-map slow permit 1
+ set extcommunity bandwidth 20
+route-map fast permit 1
+ set extcommunity bandwidth 80
+router bgp 65000
+ bgp router-id 10.0.0.9
+ no bgp network import-check
+ bgp bestpath as-path multipath-relax
+ neighbor 10.255.1.1 remote-as external
+ neighbor 10.255.2.1 remote-as external
+ neighbor 10.255.3.1 remote-as external
+ address-family ipv4 unicast
+  network 10.65.0.0/24
+  neighbor 10.255.1.1 route-map slow out
+  neighbor 10.255.2.1 route-map fast out
+";
+    must(frr.configure(Daemon::FRR10, frr_config));
+    frr.start();
+    a.start_with(&config(1, &[1, 2], "50M"));
+    b.start_with(&config(2, &[3], "400M"));
+
+    expect_eq(|| weights(&a, "10.65.0.0/24"), [1, 4]);
+    // FRR scales its weights, and rounds them down.
+    let in_parts_of_the_least = || {
+        let mut weights = weights(&frr, RACK);
+        weights.sort_unstable();
+        Vec::from_iter(weights.iter().map(|&it| (it as f64 / weights[0] as f64).round() as u64))
+    };
+    expect_eq(in_parts_of_the_least, [1, 1, 4]);
+}
