@@ -22,6 +22,16 @@ impl Fib {
         self.audit_wanted = self.audit_wanted.max(Some(scope));
     }
 
+    /// Waits for another planner's snapshot, if that can serve. Otherwise it asks for its own.
+    pub fn join_audit(&mut self, now: Time) -> bool {
+        let joins = !self.auditing && self.pipeline.ops.is_empty();
+        match joins {
+            true => (self.auditing, self.audit_time) = (true, now),
+            false => self.disturbed(Audit::Everything),
+        }
+        joins
+    }
+
     /// Takes over our entries. Each route stays as it is until [`Fib::set`] is called for it.
     pub fn adopt(&mut self, prefixes: &mut Prefixes, snapshot: &Snapshot) {
         let ours: Vec<_> = snapshot.nexthops.iter().filter(|found| self.made(found)).collect();

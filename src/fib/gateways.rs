@@ -139,8 +139,12 @@ impl Gateways {
         id
     }
 
+    pub fn is_banned(&self, gateway: &Gateway) -> bool {
+        matches!(self.states.get(gateway), Some(State::Banned))
+    }
+
     pub fn pardon(&mut self, gateway: Gateway) {
-        if let Some(State::Banned) = self.states.get(&gateway) {
+        if self.is_banned(&gateway) {
             self.states.remove(&gateway);
         }
     }

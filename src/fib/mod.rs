@@ -129,7 +129,9 @@ pub struct Fib {
     queue: PrefixQueue,
     /// Routes that cannot be written until the kernel has answered.
     postponed: PrefixSet,
-    /// Routes that the kernel refused, or that have no usable gateway.
+    /// Routes whose gateways are all lost, and whose new wants are about to come.
+    stranded: PrefixSet,
+    /// Routes that the kernel refused, or whose gateways it refused.
     refused: PrefixSet,
     /// Routes that have entered or left `refused`.
     revised: PrefixSet,
@@ -174,6 +176,7 @@ impl Fib {
             express: PrefixQueue::default(),
             queue: PrefixQueue::default(),
             postponed: PrefixSet::default(),
+            stranded: PrefixSet::default(),
             refused: PrefixSet::default(),
             revised: PrefixSet::default(),
             leftovers: BTreeMap::new(),
@@ -347,7 +350,7 @@ impl Fib {
     }
 
     fn try_again(&mut self) {
-        for id in self.refused.iter() {
+        for id in self.refused.iter().chain(std::mem::take(&mut self.stranded).iter()) {
             self.queue.push(id);
         }
         self.groups.touch_incomplete();

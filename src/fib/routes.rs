@@ -55,6 +55,7 @@ impl Fib {
             self.unseat(id);
             self.routes[id].want = want.cloned();
             self.routes[id].outdated = true;
+            self.refused.remove(id);
             self.queue.push(id);
             return;
         };
@@ -159,6 +160,7 @@ impl Fib {
             || self.queue.contains(id)
             || self.express.contains(id)
             || self.postponed.contains(id)
+            || self.stranded.contains(id)
             || self.revised.contains(id)
             || self.leftovers.contains_key(&id)
     }
@@ -242,7 +244,11 @@ impl Fib {
                 };
                 if members.is_empty() {
                     self.delete_route(id, prefix);
-                    self.refuse_route(id);
+                    if want.gateways.iter().all(|gateway| self.gateways.is_banned(gateway)) {
+                        self.stranded.insert(id);
+                    } else {
+                        self.refuse_route(id);
+                    }
                     return None;
                 }
                 self.create_group(want.clone(), members)

@@ -213,3 +213,18 @@ fn a_route_that_becomes_a_discard_is_rewritten_before_its_group_goes() {
     );
     assert_eq!((bench.fib.group_count(), bench.fib.gateway_count()), (0, 0));
 }
+
+#[test]
+fn a_route_whose_only_gateway_is_lost_awaits_its_backup_and_is_not_refused() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.set(0..1, &[1], 1);
+    bench.run();
+    let id = bench.id(0);
+    bench.fib.lose(gateway(1));
+    bench.run();
+    assert_eq!(bench.fib.progress(id), Progress::Pending);
+    bench.set(0..1, &[2], 1);
+    assert_eq!(bench.fib.progress(id), Progress::Pending);
+    bench.run();
+    assert_eq!((bench.fib.progress(id), bench.ports(0)), (Progress::Done, vec![2]));
+}

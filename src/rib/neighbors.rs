@@ -135,7 +135,7 @@ impl Rib {
     /// Queues all the neighbour's paths for [`Rib::next_recheck`].
     pub fn recheck(&mut self, neighbor: NeighborId) {
         let inbox = &mut self.neighbors[neighbor.index()].inbox;
-        inbox.recheck = inbox.received.clone();
+        inbox.recheck.add_all(&inbox.received);
     }
 
     pub fn next_recheck(&mut self, neighbor: NeighborId) -> Option<PrefixId> {

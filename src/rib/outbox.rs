@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use super::Rib;
 use super::path::Path;
 use super::rules::{Recipient, Terms};
+use crate::config::Role;
 use crate::policy::Outcome;
 use crate::store::{Interned, PrefixId, PrefixSet};
 use crate::types::{Asn, Family, NeighborId, PerFamily};
@@ -120,6 +121,7 @@ impl<'a> Export<'a> {
         }
         let outcome = match &terms.settings.export {
             Some(policy) => Some(policy.decide(prefix, offer?.attributes())?),
+            None if terms.settings.role == Role::External => return None,
             None => None,
         };
         Some(Export { path: Some(offer?), outcome })

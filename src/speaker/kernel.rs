@@ -71,7 +71,11 @@ impl Speaker {
     }
 
     pub(super) fn kernel_disturbed(&mut self, scope: Audit) {
-        self.fibs_mut().for_each(|fib| fib.disturbed(scope));
+        match scope {
+            Audit::Nexthops => self.fibs_mut().for_each(|fib| fib.disturbed(scope)),
+            // The pin tables share the main one's dump of the routes.
+            Audit::Everything => self.fib.disturbed(scope),
+        }
     }
 
     pub(super) fn plan_kernel(&mut self, now: Time) {
@@ -80,18 +84,25 @@ impl Speaker {
             while let (fib, prefixes) = self.planner(planner)
                 && let Some(request) = fib.plan(now, prefixes, busy)
             {
-                self.ask_kernel(Asker::Planner(planner), request);
+                self.ask_kernel(now, Asker::Planner(planner), request);
             }
         }
         // An audit that is under way would not show what is written now.
         if !self.fib.is_auditing()
             && let Some(ops) = self.pinning.rules.plan(now)
         {
-            self.ask_kernel(Asker::Rules, Request::Apply(ops));
+            self.ask_kernel(now, Asker::Rules, Request::Apply(ops));
         }
     }
 
-    fn ask_kernel(&mut self, asker: Asker, request: Request) {
+    fn ask_kernel(&mut self, now: Time, asker: Asker, request: Request) {
+        if let (Asker::Planner(Planner::Main), Request::Audit(Audit::Everything)) =
+            (asker, &request)
+        {
+            for table in &mut self.pinning.tables {
+                table.shares_audit = table.fib.join_audit(now);
+            }
+        }
         self.askers.push_back(asker);
         self.actions.push_back(match request {
             Request::Apply(ops) => Action::Kernel(ops),
@@ -123,11 +134,16 @@ impl Speaker {
 
     pub(super) fn kernel_audited(&mut self, now: Time, snapshot: &Snapshot) {
         let Some(Asker::Planner(planner)) = self.askers.pop_front() else { return };
+        let (fib, prefixes) = self.planner(planner);
+        let mut repairs = fib.audited(now, prefixes, snapshot);
         if planner == Planner::Main {
             self.rules_found(now, snapshot);
+            for table in &mut self.pinning.tables {
+                if std::mem::take(&mut table.shares_audit) {
+                    repairs += table.fib.audited(now, &mut table.prefixes, snapshot);
+                }
+            }
         }
-        let (fib, prefixes) = self.planner(planner);
-        let repairs = fib.audited(now, prefixes, snapshot);
         if repairs > 0 {
             let text = format!("repairing {repairs} entries that were changed or removed");
             self.warn(Topic::Kernel, None, text);

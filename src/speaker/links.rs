@@ -55,7 +55,9 @@ impl Speaker {
             }
             // Next hops, theirs and ours, depend on the addresses.
             let asn = Some(self.config.asn);
-            let internal = self.neighbors.ids(|it| it.settings.remote_asn == asn);
+            let numbered =
+                versions().flat_map(|port| &port.addresses).any(|it| !is_link_local(it.addr()));
+            let internal = self.neighbors.ids(|it| numbered && it.settings.remote_asn == asn);
             for id in affected.into_iter().chain(internal) {
                 if self.neighbors.get(id).is_some_and(|it| it.up.is_some()) {
                     self.recheck(id);

@@ -68,6 +68,8 @@ pub struct Speaker {
     timers: BTreeSet<(Time, NeighborId)>,
     /// Neighbours whose paths are going through import again.
     rechecking: BTreeSet<NeighborId>,
+    /// A reload is the reason.
+    reloading: bool,
     /// Neighbours whose paths are being removed.
     purging: BTreeSet<NeighborId>,
     owed_end_of_rib: BTreeSet<NeighborId>,
@@ -105,6 +107,7 @@ impl Speaker {
             draining: None,
             timers: BTreeSet::new(),
             rechecking: BTreeSet::new(),
+            reloading: false,
             purging: BTreeSet::new(),
             owed_end_of_rib: BTreeSet::new(),
             started: now,
@@ -160,6 +163,7 @@ impl Speaker {
         }
         self.advance_phase(now);
         self.recheck_paths();
+        self.reloading &= !self.rechecking.is_empty();
         if self.is_selecting() {
             self.rib.work(now, &mut self.fib);
             self.update_pins(now);
@@ -208,8 +212,7 @@ impl Speaker {
 
     /// Selection waits out a new import policy, so that no route is judged by half of a reload.
     fn is_selecting(&self) -> bool {
-        self.rechecking.is_empty()
-            && matches!(self.phase, Phase::Cold | Phase::Recovering | Phase::Running)
+        !self.reloading && matches!(self.phase, Phase::Cold | Phase::Recovering | Phase::Running)
     }
 
     fn note(&mut self, topic: Topic, subject: Option<String>, text: String) {

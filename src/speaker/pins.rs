@@ -18,6 +18,8 @@ use crate::types::{Family, Time};
 pub(super) struct PinTable {
     pub fib: Fib,
     pub prefixes: Prefixes,
+    /// It is waiting for the snapshot that the main table has asked for.
+    pub shares_audit: bool,
     /// The destinations whose route may have changed.
     due: PrefixQueue,
 }
@@ -60,6 +62,7 @@ impl Speaker {
             self.pinning.tables.push(PinTable {
                 fib,
                 prefixes: Prefixes::default(),
+                shares_audit: false,
                 due: PrefixQueue::default(),
             });
         }

@@ -36,6 +36,7 @@ impl Speaker {
         }
         self.add_configured_neighbors(now);
         self.update_steering(now);
+        self.reloading = !self.rechecking.is_empty();
         if config.drained && !old.drained {
             self.begin_draining(now);
         }

@@ -178,6 +178,7 @@ impl Speaker {
                 self.fib.set(now, id, None);
             }
             self.configure_pins(now);
+            self.plan_kernel(now);
         }
     }
 

@@ -18,6 +18,9 @@ const SILENCE: Duration = Duration::from_secs(3);
 /// One that never falls silent is given this long.
 const LONGEST_FIRST_UPDATE: Duration = Duration::from_secs(60);
 
+/// A dynamic neighbour that dials again within this time is still known to have failed BFD.
+const BFD_MEMORY: Duration = Duration::from_secs(60);
+
 /// A Cease after which neither side keeps the other's routes.
 pub(super) fn cease(code: ErrorCode) -> Cause {
     Cause::Sent(Notification::from(code).hard_reset())
@@ -29,9 +32,17 @@ impl Neighbor {
         Some((up.last_update + SILENCE).min(self.since + LONGEST_FIRST_UPDATE))
     }
 
+    /// When a dynamic neighbour that has nothing left to wait for gives up its place.
+    fn forget_at(&self) -> Option<Time> {
+        let needed = self.session.state() > State::Active
+            || self.stale_until.or(self.barred_until).is_some();
+        let memory = if self.liveness.has_failed() { BFD_MEMORY } else { Duration::ZERO };
+        (self.is_dynamic() && !self.retired && !needed).then(|| self.since + memory)
+    }
+
     fn next_deadline(&self) -> Option<Time> {
         let deadlines = [self.session.next_deadline(), self.stale_until, self.barred_until];
-        deadlines.into_iter().chain([self.complete_at()]).flatten().min()
+        deadlines.into_iter().chain([self.complete_at(), self.forget_at()]).flatten().min()
     }
 }
 
@@ -137,10 +148,8 @@ impl Speaker {
                 Event::Failed(_) => {}
             }
         }
-        let neighbor = &mut self.neighbors[id];
-        let needed = neighbor.session.state() > State::Active
-            || neighbor.stale_until.or(neighbor.barred_until).is_some();
-        if neighbor.is_dynamic() && !neighbor.retired && !needed {
+        let forget_at = self.neighbors[id].forget_at().filter(|_| !self.phase.is_exiting());
+        if forget_at.is_some_and(|at| at <= now) {
             return self.retire(now, id);
         }
         self.schedule(id);
@@ -150,7 +159,9 @@ impl Speaker {
     /// fire early.
     pub(super) fn schedule(&mut self, id: NeighborId) {
         let neighbor = &mut self.neighbors[id];
-        let Some(deadline) = neighbor.next_deadline() else { return };
+        let Some(deadline) = neighbor.next_deadline().filter(|_| !self.phase.is_exiting()) else {
+            return;
+        };
         if neighbor.scheduled.is_none_or(|scheduled| deadline < scheduled) {
             if let Some(old) = neighbor.scheduled.replace(deadline) {
                 self.timers.remove(&(old, id));
@@ -229,6 +240,8 @@ impl Speaker {
         // With no next hops recorded yet, this sends it everything.
         self.update_terms(id);
         self.owed_end_of_rib.insert(id);
+        // Offers that changed during its restart have been waiting for a connection.
+        self.wake(id);
         self.update_steering(now);
     }
 

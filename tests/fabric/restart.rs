@@ -153,3 +153,32 @@ fn field_case_30_a_cold_spine_draws_only_what_it_can_forward() {
     let report = must(traffic.stop());
     assert_eq!((report.lost, report.flows_by_port.len()), (0, 2), "{report:?}");
 }
+
+#[test]
+fn routes_to_dynamic_neighbors_stay_in_the_kernel_over_a_restart() {
+    let hub = Hub::new(1);
+    hub.node.start_with(
+        "{asn: 65000, router_id: 10.0.0.1, neighbors: [{prefix: 10.255.0.0/16, role: downlink}]}",
+    );
+    let host = hub.dial(1);
+    host.announce(&["10.1.0.0/24"]);
+    hub.node.expect_route("10.1.0.0/24", &["e1"]);
+
+    hub.node.exit_for_restart();
+    assert_eq!(hub.node.ports_to("10.1.0.0/24"), ["e1"]);
+}
+
+#[test]
+fn what_changed_during_a_restart_is_sent_without_waiting_for_a_keepalive() {
+    let hub = Hub::new(2);
+    hub.node.start_with(&Hub::config("timers: {hold: 0s}", &["role: downlink"; 2]));
+    let (restarter, other) = (graceful_peer(&hub, 1, 120, false), hub.dial(2));
+    restarter.end_of_rib();
+    restarter.expect_end_of_rib();
+    drop(restarter);
+    expect_eq(|| hub.node.status().established, 1);
+    other.announce(&["10.2.0.0/24"]);
+    hub.node.expect_route("10.2.0.0/24", &["e2"]);
+
+    graceful_peer(&hub, 1, 120, true).expect_route("10.2.0.0/24");
+}
