@@ -3,11 +3,13 @@
 //! This is not a public API: it serves the `fabric-gen` command and the tests.
 #![doc(hidden)]
 
+pub mod apply;
 pub mod build;
 pub mod changes;
 pub mod diff;
 pub mod intent;
 pub mod lab;
+pub mod live;
 pub mod model;
 pub mod output;
 mod parallel;

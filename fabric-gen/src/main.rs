@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use fabric_gen::wording::say;
-use fabric_gen::{build, diff, intent, lab, sim, size};
+use fabric_gen::{apply, build, diff, intent, lab, live, sim, size};
 
 /// Design, generate, simulate, run and check a Clos fabric, all from one intent file.
 #[derive(Parser)]
@@ -26,6 +26,10 @@ enum Command {
     Lab(lab::Args),
     /// Fail switches and cables in a simulation, and see which racks still reach each other
     Simulate(sim::Args),
+    /// Compare the running fabric with its intent: cables, sessions, routes and configs
+    Verify(live::Args),
+    /// Roll a changed intent onto the running fabric in stages, and back again if a check fails
+    Apply(apply::Args),
     /// Print the JSON Schema of the intent, for editors
     Schema,
     /// Print the completions for a shell
@@ -42,6 +46,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Size(args) => size::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Simulate(args) => sim::run(args),
+        Command::Verify(args) => live::run(args),
+        Command::Apply(args) => apply::run(args),
         Command::Schema => {
             say(serde_json::to_string_pretty(&intent::schema())?);
             Ok(ExitCode::SUCCESS)

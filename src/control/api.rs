@@ -93,6 +93,8 @@ pub struct Status {
     /// Forwarding on the last run's kernel entries, while neighbours send their tables again.
     pub restarting: bool,
     pub drain: Drain,
+    /// Whether `fabricctl drain` holds the whole node, whatever its config says.
+    pub drained_by_command: bool,
     /// As many as [`Request::Neighbors`] lists.
     pub neighbors: usize,
     pub established: usize,

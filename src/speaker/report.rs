@@ -30,6 +30,7 @@ impl Speaker {
             converged: self.is_converged(),
             restarting: self.phase.is_resuming(),
             drain: self.drain_state(self.is_node_drained()),
+            drained_by_command: self.drains().node,
             neighbors: self.neighbors.iter().count(),
             established: self.neighbors.iter().filter(|(_, it)| it.up.is_some()).count(),
             ipv4_routes: self.rib.reachable_count(Family::Ipv4),

@@ -6,6 +6,7 @@ mod bfd;
 mod chaos;
 mod convergence;
 mod forwarding;
+mod generated;
 mod instruments;
 mod kernel;
 mod lab_command;

@@ -29,13 +29,13 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use command::{Args, run};
 pub use daemon::{Daemon, Kind};
 use janitor::Janitor;
-pub use keeper::grow;
+pub use keeper::{dir_of, grow, is_up};
 use namespaces::Namespaces;
 pub use namespaces::become_privileged;
 pub use nix::sys::signal::Signal;
 pub use node::Node;
 pub use paths::{Cable, shortest_paths};
-pub use routes::{Hop, Nexthop, Route, Routes};
+pub use routes::{Hop, Nexthop, Route, Routes, parse_routes};
 pub use traffic::{Flows, Report, Traffic};
 
 /// Enough for a thousand nodes. FRR sizes its tables by this limit, so it is no higher.
@@ -85,6 +85,12 @@ impl Lab {
         let process = PathBuf::from(format!("/proc/{pid}"));
         let namespaces = Namespaces::open(&process.join("ns"))?;
         self.insert(Node::new(name, process.join("root/run"), namespaces)?)
+    }
+
+    /// Adds a node of the lab that is up in `dir`, which goes on owning it.
+    pub fn add_published(&mut self, name: &str, dir: &Path) -> Result<Arc<Node>> {
+        let namespaces = Namespaces::open(&dir.join("namespaces").join(name))?;
+        self.insert(Node::new(name, dir.join("nodes").join(name), namespaces)?)
     }
 
     fn insert(&mut self, node: Node) -> Result<Arc<Node>> {

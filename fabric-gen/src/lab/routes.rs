@@ -89,24 +89,19 @@ impl Entry {
     }
 }
 
-impl Node {
-    /// The main table, in both families.
-    pub fn routes(&self) -> Result<Routes> {
-        let mut entries = Vec::new();
-        for (family, default) in [("-4", "0.0.0.0/0"), ("-6", "::/0")] {
-            for entry in self.ip_json::<Entry>(&[family, "route"])? {
-                let text = if entry.dst == "default" { default } else { &entry.dst };
-                let prefix = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from))?;
-                entries.push((prefix, entry));
-            }
-        }
-        let nexthops = self.nexthops()?;
-        let resolve = |id: u32| -> Vec<Hop> {
-            let members = nexthops.get(&id).into_iter().flat_map(|nexthop| &nexthop.members);
-            members.chain([&id]).filter_map(|id| nexthops.get(id)?.hop.clone()).collect()
-        };
-        let mut routes = Routes::new();
-        for (prefix, entry) in entries {
+/// From what `ip -json` prints for the routes of each family, and for the nexthop objects.
+pub fn parse_routes([ipv4, ipv6]: [&str; 2], nexthops: &str) -> Result<Routes> {
+    let read = |text| serde_json::from_str::<Vec<Entry>>(text).context("cannot read `ip -json`");
+    let nexthops = by_id(read(nexthops)?);
+    let resolve = |id: u32| -> Vec<Hop> {
+        let members = nexthops.get(&id).into_iter().flat_map(|nexthop| &nexthop.members);
+        members.chain([&id]).filter_map(|id| nexthops.get(id)?.hop.clone()).collect()
+    };
+    let mut routes = Routes::new();
+    for (table, default) in [(ipv4, "0.0.0.0/0"), (ipv6, "::/0")] {
+        for entry in read(table)? {
+            let text = if entry.dst == "default" { default } else { &entry.dst };
+            let prefix = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from))?;
             let listed = || entry.nexthops.iter().chain([&entry]).filter_map(Entry::hop).collect();
             let mut hops = entry.nhid.map_or_else(listed, resolve);
             hops.sort();
@@ -115,15 +110,27 @@ impl Node {
             // The kernel lists the routes to a prefix best first.
             routes.entry(prefix).or_insert(Route { kind, protocol, metric, source, nexthop, hops });
         }
-        Ok(routes)
+    }
+    Ok(routes)
+}
+
+fn by_id(entries: Vec<Entry>) -> BTreeMap<u32, Nexthop> {
+    let nexthops = entries.into_iter().map(|entry| {
+        let members = entry.group.iter().map(|member| member.id).collect();
+        (entry.id, Nexthop { members, hop: entry.hop() })
+    });
+    nexthops.collect()
+}
+
+impl Node {
+    /// The main table, in both families.
+    pub fn routes(&self) -> Result<Routes> {
+        let ask = |args: &[&str]| self.network_tool("ip", &[&["-json"], args].concat(), "");
+        parse_routes([&ask(&["-4", "route"])?, &ask(&["-6", "route"])?], &ask(&["nexthop"])?)
     }
 
     pub fn nexthops(&self) -> Result<BTreeMap<u32, Nexthop>> {
-        let nexthops = self.ip_json::<Entry>(&["nexthop"])?.into_iter().map(|entry| {
-            let members = entry.group.iter().map(|member| member.id).collect();
-            (entry.id, Nexthop { members, hop: entry.hop() })
-        });
-        Ok(nexthops.collect())
+        self.ip_json(&["nexthop"]).map(by_id)
     }
 
     /// The objects that `ip -json ARGS` lists.

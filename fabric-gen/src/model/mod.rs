@@ -143,6 +143,11 @@ impl Fabric {
         nodes.flat_map(|(node, it)| (0..it.ports.len()).map(move |port| End { node, port }))
     }
 
+    /// Whether it is made of tiers, and not of switches listed one by one.
+    pub fn is_clos(&self) -> bool {
+        !self.room.is_empty()
+    }
+
     pub fn switches(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.is_switch())
     }

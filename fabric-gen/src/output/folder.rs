@@ -1,18 +1,21 @@
 //! Updates the output folder whole or not at all.
 //!
-//! Files are first written to a staging folder. Only when all are there do they move into place,
-//! with signals held off. Unchanged files are not touched, and files that an earlier build did not
+//! Files are first written to a staging folder. Only when all are there do they move into place.
+//! A signal waits until that is done or undone. Unchanged files are not touched, and files that an earlier build did not
 //! make are neither removed nor, in a folder that holds no build, replaced.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::record;
 
@@ -29,11 +32,39 @@ pub struct Folder {
     /// Each file of this build, and whether it was staged.
     files: Mutex<Vec<(String, bool)>>,
     _lock: File,
+    signals: HeldSignals,
+}
+
+/// Holds back the signals that end a program, in this thread and those it starts, until dropped.
+struct HeldSignals {
+    before: SigSet,
+    waiting: SignalFd,
+}
+
+impl HeldSignals {
+    fn new() -> Result<HeldSignals> {
+        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+        let waiting = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?;
+        Ok(HeldSignals { before: signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?, waiting })
+    }
+
+    fn check(&self) -> Result<()> {
+        let mut waiting = [PollFd::new(self.waiting.as_fd(), PollFlags::POLLIN)];
+        ensure!(poll(&mut waiting, PollTimeout::ZERO) != Ok(1), "interrupted");
+        Ok(())
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        _ = self.before.thread_set_mask();
+    }
 }
 
 impl Folder {
     pub fn open(dir: &Path) -> Result<Folder> {
         let open = || -> Result<Folder> {
+            let signals = HeldSignals::new()?;
             let dir = std::path::absolute(dir)?;
             let fresh = !dir.try_exists()?;
             ensure!(fresh || dir.is_dir(), "it is not a folder");
@@ -50,13 +81,22 @@ impl Folder {
                 fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path))?;
             }
             let holds_a_build = [record::FILE, MANIFEST].iter().any(|name| dir.join(name).exists());
-            Ok(Folder { dir, staging, fresh, holds_a_build, files: Mutex::default(), _lock: lock })
+            Ok(Folder {
+                dir,
+                staging,
+                fresh,
+                holds_a_build,
+                files: Mutex::default(),
+                _lock: lock,
+                signals,
+            })
         };
         open().with_context(|| format!("cannot write to {}", dir.display()))
     }
 
     /// `name` is relative to the folder.
     pub fn add(&self, name: &str, content: &[u8]) -> Result<()> {
+        self.signals.check()?;
         let target = self.dir.join(name);
         let add = || -> Result<()> {
             let changed = self.fresh
@@ -104,15 +144,11 @@ impl Folder {
             staged.insert(staged.len().saturating_sub(1), MANIFEST);
         }
 
-        let signals = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let moved = match self.fresh {
             true => fs::rename(&self.staging, &self.dir),
             false => self.move_into_place(&staged, &stale),
         };
-        let dir = self.dir.clone();
-        drop(self);
-        signals.thread_set_mask()?;
-        moved.with_context(|| format!("cannot update {}", dir.display()))?;
+        moved.with_context(|| format!("cannot update {}", self.dir.display()))?;
         Ok(count)
     }
 

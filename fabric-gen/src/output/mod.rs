@@ -6,6 +6,7 @@ mod node_context;
 mod templates;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use fabricbgpd::config::{Config, Secret};
@@ -111,9 +112,14 @@ pub fn write(fabric: &Fabric, dir: &Path) -> Result<usize> {
     let renderer = Renderer::new(fabric)?;
     let folder = Folder::open(dir)?;
     // The fabric's own files are the longest job, so they start first.
-    let jobs = parallel::map(1 + fabric.nodes.len(), parallel::cores(), |job| match job {
-        0 => renderer.write_fabric(&Record::of(fabric), &folder),
-        _ => renderer.write_node(job - 1, &folder),
+    let failed = AtomicBool::new(false);
+    let jobs = parallel::map(1 + fabric.nodes.len(), parallel::cores(), |job| {
+        let written = match job {
+            _ if failed.load(Ordering::Relaxed) => Ok(()),
+            0 => renderer.write_fabric(&Record::of(fabric), &folder),
+            _ => renderer.write_node(job - 1, &folder),
+        };
+        written.inspect_err(|_| failed.store(true, Ordering::Relaxed))
     });
     jobs.into_iter().collect::<Result<()>>()?;
     folder.commit()

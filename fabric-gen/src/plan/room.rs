@@ -5,7 +5,7 @@ use fabricbgpd::config::MAX_NEIGHBORS;
 use super::Checked;
 use super::pools::Pools;
 use super::shape::{Position, Shape};
-use crate::model::{Room, Tier};
+use crate::model::{Daemon, Room, Tier};
 
 type Resize = fn(&mut Shape, u32);
 
@@ -77,13 +77,13 @@ impl Shape<'_> {
         } else if self.check_pools(pools, numbered).is_err() {
             Some("pools")
         } else {
-            (self.check_size().is_err() || self.most_sessions() > MAX_NEIGHBORS)
-                .then_some("size limit")
+            (self.check_size().is_err() || self.is_past_the_daemon()).then_some("size limit")
         }
     }
 
-    fn most_sessions(&self) -> usize {
+    fn is_past_the_daemon(&self) -> bool {
         let sharing_pods = if self.three_tiers() { 1 } else { self.pods.unwrap_or(1) };
-        (sharing_pods * *self.leaf.count * self.leaf.links).max(self.most_uplinks()) as usize
+        (sharing_pods * *self.leaf.count * self.leaf.links) as usize > MAX_NEIGHBORS
+            || self.most_uplinks() as usize > Daemon::Fabricbgpd.max_paths()
     }
 }

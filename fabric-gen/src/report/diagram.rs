@@ -64,8 +64,8 @@ impl Rectangle {
 struct Frame {
     at: Rectangle,
     label: String,
-    /// The bottom row has its labels below.
-    label_below: bool,
+    /// None in a middle row, where cables leave no room for it.
+    label_y: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -118,7 +118,9 @@ pub fn draw(fabric: &Fabric, plane: Option<u32>) -> Diagram {
     } else {
         for (frames, row) in rows.values().rev().zip(0..) {
             let y = 50.0 + f64::from(row) * ROW_PITCH;
-            layout.place_row(frames.values().collect(), y, row > 0);
+            let is_bottom = row + 1 == rows.len() as u32;
+            let label_offset = (row == 0).then_some(-34.0).or(is_bottom.then_some(34.0));
+            layout.place_row(frames.values().collect(), y, label_offset);
             layout.diagram.height = y + 50.0;
         }
     }
@@ -137,7 +139,7 @@ fn abridged<T: Copy>(items: &[T], most: usize) -> Vec<Option<T>> {
 }
 
 impl Layout<'_> {
-    fn place_row(&mut self, frames: Vec<&Vec<NodeId>>, y: f64, label_below: bool) {
+    fn place_row(&mut self, frames: Vec<&Vec<NodeId>>, y: f64, label_offset: Option<f64>) {
         let frames =
             abridged(&frames, if frames.len() > MOST_FRAMES_IN_A_ROW { 5 } else { frames.len() });
         let share = WIDTH / frames.len() as f64;
@@ -167,7 +169,9 @@ impl Layout<'_> {
             self.frame_of.extend(members.iter().map(|&id| (id, self.diagram.frames.len())));
             let width = width - (pitch - box_width) + 2.0 * PADDING;
             let at = Rectangle::around(middle, y, width, BOX_HEIGHT + 2.0 * PADDING);
-            self.diagram.frames.push(Frame { at, label: self.frame_label(members), label_below });
+            let label = self.frame_label(members);
+            let label_y = label_offset.map(|offset| y + offset);
+            self.diagram.frames.push(Frame { at, label, label_y });
         }
     }
 

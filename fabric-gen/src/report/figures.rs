@@ -87,7 +87,7 @@ impl<'a> Meter<'a> {
 
     /// Half of the narrowest layer of uplinks, added up over the planes. None unless it is a Clos.
     pub fn bisection(self) -> Option<String> {
-        if self.fabric.room.is_empty() {
+        if !self.fabric.is_clos() {
             return None;
         }
         let mut planes: BTreeMap<Option<u32>, BTreeMap<Tier, u64>> = BTreeMap::new();
@@ -117,7 +117,6 @@ impl<'a> Meter<'a> {
             node: worst.0.name.clone(),
             percent: ((100 * (worst.2 - worst.1)) as f64 / worst.2 as f64 * 10.0).round() / 10.0,
             left: self.show(worst.1),
-            all: self.show(worst.2),
             cut_off: worst.1 == 0,
             oversubscription: worst_ratio(
                 nodes.iter().map(|&(node, left, _)| (self.down(node), left)),
@@ -149,7 +148,6 @@ pub struct Loss {
     node: String,
     percent: f64,
     left: String,
-    all: String,
     cut_off: bool,
     oversubscription: Option<String>,
 }

@@ -1,0 +1,77 @@
+//! One way in which the live fabric differs from its intent.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::wording::{count, some_of};
+
+/// Causes come before their effects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Unreachable,
+    WrongCable,
+    MissingSession,
+    UnexpectedSession,
+    ConfigDrift,
+    DrainedByCommand,
+    Sysctl,
+    MissingPrefix,
+    NarrowEcmp,
+    UsesDrained,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub node: String,
+    pub port: Option<String>,
+    pub message: String,
+    pub prefixes: Vec<IpNet>,
+}
+
+impl Finding {
+    pub fn new(kind: Kind, node: &str, port: Option<&str>, message: impl Into<String>) -> Finding {
+        let (node, port) = (node.to_owned(), port.map(str::to_owned));
+        Finding { kind, node, port, message: message.into(), prefixes: Vec::new() }
+    }
+
+    /// Ends the message with the prefixes.
+    pub fn about(self, prefixes: Vec<IpNet>) -> Finding {
+        let message = format!(
+            "{} {}: {}",
+            self.message,
+            count(prefixes.len(), "prefix"),
+            some_of(&prefixes, 4)
+        );
+        Finding { message, prefixes, ..self }
+    }
+
+    /// The single faults that it is made of, which stay the same when its wording changes.
+    pub fn parts(&self) -> impl Iterator<Item = (Kind, &str, Option<&str>, Option<IpNet>)> {
+        let prefixes =
+            self.prefixes.iter().copied().map(Some).chain(self.prefixes.is_empty().then_some(None));
+        prefixes.map(|prefix| (self.kind, self.node.as_str(), self.port.as_deref(), prefix))
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            Kind::Unreachable => "unreachable",
+            Kind::WrongCable => "wrong cable",
+            Kind::MissingSession => "missing session",
+            Kind::UnexpectedSession => "unexpected session",
+            Kind::ConfigDrift => "config drift",
+            Kind::DrainedByCommand => "drained by command",
+            Kind::Sysctl => "sysctl",
+            Kind::MissingPrefix => "missing prefix",
+            Kind::NarrowEcmp => "narrow ECMP",
+            Kind::UsesDrained => "drain ignored",
+        };
+        let port = self.port.as_ref().map(|port| format!(":{port}")).unwrap_or_default();
+        write!(f, "{}{port}: {kind}: {}", self.node, self.message)
+    }
+}

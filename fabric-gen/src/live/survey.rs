@@ -1,0 +1,143 @@
+//! Asks one node, in one round trip, for its ports, neighbours, routes, sessions and config.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::daemons::{self, Speaker};
+use super::via::{Output, Via};
+use crate::lab::{Routes, parse_routes};
+use crate::model::{Fabric, NodeId};
+
+const MARK: &str = "===== fabric-gen ";
+/// Without these a node drops transit traffic, or sends each pair of hosts down one path.
+const SYSCTLS: [&str; 4] = [
+    "net/ipv4/ip_forward",
+    "net/ipv6/conf/all/forwarding",
+    "net/ipv4/fib_multipath_hash_policy",
+    "net/ipv6/fib_multipath_hash_policy",
+];
+
+pub struct Observation {
+    pub ports: BTreeMap<String, PortState>,
+    pub sysctls_off: Vec<String>,
+    pub speaker: Result<Speaker>,
+}
+
+#[derive(Deserialize)]
+pub struct PortState {
+    ifname: String,
+    #[serde(rename = "address")]
+    pub mac: Option<String>,
+    flags: Vec<String>,
+    /// The MAC addresses in the kernel's neighbour tables for this port.
+    #[serde(skip)]
+    pub heard: Vec<String>,
+}
+
+impl PortState {
+    pub fn fault(&self) -> Option<&'static str> {
+        let lacks = |flag| !self.flags.iter().any(|it| it == flag);
+        let faults = [("UP", "the port is down"), ("LOWER_UP", "the port has no carrier")];
+        faults.into_iter().find(|&(flag, _)| lacks(flag)).map(|(_, fault)| fault)
+    }
+}
+
+#[derive(Deserialize)]
+struct Neighbor {
+    dev: String,
+    lladdr: Option<String>,
+}
+
+/// What several commands printed, by the name that each was given.
+pub struct Answers {
+    sections: HashMap<String, String>,
+    output: Output,
+}
+
+impl Answers {
+    fn ask(via: &Via, node: &str, questions: &[(&str, &str)]) -> Result<Answers> {
+        let ask = |(name, command): &(&str, &str)| format!("echo '{MARK}{name}'; {command}\n");
+        let mut output =
+            via.run(node, &(questions.iter().map(ask).collect::<String>() + "true"))?;
+        let stdout = std::mem::take(&mut output.stdout);
+        let sections = stdout.split(MARK).skip(1).filter_map(|section| section.split_once('\n'));
+        let sections = sections.map(|(name, text)| (name.trim().to_owned(), text.to_owned()));
+        Ok(Answers { sections: sections.collect(), output })
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str> {
+        let text = self.sections.get(name).filter(|text| !text.trim().is_empty());
+        text.map(String::as_str).with_context(|| self.output.complaint().to_owned())
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        serde_json::from_str(self.text(name)?).with_context(|| format!("cannot read its {name}"))
+    }
+}
+
+/// `config` is what the node should be running.
+pub fn observe(
+    via: &Via,
+    fabric: &Fabric,
+    id: NodeId,
+    config: &str,
+) -> Result<(Observation, Routes)> {
+    let node = &fabric.nodes[id];
+    let sysctls = format!("cd /proc/sys && grep -H . {}", SYSCTLS.join(" "));
+    let mut questions = vec![
+        ("sysctls", sysctls.as_str()),
+        ("ports", "ip -json link"),
+        ("neighbours", "ip -json neighbour"),
+        ("ipv4 routes", "ip -json -4 route"),
+        ("ipv6 routes", "ip -json -6 route"),
+        ("nexthops", "ip -json nexthop"),
+    ];
+    questions.extend(daemons::questions(node.daemon));
+    let answers = Answers::ask(via, &node.name, &questions)?;
+
+    let ports: Vec<PortState> = answers.json("ports")?;
+    let off = answers.text("sysctls")?.lines().filter_map(|line| line.trim().strip_suffix(":0"));
+    let mut observation = Observation {
+        ports: ports.into_iter().map(|port| (port.ifname.clone(), port)).collect(),
+        sysctls_off: off.map(|path| path.replace('/', ".")).collect(),
+        speaker: daemons::read(node.daemon, &answers, config),
+    };
+    observation.note_neighbors(&answers)?;
+    observation.probe_silent_ports(via, fabric, id)?;
+    let [ipv4, ipv6, nexthops] =
+        ["ipv4 routes", "ipv6 routes", "nexthops"].map(|it| answers.text(it));
+    Ok((observation, parse_routes([ipv4?, ipv6?], nexthops?)?))
+}
+
+impl Observation {
+    fn note_neighbors(&mut self, answers: &Answers) -> Result<()> {
+        for Neighbor { dev, lladdr } in answers.json::<Vec<Neighbor>>("neighbours")? {
+            if let Some(port) = self.ports.get_mut(&dev) {
+                port.heard.extend(lladdr);
+            }
+        }
+        Ok(())
+    }
+
+    /// A port with fixed addresses and the wrong cable hears nobody. A ping to all nodes on the
+    /// link makes whoever is there ask for our address, and so show theirs.
+    fn probe_silent_ports(&mut self, via: &Via, fabric: &Fabric, id: NodeId) -> Result<()> {
+        let node = &fabric.nodes[id];
+        let is_silent = |port: &PortState| port.fault().is_none() && port.heard.is_empty();
+        let addressed = node.ports.iter().filter(|port| !port.addresses.is_empty());
+        let pings: String = addressed
+            .filter(|port| self.ports.get(&port.name).is_some_and(is_silent))
+            .map(|port| {
+                format!("ping -6 -c 2 -i 0.2 -w 1 -L ff02::1%{} > /dev/null 2>&1 & ", port.name)
+            })
+            .collect();
+        if pings.is_empty() {
+            return Ok(());
+        }
+        let command = pings + "wait; ip -json neighbour";
+        self.note_neighbors(&Answers::ask(via, &node.name, &[("neighbours", &command)])?)
+    }
+}

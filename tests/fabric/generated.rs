@@ -1,0 +1,340 @@
+//! The generated configs before each daemon's own checker, and `verify` and `apply` on a lab.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use fabric_gen::output::Renderer;
+use support::*;
+use tempfile::TempDir;
+
+const SMALL: &str = "name: t\nspines: 2\nleaves: 3\n";
+
+const THREE_TIERS: &str = r#"
+name: t
+pods: 2
+leaves: {count: 2, down: swp1-24, up: swp29-32}
+spines: {count: 2, down: swp1-24, up: swp25-32}
+superspines: {per_group: 1, down: swp1-32}
+pools: {asn: 4200000000, loopback: 10.0.0.0/20, rack: 10.64.0.0/14}
+nodes:
+  p1-leaf1: {daemon: bird}
+  p2-leaf1: {daemon: frr, asn: 65103}
+  p2-spine1: {state: drained}
+  g1-superspine1: {daemon: bird}
+external:
+  wan:
+    asn: 64999
+    accept: [0.0.0.0/0]
+    announce: [10.64.0.0/14]
+    links:
+      - {at: "p1-leaf1:swp25", ip: 192.0.2.1/31}
+      - {at: "p2-leaf1:swp25"}
+      - {at: "p2-leaf2:swp25"}
+"#;
+
+const RAILS: &str = r#"
+name: t
+planes: 2
+pods: 2
+rails: 2
+hosts: {count: 2}
+leaves: {down: swp1-32s0-1, up: swp33-64s0-1, links: 2}
+spines: {count: 2, down: swp1-64s0-1}
+pools: {loopback: 10.0.0.0/20, rack: 10.128.0.0/16}
+nodes:
+  pl1-spine1: {daemon: frr}
+  pl?-p1-leaf2: {daemon: bird}
+"#;
+
+const MIXED: &str = "nodes: {spine1: {daemon: frr}, leaf2: {daemon: bird}}\n";
+
+/// A lab that is up, driven as a user does it.
+struct Site(TempDir);
+
+impl Site {
+    #[track_caller]
+    fn up(intent: &str) -> Site {
+        // Fetches the peers, and lets this process into the lab's namespaces.
+        drop(Net::default());
+        let site = Site(must(tempfile::tempdir()));
+        site.intend(intent);
+        site.run("lab up intent.yaml").unwrap();
+        site.expect_verified();
+        site
+    }
+
+    fn intend(&self, intent: &str) {
+        must(fs::write(self.0.path().join("intent.yaml"), intent));
+    }
+
+    fn command(&self, args: &str) -> Command {
+        let program = must(Daemon::OURS.locate("fabric-gen"));
+        let mut command = Command::new(&program);
+        command.env("TMPDIR", self.0.path()).env("GEN", program).current_dir(&self.0);
+        command.args(args.split(' '));
+        command
+    }
+
+    /// All that it prints, as an error if it exits with 1.
+    #[track_caller]
+    fn run(&self, args: &str) -> Result<String, String> {
+        outcome(&mut self.command(args))
+    }
+
+    #[track_caller]
+    fn shell(&self, node: &str, script: &str) -> String {
+        outcome(self.command(&format!("lab exec intent.yaml {node} -- sh -ec")).arg(script))
+            .unwrap()
+    }
+
+    #[track_caller]
+    fn expect_verified(&self) {
+        self.run("verify intent.yaml --wait 60s").unwrap_or_else(|findings| panic!("{findings}"));
+    }
+
+    #[track_caller]
+    fn expect_findings(&self, parts: &[&str]) -> String {
+        eventually(|| {
+            let printed = self.run("verify intent.yaml").err().context("nothing is found")?;
+            let missing = parts.iter().find(|part| !printed.contains(*part));
+            ensure!(missing.is_none(), "{missing:?} is not in:\n{printed}");
+            Ok(printed)
+        })
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.0.path().join(format!("fabric-lab-{}-t", must(fs::metadata(&self.0)).uid()))
+    }
+
+    /// Each node's config file, and the digest of the config that it runs.
+    fn configs(&self, nodes: &[&str]) -> Vec<String> {
+        let script = "ls /run; cat /run/fabricbgpd.yaml; fabricctl --json status | grep -e digest -e rollback";
+        nodes.iter().map(|node| self.shell(node, script)).collect()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.intend(SMALL);
+        _ = self.command("lab down intent.yaml").output();
+    }
+}
+
+#[track_caller]
+fn outcome(command: &mut Command) -> Result<String, String> {
+    let output = must(command.output());
+    let printed = must(String::from_utf8([&output.stdout[..], &output.stderr].concat()));
+    assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
+    if output.status.success() { Ok(printed) } else { Err(printed) }
+}
+
+#[test]
+fn every_daemons_checker_accepts_its_configs() {
+    let everything = "name: t\npods: 2\nleaves: {count: 2, links: 2}\nspines: 2\nsuperspines: 1\nmtu: 9000
+hosts: {count: 1, dual_homed: true}\nbfd: {interval: 50ms}\ntimers: {hold: 30s}\ndetours: false
+nodes: {'*1': {state: drained}}
+external:
+  wan: {asn: 64999, announce: 10.64.0.0/10, max_prefixes: 9, bfd: true, links: [{at: 'p1-leaf1:e1-1', ip: 192.0.2.1/30}]}\n";
+    let ipv6 = format!("{SMALL}families: ipv6\nasn_plan: shared\n");
+    let mut net = Net::default();
+    let node = net.add("checker");
+    for (daemon, name, check) in [
+        (Daemon::OURS, "fabricbgpd", "fabricbgpd --check --config"),
+        (Daemon::FRR8, "frr", "vtysh -C -f"),
+        (Daemon::FRR10, "frr", "vtysh -C -f"),
+        (Daemon::BIRD2, "bird", "bird -p -c"),
+        (Daemon::BIRD3, "bird", "bird -p -c"),
+    ] {
+        let summaries = if name == "bird" { "" } else { "summaries: true\n" };
+        for intent in [everything, &format!("{everything}{summaries}addressing: numbered\n"), &ipv6]
+        {
+            let fabric =
+                must(fabric_gen::parse(&format!("{intent}daemon: {name}"), "t.yaml".as_ref()));
+            let renderer = must(Renderer::new(&fabric));
+            for id in (0..fabric.nodes.len()).filter(|&id| fabric.nodes[id].place.pod != Some(2)) {
+                must(node.configure(daemon, &must(renderer.config(id))));
+                node.shell(&format!("{check} /run/{}", daemon.config_file()));
+            }
+        }
+    }
+}
+
+#[test]
+fn three_tiers_with_borders_pass_verify_and_the_borders_keep_to_their_prefixes() {
+    let site = Site::up(THREE_TIERS);
+    eventually(|| {
+        let default = site.shell("p1-leaf2", "ip route show default");
+        let learned = site.shell("wan", "ip route show proto bgp; ip -6 route show proto bgp");
+        ensure!(
+            !default.is_empty()
+                && learned.starts_with("10.64.0.0/14 ")
+                && learned.lines().count() == 1,
+            "{default}{learned}"
+        );
+        let paths =
+            site.shell("wan", "fabricctl --json routes 10.64.0.0/14").matches("\"from\"").count();
+        ensure!(paths == 3, "{paths} borders announce the aggregate");
+        Ok(())
+    });
+    assert_eq!(site.shell("p1-leaf2", "ip route show 10.64.0.0/14"), "");
+}
+
+#[test]
+fn rails_and_planes_pass_verify() {
+    Site::up(RAILS);
+}
+
+#[test]
+fn numbered_links_shared_asns_summaries_bfd_and_dual_homed_hosts_pass_verify() {
+    let site = Site::up(
+        "name: t\npods: 2\nleaves: {count: 2, links: 2}\nspines: 1\nsuperspines: 2\naddressing: numbered
+asn_plan: shared\nsummaries: true\nbfd: {interval: 1s, multiplier: 9}\nhosts: {count: 1, dual_homed: true}
+nodes: {p1-spine1: {daemon: frr}, p2-leaf1: {daemon: bird}}",
+    );
+    let racks = site.shell("g1-superspine1", "ip route show root 10.64.0.0/10 | cut -d ' ' -f 1");
+    assert_eq!(racks, "10.64.0.0/18\n10.64.64.0/18\n");
+    site.shell("p1-rack1-host1", "ping -c 1 -w 60 10.64.64.2");
+}
+
+#[test]
+fn verify_names_both_swapped_cables_on_any_daemon() {
+    let site = Site::up(&format!("{SMALL}{MIXED}"));
+    for leaf in ["leaf1", "leaf2"] {
+        site.shell(
+            leaf,
+            "for port in up1 up2; do ip link set $port down; done
+            ip link set up1 name other; ip link set up2 name up1; ip link set other name up2
+            for port in up1 up2; do ip link set $port up; done",
+        );
+    }
+    let printed = site.expect_findings(&[
+        "leaf1:up1: wrong cable: expected spine1:down1, found spine2:down1",
+        "leaf1:up2: wrong cable: expected spine2:down1, found spine1:down1",
+        "spine1:down1: wrong cable: expected leaf1:up1, found leaf1:up2",
+        "leaf2:up1: wrong cable: expected spine1:down2, found spine2:down2",
+        "leaf2:up2: wrong cable: expected spine2:down2, found spine1:down2",
+    ]);
+    assert!(
+        !printed.contains("leaf3:up1: wrong") && !printed.contains("leaf3:up2: wrong"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn verify_finds_lost_sessions_narrow_ecmp_missing_prefixes_drift_and_silent_nodes() {
+    let site = Site::up(&format!("{SMALL}{MIXED}"));
+    site.shell("leaf3", "ip link set up2 down");
+    site.expect_findings(&[
+        "leaf3:up2: missing session: with spine2: the port is down",
+        "spine2:down3: missing session: with leaf3: the port has no carrier",
+        "leaf1:up2: narrow ECMP: not in use for 4 prefixes: 10.0.0.5/32, 10.64.2.0/24",
+    ]);
+
+    site.shell("leaf1", "sed -i 's|, \"10.64.0.0/24\"||' /run/fabricbgpd.yaml; fabricctl reload");
+    site.shell("leaf2", "echo 'define X = 1;' >> /run/bird.conf");
+    site.shell("spine1", "vtysh -c configure -c 'router bgp' -c 'neighbor 192.0.2.9 remote-as 9'");
+    site.shell("spine2", "echo 'max_paths: 1' >> /run/fabricbgpd.yaml; fabricctl drain");
+    site.shell("leaf1", "echo 0 > /proc/sys/net/ipv4/fib_multipath_hash_policy");
+    site.expect_findings(&[
+        "leaf1: config drift: its running config is not",
+        "leaf2: missing prefix: no route to 1 prefix: 10.64.0.0/24",
+        "leaf2: config drift: its config also has `define X = 1;`",
+        "spine1: config drift: its config also has `neighbor 192.0.2.9 remote-as 9`",
+        "spine1: unexpected session: 192.0.2.9",
+        "spine2: config drift: /run/fabricbgpd.yaml has changes that are not loaded: max_paths",
+        "spine2: drained by command",
+        "leaf1: sysctl: net.ipv4.fib_multipath_hash_policy is 0",
+    ]);
+
+    site.shell("leaf3", "fabricctl stop");
+    site.intend(&format!("{SMALL}{MIXED}").replace("leaves: 3", "leaves: 4"));
+    site.expect_findings(&["leaf3: unreachable: fabricbgpd does not answer", "leaf4: unreachable"]);
+}
+
+#[test]
+fn apply_adds_a_leaf_and_drains_a_spine_under_traffic_with_no_loss() {
+    let site = Site::up(SMALL);
+    let mut net = Net::default();
+    let [one, two] =
+        ["leaf1", "leaf2"].map(|name| Node(must(net.lab.add_published(name, &site.dir()))));
+    let traffic = [
+        one.send_traffic("10.64.0.1", &two, "10.64.1.1"),
+        two.send_traffic("fd00:64:0:1::1", &one, "fd00:64::1"),
+    ];
+    let grown = SMALL.replace('3', "4");
+    for (drained, ports) in [("spine1", ["up2"]), ("spine2", ["up1"])] {
+        site.intend(&format!("{grown}nodes: {{{drained}: {{state: drained}}}}"));
+        assert_has(
+            site.run("apply intent.yaml --wait 60s").unwrap(),
+            &format!("Stage 2 of 2: {drained}"),
+        );
+        assert_eq!(one.ports_to("10.64.3.0/24"), ports);
+        site.run("verify intent.yaml").unwrap();
+    }
+    expect_no_loss(traffic);
+    assert_has(site.run("apply intent.yaml").unwrap(), "already runs this intent");
+}
+
+#[test]
+fn apply_refuses_to_cut_racks_off_or_to_leave_too_little_capacity() {
+    let site = Site::up(SMALL);
+    let before = site.configs(&["spine1", "spine2"]);
+    site.intend(&format!("{SMALL}nodes: {{'spine*': {{state: drained}}}}"));
+    assert_has(site.run("apply intent.yaml").unwrap_err(), "the simulator shows racks cut off");
+    site.intend(&format!("{SMALL}nodes: {{leaf2: {{asn: 65001}}}}"));
+    assert_has(site.run("apply intent.yaml").unwrap_err(), "leaf2 would get another ASN");
+    site.intend(&format!("{SMALL}nodes: {{spine1: {{state: drained}}}}"));
+    assert_has(
+        site.run("apply intent.yaml --min-capacity 75%").unwrap_err(),
+        "leaf1 would keep 50%",
+    );
+    assert_has(
+        site.run("apply intent.yaml --min-capacity 50% --dry-run").unwrap(),
+        "Stage 1 of 1: spine1",
+    );
+
+    site.shell("leaf3", "ip link set up2 down");
+    site.expect_findings(&["spine2:down3: missing session"]);
+    assert_has(site.run("apply intent.yaml").unwrap_err(), "racks cut off: leaf3");
+    assert_eq!(site.configs(&["spine1", "spine2"]), before);
+
+    // The spine behind the broken link is the one to drain, and that has to be allowed.
+    site.intend(&format!("{SMALL}nodes: {{spine2: {{state: drained}}}}"));
+    site.run("apply intent.yaml --wait 60s").unwrap();
+}
+
+#[test]
+fn apply_rolls_every_stage_back_when_a_check_fails() {
+    let site = Site::up(SMALL);
+    let nodes = ["leaf1", "spine1", "spine2"];
+    let before = site.configs(&nodes);
+    site.intend(&SMALL.replace('3', "4"));
+    site.run("lab up intent.yaml").unwrap();
+    site.shell("leaf4", "ip link set up2 down");
+    let printed = site.run("apply intent.yaml --wait 1s --confirm-within 10m").unwrap_err();
+    for part in ["after stage 2 failed", "leaf4:up2: missing session", "Rolled back 2 nodes"] {
+        assert_has(&printed, part);
+    }
+    assert_eq!(site.configs(&nodes), before);
+    site.intend(SMALL);
+    site.expect_verified();
+}
+
+#[test]
+fn a_node_that_apply_leaves_unconfirmed_rolls_back_by_itself() {
+    let site = Site::up(SMALL);
+    let status = "fabricctl --json status | grep digest; cat /run/fabricbgpd.yaml";
+    let before = site.shell("spine1", status);
+    site.intend(&format!("{SMALL}nodes: {{spine1: {{state: drained}}}}"));
+    // A way to the nodes that dies with its program as soon as it has loaded a config.
+    let via = r#"sh -c '"$GEN" lab exec intent.yaml {node} -- "$@"; case $3 in *confirm-within*) kill -9 $PPID; esac' -"#;
+    let mut apply = site.command("apply intent.yaml --confirm-within 1s --via");
+    assert_eq!(must(apply.arg(via).stdout(Stdio::null()).status()).code(), None);
+
+    expect_eq(|| site.shell("spine1", status), before);
+    assert_has(site.shell("spine1", "fabricctl events"), "drained false -> true");
+    site.intend(SMALL);
+    site.expect_verified();
+}
