@@ -161,7 +161,7 @@ fn field_case_18_readers_that_stall_delay_only_themselves() {
         must(stream.write_all(b"{\"events\":{\"after\":0}}\n"));
         stream
     }));
-    // Its first byte shows that the dump is under way. The rest is never read.
+    // After its first byte, it is stuck on a full pipe.
     must(dump.stdout.as_mut().unwrap().read_exact(&mut [0]));
 
     watcher.withdraw(&["192.0.2.0/24"]);
