@@ -69,7 +69,8 @@ fn ttl_security_needs_it_on_both_sides() {
     let (_net, [a, b]) = pair();
     b.start_with(&config(2, "address: 10.255.0.1, ttl_security: true"));
     a.start_with(&config(1, "address: 10.255.0.2"));
-    expect_reason(&b, "TTL security");
+    // Its own dial and the call from `a` both fail, and either may be the last to do so.
+    expect_reason(&b, "TTL");
     assert_eq!((b.status().established, b.flaps()), (0, 0));
 
     a.reload(&config(1, "address: 10.255.0.2, ttl_security: true"));
