@@ -1,5 +1,6 @@
 //! BFD's thread and sockets. Nothing here waits for the speaker, however busy that is.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
@@ -19,7 +20,7 @@ use super::input::{Input, spawn_thread};
 use crate::bfd::{self, Output, Table};
 use crate::linux::datagram::{self, anywhere, scoped};
 use crate::speaker::event::{BfdChange, BfdTimers, Endpoints, Event};
-use crate::types::Family;
+use crate::types::{Family, Time};
 
 /// Datagrams read from a socket before the timers get their turn. A flood cannot silence us.
 const ROUND: usize = 4096;
@@ -175,7 +176,7 @@ impl Worker {
         }
     }
 
-    fn act(&mut self, now: crate::types::Time) {
+    fn act(&mut self, now: Time) {
         while let Some(output) = self.table.poll(now) {
             match output {
                 Output::Send(ends, packet) => {
@@ -197,12 +198,12 @@ impl Worker {
     }
 
     fn send(&mut self, ends: Endpoints, packet: &[u8]) -> io::Result<()> {
-        use std::collections::hash_map::Entry;
         let socket = match self.senders.entry(ends) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(sender(Family::of_address(ends.local))?),
+            Entry::Vacant(entry) => entry.insert(sender(ends)?),
         };
-        datagram::send(socket, ends, bfd::PORT, packet)
+        // An ICMP error about an earlier packet takes the place of one send.
+        socket.send(packet).or_else(|_| socket.send(packet)).map(drop)
     }
 
     fn report(&mut self, to: &Sender<Input>) {
@@ -224,13 +225,19 @@ fn receiver(family: Family) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn sender(family: Family) -> io::Result<Socket> {
+/// It is connected so that the kernel keeps the route. To find that of a link-local address anew
+/// for each packet, it would search through every port.
+fn sender(ends: Endpoints) -> io::Result<Socket> {
     const TRIES: usize = 64;
-    let socket = datagram::open(family, Type::DGRAM, Protocol::UDP)?;
+    let socket = datagram::open(Family::of_address(ends.local), Type::DGRAM, Protocol::UDP)?;
     // Nothing is ever read from it.
     socket.set_recv_buffer_size(0)?;
+    datagram::bind_to_port(&socket, ends.port)?;
     let bind =
-        |_| socket.bind(&scoped(anywhere(family), fastrand::u16(bfd::SOURCE_PORTS), None).into());
-    (0..TRIES).map(bind).find(Result::is_ok).ok_or(io::ErrorKind::AddrInUse)??;
+        || socket.bind(&scoped(ends.local, fastrand::u16(bfd::SOURCE_PORTS), ends.port).into());
+    if !(1..TRIES).any(|_| bind().is_ok()) {
+        bind()?;
+    }
+    socket.connect(&scoped(ends.remote, bfd::PORT, ends.port).into())?;
     Ok(socket)
 }

@@ -4,6 +4,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 
 use nix::sys::socket::{
@@ -66,24 +67,27 @@ pub fn scoped(address: IpAddr, number: u16, port: Option<IfIndex>) -> SocketAddr
     }
 }
 
-/// Sends from `ends.local` out of `ends.port`, to UDP port `number` (0 on a raw socket).
-pub fn send(socket: &Socket, ends: Endpoints, number: u16, bytes: &[u8]) -> io::Result<()> {
-    let index = ends.port.map_or(0, |port| port.0);
-    let to = SockaddrStorage::from(scoped(ends.remote, number, ends.port));
-    let send = |from| {
-        sendmsg(socket.as_raw_fd(), &[IoSlice::new(bytes)], &[from], MsgFlags::empty(), Some(&to))
+/// Makes a socket send and receive on one port alone.
+pub fn bind_to_port(socket: &Socket, port: Option<IfIndex>) -> io::Result<()> {
+    // On Linux this is `SO_BINDTOIFINDEX`, which serves both families.
+    port.map_or(Ok(()), |port| socket.bind_device_by_index_v4(NonZeroU32::new(port.0)))
+}
+
+/// Sends on a raw IPv6 socket that serves many ports.
+pub fn send(
+    socket: &Socket,
+    port: IfIndex,
+    from: Ipv6Addr,
+    to: Ipv6Addr,
+    bytes: &[u8],
+) -> io::Result<()> {
+    let from = libc::in6_pktinfo {
+        ipi6_ifindex: port.0,
+        ipi6_addr: libc::in6_addr { s6_addr: from.octets() },
     };
-    match ends.local {
-        IpAddr::V4(local) => send(ControlMessage::Ipv4PacketInfo(&libc::in_pktinfo {
-            ipi_ifindex: index as libc::c_int,
-            ipi_spec_dst: libc::in_addr { s_addr: u32::from_ne_bytes(local.octets()) },
-            ipi_addr: libc::in_addr { s_addr: 0 },
-        })),
-        IpAddr::V6(local) => send(ControlMessage::Ipv6PacketInfo(&libc::in6_pktinfo {
-            ipi6_ifindex: index,
-            ipi6_addr: libc::in6_addr { s6_addr: local.octets() },
-        })),
-    }?;
+    let to = SockaddrStorage::from(scoped(to.into(), 0, Some(port)));
+    let (slices, control) = ([IoSlice::new(bytes)], [ControlMessage::Ipv6PacketInfo(&from)]);
+    sendmsg(socket.as_raw_fd(), &slices, &control, MsgFlags::empty(), Some(&to))?;
     Ok(())
 }
 

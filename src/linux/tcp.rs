@@ -3,14 +3,13 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 
 use ipnet::IpNet;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::NETWORK_CONTROL;
-use super::datagram::{MAX_TTL, anywhere, domain, scoped};
+use super::datagram::{MAX_TTL, anywhere, bind_to_port, domain, scoped};
 use crate::speaker::event::Endpoints;
 use crate::types::{Family, IfIndex};
 
@@ -170,11 +169,6 @@ fn limit_reach(socket: &Socket, family: Family, reach: Reach) -> io::Result<()> 
         Family::Ipv4 => socket.set_ttl_v4(sent).and(socket.set_min_ttl_v4(least)),
         Family::Ipv6 => socket.set_unicast_hops_v6(sent).and(socket.set_min_hopcount_v6(least)),
     }
-}
-
-fn bind_to_port(socket: &Socket, port: Option<IfIndex>) -> io::Result<()> {
-    // On Linux this is `SO_BINDTOIFINDEX`, which serves both families.
-    port.map_or(Ok(()), |port| socket.bind_device_by_index_v4(NonZeroU32::new(port.0)))
 }
 
 /// The TTL of the SYN that opened an accepted connection, or 0 if a SYN cookie left no record.

@@ -81,13 +81,11 @@ impl Discovery {
         while let Some(&(due, port)) = self.agenda.first()
             && due <= now
         {
-            let local = self.ports[&port].source.into();
+            let source = self.ports[&port].source;
             for packet in self.reschedule(port, |schedule| schedule.fire(now)).unwrap_or_default() {
-                let ends =
-                    Endpoints { port: Some(port), local, remote: packet.destination().into() };
+                let (group, bytes) = (packet.destination(), packet.build(mac(port)));
                 // The port may just have lost its address. If not, the packet is soon repeated.
-                if let Err(error) = datagram::send(&self.socket, ends, 0, &packet.build(mac(port)))
-                {
+                if let Err(error) = datagram::send(&self.socket, port, source, group, &bytes) {
                     tracing::debug!("{packet:?} not sent on interface {}: {error}", port.0);
                 }
             }
