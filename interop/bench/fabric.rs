@@ -26,7 +26,8 @@ struct Fabric {
 impl Fabric {
     fn new(daemon: Daemon, leaves: u32) -> Fabric {
         let mut stage = Stage::clos(daemon, Flavor::Ipv4, SPINES as u32, leaves);
-        stage.use_short_hold();
+        // Idleness compares only at the same timers.
+        stage.adjust_all(|router| router.hold = 9);
         let of =
             |leaf: u32| Flavor::Ipv4.prefixes(leaf * PREFIXES_A_LEAF..(leaf + 1) * PREFIXES_A_LEAF);
         let leaves = (1..=leaves).map(|leaf| {

@@ -21,6 +21,9 @@ const SPINES: u32 = 4;
 /// a core from the daemons.
 const INTERVAL: Duration = Duration::from_micros(100);
 
+/// Of more prefixes, a random sample gets traffic.
+const MOST_FLOWS: usize = 2000;
+
 #[derive(Clone, Copy)]
 pub struct Failure {
     pub flavor: Flavor,
@@ -39,6 +42,7 @@ impl Failure {
     /// were lost when the link came back.
     pub fn measure(self, daemon: Daemon, cuts: usize) -> Vec<[f64; 2]> {
         let mut stage = Stage::clos(daemon, self.flavor, SPINES, 8);
+        stage.adjust_all(|router| router.flaps = true);
         let rack = stage.add_seat("leaf8", "down1", Role::Downlink);
         let host = stage.add_seat("leaf1", "down1", Role::Downlink);
         let ([near, far, outside], routers) =
@@ -100,11 +104,12 @@ impl Failure {
     }
 }
 
-/// A flow to each prefix, in an order unrelated to that in which a daemon repairs them.
+/// Flows to the prefixes, in an order unrelated to that in which a daemon repairs them.
 fn flows(source: IpAddr, prefixes: &[IpNet]) -> Flows {
     let mut destinations: Vec<_> =
         prefixes.iter().filter_map(|prefix| prefix.hosts().nth(1)).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut destinations);
+    destinations.truncate(MOST_FLOWS);
     Flows { source, destinations, source_ports: 64, interval: INTERVAL }
 }
 

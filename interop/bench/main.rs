@@ -33,12 +33,15 @@ const PEERS: [Daemon; 4] = [Daemon::BIRD2, Daemon::BIRD3, Daemon::FRR8, Daemon::
 #[command(bin_name = "make bench ARGS=")]
 struct Args {
     /// Only the headline work, with one sample each
-    #[arg(long, conflicts_with_all = ["samples", "peers_everywhere"])]
+    #[arg(long, conflicts_with_all = ["samples", "peer_samples", "peers_everywhere"])]
     quick: bool,
     /// Samples of each headline figure
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     samples: u8,
-    /// Run the peers through the variants too, which takes an hour
+    /// The same for the peers, which take most of the time [default: as --samples]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
+    peer_samples: Option<u8>,
+    /// Run the peers through the variants too
     #[arg(long)]
     peers_everywhere: bool,
     /// Only this work, such as A,C,B-ipv6
@@ -115,8 +118,10 @@ fn run(args: &Args, works: &[Work], daemons: &[Daemon]) -> Results {
             .iter()
             .map(|it| Row { measure: it.clone(), figures: Default::default() })
             .collect();
-        let samples = if is_headline(work) && !args.quick { args.samples.into() } else { 1 };
         for &daemon in field(work) {
+            let asked =
+                args.peer_samples.filter(|_| daemon != Daemon::OURS).unwrap_or(args.samples);
+            let samples = if is_headline(work) && !args.quick { asked.into() } else { 1 };
             step += 1;
             eprint!(
                 "[{step}/{steps}, {} s] {} with {daemon}:",
@@ -169,7 +174,14 @@ fn contender(daemon: Daemon) -> Contender {
     Contender {
         name: daemon.to_string(),
         title: format!("{family} {}", version.unwrap_or_default()),
-        config: Router { asn: 65_001, family: Family::Ipv4, hold: LONG_HOLD, networks, sessions }
-            .config(daemon),
+        config: Router {
+            asn: 65_001,
+            family: Family::Ipv4,
+            hold: LONG_HOLD,
+            flaps: false,
+            networks,
+            sessions,
+        }
+        .config(daemon),
     }
 }

@@ -23,15 +23,15 @@ pub fn memory(node: &Node) -> f64 {
     node.memory() as f64 * 1024.0 / 1e6
 }
 
-/// Waits until the daemons together use under a twentieth of a core, for longer than any of their
-/// batching timers.
+/// Waits until the daemons together use little more than keepalives take, for longer than any of
+/// their batching timers.
 pub fn await_rest(nodes: &[Node]) {
     const SPAN: Duration = Duration::from_millis(250);
     let start = Instant::now();
     loop {
         let before = cpu(nodes);
         sleep(SPAN);
-        if cpu(nodes) - before < SPAN / 20 {
+        if cpu(nodes) - before < SPAN / 20 + SPAN / 500 * nodes.len() as u32 {
             return;
         }
         assert!(start.elapsed() < 2 * PATIENCE, "the daemons never come to rest");

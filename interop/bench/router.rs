@@ -16,6 +16,8 @@ pub struct Router {
     pub family: Family,
     /// The peers' hold time in seconds. Ours keeps its default of 9.
     pub hold: u32,
+    /// Its links go down and come back.
+    pub flaps: bool,
     pub networks: Vec<IpNet>,
     pub sessions: Vec<Session>,
 }
@@ -38,7 +40,7 @@ impl Router {
     pub fn config(&self, daemon: Daemon) -> String {
         let lines = match daemon.kind {
             Kind::Bird => self.bird(daemon == Daemon::BIRD3),
-            Kind::Frr => self.frr(),
+            Kind::Frr => self.frr(daemon == Daemon::FRR8),
             _ => self.ours(),
         };
         lines.join("\n") + "\n"
@@ -104,11 +106,13 @@ impl Router {
         lines
     }
 
-    fn frr(&self) -> Vec<String> {
+    fn frr(&self, old: bool) -> Vec<String> {
         let uplinks = self.sessions.iter().filter(|session| session.role == Role::Uplink);
         let uplinks: Vec<_> = uplinks.map(|session| session.remote_asn.to_string()).collect();
         let mut lines =
             vec!["frr defaults datacenter".to_owned(), "log stdout warnings".to_owned()];
+        // FRR 8 can leave a link that has returned out of its kernel groups for good.
+        lines.extend((old && self.flaps).then(|| "no zebra nexthop kernel enable".to_owned()));
         // Valley-free: what came from an uplink goes to no uplink.
         if !uplinks.is_empty() {
             lines.push(format!("bgp as-path access-list RISING deny ^({})_", uplinks.join("|")));

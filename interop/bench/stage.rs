@@ -106,7 +106,14 @@ impl Stage {
         let family = self.flavor.family();
         self.routers.insert(
             name.into(),
-            Router { asn, family, hold: LONG_HOLD, networks: vec![], sessions: vec![] },
+            Router {
+                asn,
+                family,
+                hold: LONG_HOLD,
+                flaps: false,
+                networks: vec![],
+                sessions: vec![],
+            },
         );
         self.add_node(name)
     }
@@ -115,9 +122,8 @@ impl Stage {
         self.routers.get_mut(name).expect(name)
     }
 
-    /// Gives the peers our own timers.
-    pub fn use_short_hold(&mut self) {
-        self.routers.values_mut().for_each(|router| router.hold = 9);
+    pub fn adjust_all(&mut self, adjust: fn(&mut Router)) {
+        self.routers.values_mut().for_each(adjust);
     }
 
     pub fn routers(&self) -> Vec<Node> {
