@@ -13,6 +13,7 @@ pub mod live;
 pub mod model;
 pub mod output;
 mod parallel;
+mod pins;
 mod plan;
 pub mod record;
 mod report;

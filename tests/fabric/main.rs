@@ -21,5 +21,6 @@ mod replay;
 mod restart;
 mod sessions;
 mod simulate;
+mod steered;
 mod steering;
 mod unnumbered;

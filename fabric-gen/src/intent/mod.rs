@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{Daemon, Speed, State, Tier};
+use crate::model::{CapacityFloor, Daemon, Scheme, Speed, State, Tier};
 pub use values::{Count, Endpoint, Entries, KeyFile, Name, PortName};
 
 pub fn schema() -> schemars::Schema {
@@ -129,6 +129,16 @@ with_layer! {
         pub asn_plan: Option<At<Word<AsnPlan>>>,
         /// Each spine announces one prefix upwards for all the racks of its pod.
         pub summaries: Option<At<bool>>,
+        /// Weigh paths by their bandwidth.
+        pub weighted_ecmp: Option<At<bool>>,
+        /// Keep flows on their paths when another path fails.
+        pub resilient_hashing: Option<At<bool>>,
+        /// Move weight off a congested uplink.
+        pub adaptive_weights: Option<At<bool>>,
+        /// With fewer `next_hops`, or a lower `percent` of bandwidth, a switch is a last resort.
+        pub capacity_floor: Option<At<CapacityFloor>>,
+        /// Give each pair of hosts one path, by `destination` or by `source-destination`.
+        pub pinned_paths: Option<At<Word<Scheme>>>,
         #[serde(default)]
         pub pools: Pools,
         #[serde(default)]

@@ -5,6 +5,7 @@
 
 mod node;
 mod stand_in;
+mod steering;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use ipnet::IpNet;
 pub use fabricbgpd::config::Bfd;
 pub use fabricbgpd::steer::Speed;
 pub use node::{Daemon, Far, Node, Place, Port, Role, Settings, State, Tier, Timers};
+pub use steering::{CapacityFloor, Scheme, Steering};
 
 /// A position in [`Fabric::nodes`].
 pub type NodeId = usize;
@@ -25,6 +27,7 @@ pub struct Fabric {
     pub families: Vec<Family>,
     /// Whether the spines of a pod, and the super-spines of a plane, share an ASN (RFC 7938).
     pub shared_asns: bool,
+    pub steering: Steering,
     /// Everything that speaks BGP and gets a config: the switches, then the dual-homed hosts.
     /// Absent nodes are left out, along with their cables.
     pub nodes: Vec<Node>,

@@ -61,8 +61,10 @@ impl<'a> Renderer<'a> {
         for name in [node.daemon.config_file(), SETUP_SCRIPT, "sysctl.conf"] {
             files.push((name.to_owned(), self.templates.render(name, &value)?));
         }
-        if self.fabric.templates.is_some() && node.daemon == Daemon::Fabricbgpd {
-            self.parse_config(id, &files[0].1).context("the template makes a bad config")?;
+        // The planner cannot vouch for a user's template, or for the number of pins.
+        let unsure = self.fabric.templates.is_some() || self.fabric.steering.pinned_paths.is_some();
+        if unsure && node.daemon == Daemon::Fabricbgpd {
+            self.parse_config(id, &files[0].1).context("fabricbgpd would refuse its config")?;
         }
         for link in context.node.links() {
             let text = self

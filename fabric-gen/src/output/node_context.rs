@@ -1,5 +1,6 @@
 //! What a node's templates can see. Users write templates against these names: only add to them.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use fabricbgpd::ports::Ports;
@@ -7,7 +8,9 @@ use fabricbgpd::types::{Asn, Family, RouterId};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::model::{self, Daemon, Fabric, Far, NodeId, Place, Role, State, Tier, Timers};
+use crate::live::session_name;
+use crate::model::{self, Daemon, Fabric, Far, NodeId, Place, Role, State, Steering, Tier, Timers};
+use crate::pins;
 
 #[derive(Serialize)]
 pub struct Context<'a> {
@@ -16,6 +19,8 @@ pub struct Context<'a> {
     sessions: Vec<Session<'a>>,
     groups: Vec<Group<'a>>,
     externals: Vec<&'a model::External>,
+    steering: Steering,
+    pins: Vec<pins::Entry>,
 }
 
 #[derive(Serialize)]
@@ -71,6 +76,7 @@ struct Session<'a> {
     plain: bool,
     peer: &'a str,
     peer_asn: Asn,
+    speed: Option<String>,
     numbered: bool,
     address: Option<IpAddr>,
     local_address: Option<IpAddr>,
@@ -116,6 +122,12 @@ impl<'a> Context<'a> {
             sessions: Vec::new(),
             groups: Vec::new(),
             externals: Vec::new(),
+            steering: if fabric.nodes[id].is_switch() {
+                fabric.steering
+            } else {
+                Steering::default()
+            },
+            pins: pins(fabric, id),
         };
         for session in fabric.sessions(id) {
             let group = Group::of(fabric, &fabric.nodes[id], &session);
@@ -127,6 +139,7 @@ impl<'a> Context<'a> {
                 plain: group.plain,
                 peer: session.peer_name,
                 peer_asn: session.peer_asn,
+                speed: session.port.speed.map(|speed| speed.to_string()),
                 numbered: group.numbered,
                 address: session.addresses.map(|(_, theirs)| theirs),
                 local_address: session.addresses.map(|(ours, _)| ours),
@@ -140,6 +153,23 @@ impl<'a> Context<'a> {
         }
         context
     }
+}
+
+fn pins(fabric: &Fabric, id: NodeId) -> Vec<pins::Entry> {
+    let Some(scheme) = fabric.steering.pinned_paths else { return Vec::new() };
+    let node = &fabric.nodes[id];
+    let mut names = HashMap::new();
+    for session in fabric.sessions(id) {
+        for &family in &session.families {
+            names.insert(
+                (session.port.name.as_str(), family),
+                session_name(Daemon::Fabricbgpd, &session),
+            );
+        }
+    }
+    pins::Plan::new(fabric, node.place.plane, scheme).entries(id, |port, prefix| {
+        names.get(&(node.ports[port].name.as_str(), Family::of(prefix))).cloned()
+    })
 }
 
 impl<'a> Node<'a> {

@@ -13,6 +13,7 @@ mod pools;
 mod room;
 mod settings;
 mod shape;
+mod steering;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -50,6 +51,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     }
     planner.overrides.check_all_matched()?;
     planner.check()?;
+    planner.add_steering()?;
     planner.fix_link_locals();
     Ok(planner.fabric)
 }

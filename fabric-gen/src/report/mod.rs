@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::model::{Fabric, Node, Room, State, Tier};
+use crate::model::{Fabric, Node, Room, Scheme, State, Tier};
+use crate::pins::Plan;
 use crate::record::Record;
 use figures::{Loss, Meter, TierFigures};
 
@@ -28,6 +29,9 @@ pub struct Report<'a> {
     lost_spine: Option<Loss>,
     lost_spine_while_drained: Option<Loss>,
     lost_superspine: Option<Loss>,
+    /// With pinned paths: the worst case by destination, and by source and destination.
+    contention: Option<[usize; 2]>,
+    pinned_paths: Option<Scheme>,
     room: &'a [Room],
     drained: Vec<&'a str>,
     absent: &'a [String],
@@ -62,6 +66,13 @@ impl<'a> Report<'a> {
                 .then(|| meter.loss_above(Tier::Leaf, true))
                 .flatten(),
             lost_superspine: meter.loss_above(Tier::Spine, false),
+            contention: fabric.steering.pinned_paths.map(|_| {
+                [Scheme::Destination, Scheme::SourceDestination].map(|scheme| {
+                    let plans = planes.iter().map(|&plane| Plan::new(fabric, plane, scheme));
+                    plans.map(|plan| plan.worst_contention()).max().unwrap_or(1)
+                })
+            }),
+            pinned_paths: fabric.steering.pinned_paths,
             room: &fabric.room,
             drained: drained.iter().map(|node| node.name.as_str()).collect(),
             absent: &fabric.absent,

@@ -4,6 +4,7 @@ mod growth;
 mod outputs;
 mod refusals;
 mod size;
+mod steering;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -133,7 +133,7 @@ fn own_templates_replace_extend_and_add_files() {
     assert!(desk.read("hosts").starts_with("10.0.0.1 10.0.0.3 "));
 
     desk.write("own/fabricbgpd.yaml.j2", "asn: {{ node.asn }}");
-    assert_has(desk.build(&intent).unwrap_err(), "the template makes a bad config");
+    assert_has(desk.build(&intent).unwrap_err(), "fabricbgpd would refuse its config");
     desk.write("own/frr.cnf.j2", "");
     assert_has(desk.build(&intent).unwrap_err(), "did you mean frr.conf.j2?");
 }

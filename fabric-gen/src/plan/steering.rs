@@ -1,0 +1,63 @@
+//! The choices that steer traffic other than by even ECMP. They hold for all switches alike.
+
+use std::collections::HashMap;
+
+use fabricbgpd::yaml::At;
+
+use super::{Checked, Planner};
+use crate::model::{Daemon, Steering};
+use crate::pins::MAX_HOST_PORTS;
+
+impl Planner<'_> {
+    pub(super) fn add_steering(&mut self) -> Checked<()> {
+        let intent = self.intent;
+        let on = |key: Option<At<bool>>| key.filter(|on| **on);
+        let [weighted, resilient, adaptive] =
+            [intent.weighted_ecmp, intent.resilient_hashing, intent.adaptive_weights].map(on);
+        let chosen = [
+            ("weighted_ecmp", weighted.map(|it| it.line)),
+            ("resilient_hashing", resilient.map(|it| it.line)),
+            ("adaptive_weights", adaptive.map(|it| it.line)),
+            ("capacity_floor", intent.capacity_floor.map(|it| it.line)),
+            ("pinned_paths", intent.pinned_paths.map(|it| it.line)),
+        ];
+        if let Some((key, line)) = chosen.into_iter().find_map(|(key, line)| Some((key, line?)))
+            && let Some(node) = self.fabric.switches().find(|it| it.daemon != Daemon::Fabricbgpd)
+        {
+            let cause = format!("{} runs {}, and `{key}` needs fabricbgpd", node.name, node.daemon);
+            return Err(At { value: (), line }.problem(cause));
+        }
+        if let Some(adaptive) = resilient.and(adaptive) {
+            return Err(adaptive.problem("choose one of adaptive_weights and resilient_hashing"));
+        }
+        if let Some(floor) = intent.capacity_floor
+            && !matches!(
+                (floor.next_hops, floor.percent),
+                (Some(1..=1024), None) | (None | Some(1..=1024), Some(1..=100))
+            )
+        {
+            return Err(
+                floor.problem("give `next_hops` from 1 to 1024, `percent` from 1 to 100, or both")
+            );
+        }
+        if let Some(pinned) = intent.pinned_paths {
+            let mut by_plane = HashMap::new();
+            for nic in self.fabric.servers.iter().flat_map(|server| &server.nics) {
+                *by_plane.entry(self.fabric.nodes[nic.leaf.node].place.plane).or_insert(0) += 1;
+            }
+            if !matches!(by_plane.into_values().max(), Some(..=MAX_HOST_PORTS)) {
+                return Err(pinned.problem(format!(
+                    "pinned paths need `hosts` that are not dual-homed, on up to {MAX_HOST_PORTS} ports a plane"
+                )));
+            }
+        }
+        self.fabric.steering = Steering {
+            weighted_ecmp: weighted.is_some(),
+            resilient_hashing: resilient.is_some(),
+            adaptive_weights: adaptive.is_some(),
+            capacity_floor: intent.capacity_floor.map(|floor| floor.value),
+            pinned_paths: intent.pinned_paths.map(|scheme| scheme.0),
+        };
+        Ok(())
+    }
+}

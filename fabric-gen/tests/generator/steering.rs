@@ -1,0 +1,59 @@
+//! The intent's steering keys, as the daemon reads them, and the worst cases of pinned paths.
+
+use fabric_gen::output::speaker_config;
+
+use crate::{Desk, SMALL, assert_has, plan};
+
+#[test]
+fn the_choices_reach_every_switch_or_are_refused() {
+    let intent = format!(
+        "{SMALL}speed: 400G\nweighted_ecmp: true\ncapacity_floor: {{percent: 50}}\nadaptive_weights: true\n"
+    );
+    let config = speaker_config(&plan(&intent), 5).unwrap();
+    assert!(config.steering.weighted_ecmp && config.steering.adaptive_interval.is_some());
+    assert_eq!(config.steering.capacity_floor.percent, Some(50));
+    assert_eq!(config.neighbors[0].bandwidth.unwrap().to_string(), "400G");
+    for (line, complaint) in [
+        ("daemon: bird", ":5: leaf1 runs bird, and `weighted_ecmp` needs fabricbgpd"),
+        ("resilient_hashing: true", ":7: choose one"),
+        ("pinned_paths: destination", ":8: pinned paths need `hosts`"),
+    ] {
+        assert_has(Desk::new().build(&format!("{intent}{line}")).unwrap_err(), complaint);
+    }
+}
+
+#[test]
+fn each_pair_of_source_and_destination_groups_has_its_own_spine() {
+    let fabric = plan(
+        "{name: a, spines: 4, leaves: 2, hosts: 2, families: ipv4, pinned_paths: source-destination}",
+    );
+    let pins = speaker_config(&fabric, 0).unwrap().steering.pins;
+    assert_eq!(
+        pins.iter().map(|entry| format!("{:?} {:?}", entry.from, entry.via)).collect::<Vec<_>>(),
+        [
+            r#"[10.64.0.2/32] {10.64.1.2/32: {"up1"}, 10.64.1.3/32: {"up2"}}"#,
+            r#"[10.64.0.3/32] {10.64.1.2/32: {"up3"}, 10.64.1.3/32: {"up4"}}"#,
+        ]
+    );
+}
+
+#[test]
+fn the_report_gives_the_known_worst_cases() {
+    for (shape, by_destination, by_both) in [
+        ("hosts: 3, spines: 9, leaves: 7", 3, 1),
+        ("hosts: 4, spines: 4, leaves: 8", 4, 2),
+        ("hosts: 16, spines: 16, leaves: 32", 16, 4),
+        ("hosts: 32, spines: 32, leaves: 64", 32, 7),
+        ("hosts: 2, spines: 4, leaves: 2, pods: 5, superspines: 4", 2, 1),
+    ] {
+        let desk = Desk::built(&format!(
+            "{{name: a, families: ipv4, pinned_paths: destination, {shape}}}"
+        ));
+        let report = desk.read("report.html");
+        assert_has(
+            &report,
+            &format!("<th>destination (chosen)</th><td class=\"n\">{by_destination}<"),
+        );
+        assert_has(&report, &format!("<th>source-destination</th><td class=\"n\">{by_both}<"));
+    }
+}
