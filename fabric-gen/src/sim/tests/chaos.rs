@@ -109,6 +109,7 @@ fn design(random: &mut Rng) -> (Design, Vec<IpNet>) {
         prefixes.extend(["172.16.0.0/24", "172.16.9.0/24"].map(prefix));
     }
     design.favourite = (random.u8(..5) == 0).then(|| random.usize(..count));
+    design.keepalives = random.u8(..5) == 0;
     design.slow_replace = random.u8(..8) == 0;
     let plain = if random.u8(..3) == 0 { count.div_ceil(4) } else { 0 };
     for switch in random.choose_multiple(0..count, plain) {
@@ -156,8 +157,8 @@ impl Chaos {
             (0..design.nodes.len()).filter(|&it| network.speaker(it).is_none()).collect();
         let is_running = network.speaker(switch).is_some();
         let change = match random.u8(..26) {
-            0..4 => Change::Cut(side.cable),
-            4 => Change::Silence(side.cable),
+            0 | 1 if design.keepalives => Change::Silence(side.cable),
+            0..5 => Change::Cut(side.cable),
             5 => Change::Blink(side.cable),
             6..9 => Change::Mend(random.choice(broken).unwrap_or(side.cable)),
             9 | 10 => Change::PowerOff(switch),

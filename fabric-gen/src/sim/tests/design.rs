@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use fabricbgpd::config::{Config, GracefulRestart, Neighbor, Peer};
+use fabricbgpd::config::{Config, GracefulRestart, Neighbor, Peer, Timers};
 use fabricbgpd::policy::{Action, Changes, Condition, Policy, Rule};
 use fabricbgpd::types::{Asn, RouterId};
 
@@ -15,6 +15,8 @@ pub struct Design {
     /// Every switch gives the routes from this one a higher local preference.
     pub favourite: Option<SwitchId>,
     pub slow_replace: bool,
+    /// Keepalives are most of the work of a short run, and only a silent cable needs them.
+    pub keepalives: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -224,7 +226,9 @@ impl Design {
 
     pub fn config(&self, switch: SwitchId) -> Config {
         let node = &self.nodes[switch];
+        let hold = if self.keepalives { Timers::default().hold } else { Duration::ZERO };
         let neighbor = |side: &Side| Neighbor {
+            timers: Timers { hold, ..Timers::default() },
             import: side.import.policy(self.favourite),
             export: side.export.policy(None),
             ..Neighbor::new(side.peer(), side.role)
