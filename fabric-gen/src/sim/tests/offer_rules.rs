@@ -47,11 +47,19 @@ fn a_withdrawal_hunts_in_no_shape() {
     }
 }
 
+/// With `--nocapture`, it prints the table of docs/convergence.md.
 #[test]
 fn without_the_rules_a_withdrawal_hunts() {
-    let design = Design::two_tiers(4, 16, 1).with(|config| config.offer_rules = false);
-    let (_, withdrawal) = announce_and_withdraw(design, 0);
-    assert!(withdrawal.updates > 4 * 64 && withdrawal.announcements > 64, "{withdrawal:?}");
+    for (name, factor, design) in [
+        ("4 spines, 16 leaves", 4, Design::two_tiers(4, 16, 1)),
+        ("three tiers in planes", 2, Design::three_tiers(4, 4, 2, 2, false)),
+    ] {
+        let plain = design.clone().with(|config| config.offer_rules = false);
+        let links = design.cable_count();
+        let [plain, rules] = [plain, design].map(|it| announce_and_withdraw(it, 0).1.updates);
+        println!("{name}: {links} links, {plain} UPDATEs in plain BGP, {rules} with the rules");
+        assert!(plain > factor * rules, "{name}");
+    }
 }
 
 fn path_count(bench: &Bench, switch: SwitchId, prefix: IpNet) -> usize {
