@@ -1,0 +1,50 @@
+//! Any message decodes or is refused, and what is accepted reads back the same when passed on.
+#![no_main]
+
+use bytes::BytesMut;
+use fabricbgpd::types::Family;
+use fabricbgpd::wire::{Codec, Message, Update};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let [options, kind, body @ ..] = data else { return };
+    let [four_byte_asn, internal, extended] = [1, 2, 4].map(|bit| options & bit != 0);
+    let codec = Codec {
+        four_byte_asn,
+        internal,
+        sends_extended: extended,
+        takes_extended: extended,
+        ..Codec::default()
+    };
+    _ = codec.decode(&mut [&[0xff; 16], body].concat().as_slice());
+
+    let length = (19 + body.len() as u16).to_be_bytes();
+    let message = [&[0xff; 16][..], &length, &[*kind], body].concat();
+    match codec.decode(&mut &message[..]) {
+        Ok(Some(Message::Update(update))) => pass_on(codec, update),
+        Ok(Some(Message::Open(open))) => {
+            assert!(!open.capabilities.hostname.unwrap_or_default().contains(char::is_control));
+        }
+        Ok(Some(Message::Notification(notification))) | Err(notification) => {
+            assert!(!notification.to_string().contains(char::is_control));
+        }
+        Ok(_) => {}
+    }
+});
+
+fn pass_on(codec: Codec, Update { mut attributes, announced, .. }: Update) {
+    if codec.internal {
+        attributes.local_pref.get_or_insert(100);
+    }
+    for (next_hop, prefixes) in announced {
+        let (mut out, family) = (BytesMut::new(), Family::of(&prefixes[0]));
+        if codec.announce(&mut out, family, &attributes, next_hop, &prefixes).is_err() {
+            continue;
+        }
+        let (mut unread, mut received) = (&out[..], Vec::new());
+        while let Some(Message::Update(update)) = codec.decode(&mut unread).unwrap() {
+            assert_eq!((&update.attributes, &update.malformed), (&attributes, &None));
+            received.extend_from_slice(&update.announced[0].1);
+        }
+        assert_eq!(received, prefixes);
+    }
+}
