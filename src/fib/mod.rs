@@ -149,8 +149,8 @@ pub struct Fib {
     auditing: bool,
     /// When the running audit began, or else when the next may.
     audit_time: Time,
-    /// A refusal has put the mirror of the nexthops in doubt.
-    audit_on_retry: bool,
+    /// How much of the mirror a refusal has put in doubt.
+    audit_on_retry: Option<Audit>,
 
     pub counters: Counters,
     last_refusal: Option<Refusal>,
@@ -188,7 +188,7 @@ impl Fib {
             audit_wanted: None,
             auditing: false,
             audit_time: Time::START,
-            audit_on_retry: false,
+            audit_on_retry: None,
             counters: Counters::default(),
             last_refusal: None,
         }
@@ -302,6 +302,10 @@ impl Fib {
         for refusal in refusals {
             match refusal.op {
                 Op::Route { prefix, mode, .. } => {
+                    // The old route stays, and does not go with the group that it was to move to.
+                    if mode == Mode::Replace {
+                        self.doubt(Audit::Everything);
+                    }
                     if let Some(id) = prefixes.find(&prefix) {
                         self.route_refused(id, mode);
                     }
@@ -310,13 +314,13 @@ impl Fib {
                     if self.gateways.refuse(gateway, id) {
                         self.gateway_vanished(gateway);
                     }
-                    self.audit_on_retry = true;
+                    self.doubt(Audit::Nexthops);
                 }
                 Op::Group { id, mode, .. } => {
                     self.group_refused(id, mode);
-                    self.audit_on_retry = true;
+                    self.doubt(Audit::Nexthops);
                 }
-                _ => self.audit_on_retry = true,
+                _ => self.doubt(Audit::Nexthops),
             }
             self.counters.refusals += 1;
             self.last_refusal = Some(refusal);
@@ -340,10 +344,14 @@ impl Fib {
         }
     }
 
+    fn doubt(&mut self, scope: Audit) {
+        self.audit_on_retry = self.audit_on_retry.max(Some(scope));
+    }
+
     fn retry(&mut self) {
         self.retry_after = (self.retry_after * 2).min(SLOWEST_RETRY);
-        if std::mem::take(&mut self.audit_on_retry) {
-            self.disturbed(Audit::Nexthops);
+        if let Some(scope) = self.audit_on_retry.take() {
+            self.disturbed(scope);
         }
         self.gateways.forget_refusals();
         self.try_again();
