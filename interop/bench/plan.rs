@@ -98,7 +98,7 @@ fn headlines() -> Vec<Work> {
     let fabric = [
         goal("G", "Cold start of a 4x16 fabric", "ms", 2.0),
         goal("H-count", "One withdrawal across a 4x16 fabric", "UPDATEs", 1.0),
-        goal("H", "The same, from the first UPDATE to the last", "ms", 1.0),
+        goal("H", "One withdrawal, from the first UPDATE to the last", "ms", 1.0),
         measure("idle", "CPU of an idle router in that fabric", "ms a minute"),
     ];
     let bare = [measure(BARE_WRITER, "The routes of C from a bare netlink writer", "ms")];

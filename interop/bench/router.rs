@@ -1,6 +1,7 @@
 //! A router of the benchmark, and its config for each daemon, tuned for speed.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
 
 use fabricbgpd::config::Role;
 use fabricbgpd::types::Family;
@@ -21,6 +22,9 @@ pub struct Router {
     pub networks: Vec<IpNet>,
     pub sessions: Vec<Session>,
 }
+
+/// Scripted neighbours have ASNs from this range, and routers from above it.
+pub const SCRIPTED: Range<u32> = 10_000..20_000;
 
 pub struct Session {
     pub port: String,
@@ -141,6 +145,11 @@ impl Router {
             }
         }
         for session @ Session { port, role, remote, .. } in &self.sessions {
+            // FRR answers a fixed link-local address, but dials only one that it has discovered.
+            if session.is_link_local() && !SCRIPTED.contains(&session.remote_asn) {
+                lines.push(format!(" neighbor {port} interface v6only peer-group {role}"));
+                continue;
+            }
             lines.push(format!(" neighbor {remote} peer-group {role}"));
             lines.extend(
                 session.is_link_local().then(|| format!(" neighbor {remote} interface {port}")),

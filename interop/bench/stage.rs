@@ -11,7 +11,7 @@ use fabricbgpd::wire::{AsPath, Attributes, Codec};
 use ipnet::IpNet;
 use support::{Daemon, Net, Node, Peer, must, open};
 
-use crate::router::{LONG_HOLD, Router, Session};
+use crate::router::{LONG_HOLD, Router, SCRIPTED, Session};
 
 /// The node in which all scripted neighbours live.
 pub const OUTSIDE: &str = "outside";
@@ -132,7 +132,7 @@ impl Stage {
 
     /// Cables a scripted neighbour to a router's port.
     pub fn add_seat(&mut self, router: &str, port: &str, role: Role) -> Seat {
-        let (asn, far_port) = (10_000 + u32::from(self.links), format!("to{}", self.links));
+        let (asn, far_port) = (SCRIPTED.start + u32::from(self.links), format!("to{}", self.links));
         let ends = self.cable([(router, port), (OUTSIDE, &far_port)]);
         self.add_session(router, port, role, ends, asn);
         let scope = if self.flavor == Flavor::Unnumbered { &format!("%{far_port}") } else { "" };
