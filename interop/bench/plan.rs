@@ -5,7 +5,7 @@ use support::Daemon;
 use crate::failure::Failure;
 use crate::stage::{Flavor, Packing};
 use crate::table::Table;
-use crate::{fabric, wide};
+use crate::{elephants, fabric, wide};
 
 /// One figure. For all of them, less is better.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -84,6 +84,7 @@ pub fn works() -> Vec<Work> {
     let mut works = headlines();
     works.extend(variants());
     works.extend(scale());
+    works.extend(steering());
     works
 }
 
@@ -177,4 +178,26 @@ fn scale() -> Vec<Work> {
     works.push(fresh("links", Field::OursAlone, links, |_| wide::many_links()));
     works.push(fresh("detours", Field::OursAlone, detours, fabric::detours));
     works
+}
+
+fn steering() -> [Work; 2] {
+    let slowest = ["even", "pinned", "adaptive"].map(|how| {
+        measure(
+            &format!("elephants-{how}"),
+            &format!("Four elephants, {how}: the slowest"),
+            "ms a MB",
+        )
+    });
+    let incast = [
+        measure("incast-even", "Incast, even: all flows together", "ms a MB"),
+        measure("incast-adaptive", "Incast, adaptive: all flows together", "ms a MB"),
+        measure("incast-changes", "Incast, adaptive: in its last second", "weight changes"),
+    ];
+    let work = |name: &str, measures: [Measure; 3], run: fn() -> Vec<Vec<f64>>| Work {
+        name: name.into(),
+        field: Field::OursAlone,
+        measures: measures.into(),
+        run: Box::new(move |_, _| run()),
+    };
+    [work("elephants", slowest, elephants::colliding), work("incast", incast, elephants::incast)]
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use support::{Context, Result};
 
-use crate::results::{Contender, FLOOR_GOAL, Figure, OURS, Results, Row, rounded};
+use crate::results::{Contender, FLOOR_GOAL, Figure, OURS, Results, Row, STEERING_GOAL, rounded};
 
 const CHART: &str = "benchmark.svg";
 
@@ -30,6 +30,12 @@ pub fn tables(results: &Results) -> String {
     }
     text += &table(&compared, &results.daemons);
     text += &table(&alone, &results.daemons[..1]);
+    if let Some([pinned, adaptive]) = results.steering_gains() {
+        _ = writeln!(
+            text,
+            "\nThe slowest elephant is {pinned:.1} times as fast pinned, and {adaptive:.1} times with adaptive weights. The goal is {STEERING_GOAL}."
+        );
+    }
     let lost = results.rows.iter().filter(|row| row.ratio().is_some_and(|ratio| ratio < 1.0));
     for row in lost {
         _ = writeln!(text, "\nA peer wins: {}.", row.measure.title);

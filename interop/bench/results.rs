@@ -11,6 +11,8 @@ pub const OURS: &str = "fabricbgpd";
 
 /// C may take this many times as long as the bare writer.
 pub const FLOOR_GOAL: f64 = 1.5;
+/// Steering is to make the slowest elephant this many times as fast.
+pub const STEERING_GOAL: f64 = 1.5;
 
 #[derive(Serialize)]
 pub struct Results {
@@ -81,9 +83,16 @@ impl Results {
         Some(self.ours("C")? / self.ours(BARE_WRITER)?)
     }
 
+    /// How many times as fast the slowest elephant is as under even ECMP: pinned, and adaptive.
+    pub fn steering_gains(&self) -> Option<[f64; 2]> {
+        let gain = |id| Some(self.ours("elephants-even")? / self.ours(id)?);
+        Some([gain("elephants-pinned")?, gain("elephants-adaptive")?])
+    }
+
     pub fn meets_goals(&self) -> bool {
         !self.rows.iter().any(Row::misses_goal)
             && self.above_floor().is_none_or(|ratio| ratio <= FLOOR_GOAL)
+            && self.steering_gains().into_iter().flatten().all(|gain| gain >= STEERING_GOAL)
             && !self.failures.iter().any(|failure| failure.starts_with(OURS))
     }
 }
