@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use fabricbgpd::types::PerFamily;
 use fabricbgpd::wire::GracefulRestart;
 use socket2::{Domain, Socket, Type};
-use support::{Hub, Net, Node, PATIENCE, Peer, expect_eq, must, open, parse};
+use support::{
+    Hub, Net, Node, PATIENCE, Peer, Result, ensure, eventually, expect_eq, must, open, parse,
+};
 
 const NOTHING: [&str; 0] = [];
 
@@ -119,19 +121,21 @@ fn cut_each_cable_of_a_server(gateway_port: &str, set_up: &str) {
              route add ::/0 via fd00:64::1 dev {port} metric {metric}"
         ));
     }
-    for (port, gateway) in [
-        ("eth1", "10.64.0.1"),
-        ("eth2", "10.64.0.1"),
-        ("eth1", "fd00:64::1"),
-        ("eth2", "fd00:64::1"),
-    ] {
-        greet(&server, port, parse(gateway));
-    }
     let ends =
         [("10.0.0.9", "10.64.0.5", "10.64.0.5/32"), ("fd00::9", "fd00:64::5", "fd00:64::5/128")];
-    for (.., prefix) in ends {
-        spine.expect_route(prefix, &["down1", "down2"]);
-    }
+    // Until its IPv6 address is usable, the server asks from its link-local one.
+    eventually(|| {
+        server.ip("neighbor flush all");
+        for port in ["eth1", "eth2"] {
+            ["10.64.0.1", "fd00:64::1"]
+                .iter()
+                .try_for_each(|it| greet(&server, port, parse(it)))?;
+        }
+        for (.., prefix) in ends {
+            ensure!(spine.ports_to(prefix) == ["down1", "down2"], "{prefix} is not on both leaves");
+        }
+        Ok(())
+    });
 
     // The server says nothing when its first cable returns, so at the second cut the remaining
     // leaf has to find it anew.
@@ -148,13 +152,14 @@ fn cut_each_cable_of_a_server(gateway_port: &str, set_up: &str) {
 }
 
 /// Makes the server resolve its gateway on one port, which tells that leaf where the server is.
-fn greet(server: &Node, port: &str, gateway: IpAddr) {
+fn greet(server: &Node, port: &str, gateway: IpAddr) -> Result<()> {
     let discard = SocketAddr::new(gateway, 9);
-    must(server.enter(|| {
+    server.enter(|| {
         let socket = Socket::new(Domain::for_address(discard), Type::DGRAM, None)?;
         socket.bind_device(Some(port.as_bytes()))?;
-        Ok(socket.send_to(&[], &discard.into())?)
-    }));
+        socket.send_to(&[], &discard.into())?;
+        Ok(())
+    })
 }
 
 fn discards(node: &Node, prefix: &str) -> bool {
