@@ -1,9 +1,9 @@
 //! What operators do on purpose.
 
 use fabricbgpd::wire::{Message, RefreshKind};
-use support::{Clos, Daemon, Features, Router, ensure, eventually, expect_no_loss, must};
+use support::{Clos, Daemon, Features, Kind, Router, ensure, eventually, expect_no_loss, must};
 
-use super::Cell;
+use super::{Cell, Part};
 
 pub fn withdrawal(cell: Cell) {
     let clos = cell.clos(2, 2, Features::NONE);
@@ -84,22 +84,26 @@ pub fn drain(cell: Cell) {
     expect_no_loss(traffic);
 }
 
-/// The only spine restarts, so the traffic depends on its kernel and on both helpers.
+/// The only spine restarts, so the traffic depends on its kernel and on its helpers.
 pub fn graceful_restart(cell: Cell) {
-    let clos = cell.clos(1, 2, Features { graceful_restart: true, ..Features::NONE });
-    let [leaf1, leaf2, spine] = clos.nodes(["leaf1", "leaf2", "spine1"]);
-    leaf1.add_address("lo", "10.9.9.9/32");
-    leaf2.expect_route("10.9.9.9/32", &["spine1"]);
-    let traffic = clos.traffic("leaf1", "leaf2");
+    // FRR ends its restart once the neighbours that are back so far have spoken, and then drops
+    // the routes of the others. So it gets one neighbour, and is itself the far end.
+    let frr_restarts = cell.peer.kind == Kind::Frr && cell.part == Part::Leaf;
+    let (leaves, far) = if frr_restarts { (1, "spine1") } else { (2, "leaf2") };
+    let clos = cell.clos(1, leaves, Features { graceful_restart: true, ..Features::NONE });
+    let [leaf1, spine, far] = clos.nodes(["leaf1", "spine1", far]);
+    far.add_address("lo", "10.9.9.9/32");
+    leaf1.expect_route("10.9.9.9/32", &["spine1"]);
+    let traffic = clos.traffic("leaf1", far.name());
 
     spine.exit_for_restart();
-    leaf1.ip("address del 10.9.9.9/32 dev lo");
+    far.ip("address del 10.9.9.9/32 dev lo");
     traffic.iter().for_each(|traffic| must(traffic.wait_for_a_round()));
-    assert_eq!(leaf2.ports_to("10.9.9.9/32"), ["spine1"]);
+    assert_eq!(leaf1.ports_to("10.9.9.9/32"), ["spine1"]);
     must(spine.start_warm());
 
     // Stale routes are swept only at the very end of a restart.
-    leaf2.expect_no_route("10.9.9.9/32");
+    leaf1.expect_no_route("10.9.9.9/32");
     clos.expect_shortest_paths();
     expect_no_loss(traffic);
 }

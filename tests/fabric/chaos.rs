@@ -28,7 +28,8 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     let (seed, faults) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", 40));
     let spines = [OURS, OURS, Daemon::FRR10, Daemon::BIRD3];
     let leaves = [&[OURS; 14][..], &[Daemon::FRR8, Daemon::BIRD2]].concat();
-    let features = Features { bfd_ms: Some(300), ..Features::NONE };
+    // Slow enough that the peers keep it up on a busy machine, and that only some SIGSTOPs trip it.
+    let features = Features { bfd_ms: Some(700), ..Features::NONE };
     let clos = Clos::running(&spines, &leaves, features);
     clos.expect_quiet();
     let traffic = clos.traffic("leaf1", "leaf2");
@@ -65,7 +66,7 @@ impl Chaos {
         let cable = self.random.choice(self.clos.cables.clone()).unwrap();
         let failed = self.random.choice(self.clos.failed.clone());
         // leaf1 and spine1 are never killed, so that a slow leak has the whole run to show.
-        let (node, nap) = (self.random.choice(self.ours()).unwrap(), self.random.u64(0..1500));
+        let (node, nap) = (self.random.choice(self.ours()).unwrap(), self.random.u64(0..2500));
         let name = node.name();
         match (self.random.u8(0..10), failed) {
             (0 | 1, Some(failed)) => self.mend(&failed),

@@ -183,7 +183,7 @@ impl Node {
     }
 
     fn start_frr(&self) -> Result<()> {
-        if !self.dir().join("frr").exists() {
+        if !self.dir().join("pam.d").exists() {
             self.make_room_for_frr()?;
         }
         let config = fs::read_to_string(self.config_path())?;
