@@ -1,0 +1,74 @@
+#!/bin/sh
+# Sets up the sysctls, addresses and ports of g2-superspine1. Made by fabric-gen.
+# Running it again disturbs nothing, and takes in the ports that have appeared since.
+# With ports as its arguments, it leaves all other ports alone.
+set -eu
+only=" $* "
+missing=
+
+tune() {
+  { echo "$2" > "/proc/sys/$1"; } 2> /dev/null || echo "g2-superspine1: cannot set $1" >&2
+}
+
+present() {
+  case $only in "  " | *" $1 "*) ;; *) return 1 ;; esac
+  [ -d "/proc/sys/net/ipv4/conf/$1" ] || { missing="$missing $1"; return 1; }
+}
+
+# address PORT ADDRESS...
+address() {
+  device=$1
+  shift
+  for address; do
+    case $address in
+      *:*) ip address replace "$address" dev "$device" nodad ;;
+      *) ip address replace "$address" dev "$device" ;;
+    esac
+  done
+}
+
+# routed PORT [ADDRESS...]
+routed() {
+  present "$1" || return 0
+  tune "net/ipv4/conf/$1/rp_filter" 0
+  tune "net/ipv6/conf/$1/disable_ipv6" 0
+  tune "net/ipv6/conf/$1/accept_dad" 0
+  ip link set dev "$1" up
+  address "$@"
+}
+
+# BIRD has to know its neighbours' link-local addresses, and those follow from the MAC address.
+routed_with_mac() {
+  present "$1" || return 0
+  case $(ip link show dev "$1") in
+    *"$2"*) ;;
+    *) ip link set dev "$1" down && ip link set dev "$1" address "$2" ;;
+  esac
+  routed "$1"
+}
+
+while read -r key _ value; do
+  case $key in net.*) tune "$(echo "$key" | tr . /)" "$value" ;; esac
+done << 'END'
+net.ipv4.ip_forward = 1
+net.ipv6.conf.all.forwarding = 1
+# ECMP hashes on ports too. Tiers that share a seed polarise, so each node has its own (Linux 6.11).
+net.ipv4.fib_multipath_hash_policy = 1
+net.ipv6.fib_multipath_hash_policy = 1
+net.ipv4.fib_multipath_hash_seed = 525130278
+net.ipv4.conf.all.ignore_routes_with_linkdown = 1
+net.ipv6.conf.all.ignore_routes_with_linkdown = 1
+# A packet may come back by another path than it went.
+net.ipv4.conf.all.rp_filter = 0
+net.ipv4.conf.default.rp_filter = 0
+net.ipv6.conf.all.accept_dad = 0
+net.ipv6.conf.all.keep_addr_on_down = 1
+END
+
+ip link set dev lo up
+address lo 10.0.0.6/32 fd00::6/128
+
+routed_with_mac down1 02:ab:2d:85:50:e5
+routed_with_mac down2 02:ab:2d:85:4b:cc
+
+[ -z "$missing" ] || echo "g2-superspine1: these ports do not exist yet:$missing" >&2

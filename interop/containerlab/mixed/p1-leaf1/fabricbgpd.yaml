@@ -1,0 +1,10 @@
+# p1-leaf1 of the fabric mixed. Made by fabric-gen: edit the intent, not this file.
+name: "p1-leaf1"
+asn: 4200000001
+router_id: 10.0.0.1
+networks: ["10.0.0.1/32", "fd00::1/128", "10.64.0.0/24", "fd00:64::/64"]
+kernel: {preferred_source: ["10.0.0.1", "fd00::1"]}
+
+neighbors:
+  - {interface: 'up1', role: uplink, expect_host: "p1-spine1"}
+  - {interface: 'up2', role: uplink, expect_host: "p1-spine2"}

@@ -1,0 +1,4 @@
+# Every switch runs fabricbgpd.
+name: ours
+spines: 2
+leaves: 2
