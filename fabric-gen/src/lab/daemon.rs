@@ -220,6 +220,8 @@ impl Node {
 
     /// FRR insists on its own groups and PAM service, and writes to fixed places outside /run.
     fn make_room_for_frr(&self) -> Result<()> {
+        // An image may have this folder, empty and owned by the user frr.
+        _ = fs::remove_dir(self.dir().join("frr"));
         for dir in ["frr", "pam.d", "var-tmp", "var-lib/frr"] {
             fs::create_dir_all(self.dir().join(dir))?;
         }
