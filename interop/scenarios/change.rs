@@ -1,7 +1,12 @@
 //! What operators do on purpose.
 
+use std::process::{Command, Stdio};
+
 use fabricbgpd::wire::{Message, RefreshKind};
-use support::{Clos, Daemon, Features, Kind, Router, ensure, eventually, expect_no_loss, must};
+use support::{
+    Clos, Daemon, Features, Kind, Router, ensure, eventually, expect_eq, expect_no_loss,
+    expect_recovery, must,
+};
 
 use super::{Cell, Part};
 
@@ -94,7 +99,13 @@ pub fn graceful_restart(cell: Cell) {
     let [leaf1, spine, far] = clos.nodes(["leaf1", "spine1", far]);
     far.add_address("lo", "10.9.9.9/32");
     leaf1.expect_route("10.9.9.9/32", &["spine1"]);
+    expect_eq(|| cell.part == Part::Spine || leaf1.status().converged, true);
+    let mut monitor = Command::new("ip");
+    let mut monitor =
+        must(spine.spawn(monitor.args(["monitor", "route", "neigh"]).stdout(Stdio::piped())));
     let traffic = clos.traffic("leaf1", far.name());
+    let operations = || (cell.part == Part::Leaf).then(|| leaf1.status().kernel.operations);
+    let operations_before = operations();
 
     spine.exit_for_restart();
     far.ip("address del 10.9.9.9/32 dev lo");
@@ -105,5 +116,19 @@ pub fn graceful_restart(cell: Cell) {
     // Stale routes are swept only at the very end of a restart.
     leaf1.expect_no_route("10.9.9.9/32");
     clos.expect_shortest_paths();
-    expect_no_loss(traffic);
+    // As helper, we have touched nothing but the one withdrawn route.
+    assert_eq!(operations(), operations_before.map(|before| before + 1));
+
+    // A peer that restarts may rewrite its own kernel entries by deleting them first. The packets
+    // that it loses so are not ours to keep, but that has to be seen in its kernel.
+    must(monitor.kill());
+    let changes = String::from_utf8_lossy(&must(monitor.wait_with_output()).stdout).into_owned();
+    let in_use = |line: &&str| line.starts_with("Deleted") && !line.contains("10.9.9.9");
+    match changes.lines().find(in_use).filter(|_| cell.part == Part::Leaf) {
+        Some(deletion) => {
+            println!("{} in its own kernel: {deletion}", cell.peer);
+            expect_recovery(traffic);
+        }
+        None => expect_no_loss(traffic),
+    }
 }
