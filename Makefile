@@ -5,7 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
 export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
 
-.PHONY: build deb demo peers test chaos bench images interop topologies lint
+.PHONY: build deb demo peers test matrix chaos bench images interop topologies lint
 
 build:
 	@scripts/setup demo
@@ -26,6 +26,10 @@ test:
 	@scripts/setup test
 	$(CARGO) build --release --locked --bins --examples --tests
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} $(CARGO) test --release --locked --no-fail-fast
+
+# Every interop scenario against every peer, in network namespaces.
+matrix: build peers
+	$(CARGO) build --release --locked --example interop
 	$(BIN)/examples/interop matrix
 
 # CHAOS_FAULTS and CHAOS_SEED choose the length and the story.
@@ -36,9 +40,7 @@ images: build
 	scripts/images
 
 # The matrix in namespaces and in containers, and then the ready containerlab topologies.
-interop: images topologies
-	$(CARGO) build --release --locked --example interop
-	$(BIN)/examples/interop matrix
+interop: matrix images topologies
 	$(BIN)/examples/interop matrix --containers
 	$(BIN)/examples/interop topologies interop/containerlab/*.yaml
 
