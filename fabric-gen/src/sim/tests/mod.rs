@@ -18,8 +18,9 @@ use self::design::{Design, Filter};
 use super::forwarding::{Fate, Forwarding};
 use super::*;
 
-/// Longer than the hold time, and than the graceful restart timers of a [`Design`].
-const QUIET: Duration = Duration::from_secs(12);
+/// Longer than the hold time and the restart time of a [`Design`] together. They run one after the
+/// other when a neighbour's last words are lost, and its connection is found closed only later.
+const QUIET: Duration = Duration::from_secs(20);
 const SETTLE_TIME: Duration = Duration::from_millis(100);
 
 fn prefix(text: &str) -> IpNet {
