@@ -40,7 +40,7 @@ pub fn bfd(cell: Cell) {
 
     clos.silence("leaf2", "spine1");
     clos.expect_shortest_paths();
-    expect_recovery(traffic);
+    println!("{}: outage at 3 x 300 ms: {:.0?}", cell.peer, expect_recovery(traffic));
 
     clos.unsilence("leaf2", "spine1");
     clos.expect_shortest_paths();
