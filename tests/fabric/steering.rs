@@ -219,12 +219,13 @@ fn under_load(node: &Node, source_ports: &[u16], check: impl FnOnce()) {
 
 #[test]
 fn adaptive_weights_part_two_elephants_and_hold_under_one() {
-    let uplinks = ["role: uplink, bandwidth: 1M"; 2];
-    let (hub, peers) = Hub::running("adaptive_weights: {interval: 200ms}", uplinks);
+    // The queue, which is one send buffer, has to drain within an interval.
+    let uplinks = ["role: uplink, bandwidth: 2M"; 2];
+    let (hub, peers) = Hub::running("adaptive_weights: {interval: 300ms}", uplinks);
     let node = &hub.node;
     node.add_address("lo", "10.0.0.1/32");
     for (n, peer) in (1..).zip(&peers) {
-        node.shell(&format!("tc qdisc add dev e{n} root tbf rate 1mbit burst 2000 limit 1mb"));
+        node.shell(&format!("tc qdisc add dev e{n} root tbf rate 2mbit burst 4000 limit 1mb"));
         peer.announce_with(&via(n, None), &[RACK]);
     }
     node.expect_route(RACK, &["e1", "e2"]);

@@ -81,9 +81,12 @@ impl Connection {
                 return Ok(message);
             }
             let mut chunk = [0; 16384];
-            match self.stream.read(&mut chunk)? {
-                0 => bail!("the connection has ended"),
-                length => self.input.extend_from_slice(&chunk[..length]),
+            match self.stream.read(&mut chunk) {
+                Ok(0) => bail!("the connection has ended"),
+                Ok(length) => self.input.extend_from_slice(&chunk[..length]),
+                // A read with a timeout is not restarted after a signal, such as a child's exit.
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
             }
         }
     }
