@@ -33,7 +33,7 @@ fn systemd_hears_of_the_start_the_watchdog_and_the_stop() {
     must(systemd.set_read_timeout(Some(PATIENCE)));
     let next = || {
         let mut buffer = [0; 64];
-        let length = must(systemd.recv(&mut buffer));
+        let length = support::eventually(|| Ok(systemd.recv(&mut buffer)?));
         String::from_utf8_lossy(&buffer[..length]).trim().to_owned()
     };
     let mut command = Command::new("sh");
