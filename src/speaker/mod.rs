@@ -161,13 +161,13 @@ impl Speaker {
             self.timers.remove(&(at, id));
             self.neighbor_timer(now, id);
         }
-        self.advance_phase(now);
         self.recheck_paths();
         self.reloading &= !self.rechecking.is_empty();
         if self.is_selecting() {
             self.rib.work(now, &mut self.fib);
             self.update_pins(now);
         }
+        self.advance_phase(now);
         self.finish_purges();
         self.plan_kernel(now);
         self.wake_writers();

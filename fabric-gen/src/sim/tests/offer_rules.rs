@@ -189,3 +189,15 @@ fn local_preference_gives_one_result_whatever_the_order_of_arrival() {
         }
     }
 }
+
+/// Detours wait for it, and the kernel's last answer is all that happens before it is due.
+#[test]
+fn a_spine_sends_its_end_of_rib_without_waiting_for_a_timer() {
+    for seed in SEEDS {
+        let mut bench =
+            Bench::new(Design::two_tiers(1, 1, 1).announcing(1), Delays::default(), seed);
+        bench.network.start_all();
+        bench.network.run_for(5 * SETTLE_TIME);
+        assert!(bench.network.speaker(0).unwrap().is_converged(), "{seed}");
+    }
+}
