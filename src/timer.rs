@@ -46,7 +46,19 @@ impl Watchdog {
     }
 }
 
-/// Between three quarters and all of `time` (RFC 4271 10, RFC 5880 6.8.7).
+/// Between three quarters and all of `time` (RFC 4271 10).
 pub fn jitter(random: &mut fastrand::Rng, time: Duration) -> Duration {
     time - (time / 4).mul_f64(random.f64())
+}
+
+/// When to send the next periodic packet: after 75 to `most_percent` of the interval, as `draw`
+/// has it (RFC 4271 10, RFC 5880 6.8.7).
+///
+/// The times lie on a grid, so that hundreds of sessions share twenty wake-ups an interval.
+pub fn next_beat(last: Time, interval: Duration, most_percent: u32, draw: u32) -> Time {
+    let micros = |percent| (last + interval * percent / 100 - Time::START).as_micros() as u64;
+    let step = (interval.as_micros() as u64 / 20).max(1);
+    let first = micros(75).div_ceil(step);
+    let choices = (micros(most_percent) / step + 1).saturating_sub(first).max(1);
+    Time::START + Duration::from_micros((first + u64::from(draw) % choices) * step)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Diagnostic, Packet, State};
 use crate::speaker::event::{BfdChange, BfdTimers};
-use crate::timer::{Watchdog, jitter};
+use crate::timer::{Watchdog, next_beat};
 use crate::types::Time;
 
 /// The fastest that a session may send while it is not up.
@@ -39,8 +39,8 @@ pub(super) struct Session {
 struct Sent {
     at: Time,
     packet: Packet,
-    /// The part of the interval to wait before the next packet, drawn anew for each.
-    share: f64,
+    /// Decides the jitter of the next packet.
+    draw: u32,
 }
 
 impl Session {
@@ -172,9 +172,7 @@ impl Session {
         if !is_news && self.next_periodic().is_none_or(|at| at > now) {
             return None;
         }
-        let share = jitter(random, Duration::from_secs(1)).as_secs_f64();
-        let share = if self.timers.multiplier == 1 { share.min(0.9) } else { share };
-        self.last_sent = Some(Sent { at: now, packet, share });
+        self.last_sent = Some(Sent { at: now, packet, draw: random.u32(..) });
         Some(Packet { is_poll: self.polling.is_some(), ..packet })
     }
 
@@ -190,7 +188,8 @@ impl Session {
             }
             interval = interval.max(remote.required_min_rx);
         }
-        Some(sent.at + interval.mul_f64(sent.share))
+        let most_percent = if self.timers.multiplier == 1 { 90 } else { 100 };
+        Some(next_beat(sent.at, interval, most_percent, sent.draw))
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

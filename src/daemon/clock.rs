@@ -17,8 +17,4 @@ impl Clock {
     pub fn now(self) -> Time {
         Time::START + self.start.elapsed()
     }
-
-    pub fn instant(self, time: Time) -> Instant {
-        self.start + (time - Time::START)
-    }
 }

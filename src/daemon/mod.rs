@@ -3,6 +3,7 @@
 //! One task owns the [`Speaker`] and gives it turns (`turn`). Whatever could block, or must not be
 //! delayed, has a thread: the kernel, BFD and the log. They reach the task by bounded queues.
 
+mod alarm;
 mod bfd;
 mod clock;
 mod commands;
@@ -21,12 +22,10 @@ mod turn;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::sync::mpsc::{self, Receiver};
-use tokio::time::Sleep;
 
 use crate::config::Config;
 use crate::control::{self, Call, Server};
@@ -35,6 +34,7 @@ use crate::linux::monitor::Link;
 use crate::speaker::Speaker;
 use crate::speaker::event::{Exit, Start};
 use crate::types::{IfIndex, PerFamily};
+use alarm::Alarm;
 use clock::Clock;
 use connections::Connections;
 use input::{Input, Task};
@@ -98,7 +98,7 @@ struct Daemon {
     urgent: Receiver<Input>,
     inputs: Receiver<Input>,
     calls: Receiver<Call>,
-    timer: Pin<Box<Sleep>>,
+    alarm: Alarm,
     connections: Connections,
     listeners: Listeners,
     kernel: Kernel,
@@ -158,7 +158,7 @@ impl Daemon {
             urgent,
             inputs,
             calls,
-            timer: Box::pin(tokio::time::sleep(std::time::Duration::ZERO)),
+            alarm: Alarm::new().context("cannot make a timer")?,
             connections: Connections::new(),
             listeners,
             kernel,

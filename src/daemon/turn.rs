@@ -62,7 +62,7 @@ impl Daemon {
             self.answer(call);
             more = true;
         }
-        more |= self.run_timers(context);
+        more |= self.run_timers(context)?;
         Ok(more || !self.connections.is_idle())
     }
 
@@ -126,11 +126,11 @@ impl Daemon {
     }
 
     /// Runs the daemon's own timers and sets the alarm. Returns whether anything is due.
-    fn run_timers(&mut self, context: &mut Context) -> bool {
+    fn run_timers(&mut self, context: &mut Context) -> io::Result<bool> {
         let now = self.clock.now();
         if self.unconfirmed.as_ref().is_some_and(|reload| reload.deadline <= now) {
             self.roll_back_unconfirmed();
-            return true;
+            return Ok(true);
         }
         let advertisement = self.services.discovery.as_mut().and_then(|(discovery, _)| {
             discovery.transmit(now, |port| self.links.get(&port)?.mac);
@@ -138,12 +138,8 @@ impl Daemon {
         });
         let rollback = self.unconfirmed.as_ref().map(|reload| reload.deadline);
         let deadlines = [self.speaker.next_deadline(), advertisement, rollback];
-        let Some(deadline) = deadlines.into_iter().flatten().min() else { return false };
-        let alarm = self.clock.instant(deadline).into();
-        if self.timer.deadline() != alarm {
-            self.timer.as_mut().reset(alarm);
-        }
-        deadline <= now || self.timer.as_mut().poll(context).is_ready()
+        let deadline = deadlines.into_iter().flatten().min();
+        deadline.map_or(Ok(false), |deadline| self.alarm.is_due(context, now, deadline))
     }
 
     /// Carries out all that the speaker has asked for.

@@ -1,4 +1,4 @@
-//! Has tokio watch the sockets for which it has no type.
+//! Has tokio watch the descriptors for which it has no type.
 #![allow(unsafe_code)]
 
 use std::io;

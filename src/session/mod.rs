@@ -324,9 +324,9 @@ impl Session {
         let connection = &mut self.connections[index];
         connection.withholds_keepalive = false;
         connection.keepalive_at = connection.negotiated().and_then(|negotiated| {
+            let beat = timer::next_beat(now, negotiated.keepalive, 100, self.random.u32(..));
             // RFC 4271 4.4: never more often than once a second.
-            let interval = timer::jitter(&mut self.random, negotiated.keepalive);
-            (!negotiated.hold.is_zero()).then(|| now + interval.max(Duration::from_secs(1)))
+            (!negotiated.hold.is_zero()).then(|| beat.max(now + Duration::from_secs(1)))
         });
         // Behind a backlog it would say nothing that the backlog does not.
         if connection.output.is_empty() || !connection.is_established() {
