@@ -29,7 +29,9 @@ pub use self::rules::{Hold, Reason, Terms, Verdict};
 use self::settle::{Deadlines, Settling};
 use crate::config::{Config, Role};
 use crate::fib::Fib;
-use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes};
+use crate::store::{
+    Interned, Interner, Lanes, PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes,
+};
 use crate::types::{Family, NeighborId, PerFamily, Time};
 
 /// Prefixes that one step of a job handles: well under a millisecond of work.
@@ -81,7 +83,7 @@ pub struct Rib {
     last_selection: Rc<Selection>,
 
     /// Prefixes to evaluate: those that lost a path, which go first, and all others.
-    urgent: PrefixQueue,
+    urgent: Lanes<Source>,
     pending: PrefixQueue,
     awaiting_kernel: PrefixQueue,
     deadlines: Deadlines,
@@ -122,7 +124,7 @@ impl Rib {
             neighbors: Vec::new(),
             last_transition: None,
             last_selection: Rc::default(),
-            urgent: PrefixQueue::default(),
+            urgent: Lanes::default(),
             pending: PrefixQueue::default(),
             awaiting_kernel: PrefixQueue::default(),
             deadlines: Deadlines::default(),
@@ -205,7 +207,10 @@ impl Rib {
             inbox.doomed.remove(id);
         }
         if self.replace_path(id, source, path) {
-            if path.is_some() { &mut self.pending } else { &mut self.urgent }.push(id);
+            match path {
+                Some(_) => self.pending.push(id),
+                None => self.urgent.push(source, id),
+            }
         }
     }
 
@@ -285,11 +290,11 @@ impl Rib {
         self.run_neighbor_jobs(now, fib);
         for turn in 1..=SLICE {
             // Repairs come first, but endless withdrawals must not starve everything else.
-            let (first, second) = match turn % 8 {
-                0 => (&mut self.pending, &mut self.urgent),
-                _ => (&mut self.urgent, &mut self.pending),
+            let next = match turn % 8 {
+                0 => self.pending.pop().or_else(|| self.urgent.pop()),
+                _ => self.urgent.pop().or_else(|| self.pending.pop()),
             };
-            let Some(id) = first.pop().or_else(|| second.pop()) else { break };
+            let Some(id) = next else { break };
             self.evaluate(now, id, fib);
         }
         self.release_awaiting(now, fib);
