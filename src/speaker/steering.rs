@@ -8,12 +8,9 @@ use super::neighbor::Neighbor;
 use crate::config::Role;
 use crate::control::api;
 use crate::rib::Links;
-use crate::steer::Speed;
-use crate::steer::adaptive::{Activity, Controller, Outcome, Reading};
+use crate::steer::adaptive::{Activity, Controller, Outcome};
+use crate::steer::{Reading, Speed};
 use crate::types::{IfIndex, NeighborId, Time};
-
-/// A queue is standing once it takes this long to send, in seconds.
-const STANDING_QUEUE: f64 = 0.001;
 
 pub(super) struct Adapting {
     /// In the order of the kernel's groups.
@@ -85,15 +82,9 @@ impl Speaker {
         };
         adapting.next = Some(at + interval);
         let readings = adapting.last.as_ref().and_then(|(then, before)| {
-            let seconds = Some(at - *then).filter(|&it| it >= interval / 2)?.as_secs_f64();
+            let time = Some(at - *then).filter(|&it| it >= interval / 2)?;
             let read = |(port, speed): &(IfIndex, Speed)| {
-                let (old, new, bytes) =
-                    (before.get(port)?, counters.get(port)?, speed.bits() as f64 / 8.0);
-                Some(Reading {
-                    load: new.sent_bytes.checked_sub(old.sent_bytes)? as f64 / seconds / bytes,
-                    queueing: new.drops > old.drops
-                        || old.queued_bytes.min(new.queued_bytes) as f64 > bytes * STANDING_QUEUE,
-                })
+                Reading::between(before.get(port)?, counters.get(port)?, time, *speed)
             };
             adapting.uplinks.iter().map(read).collect::<Option<Vec<_>>>()
         });

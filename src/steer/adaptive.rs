@@ -10,37 +10,16 @@
 //! gained nothing, moving does not help: that is incast, or a flow as big as its link. The weights
 //! then go back to where they last helped, and stay there.
 
+use super::reading::{IDLE_BELOW, Reading};
 use super::weights::MAX_WEIGHT;
 
-/// Parts of a link's speed.
-const CONGESTED_ABOVE: f64 = 0.9;
-const ROOM_BELOW: f64 = 0.6;
-const IDLE_BELOW: f64 = 0.05;
+/// As a part of one link's speed.
 const LEAST_GAIN: f64 = 0.25;
 /// Counts of readings. Traffic has to stay one way for `PATIENCE` before it is acted on.
 const PATIENCE: u32 = 3;
 const FIRST_HOLD: u32 = 40;
 const LONGEST_HOLD: u32 = 2400;
 const FORGET_AFTER: u32 = 1200;
-
-/// One uplink over one interval.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reading {
-    /// What it sent, as a part of its speed.
-    pub load: f64,
-    /// It dropped packets, or has a standing queue.
-    pub queueing: bool,
-}
-
-impl Reading {
-    fn is_congested(self) -> bool {
-        self.queueing || self.load >= CONGESTED_ABOVE
-    }
-
-    fn has_room(self) -> bool {
-        !self.queueing && self.load < ROOM_BELOW
-    }
-}
 
 /// What a reading led to, where that is worth telling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

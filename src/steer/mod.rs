@@ -2,7 +2,9 @@
 
 pub mod adaptive;
 pub mod bandwidth;
+mod reading;
 mod speed;
 pub mod weights;
 
+pub use reading::Reading;
 pub use speed::Speed;

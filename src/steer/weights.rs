@@ -27,6 +27,12 @@ pub fn from_shares(shares: &[u64]) -> Box<[u16]> {
     unless_equal(scaled(top).map(|weight| weight.round().max(1.0) as u16).collect())
 }
 
+/// The weights that a group has once the kernel has taken the member at `index` out.
+pub fn without(weights: &[u16], index: usize) -> Box<[u16]> {
+    let others = weights.iter().enumerate().filter(|&(at, _)| at != index);
+    unless_equal(others.map(|(_, &weight)| weight).collect())
+}
+
 pub fn unless_equal(weights: Vec<u16>) -> Box<[u16]> {
     match weights.windows(2).all(|pair| pair[0] == pair[1]) {
         true => Box::default(),
