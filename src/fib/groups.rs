@@ -283,14 +283,14 @@ impl Fib {
 
     /// The kernel has deleted a gateway, and silently taken it out of its groups.
     pub(super) fn gateway_vanished(&mut self, gateway: Gateway) {
-        for id in self.groups.ids(|group| group.members.binary_search(&gateway).is_ok()) {
+        for id in self.groups.ids(|_| true) {
             let Group { members, spread, .. } = &mut self.groups[id];
+            let Ok(index) = members.binary_search(&gateway) else { continue };
             if members.len() == 1 {
                 self.group_vanished(id);
                 continue;
             }
-            let weights = spread.weights.iter().zip(&*members).filter(|it| *it.1 != gateway);
-            spread.weights = weights::unless_equal(weights.map(|(weight, _)| *weight).collect());
+            spread.weights = weights::without(&spread.weights, index);
             *members = members.iter().copied().filter(|&member| member != gateway).collect();
         }
     }

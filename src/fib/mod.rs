@@ -21,7 +21,7 @@ use std::time::Duration;
 use self::gateways::Gateways;
 use self::groups::{GroupId, Groups};
 use self::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Refusal};
-use self::repair::Bursts;
+use self::repair::{Bursts, Sweep};
 use self::routes::Route;
 pub use self::rules::Rules;
 use crate::steer::weights;
@@ -142,6 +142,7 @@ pub struct Fib {
     bursts: Bursts,
     /// Groups to look at again, in order of time.
     lingering: VecDeque<(Time, GroupId)>,
+    sweep: Sweep,
 
     retry_at: Option<Time>,
     retry_after: Duration,
@@ -183,6 +184,7 @@ impl Fib {
             leftovers_due: false,
             bursts: Bursts::default(),
             lingering: VecDeque::new(),
+            sweep: Sweep::NotNeeded,
             retry_at: None,
             retry_after: FIRST_RETRY,
             audit_wanted: None,
@@ -241,6 +243,9 @@ impl Fib {
         if self.retry_at.take_if(|at| *at <= now).is_some() {
             self.retry();
         }
+        if self.sweep.deadline().is_some_and(|at| at <= now) {
+            self.sweep = Sweep::Due;
+        }
         if self.pipeline.ops.is_empty()
             && !self.auditing
             && now >= self.audit_time
@@ -258,7 +263,7 @@ impl Fib {
             if self.pipeline.ops.is_empty() && self.pipeline.outstanding() < ROUTINE_WINDOW {
                 self.write_routes(prefixes);
                 self.review_groups(now, busy);
-                self.tidy(prefixes, busy);
+                self.tidy(now, prefixes, busy);
             }
         }
         if self.pipeline.ops.is_empty() {
@@ -278,11 +283,11 @@ impl Fib {
     }
 
     /// The work that can wait until no route does.
-    fn tidy(&mut self, prefixes: &Prefixes, busy: bool) {
+    fn tidy(&mut self, now: Time, prefixes: &Prefixes, busy: bool) {
         if self.has_routes_to_write() {
             return;
         }
-        self.delete_empty_groups();
+        self.delete_empty_groups(now);
         if !busy {
             self.grow_groups();
         }
@@ -368,7 +373,7 @@ impl Fib {
         let can_review = !self.auditing && self.pipeline.outstanding() < REPAIR_WINDOW;
         let lingering = self.lingering.front().filter(|_| can_review).map(|&(at, _)| at);
         let audit = (self.audit_wanted.is_some() && !self.auditing).then_some(self.audit_time);
-        [self.retry_at, lingering, audit].into_iter().flatten().min()
+        [self.retry_at, lingering, self.sweep.deadline(), audit].into_iter().flatten().min()
     }
 
     pub fn has_routes_to_write(&self) -> bool {

@@ -43,6 +43,21 @@ impl Bursts {
     }
 }
 
+/// When the groups that have no routes are deleted. The kernel holds its routing lock through an
+/// RCU grace period for each, so they wait for the repair that has emptied them to pass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sweep {
+    NotNeeded,
+    At(Time),
+    Due,
+}
+
+impl Sweep {
+    pub fn deadline(self) -> Option<Time> {
+        if let Sweep::At(time) = self { Some(time) } else { None }
+    }
+}
+
 pub(super) fn is_subset(part: &[Gateway], whole: &[Gateway]) -> bool {
     let mut rest = whole.iter();
     part.iter().all(|member| rest.any(|other| other == member))
@@ -108,7 +123,18 @@ impl Fib {
             let is_smaller = group.routes.len() <= self.groups[twin].routes.len();
             group.routes.len() < BURST || is_smaller && group.would_widen(want)
         });
-        want.gateways != group.members && (joins_twin || self.replacing_is_slow(id))
+        // A group that only gains members forwards correctly meanwhile, so nothing waits for it.
+        let is_quicker = self.is_small(id) && !group.would_widen(want);
+        want.gateways != group.members && (joins_twin || is_quicker || self.replacing_is_slow(id))
+    }
+
+    /// Whether all its routes are written in less time than a replacement's RCU grace period.
+    fn is_small(&self, id: GroupId) -> bool {
+        self.groups[id].routes.len() < BURST && self.settings.buckets.is_none() && self.has_room()
+    }
+
+    fn has_room(&self) -> bool {
+        self.groups.count() < self.settings.max_groups / 2
     }
 
     fn replacing_is_slow(&self, id: GroupId) -> bool {
@@ -167,12 +193,21 @@ impl Fib {
         }
     }
 
-    pub(super) fn delete_empty_groups(&mut self) {
+    pub(super) fn delete_empty_groups(&mut self, now: Time) {
+        if self.sweep != Sweep::Due && self.installed > 0 && self.has_room() {
+            if self.sweep == Sweep::NotNeeded && !self.groups.empty.is_empty() {
+                self.sweep = Sweep::At(now + QUIET);
+            }
+            return;
+        }
         while self.pipeline.ops.len() < super::BATCH
             && let Some(id) = self.groups.empty.pop_first()
         {
             self.pipeline.push(Op::DeleteNexthop(self.groups[id].nexthop));
             self.dissolve(id);
+        }
+        if self.groups.empty.is_empty() {
+            self.sweep = Sweep::NotNeeded;
         }
     }
 

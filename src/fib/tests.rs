@@ -135,6 +135,24 @@ fn a_lone_withdrawal_moves_only_its_own_route() {
 }
 
 #[test]
+fn a_small_group_is_repaired_with_nothing_that_waits_for_a_grace_period() {
+    let mut bench = Bench::loaded();
+    bench.set(1000..1002, &[1, 2, 3], 2);
+    bench.after(1000);
+    bench.set(1000..1002, &[1, 3], 2);
+    let ops = bench.run();
+    assert!(
+        matches!(
+            ops[..],
+            [Op::Group { mode: Mode::Create, .. }, Op::Route { .. }, Op::Route { .. }]
+        ),
+        "{ops:?}"
+    );
+    assert!(matches!(bench.after(100)[..], [Op::DeleteNexthop(_)]));
+    assert!(bench.fib.is_idle());
+}
+
+#[test]
 fn a_new_gateway_joins_only_for_the_prefixes_that_want_it() {
     let mut bench = Bench::loaded();
     bench.set(0..500, &[1, 2, 3, 4], 1);
@@ -203,7 +221,7 @@ fn a_route_that_becomes_a_discard_is_rewritten_before_its_group_goes() {
     bench.set(0..1, &[1], 1);
     bench.run();
     bench.set(0..1, &[], 1);
-    let ops = bench.run();
+    let ops = bench.after(100);
     assert!(
         matches!(
             ops[..],
