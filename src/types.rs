@@ -1,7 +1,7 @@
 //! The small values that every layer shares.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::Duration;
@@ -95,6 +95,25 @@ impl Family {
     pub fn of_address(address: IpAddr) -> Family {
         Family::of(&address.into())
     }
+
+    pub fn default_route(self) -> IpNet {
+        match self {
+            Family::Ipv4 => IpNet::V4(Default::default()),
+            Family::Ipv6 => IpNet::V6(Default::default()),
+        }
+    }
+}
+
+/// The address, if it is an IPv6 link-local one.
+pub fn link_local(address: IpAddr) -> Option<Ipv6Addr> {
+    match address {
+        IpAddr::V6(address) if address.is_unicast_link_local() => Some(address),
+        _ => None,
+    }
+}
+
+pub fn is_link_local(address: IpAddr) -> bool {
+    link_local(address).is_some()
 }
 
 impl fmt::Display for Family {

@@ -1,7 +1,7 @@
 //! Expands the `neighbors` list, and folds each entry's group and the node's defaults into it.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -12,7 +12,7 @@ use super::resolve::{
     Checked, HOUR, MAX_NAME, ReadKey, SECOND, look_up, number, seconds, span, text,
 };
 use super::{Bfd, MAX_NEIGHBORS, Neighbor, Peer, Role, Timers};
-use crate::types::PerFamily;
+use crate::types::{PerFamily, link_local};
 use crate::yaml::{At, Prefix, ShortOr, Text, Word};
 
 const DEFAULT_DYNAMIC_NEIGHBORS: usize = 64;
@@ -108,13 +108,6 @@ fn local_address(peer: &Peer, layers: &Layers) -> Checked<Option<IpAddr>> {
     match fits {
         true => Ok(Some(local)),
         false => Err(at.problem(format!("{local} is not the kind of address that reaches {peer}"))),
-    }
-}
-
-pub fn link_local(address: IpAddr) -> Option<Ipv6Addr> {
-    match address {
-        IpAddr::V6(address) if address.is_unicast_link_local() => Some(address),
-        _ => None,
     }
 }
 

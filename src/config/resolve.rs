@@ -15,7 +15,7 @@ use super::{
     Secret, Source, neighbors,
 };
 use crate::text::closest;
-use crate::types::{Family, RouterId};
+use crate::types::{Family, RouterId, is_link_local};
 use crate::yaml::{At, Problem, ShortOr, Span, Text};
 
 pub type Checked<T> = Result<T, Problem>;
@@ -88,7 +88,7 @@ fn kernel(written: &file::Kernel) -> Checked<Kernel> {
     let mut preferred_source = default.preferred_source;
     for &Text(address) in &written.preferred_source.0 {
         let family = Family::of_address(address);
-        if !neighbors::is_unicast(address) || neighbors::link_local(address).is_some() {
+        if !neighbors::is_unicast(address) || is_link_local(address) {
             let cause = format!("{address} cannot be a source address for the whole fabric");
             return Err(written.preferred_source.problem(cause));
         }

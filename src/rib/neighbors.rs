@@ -1,7 +1,5 @@
 //! What the RIB keeps for each neighbour, over the life of its sessions.
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-
 use super::Rib;
 use super::outbox::Outbox;
 use super::rules::Terms;
@@ -70,11 +68,8 @@ impl Rib {
         let outbox = &mut self.neighbors[neighbor.index()].outbox;
         let Some(terms) = &outbox.terms else { return };
         let originates = terms.settings.default_originate;
-        for default in [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())] {
-            let family = Family::of(&default);
-            if !families[family] {
-                continue;
-            }
+        for family in Family::ALL.into_iter().filter(|&family| families[family]) {
+            let default = family.default_route();
             outbox.owed.add_all(&self.reachable[family]);
             outbox.unreviewed.add_all(&self.reachable[family]);
             // A default route that we originate, or used to, need not have a path.

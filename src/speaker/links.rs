@@ -6,11 +6,10 @@ use std::rc::Rc;
 use super::Speaker;
 use super::event::{Action, ConnectionId, Endpoints, Port, Topic};
 use super::neighbor::{Discovery, Neighbor};
-use super::ports::is_link_local;
 use crate::config::{self, Config, Peer};
 use crate::fib::kernel::Audit;
 use crate::session::{Cause, State};
-use crate::types::{IfIndex, NeighborId, Time};
+use crate::types::{IfIndex, NeighborId, Time, is_link_local};
 
 impl Peer {
     pub(super) fn port_name(&self) -> Option<&str> {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::IpNet;
 
 use super::Speaker;
 use super::kernel::Planner;
@@ -42,7 +42,7 @@ fn table_number(index: usize) -> u32 {
 }
 
 fn rules_of(index: usize, pins: &Pins, protocol: u8) -> impl Iterator<Item = Rule> {
-    let any = [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())];
+    let any = Family::ALL.map(Family::default_route);
     let sources = if pins.from.is_empty() { any.to_vec() } else { pins.from.clone() };
     sources
         .into_iter()

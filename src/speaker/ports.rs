@@ -5,12 +5,8 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::event::{Endpoints, Port};
 use crate::fib::kernel::Gateway;
-use crate::types::{Family, IfIndex, PerFamily};
+use crate::types::{Family, IfIndex, PerFamily, is_link_local, link_local};
 use crate::wire::NextHop;
-
-pub(super) fn is_link_local(address: IpAddr) -> bool {
-    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
-}
 
 impl Port {
     fn own_addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -22,10 +18,7 @@ impl Port {
     }
 
     pub(super) fn link_local(&self) -> Option<Ipv6Addr> {
-        self.own_addresses().find_map(|address| match address {
-            IpAddr::V6(address) if address.is_unicast_link_local() => Some(address),
-            _ => None,
-        })
+        self.own_addresses().find_map(link_local)
     }
 
     /// The length of the narrowest network that has this other address, and ours on it.
