@@ -10,8 +10,10 @@ pub mod diff;
 pub mod intent;
 pub mod lab;
 pub mod live;
+mod matching;
 pub mod model;
 pub mod output;
+pub mod package;
 mod parallel;
 mod pins;
 mod plan;
@@ -55,4 +57,3 @@ pub fn parse(text: &str, file: &Path) -> Result<Fabric> {
     }
     Ok(fabric)
 }
-pub mod package;

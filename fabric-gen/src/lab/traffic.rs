@@ -38,7 +38,10 @@ impl Node {
             socket.set_read_timeout(Some(GRACE))?;
             let start = Instant::now();
             socket.send(&[echo_request, 0, 0, 0, 0, 0, 0, 1])?;
-            socket.recv(&mut [0; 8]).context("no answer")?;
+            // With a timeout, the kernel does not restart a read that a signal has interrupted.
+            while let Err(error) = socket.recv(&mut [0; 8]) {
+                ensure!(error.kind() == std::io::ErrorKind::Interrupted, "no answer: {error}");
+            }
             Ok(start.elapsed())
         })
         .with_context(|| format!("{} cannot ping {destination} from {source}", self.name()))

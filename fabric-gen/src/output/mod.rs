@@ -5,6 +5,9 @@ mod folder;
 mod node_context;
 mod templates;
 
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,6 +15,7 @@ use anyhow::{Context, Result};
 use fabricbgpd::config::{Config, Secret};
 use minijinja::value::Serde;
 use minijinja::{Value, context};
+use serde::Serialize;
 
 use crate::model::{Daemon, Fabric, NodeId};
 use crate::parallel;
@@ -125,6 +129,21 @@ pub fn write(fabric: &Fabric, dir: &Path) -> Result<usize> {
     });
     jobs.into_iter().collect::<Result<()>>()?;
     folder.commit()
+}
+
+/// Writes `report.html` by itself, with a section on traffic.
+pub fn write_report(fabric: &Fabric, traffic: &impl Serialize, file: &Path) -> Result<()> {
+    let whole = fabric_context::context(fabric, &Record::of(fabric));
+    let context = context!(traffic => Serde(traffic), ..whole);
+    let page = Renderer::new(fabric)?.templates.render("report.html", &context)?;
+    let write = || {
+        let mut staged = tempfile::Builder::new();
+        staged.permissions(Permissions::from_mode(0o666));
+        let mut staged = staged.tempfile_in(std::path::absolute(file)?.with_file_name(""))?;
+        staged.write_all(page.as_bytes())?;
+        anyhow::Ok(staged.persist(file)?)
+    };
+    write().map(drop).with_context(|| format!("cannot write {}", file.display()))
 }
 
 /// See [`Renderer::speaker_config`], which is faster for many nodes.

@@ -31,6 +31,7 @@ const BUILT_IN: &[(&str, &str)] = &built_in![
     "start.sh.j2",
     "sysctl.conf.j2",
     "topology.dot.j2",
+    "traffic.html.j2",
 ];
 
 pub struct Templates {

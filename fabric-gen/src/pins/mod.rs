@@ -46,6 +46,15 @@ pub struct Entry {
     via: BTreeMap<String, Vec<IpNet>>,
 }
 
+/// Whether the fabric has plain hosts to plan for, and not too many.
+pub fn are_possible(fabric: &Fabric) -> bool {
+    let mut by_plane = HashMap::new();
+    for nic in fabric.servers.iter().flat_map(|server| &server.nics) {
+        *by_plane.entry(fabric.nodes[nic.leaf.node].place.plane).or_insert(0) += 1;
+    }
+    by_plane.into_values().max().is_some_and(|ports| ports <= MAX_HOST_PORTS)
+}
+
 impl<'a> Plan<'a> {
     pub fn new(fabric: &'a Fabric, plane: Option<u32>, scheme: Scheme) -> Self {
         let size = fabric.nodes.len();

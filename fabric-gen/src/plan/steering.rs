@@ -1,12 +1,10 @@
 //! The choices that steer traffic other than by even ECMP. They hold for all switches alike.
 
-use std::collections::HashMap;
-
 use fabricbgpd::yaml::At;
 
 use super::{Checked, Planner};
 use crate::model::{Daemon, Steering};
-use crate::pins::MAX_HOST_PORTS;
+use crate::pins::{self, MAX_HOST_PORTS};
 
 impl Planner<'_> {
     pub(super) fn add_steering(&mut self) -> Checked<()> {
@@ -40,16 +38,12 @@ impl Planner<'_> {
                 floor.problem("give `next_hops` from 1 to 1024, `percent` from 1 to 100, or both")
             );
         }
-        if let Some(pinned) = intent.pinned_paths {
-            let mut by_plane = HashMap::new();
-            for nic in self.fabric.servers.iter().flat_map(|server| &server.nics) {
-                *by_plane.entry(self.fabric.nodes[nic.leaf.node].place.plane).or_insert(0) += 1;
-            }
-            if !matches!(by_plane.into_values().max(), Some(..=MAX_HOST_PORTS)) {
-                return Err(pinned.problem(format!(
-                    "pinned paths need `hosts` that are not dual-homed, on up to {MAX_HOST_PORTS} ports a plane"
-                )));
-            }
+        if let Some(pinned) = intent.pinned_paths
+            && !pins::are_possible(&self.fabric)
+        {
+            return Err(pinned.problem(format!(
+                "pinned paths need `hosts` that are not dual-homed, on up to {MAX_HOST_PORTS} ports a plane"
+            )));
         }
         self.fabric.steering = Steering {
             weighted_ecmp: weighted.is_some(),

@@ -1,14 +1,18 @@
 //! `fabric-gen simulate`.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
 
 use super::fabric::{Part, Simulation};
 use super::report::{Case, Report};
+use super::traffic::{self, Pattern};
 use crate::model::Fabric;
+use crate::output;
 use crate::wording::say;
 
 const MAX_CASES: usize = 1_000_000;
@@ -23,7 +27,14 @@ pub struct Args {
     /// Fail each switch and cable in turn (1), and then each pair of them (2), on top of any --fail
     #[arg(long, value_name = "1|2", value_parser = clap::value_parser!(u8).range(1..=2))]
     sweep: Option<u8>,
-    /// Picks the delays; the same seed gives the same run
+    /// Route flows under each way of steering them: ring, all-to-all, permutation, worst-case,
+    /// incast, or a CSV file with a line `from,to` for each
+    #[arg(long, value_name = "PATTERN|FILE", conflicts_with = "sweep")]
+    traffic: Option<Pattern>,
+    /// With --traffic, also write the fabric's HTML report, with a heat map of the links
+    #[arg(long, value_name = "FILE", requires = "traffic")]
+    report: Option<PathBuf>,
+    /// Picks the delays, hashes and permutation; the same seed gives the same run
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Print every case as JSON
@@ -32,18 +43,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let report = simulate(&crate::load_and_warn(&args.intent)?, &args)?;
-    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
-    say(text);
+    let fabric = crate::load_and_warn(&args.intent)?;
+    if let Some(pattern) = &args.traffic {
+        let analysis = traffic::analyse(&fabric, pattern, &args.fail, args.seed)?;
+        print(&analysis, args.json)?;
+        if let Some(file) = &args.report {
+            output::write_report(&fabric, &analysis.heat_maps(), file)?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let report = simulate(&fabric, &args)?;
+    print(&report, args.json)?;
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print(result: &(impl Display + Serialize), json: bool) -> Result<()> {
+    say(if json { serde_json::to_string_pretty(result)? } else { result.to_string() });
+    Ok(())
 }
 
 fn simulate(fabric: &Fabric, args: &Args) -> Result<Report> {
     let mut simulation = Simulation::new(fabric, args.seed)?;
-    let mut given =
-        args.fail.iter().map(|label| simulation.find(label)).collect::<Result<Vec<_>>>()?;
-    given.sort();
-    given.dedup();
+    let given = simulation.find_all(&args.fail)?;
     let others: Vec<_> = simulation.parts().filter(|part| !given.contains(part)).collect();
     let sweep = sweep(&others, args.sweep)?;
 

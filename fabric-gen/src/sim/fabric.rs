@@ -3,6 +3,7 @@
 //! Each switch runs the config that `build` writes for it, cut down to one prefix a rack. Hosts and
 //! external routers are left out, since no traffic between racks crosses them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -46,14 +47,18 @@ pub fn without_drained(fabric: &Fabric) -> Result<Reach> {
     Ok(simulation.reach())
 }
 
+/// The ends of each cable between two switches.
+pub(super) fn cables(fabric: &Fabric) -> Vec<[End; 2]> {
+    // The switches come first among the nodes, so they keep their numbers.
+    let switches = fabric.switches().count();
+    let cables = fabric.links.iter().map(|link| [link.a, link.b]);
+    cables.filter(|ends| ends.iter().all(|end| end.node < switches)).collect()
+}
+
 impl<'a> Simulation<'a> {
     /// Every switch is off.
     pub fn new(fabric: &'a Fabric, seed: u64) -> Result<Self> {
-        // The switches come first among the nodes, so they keep their numbers.
-        let switches = fabric.switches().count();
-        let cables = fabric.links.iter().map(|link| [link.a, link.b]);
-        let cables: Vec<_> =
-            cables.filter(|ends| ends.iter().all(|end| end.node < switches)).collect();
+        let (switches, cables) = (fabric.switches().count(), cables(fabric));
         let racks = fabric.switches().filter(|node| !node.racks.is_empty()).count();
         let planes = fabric.switches().filter_map(|node| node.place.plane).max().unwrap_or(1);
         if racks * cables.len() / planes as usize > MAX_PATHS {
@@ -89,8 +94,14 @@ impl<'a> Simulation<'a> {
         switches.chain((0..self.cables.len()).map(Part::Cable))
     }
 
+    /// Each part once, however often it is named.
+    pub fn find_all(&self, labels: &[String]) -> Result<Vec<Part>> {
+        let parts = labels.iter().map(|label| self.find(label));
+        Ok(Vec::from_iter(parts.collect::<Result<BTreeSet<_>>>()?))
+    }
+
     /// Finds `spine1`, or the cable at `leaf1:up1`.
-    pub fn find(&self, label: &str) -> Result<Part> {
+    fn find(&self, label: &str) -> Result<Part> {
         let (name, port) = label.trim().split_once(':').unzip();
         let name = name.unwrap_or(label.trim());
         let switch =

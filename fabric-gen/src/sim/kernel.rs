@@ -9,8 +9,8 @@ use fabricbgpd::fib::kernel::{
     Snapshot, Target,
 };
 use fabricbgpd::speaker::event::Port;
-use fabricbgpd::steer::weights::unless_equal;
-use fabricbgpd::types::{Family, IfIndex, PerFamily};
+use fabricbgpd::steer::weights;
+use fabricbgpd::types::{Family, IfIndex, PerFamily, is_link_local};
 use ipnet::IpNet;
 
 type Outcome = Result<(), &'static str>;
@@ -81,8 +81,7 @@ impl Kernel {
 
     /// Where the longest match sends packets for `prefix`: nowhere, if that is a discard route.
     pub fn lookup(&self, prefix: IpNet) -> Vec<Gateway> {
-        let is_ordinary = |table| self.rules.iter().all(|rule| rule.table != table);
-        match self.longest_match(prefix, is_ordinary) {
+        match self.longest_match(prefix, |table| self.is_ordinary(table)) {
             Some(Target::Nexthop(id)) => self.gateways(id),
             Some(Target::Discard) | None => Vec::new(),
         }
@@ -90,28 +89,35 @@ impl Kernel {
 
     /// Where a packet goes once the rules have had their say, with each gateway's weight.
     pub fn forward(&self, from: IpAddr, to: IpAddr) -> Vec<(Gateway, u16)> {
-        let tables: BTreeSet<_> = self
-            .rules
-            .iter()
-            .filter(|rule| rule.from.contains(&from))
-            .map(|rule| rule.table)
-            .collect();
+        self.group_for(&self.tables_for(from), to).map(|id| self.members(id)).unwrap_or_default()
+    }
+
+    /// The tables that the rules try for a source, in order, before the ordinary ones.
+    pub(super) fn tables_for(&self, from: IpAddr) -> Vec<u32> {
+        let rules = self.rules.iter().filter(|rule| rule.from.contains(&from));
+        Vec::from_iter(rules.map(|rule| rule.table).collect::<BTreeSet<_>>())
+    }
+
+    pub(super) fn group_for(&self, tables: &[u32], to: IpAddr) -> Option<NexthopId> {
         let pinned =
-            tables.iter().find_map(|&pinned| self.longest_match(to.into(), |it| it == pinned));
-        let is_ordinary = |table| self.rules.iter().all(|rule| rule.table != table);
-        let Some(Target::Nexthop(id)) =
-            pinned.or_else(|| self.longest_match(to.into(), is_ordinary))
-        else {
-            return Vec::new();
-        };
+            tables.iter().find_map(|&table| self.longest_match(to.into(), |it| it == table));
+        match pinned.or_else(|| self.longest_match(to.into(), |table| self.is_ordinary(table)))? {
+            Target::Nexthop(id) => Some(id),
+            Target::Discard => None,
+        }
+    }
+
+    pub(super) fn members(&self, id: NexthopId) -> Vec<(Gateway, u16)> {
         let weights = match &self.nexthops[&id].kind {
             NexthopKind::Group(_, spread) => &spread.weights[..],
             _ => &[],
         };
-        self.gateways(id)
-            .into_iter()
-            .zip(weights.iter().copied().chain(std::iter::repeat(1)))
-            .collect()
+        let weights = weights.iter().copied().chain(std::iter::repeat(1));
+        self.gateways(id).into_iter().zip(weights).collect()
+    }
+
+    fn is_ordinary(&self, table: u32) -> bool {
+        self.rules.iter().all(|rule| rule.table != table)
     }
 
     fn longest_match(&self, prefix: IpNet, in_table: impl Fn(u32) -> bool) -> Option<Target> {
@@ -185,12 +191,14 @@ impl Kernel {
 
     fn check_gateway(&self, Gateway { port, address }: Gateway) -> Outcome {
         let port = self.ports.get(&port).ok_or("Invalid device index")?;
-        let link_local = matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+
         if !port.up {
             Err("Carrier for nexthop device is down")
         } else if address.is_ipv6() && port.addresses.iter().any(|own| own.addr() == address) {
             Err("Gateway can not be a local address")
-        } else if !link_local && !port.addresses.iter().any(|own| own.contains(&address)) {
+        } else if !is_link_local(address)
+            && !port.addresses.iter().any(|own| own.contains(&address))
+        {
             Err("Nexthop has invalid gateway")
         } else {
             Ok(())
@@ -244,10 +252,11 @@ impl Kernel {
         if let NexthopKind::Gateway(_) = nexthop.kind {
             let mut emptied = Vec::new();
             for (&group, nexthop) in &mut self.nexthops {
-                if let NexthopKind::Group(members, spread) = &mut nexthop.kind {
-                    let weights = spread.weights.iter().zip(&*members).filter(|it| *it.1 != id);
-                    spread.weights = unless_equal(weights.map(|it| *it.0).collect());
-                    members.retain(|&member| member != id);
+                if let NexthopKind::Group(members, spread) = &mut nexthop.kind
+                    && let Some(index) = members.iter().position(|&member| member == id)
+                {
+                    spread.weights = weights::without(&spread.weights, index);
+                    members.remove(index);
                     emptied.extend(members.is_empty().then_some(group));
                 }
             }

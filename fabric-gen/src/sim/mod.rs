@@ -13,6 +13,7 @@ mod report;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod traffic;
 
 pub use command::{Args, run};
 pub use fabric::without_drained;

@@ -1,10 +1,11 @@
-//! `fabric-gen build`, `diff` and `size`, tested from outside. Nothing here needs a namespace.
+//! `fabric-gen build`, `diff`, `size` and `simulate --traffic`, tested from outside. Nothing here needs a namespace.
 
 mod growth;
 mod outputs;
 mod refusals;
 mod size;
 mod steering;
+mod traffic;
 
 use std::collections::BTreeMap;
 use std::fs;

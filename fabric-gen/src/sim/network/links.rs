@@ -4,10 +4,10 @@
 //! found by the hold timer.
 
 use fabricbgpd::speaker::event::{Action, ConnectionId, Endpoints, Event, Port};
-use fabricbgpd::types::Time;
+use fabricbgpd::types::{Time, is_link_local, link_local};
 use fabricbgpd::wire::MessageType;
 
-use super::{Job, Network, link_local};
+use super::{Job, Network};
 use crate::sim::{CableId, SwitchId};
 
 /// The two ends of a connection differ in the lowest bit.
@@ -199,7 +199,8 @@ impl Network {
         let connection = |socket| self.sockets.get(&socket).map(|it| it.connection);
         match content {
             Content::Advertisement { solicits } => {
-                let source = ends[1 - way.to].1.addresses.iter().find_map(link_local);
+                let source =
+                    ends[1 - way.to].1.addresses.iter().find_map(|it| link_local(it.addr()));
                 if let Some(source) = source.filter(|_| self.is_discovering(way)) {
                     self.tell(switch, Event::RouterAdvertised(port, source));
                 }
@@ -208,7 +209,7 @@ impl Network {
                 }
             }
             Content::Syn(socket, dialed) => {
-                let is_scoped = link_local(&dialed.remote.into()).is_some();
+                let is_scoped = is_link_local(dialed.remote);
                 let (local, remote) = (dialed.remote, dialed.local);
                 self.accept(
                     socket,

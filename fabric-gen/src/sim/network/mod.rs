@@ -16,7 +16,7 @@ use fabricbgpd::config::Config;
 use fabricbgpd::fib::kernel::{Audit, Gateway};
 use fabricbgpd::speaker::Speaker;
 use fabricbgpd::speaker::event::{Drains, Event, Exit, Port};
-use fabricbgpd::types::{IfIndex, Time};
+use fabricbgpd::types::{IfIndex, Time, is_link_local};
 use ipnet::IpNet;
 
 use self::daemon::{Daemon, Task};
@@ -127,7 +127,7 @@ impl Network {
             let ends = [(0, a), (1, b)].map(|(end, mut plug)| {
                 let switch = &mut switches[plug.switch];
                 switch.ports.push((cable, end));
-                if !plug.addresses.iter().any(|address| link_local(address).is_some()) {
+                if !plug.addresses.iter().any(|address| is_link_local(address.addr())) {
                     let address = Ipv6Addr::from((0xfe80 << 112) + 0x1_0000 + plug.switch as u128);
                     plug.addresses.push(IpNet::new_assert(address.into(), 64));
                 }
@@ -309,12 +309,5 @@ impl Network {
 
     fn plug(&self, switch: SwitchId, port: IfIndex) -> (CableId, usize) {
         self.switches[switch].ports[port.0 as usize - 1]
-    }
-}
-
-fn link_local(address: &IpNet) -> Option<Ipv6Addr> {
-    match address {
-        IpNet::V6(address) => Some(address.addr()).filter(Ipv6Addr::is_unicast_link_local),
-        IpNet::V4(_) => None,
     }
 }

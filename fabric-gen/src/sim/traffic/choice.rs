@@ -1,0 +1,54 @@
+//! The ways of steering traffic that are compared.
+
+use crate::model::{CapacityFloor, Daemon, Fabric, Scheme, Steering};
+use crate::pins::{self, MAX_HOST_PORTS};
+
+/// The floor to try where the intent has none.
+const HALF: CapacityFloor = CapacityFloor { next_hops: None, percent: Some(50) };
+
+pub struct Choice {
+    pub name: &'static str,
+    pub steering: Steering,
+    /// Whether the intent asks for just this.
+    pub chosen: bool,
+}
+
+impl Choice {
+    /// Each choice that the fabric could make, by itself, and then the intent's own mixture.
+    pub fn all_for(fabric: &Fabric, notes: &mut Vec<String>) -> Vec<Choice> {
+        let even = Steering::default();
+        let mut all = vec![("even", even)];
+        if let Some(node) = fabric.switches().find(|node| node.daemon != Daemon::Fabricbgpd) {
+            notes.push(format!("{} runs {}, so only even ECMP is open.", node.name, node.daemon));
+        } else {
+            let capacity_floor = fabric.steering.capacity_floor.or(Some(HALF));
+            let pinned = |scheme| Steering { pinned_paths: Some(scheme), ..even };
+            all.extend([
+                ("resilient", Steering { resilient_hashing: true, ..even }),
+                ("adaptive", Steering { adaptive_weights: true, ..even }),
+                ("weighted", Steering { weighted_ecmp: true, ..even }),
+                ("floor", Steering { capacity_floor, ..even }),
+            ]);
+            match pins::are_possible(fabric) {
+                true => all.extend([
+                    ("pin-dst", pinned(Scheme::Destination)),
+                    ("pin-src-dst", pinned(Scheme::SourceDestination)),
+                ]),
+                false => notes.push(format!(
+                    "Pinned paths need `hosts` that are not dual-homed, on up to {MAX_HOST_PORTS} ports a plane."
+                )),
+            }
+        }
+        if all.iter().all(|&(_, steering)| steering != fabric.steering) {
+            all.push(("intent", fabric.steering));
+        }
+        let choice =
+            |(name, steering)| Choice { name, steering, chosen: steering == fabric.steering };
+        all.into_iter().map(choice).collect()
+    }
+
+    /// The part that bears on the routes. The rest decides how flows are laid on them.
+    pub fn routing(&self) -> Steering {
+        Steering { resilient_hashing: false, adaptive_weights: false, ..self.steering }
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads a CSV of flows: from, to, and perhaps a rate.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use fabricbgpd::text::{closest, printable};
+use fabricbgpd::yaml;
+
+use super::flows::{Flow, MAX_FLOWS};
+use super::hosts::{Hosts, gigabits};
+
+const HEADINGS: [&[&str]; 3] =
+    [&["from", "source", "src"], &["to", "destination", "dst", "dest"], &["rate"]];
+
+/// The hosts that each name can mean, and how often it has been used at each end of a flow.
+struct Names<'a> {
+    hosts: &'a Hosts,
+    meanings: BTreeMap<String, (Vec<usize>, [usize; 2])>,
+}
+
+pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
+    let (text, name) = (yaml::read(file)?, printable(&file.to_string_lossy()));
+    let mut names = Names::of(hosts);
+    let mut columns = None;
+    let mut flows = Vec::new();
+    let mut reader = csv::ReaderBuilder::new();
+    reader.has_headers(false).flexible(true).trim(csv::Trim::All).comment(Some(b'#'));
+    for record in reader.from_reader(text.as_bytes()).records() {
+        let record = record.with_context(|| name.clone())?;
+        let place = || format!("{name}:{}", line_of(&record, &text));
+        let cells: Vec<_> = record.iter().map(str::to_lowercase).collect();
+        if cells.iter().all(String::is_empty) {
+            continue;
+        }
+        if columns.is_none() && cells.iter().any(|cell| column(cell).is_some()) {
+            columns = Some(header(&cells).with_context(place)?);
+            continue;
+        }
+        ensure!(flows.len() < MAX_FLOWS, "{}: the limit is {MAX_FLOWS} flows", place());
+        let flow = names.flow(&cells, *columns.get_or_insert([0, 1, 2])).with_context(place)?;
+        flows.push(Flow { serial: flows.len() as u32, ..flow });
+    }
+    ensure!(!flows.is_empty(), "{name} has no flows: write a line `from,to` for each");
+    Ok(flows)
+}
+
+/// The reader starts a record where the last one ended, before any blank lines and comments.
+fn line_of(record: &csv::StringRecord, text: &str) -> usize {
+    let (before, rest) = text.split_at(record.position().map_or(0, |it| it.byte() as usize));
+    let skipped = rest.lines().take_while(|line| line.is_empty() || line.starts_with('#'));
+    1 + before.matches('\n').count() + skipped.count()
+}
+
+fn column(heading: &str) -> Option<usize> {
+    HEADINGS.iter().position(|names| names.contains(&heading))
+}
+
+/// Where the three columns are.
+fn header(cells: &[String]) -> Result<[usize; 3]> {
+    let mut columns = [usize::MAX; 3];
+    for (index, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+        let column = column(cell)
+            .with_context(|| format!("there is no column {cell:?}, only from, to and rate"))?;
+        ensure!(columns[column] == usize::MAX, "the column {cell:?} is there twice");
+        columns[column] = index;
+    }
+    Ok(columns)
+}
+
+impl<'a> Names<'a> {
+    fn of(hosts: &'a Hosts) -> Self {
+        let mut meanings = BTreeMap::<_, (Vec<_>, _)>::new();
+        for (number, host) in hosts.all.iter().enumerate() {
+            let ports = std::iter::once(&host.port).chain(&host.nic);
+            let nodes = ports.clone().filter_map(|port| Some(port.split_once(':')?.0));
+            for name in ports.map(String::as_str).chain(nodes).chain([&*host.address.to_string()]) {
+                meanings.entry(name.to_lowercase()).or_default().0.push(number);
+            }
+        }
+        Names { hosts, meanings }
+    }
+
+    fn flow(&mut self, cells: &[String], columns: [usize; 3]) -> Result<Flow> {
+        let [from, to, rate] = columns.map(|at| cells.get(at).filter(|cell| !cell.is_empty()));
+        let given = cells.iter().filter(|cell| !cell.is_empty()).count();
+        let (Some(from), Some(to), true) = (from, to, given == 2 + usize::from(rate.is_some()))
+        else {
+            bail!("write `from,to` or `from,to,rate`, with commas between them");
+        };
+        let rate = rate.map(|rate| rate.parse().map_err(anyhow::Error::msg)).transpose()?;
+        let all = &self.hosts.all;
+        let source = self.pick(from, 0, |_| true)?.expect("a name means a host");
+        let joined = |it: usize| it != source && all[it].shares_plane_with(&all[source]);
+        let destination = self.pick(to, 1, joined)?.with_context(|| {
+            format!("{to} is no other host on the plane of {}", all[source].name())
+        })?;
+        let gigabits = rate.map(|rate| gigabits(Some(rate)) as f32);
+        Ok(Flow { gigabits, ..Flow::new(source, destination) })
+    }
+
+    /// The name of a leaf, or of a host with several ports, means each of its ports in turn.
+    fn pick(
+        &mut self,
+        name: &str,
+        end: usize,
+        fits: impl Fn(usize) -> bool,
+    ) -> Result<Option<usize>> {
+        let Some((hosts, turns)) = self.meanings.get_mut(name) else {
+            let hint = match closest(name, self.meanings.keys().map(String::as_str)) {
+                Some(meant) => format!("did you mean {meant}?"),
+                None => format!("name a leaf, or a host such as {}", self.hosts.all[0].name()),
+            };
+            return Err(anyhow!("there is no host or leaf {name:?}: {hint}"));
+        };
+        let in_turn = std::iter::repeat_with(|| {
+            turns[end] += 1;
+            hosts[(turns[end] - 1) % hosts.len()]
+        });
+        Ok(in_turn.take(hosts.len()).find(|&host| fits(host)))
+    }
+}

@@ -1,0 +1,118 @@
+//! The patterns of traffic, and the flows that they stand for.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Result, ensure};
+use fabricbgpd::text::closest;
+
+use super::flow_file;
+use super::hosts::Hosts;
+
+/// Enough for all-to-all among 2,048 GPUs on two planes.
+pub const MAX_FLOWS: usize = 10_000_000;
+
+const NAMED: [(&str, Pattern); 5] = [
+    ("ring", Pattern::Ring),
+    ("all-to-all", Pattern::AllToAll),
+    ("permutation", Pattern::Permutation),
+    ("worst-case", Pattern::WorstCase),
+    ("incast", Pattern::Incast),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pattern {
+    Ring,
+    AllToAll,
+    Permutation,
+    WorstCase,
+    Incast,
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Flow {
+    pub from: u32,
+    pub to: u32,
+    /// Tells flows between the same two hosts apart, as their source ports would.
+    pub serial: u32,
+    /// The most that it sends. Without one, it takes all that it can get.
+    pub gigabits: Option<f32>,
+}
+
+impl Flow {
+    pub fn new(from: usize, to: usize) -> Flow {
+        Flow { from: from as u32, to: to as u32, serial: 0, gigabits: None }
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Pattern, String> {
+        let typed = text.trim().to_lowercase().replace(['_', ' '], "-");
+        let name = match typed.as_str() {
+            "random" | "random-permutation" => "permutation",
+            "worst" => "worst-case",
+            name => name,
+        };
+        if let Some((_, pattern)) = NAMED.into_iter().find(|named| named.0 == name) {
+            return Ok(pattern);
+        }
+        if text.contains(['.', '/']) || PathBuf::from(text).is_file() {
+            return Ok(Pattern::File(text.into()));
+        }
+        let names = NAMED.map(|named| named.0);
+        Err(match closest(name, names) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => format!("choose {}, or a CSV file", names.join(", ")),
+        })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Pattern::File(file) => file.display().fmt(f),
+            _ => NAMED.iter().filter(|it| it.1 == *self).try_for_each(|it| f.write_str(it.0)),
+        }
+    }
+}
+
+impl Pattern {
+    /// `None` for the worst case, which depends on the routes.
+    pub(super) fn flows(&self, hosts: &Hosts, seed: u64) -> Result<Option<Vec<Flow>>> {
+        if matches!(self, Pattern::AllToAll | Pattern::WorstCase) {
+            let pairs: usize = hosts.planes().map(|it| it.len() * (it.len() - 1)).sum();
+            ensure!(
+                pairs <= MAX_FLOWS,
+                "{self} looks at {pairs} pairs of hosts, and the limit is {MAX_FLOWS}: simulate fewer pods"
+            );
+        }
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut flows = Vec::new();
+        for mut plane in hosts.planes().filter(|plane| plane.len() > 1) {
+            match self {
+                Pattern::Ring => flows.extend(ring(&plane)),
+                Pattern::Permutation => {
+                    random.shuffle(&mut plane);
+                    flows.extend(ring(&plane));
+                }
+                Pattern::AllToAll => flows.extend(plane.iter().flat_map(|&to| incast(&plane, to))),
+                Pattern::Incast => flows.extend(incast(&plane, plane[0])),
+                Pattern::WorstCase => return Ok(None),
+                Pattern::File(file) => return flow_file::read(file, hosts).map(Some),
+            }
+        }
+        Ok(Some(flows))
+    }
+}
+
+fn ring(hosts: &[usize]) -> impl Iterator<Item = Flow> {
+    hosts.iter().zip(hosts.iter().cycle().skip(1)).map(|(&from, &to)| Flow::new(from, to))
+}
+
+pub fn incast(hosts: &[usize], to: usize) -> impl Iterator<Item = Flow> {
+    hosts.iter().filter(move |&&from| from != to).map(move |&from| Flow::new(from, to))
+}

@@ -1,0 +1,125 @@
+//! Where flows begin and end: the ports on the leaves that have a host.
+
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+
+use crate::model::{End, Fabric, Far, Node, NodeId, Port, Role, Speed};
+
+const USUAL_SPEED: Speed = Speed { megabits: 100_000 };
+
+pub struct Host {
+    /// The leaf's port, as `leaf1:down1`.
+    pub port: String,
+    /// The host's own, as `rack1-host1:up1`, where the intent lists it.
+    pub nic: Option<String>,
+    pub leaf: NodeId,
+    plane: Option<u32>,
+    pub address: IpAddr,
+    pub gigabits: f64,
+}
+
+/// In the order of planes, leaves and ports.
+pub struct Hosts {
+    pub all: Vec<Host>,
+}
+
+impl Host {
+    pub fn name(&self) -> &str {
+        self.nic.as_ref().unwrap_or(&self.port)
+    }
+
+    pub fn shares_plane_with(&self, other: &Host) -> bool {
+        self.plane == other.plane
+    }
+}
+
+pub fn gigabits(speed: Option<Speed>) -> f64 {
+    speed.unwrap_or(USUAL_SPEED).megabits as f64 / 1000.0
+}
+
+/// Gives every port a speed, as a running switch would find one.
+pub fn assume_speeds(fabric: &mut Fabric, notes: &mut Vec<String>) {
+    let ports = fabric.nodes.iter_mut().flat_map(|node| &mut node.ports);
+    let ports: Vec<_> = ports.filter(|port| port.role != Role::External).collect();
+    let assumed = ports.iter().filter_map(|port| port.speed).max().unwrap_or(USUAL_SPEED);
+    if ports.iter().any(|port| port.speed.is_none()) {
+        notes.push(format!("Links with no `speed` are taken to be {assumed}."));
+    }
+    ports.into_iter().for_each(|port| _ = port.speed.get_or_insert(assumed));
+}
+
+impl Hosts {
+    pub fn of(fabric: &Fabric, notes: &mut Vec<String>) -> Result<Hosts> {
+        let mut all = on_every_leaf(fabric, |leaf| listed(fabric, leaf));
+        if all.is_empty() {
+            notes.push(
+                "With no `hosts`, a leaf has one on each `down` port, or else one for each uplink."
+                    .into(),
+            );
+            all = on_every_leaf(fabric, |leaf| assumed(fabric, leaf));
+        }
+        all.sort_by_key(|host| host.plane);
+        let hosts = Hosts { all };
+        ensure!(
+            hosts.planes().any(|plane| plane.len() > 1),
+            "{} has no two hosts to send between",
+            fabric.name
+        );
+        Ok(hosts)
+    }
+
+    /// The numbers of each plane's hosts. No flow crosses from one plane to another.
+    pub fn planes(&self) -> impl Iterator<Item = Vec<usize>> {
+        let mut numbers = 0..;
+        let planes = self.all.chunk_by(Host::shares_plane_with);
+        planes.map(move |plane| numbers.by_ref().take(plane.len()).collect())
+    }
+}
+
+fn on_every_leaf(fabric: &Fabric, hosts: impl Fn(NodeId) -> Option<Vec<Host>>) -> Vec<Host> {
+    (0..fabric.switches().count()).filter_map(hosts).flatten().collect()
+}
+
+/// A host with the leaf's gateway address, which is routed like any other in its rack.
+fn host_on(leaf: NodeId, node: &Node, port: &str, speed: Option<Speed>) -> Option<Host> {
+    Some(Host {
+        port: format!("{}:{port}", node.name),
+        nic: None,
+        leaf,
+        plane: node.place.plane,
+        address: node.gateways().next()?.addr(),
+        gigabits: gigabits(speed),
+    })
+}
+
+fn listed(fabric: &Fabric, leaf: NodeId) -> Option<Vec<Host>> {
+    let node = &fabric.nodes[leaf];
+    let host = |(index, port): (usize, &Port)| {
+        let host = host_on(leaf, node, &port.name, port.speed)?;
+        match port.far {
+            Far::Server(server) => {
+                let server = &fabric.servers[server];
+                let end = End { node: leaf, port: index };
+                let nic = server.nics.iter().find(|nic| nic.leaf == end)?;
+                let name = format!("{}:{}", server.name, nic.name);
+                Some(Host { nic: Some(name), address: nic.addresses.first()?.addr(), ..host })
+            }
+            Far::Node(end) if !fabric.nodes[end.node].is_switch() => {
+                Some(Host { nic: Some(fabric.label(end)), ..host })
+            }
+            Far::Node(_) | Far::External(_) => None,
+        }
+    };
+    Some(node.ports.iter().enumerate().filter_map(host).collect())
+}
+
+fn assumed(fabric: &Fabric, leaf: NodeId) -> Option<Vec<Host>> {
+    let node = &fabric.nodes[leaf];
+    let uplinks: Vec<_> = node.ports.iter().filter(|it| matches!(it.far, Far::Node(_))).collect();
+    let mut ports = node.rack_ports.clone();
+    if ports.is_empty() {
+        ports.extend((1..=uplinks.len()).map(|number| format!("down{number}")));
+    }
+    ports.iter().map(|port| host_on(leaf, node, port, uplinks.first()?.speed)).collect()
+}

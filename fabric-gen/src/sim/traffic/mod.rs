@@ -1,0 +1,107 @@
+//! `simulate --traffic`: flows between hosts, routed over the simulated kernels under each way of
+//! steering them.
+//!
+//! The model is fluid. A flow keeps to one path, and flows share each link max-min fairly, as
+//! under an ideal congestion control.
+
+mod adapting;
+mod choice;
+mod flow_file;
+mod flows;
+mod heat_map;
+mod hosts;
+mod paths;
+mod rates;
+mod report;
+mod trial;
+mod worst_case;
+
+use anyhow::Result;
+
+use self::choice::Choice;
+use self::flows::Flow;
+pub use self::flows::Pattern;
+use self::hosts::Hosts;
+use self::paths::{Router, Tables};
+use self::report::{Analysis, Outcome};
+use self::trial::Trial;
+use super::fabric::Simulation;
+use crate::model::{Fabric, Steering};
+use crate::parallel;
+
+struct Study<'a> {
+    fabric: &'a Fabric,
+    hosts: Hosts,
+    /// `None` for the worst case, which each choice has for itself.
+    flows: Option<Vec<Flow>>,
+    failures: &'a [String],
+    seed: u64,
+}
+
+pub fn analyse(
+    fabric: &Fabric,
+    pattern: &Pattern,
+    failures: &[String],
+    seed: u64,
+) -> Result<Analysis> {
+    let (mut fabric, mut notes) = (fabric.clone(), Vec::new());
+    hosts::assume_speeds(&mut fabric, &mut notes);
+    let hosts = Hosts::of(&fabric, &mut notes)?;
+    let flows = pattern.flows(&hosts, seed)?;
+    let choices = Choice::all_for(&fabric, &mut notes);
+    let study = Study { fabric: &fabric, hosts, flows, failures, seed };
+
+    // Choices that make the same routes share a simulation.
+    let alike: Vec<_> = choices.chunk_by(|a, b| a.routing() == b.routing()).collect();
+    let outcomes = parallel::map(alike.len(), parallel::cores(), |it| study.judge(alike[it]));
+    let outcomes = outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
+    Ok(Analysis {
+        name: fabric.name.clone(),
+        traffic: pattern.to_string(),
+        failed: failures.iter().map(|label| label.trim().to_owned()).collect(),
+        hosts: study.hosts.all.len(),
+        seed,
+        notes,
+        links: paths::names(&fabric),
+        choices: outcomes.collect(),
+    })
+}
+
+impl Study<'_> {
+    fn judge(&self, choices: &[Choice]) -> Result<Vec<Outcome>> {
+        let [mut before, mut after] = self.converge(choices[0].routing())?;
+        let median = |choice: &Choice| {
+            let worst;
+            let (flows, hashes) = match &self.flows {
+                Some(flows) => (flows, trial::hashes_for(flows.len())),
+                None => {
+                    let earlier = choice.steering.resilient_hashing.then_some(&mut before);
+                    worst = worst_case::permutation(Router::new(
+                        &self.hosts,
+                        &mut after,
+                        earlier,
+                        self.seed,
+                    ));
+                    (&worst, 1)
+                }
+            };
+            let mut trial = Trial::new(&self.hosts, flows, &mut before, &mut after);
+            let seeds = (0..hashes).map(|hash| self.seed.wrapping_add(hash));
+            let mut outcomes: Vec<_> = seeds.map(|seed| trial.run(choice, seed)).collect();
+            outcomes.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).expect("rates are numbers"));
+            outcomes.swap_remove(outcomes.len() / 2)
+        };
+        Ok(choices.iter().map(median).collect())
+    }
+
+    /// The kernels' tables before the failures, and after them.
+    fn converge(&self, steering: Steering) -> Result<[Tables; 2]> {
+        let fabric = Fabric { steering, ..self.fabric.clone() };
+        let mut simulation = Simulation::new(&fabric, self.seed)?;
+        let parts = simulation.find_all(self.failures)?;
+        simulation.start(|_| {})?;
+        let before = Tables::of(&fabric, &simulation.network);
+        simulation.set_failed(&parts, true)?;
+        Ok([before, Tables::of(&fabric, &simulation.network)])
+    }
+}

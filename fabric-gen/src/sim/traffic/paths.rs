@@ -1,0 +1,185 @@
+//! Follows flows through the simulated kernels, choosing among next hops as Linux does.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use fabricbgpd::fib::kernel::NexthopId;
+use hashbrown::HashMap;
+
+use super::flows::Flow;
+use super::hosts::{Hosts, gigabits};
+use super::report::Link;
+use crate::model::{End, Fabric, Role};
+use crate::sim::fabric::cables;
+use crate::sim::{Kernel, Network, SwitchId};
+
+/// A path of more hops than this is taken for a loop.
+const MAX_HOPS: usize = 64;
+
+/// One direction of a cable between switches: twice its number, and one more for the way back.
+pub type LinkId = u32;
+
+/// By link, the factors that adaptive weights have set.
+pub type Adapted = BTreeMap<LinkId, u16>;
+
+#[derive(Clone, Copy)]
+struct Hop {
+    link: LinkId,
+    next: SwitchId,
+    weight: u16,
+}
+
+pub struct Wire {
+    pub from: SwitchId,
+    pub is_uplink: bool,
+    pub gigabits: f64,
+    pub works: bool,
+}
+
+/// The forwarding of every switch at one moment.
+pub struct Tables {
+    pub wires: Vec<Wire>,
+    switches: Vec<Switch>,
+}
+
+/// Millions of flows ask few different questions, so the answers are kept.
+struct Switch {
+    kernel: Kernel,
+    /// By port.
+    exits: Vec<(LinkId, SwitchId)>,
+    /// Sources of one class are sent to the same routing tables by the rules.
+    classes: Vec<Vec<u32>>,
+    class_of: HashMap<u32, usize>,
+    routes: HashMap<(usize, u32), Rc<[Hop]>>,
+    groups: HashMap<Option<NexthopId>, Rc<[Hop]>>,
+}
+
+fn directions(fabric: &Fabric) -> impl Iterator<Item = [End; 2]> {
+    cables(fabric).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
+}
+
+pub fn names(fabric: &Fabric) -> Vec<Link> {
+    let link = |[from, to]: [End; 2]| Link {
+        from: fabric.label(from),
+        to: fabric.label(to),
+        gbps: gigabits(fabric.port(from).speed),
+    };
+    directions(fabric).map(link).collect()
+}
+
+impl Tables {
+    pub fn of(fabric: &Fabric, network: &Network) -> Tables {
+        let wire = |(link, [from, _]): (usize, [End; 2])| Wire {
+            from: from.node,
+            is_uplink: fabric.port(from).role == Role::Uplink,
+            gigabits: gigabits(fabric.port(from).speed),
+            works: network.carries(link / 2),
+        };
+        let wires: Vec<_> = directions(fabric).enumerate().map(wire).collect();
+        let switch = |id| {
+            let exit = |(cable, far): (usize, SwitchId)| {
+                ((2 * cable + usize::from(wires[2 * cable].from != id)) as LinkId, far)
+            };
+            Switch {
+                kernel: network.kernel(id).clone(),
+                exits: network.cables_at(id).map(exit).collect(),
+                classes: Vec::new(),
+                class_of: HashMap::new(),
+                routes: HashMap::new(),
+                groups: HashMap::new(),
+            }
+        };
+        Tables { switches: (0..network.switch_count()).map(switch).collect(), wires }
+    }
+}
+
+impl Switch {
+    fn hops(&mut self, hosts: &Hosts, flow: Flow) -> Rc<[Hop]> {
+        let address = |host: u32| hosts.all[host as usize].address;
+        let class = *self.class_of.entry(flow.from).or_insert_with(|| {
+            let tables = self.kernel.tables_for(address(flow.from));
+            self.classes.iter().position(|known| *known == tables).unwrap_or_else(|| {
+                self.classes.push(tables);
+                self.classes.len() - 1
+            })
+        });
+        let hops = self.routes.entry((class, flow.to)).or_insert_with(|| {
+            let group = self.kernel.group_for(&self.classes[class], address(flow.to));
+            let hops = self.groups.entry(group).or_insert_with(|| {
+                let members = group.into_iter().flat_map(|group| self.kernel.members(group));
+                let hops = members.map(|(gateway, weight)| {
+                    let (link, next) = self.exits[gateway.port.0 as usize - 1];
+                    Hop { link, next, weight }
+                });
+                hops.collect()
+            });
+            hops.clone()
+        });
+        hops.clone()
+    }
+}
+
+/// Lays flows on the tables.
+pub struct Router<'a> {
+    pub hosts: &'a Hosts,
+    pub tables: &'a mut Tables,
+    /// With resilient hashing, the earlier tables, on whose members flows stay if they can.
+    pub earlier: Option<&'a mut Tables>,
+    pub adapted: Adapted,
+    pub seed: u64,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(
+        hosts: &'a Hosts,
+        tables: &'a mut Tables,
+        earlier: Option<&'a mut Tables>,
+        seed: u64,
+    ) -> Self {
+        Router { hosts, tables, earlier, adapted: Adapted::new(), seed }
+    }
+
+    /// Appends the links between the two hosts' leaves. Returns whether the flow arrives.
+    pub fn trace(&mut self, flow: Flow, path: &mut Vec<LinkId>) -> bool {
+        let [mut at, end] = [flow.from, flow.to].map(|it| self.hosts.all[it as usize].leaf);
+        for _ in 0..MAX_HOPS {
+            if at == end {
+                return true;
+            }
+            let Some(hop) = self.choose(at, flow) else { break };
+            path.push(hop.link);
+            at = hop.next;
+        }
+        false
+    }
+
+    fn choose(&mut self, at: SwitchId, flow: Flow) -> Option<Hop> {
+        // Each switch has a hash seed of its own, or the tiers would polarise.
+        let key = [flow.from.into(), flow.to.into(), flow.serial.into(), at as u64];
+        let stir = |state: u64, part| fastrand::Rng::with_seed(state ^ part).u64(..);
+        let mut hash = fastrand::Rng::with_seed(key.into_iter().fold(stir(self.seed, 0), stir));
+
+        let hops = self.tables.switches[at].hops(self.hosts, flow);
+        if let Some(earlier) = &mut self.earlier
+            && let Some(old) = pick(&earlier.switches[at].hops(self.hosts, flow), hash.f64(), |_| 1)
+            && hops.iter().any(|hop| hop.link == old.link)
+        {
+            return Some(old);
+        }
+        match hops.iter().all(|hop| self.adapted.contains_key(&hop.link)) {
+            true => pick(&hops, hash.f64(), |link| self.adapted[&link]),
+            false => pick(&hops, hash.f64(), |_| 1),
+        }
+    }
+}
+
+/// The members lie side by side on the line from 0 to 1, each as wide as its weight.
+fn pick(hops: &[Hop], point: f64, factor: impl Fn(LinkId) -> u16) -> Option<Hop> {
+    let width = |hop: &Hop| u32::from(hop.weight) * u32::from(factor(hop.link));
+    let target = (f64::from(hops.iter().map(width).sum::<u32>()) * point) as u32;
+    let mut end = 0;
+    hops.iter().copied().find(|hop| {
+        end += width(hop);
+        target < end
+    })
+}

@@ -1,0 +1,145 @@
+//! One set of flows under one choice and one hash seed: where they go, and how fast.
+
+use super::adapting::Controllers;
+use super::choice::Choice;
+use super::flows::Flow;
+use super::hosts::Hosts;
+use super::paths::{Adapted, LinkId, Router, Tables};
+use super::rates::Paths;
+use super::report::{Outcome, Slowest};
+
+/// Adaptive weights get this many readings: ten seconds at the daemon's usual interval.
+const READINGS: usize = 400;
+/// They get fewer where the flows would have to be routed more often than this in all.
+const ROUTINGS: usize = 20_000_000;
+
+/// How many hash seeds to try. Among many flows, luck evens out by itself.
+pub fn hashes_for(flows: usize) -> u64 {
+    if flows <= 10_000 { 9 } else { 1 }
+}
+
+pub struct Trial<'a> {
+    hosts: &'a Hosts,
+    flows: &'a [Flow],
+    before: &'a mut Tables,
+    after: &'a mut Tables,
+    /// Of the links between switches, then of each host's port both ways, then of each flow that
+    /// has a rate.
+    capacities: Vec<f64>,
+    /// For each flow, its links beyond those between switches.
+    edges: Paths,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(
+        hosts: &'a Hosts,
+        flows: &'a [Flow],
+        before: &'a mut Tables,
+        after: &'a mut Tables,
+    ) -> Self {
+        let mut capacities: Vec<_> = after.wires.iter().map(|wire| wire.gigabits).collect();
+        let first_port = capacities.len() as LinkId;
+        capacities.extend(hosts.all.iter().flat_map(|host| [host.gigabits; 2]));
+        let mut edges = Paths::default();
+        for flow in flows {
+            let [out, back] = [first_port + 2 * flow.from, first_port + 2 * flow.to + 1];
+            match flow.gigabits {
+                Some(_) => edges.push(&[out, back, capacities.len() as LinkId]),
+                None => edges.push(&[out, back]),
+            }
+            capacities.extend(flow.gigabits.map(f64::from));
+        }
+        Trial { hosts, flows, before, after, capacities, edges }
+    }
+
+    pub fn run(&mut self, choice: &Choice, seed: u64) -> Outcome {
+        let resilient = choice.steering.resilient_hashing;
+        let mut paths = self.route(resilient, Adapted::new(), seed);
+        let at_rest = choice.steering.adaptive_weights.then(|| self.adapt(&mut paths, seed));
+        let rates = paths.fair_rates(&self.capacities);
+
+        // What the flows that arrive would get from a fabric that never blocks.
+        let mut unblocked = Paths::default();
+        for (path, edges) in paths.iter().zip(self.edges.iter()) {
+            unblocked.push(if path.is_empty() { &[] } else { edges });
+        }
+        let ideal = unblocked.fair_rates(&self.capacities);
+        let offered = paths.totals(&ideal, self.after.wires.len());
+        let loads = offered.iter().zip(&self.after.wires);
+        let arriving = || (0..rates.len()).filter(|&flow| !paths.get(flow).is_empty());
+        let share = |flow: usize| rates[flow] / ideal[flow];
+        let name = |host: u32| self.hosts.all[host as usize].name().to_owned();
+        Outcome {
+            name: choice.name,
+            chosen: choice.chosen,
+            steering: choice.steering,
+            flows: rates.len(),
+            lost_flows: rates.len() - arriving().count(),
+            slowest: arriving().min_by(|&a, &b| share(a).total_cmp(&share(b))).map(|flow| {
+                Slowest {
+                    from: name(self.flows[flow].from),
+                    to: name(self.flows[flow].to),
+                    gbps: rates[flow],
+                    share: share(flow),
+                }
+            }),
+            mean_gbps: rates.iter().sum::<f64>() / arriving().count().max(1) as f64,
+            loads: loads.map(|(sum, wire)| wire.works.then_some(sum / wire.gigabits)).collect(),
+            weights_at_rest: at_rest,
+            moved_flows: self.moved(&paths, seed),
+        }
+    }
+
+    fn route(&mut self, resilient: bool, adapted: Adapted, seed: u64) -> Paths {
+        let earlier = resilient.then_some(&mut *self.before);
+        let mut router = Router { hosts: self.hosts, tables: self.after, earlier, adapted, seed };
+        let (mut paths, mut path) = (Paths::default(), Vec::new());
+        for (&flow, edges) in self.flows.iter().zip(self.edges.iter()) {
+            path.clear();
+            match router.trace(flow, &mut path) {
+                true => path.extend(edges),
+                false => path.clear(),
+            }
+            paths.push(&path);
+        }
+        paths
+    }
+
+    /// Returns whether the weights have come to rest.
+    fn adapt(&mut self, paths: &mut Paths, seed: u64) -> bool {
+        let mut controllers = Controllers::new(&self.after.wires);
+        let mut weights = controllers.weights();
+        let mut carried = self.carried(paths);
+        for _ in 0..READINGS.min(ROUTINGS / self.flows.len()).max(10) {
+            controllers.observe(&carried);
+            if controllers.weights() != weights {
+                weights = controllers.weights();
+                *paths = self.route(false, weights.clone(), seed);
+                carried = self.carried(paths);
+            }
+            if controllers.are_at_rest() {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn carried(&self, paths: &Paths) -> Vec<f64> {
+        paths.totals(&paths.fair_rates(&self.capacities), self.after.wires.len())
+    }
+
+    /// The flows that have left a path which still works.
+    fn moved(&mut self, paths: &Paths, seed: u64) -> usize {
+        let wires = &self.after.wires;
+        let mut router = Router::new(self.hosts, self.before, None, seed);
+        let mut old = Vec::new();
+        let moved = self.flows.iter().zip(paths.iter()).filter(|&(&flow, new)| {
+            old.clear();
+            router.trace(flow, &mut old)
+                && old.iter().all(|&link| wires[link as usize].works)
+                && !new.is_empty()
+                && !new.starts_with(&old)
+        });
+        moved.count()
+    }
+}

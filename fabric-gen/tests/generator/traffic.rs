@@ -1,0 +1,159 @@
+//! `simulate --traffic`, against figures that can be worked out by hand.
+
+use serde_json::Value;
+
+use crate::{Desk, SMALL, assert_has};
+
+const FOUR_BY_FOUR: &str = "{name: a, families: ipv4, speed: 400G, spines: 4, leaves: 4, hosts: 4}";
+
+fn desk_with(intent: &str) -> Desk {
+    let desk = Desk::new();
+    desk.write("intent.yaml", intent);
+    desk
+}
+
+struct Analysis(Value);
+
+impl Desk {
+    #[track_caller]
+    fn analyse(&self, arguments: &str) -> Analysis {
+        let json = self.run(&format!("simulate intent.yaml --json --traffic {arguments}")).unwrap();
+        Analysis(serde_json::from_str(&json).unwrap())
+    }
+}
+
+impl Analysis {
+    #[track_caller]
+    fn choice(&self, name: &str) -> &Value {
+        self.0["choices"].as_array().unwrap().iter().find(|it| it["name"] == name).expect(name)
+    }
+
+    fn slowest(&self, choice: &str) -> f64 {
+        (self.choice(choice)["slowest"]["gbps"].as_f64().unwrap() * 100.0).round() / 100.0
+    }
+
+    /// In percent.
+    fn load(&self, choice: &str, from: &str) -> Option<f64> {
+        let link = self.0["links"].as_array().unwrap().iter().position(|it| it["from"] == from);
+        self.choice(choice)["loads"][link.unwrap()].as_f64().map(|load| (load * 100.0).round())
+    }
+
+    fn highest_load(&self, choice: &str) -> f64 {
+        let loads = self.choice(choice)["loads"].as_array().unwrap().iter();
+        loads.filter_map(Value::as_f64).fold(0.0, f64::max)
+    }
+}
+
+#[test]
+fn the_worst_cases_found_in_the_simulated_kernels_are_those_of_the_plans() {
+    for (shape, by_destination, by_both) in [
+        ("hosts: 3, spines: 9, leaves: 7", 3.0, 1.0),
+        ("hosts: 4, spines: 4, leaves: 8", 4.0, 2.0),
+        ("hosts: 16, spines: 16, leaves: 32", 16.0, 4.0),
+        ("hosts: 2, spines: 4, leaves: 2, pods: 5, superspines: 4", 2.0, 1.0),
+    ] {
+        let found =
+            desk_with(&format!("{{name: a, families: ipv4, {shape}}}")).analyse("worst-case");
+        let loads = ["pin-dst", "pin-src-dst"].map(|choice| found.highest_load(choice));
+        assert_eq!(loads, [by_destination, by_both], "{shape}");
+    }
+}
+
+#[test]
+fn elephants_from_one_leaf_collide_unless_they_are_pinned_or_adapted_to() {
+    let desk = desk_with(FOUR_BY_FOUR);
+    desk.write("flows.csv", &"leaf1,leaf2\n".repeat(4));
+    let found = desk.analyse("flows.csv");
+    assert_eq!(["even", "pin-dst", "adaptive"].map(|it| found.slowest(it)), [200.0, 400.0, 400.0]);
+    assert_eq!(found.choice("adaptive")["weights_at_rest"], true);
+    assert_eq!(
+        ["leaf1:up3", "leaf2:up3"].map(|it| found.load("pin-dst", it)),
+        [Some(100.0), Some(0.0)]
+    );
+}
+
+#[test]
+fn a_ring_and_an_incast_are_not_held_back_by_the_fabric() {
+    let desk = desk_with(FOUR_BY_FOUR);
+    for (pattern, flows, rate) in [("ring", 16, 400.0), ("Incast", 15, 26.67)] {
+        for choice in desk.analyse(pattern).0["choices"].as_array().unwrap() {
+            assert_eq!((&choice["flows"], &choice["moved_flows"]), (&flows.into(), &0.into()));
+            assert!((choice["slowest"]["gbps"].as_f64().unwrap() - rate).abs() < 0.01, "{choice}");
+        }
+    }
+}
+
+#[test]
+fn weights_and_a_floor_spare_a_spine_that_has_lost_one_of_two_cables() {
+    let desk = desk_with(
+        "{name: a, speed: 100G, spines: 2, leaves: {count: 2, links: 2}, capacity_floor: {next_hops: 2}}",
+    );
+    // They would fill three cables exactly.
+    desk.write("flows.csv", &"leaf1,leaf2,100M\n".repeat(3000));
+    let found = desk.analyse("flows.csv --fail leaf2:up1");
+    let remaining = |choice| found.load(choice, "spine1:down4").unwrap();
+    assert_eq!(found.load("even", "spine1:down3"), None);
+    assert!((140.0..160.0).contains(&remaining("even")));
+    assert!((90.0..110.0).contains(&remaining("weighted")));
+    assert_eq!((remaining("floor"), &found.choice("floor")["chosen"]), (0.0, &true.into()));
+}
+
+#[test]
+fn a_failure_moves_other_flows_unless_hashing_is_resilient_and_strands_a_dead_leaf() {
+    let desk = desk_with(FOUR_BY_FOUR);
+    let found = desk.analyse("all-to-all --fail spine1 --fail leaf4");
+    assert_eq!(found.choice("resilient")["moved_flows"], 0);
+    assert!(found.choice("even")["moved_flows"].as_u64() > Some(0));
+    for choice in ["even", "resilient", "pin-dst", "pin-src-dst"] {
+        assert_eq!(found.choice(choice)["lost_flows"], 16 * 15 - 12 * 11, "{choice}");
+    }
+}
+
+#[test]
+fn the_report_has_a_heat_map_for_each_choice() {
+    let desk = desk_with(FOUR_BY_FOUR);
+    desk.write("<b>.csv", &"leaf1,leaf2\n".repeat(4));
+    let arguments = "--traffic <b>.csv --fail leaf3:up1 --report traffic.html";
+    assert_has(desk.run(&format!("simulate intent.yaml {arguments}")).unwrap(), "BUSIEST LINKS");
+    let page = std::fs::read_to_string(desk.path("traffic.html")).unwrap();
+    assert_eq!(page.matches("<i class=").count(), 7 * 16 * 2);
+    assert_has(&page, r#"<i class="failed" title="leaf3:up1 to spine1:down3: failed">"#);
+    assert_has(&page, r#"<i class="shade2" title="leaf1:up1 to spine1:down1: 100%">"#);
+    assert_has(&page, "&lt;b&gt;.csv");
+}
+
+#[test]
+fn a_file_as_a_spreadsheet_saves_it_gives_the_clean_files_result() {
+    let desk = desk_with(FOUR_BY_FOUR);
+    let mut results = [
+        "rack1-host1,rack2-host2,10G\nrack1-host2,rack3-host1\n",
+        "\u{feff}Rate, Dst ,SRC\r\n# note\r\n10g,\"10.64.1.3\", Leaf1:down1\r\n,,\r\n\r\n,leaf3,rack1-host2:up1",
+    ]
+    .map(|text| {
+        desk.write("flows.csv", text);
+        desk.analyse("flows.csv").0
+    });
+    assert_eq!(results[0].take(), results[1]);
+}
+
+#[test]
+fn a_bad_file_is_refused_with_its_line() {
+    let desk = desk_with(SMALL);
+    for (text, complaint) in [
+        (
+            "leaf1,leaf2\r\n\r\n# note\r\nlaef1,leaf2\r\n",
+            "flows.csv:4: there is no host or leaf \"laef1\": did you mean leaf1?",
+        ),
+        (
+            "leaf1,leaf2\nleaf1;leaf2\n",
+            "flows.csv:2: write `from,to` or `from,to,rate`, with commas",
+        ),
+        ("from,to,bytes\n", "flows.csv:1: there is no column \"bytes\""),
+        ("leaf1,leaf2,5\n", "flows.csv:1: \"5\" is not a link speed"),
+        ("leaf1:down1,leaf1:down1\n", "flows.csv:1: leaf1:down1 is no other host"),
+        ("from,to\n", "flows.csv has no flows"),
+    ] {
+        desk.write("flows.csv", text);
+        assert_has(desk.run("simulate intent.yaml --traffic flows.csv").unwrap_err(), complaint);
+    }
+}
