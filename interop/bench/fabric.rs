@@ -77,7 +77,7 @@ fn await_ecmp(leaves: &mut [(Probe, Vec<IpNet>)]) -> Instant {
 /// Of a 4x16 fabric: milliseconds to start; the UPDATEs that one withdrawal costs, and milliseconds
 /// from the first to the last; and an idle router's milliseconds of CPU a minute.
 pub fn start_and_withdraw(daemon: Daemon) -> [f64; 4] {
-    const WITHDRAWALS: usize = 3;
+    const WITHDRAWALS: usize = 15;
     const IDLE: Duration = Duration::from_secs(3);
     let mut fabric = Fabric::new(daemon, 16);
     let host = fabric.stage.add_seat("leaf1", "host", Role::Downlink);
@@ -102,8 +102,8 @@ pub fn start_and_withdraw(daemon: Daemon) -> [f64; 4] {
 }
 
 /// Of a 4x64 fabric: UPDATEs and milliseconds of CPU after a link fails, and the same after a spine
-/// is stopped and started.
-pub fn detours(daemon: Daemon) -> [f64; 4] {
+/// is stopped and started, with the detours among those UPDATEs.
+pub fn detours(daemon: Daemon) -> [f64; 5] {
     let mut fabric = Fabric::new(daemon, 64);
     fabric.start();
     let [leaf, spine]: [Node; 2] = fabric.stage.net.nodes(["leaf1", "spine1"]);
@@ -118,5 +118,10 @@ pub fn detours(daemon: Daemon) -> [f64; 4] {
         spine.start();
         await_ecmp(&mut fabric.leaves);
     });
-    [cut.len() as f64, millis(cut_cpu), restart.len() as f64, millis(restart_cpu)]
+    let detours = restart.iter().filter(|seen| match &seen.message {
+        Message::Update(it) => seen.port == "up1" && it.attributes.as_path.asns().count() > 1,
+        _ => false,
+    });
+    let detours = detours.count() as f64;
+    [cut.len() as f64, millis(cut_cpu), restart.len() as f64, detours, millis(restart_cpu)]
 }

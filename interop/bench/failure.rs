@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use fabricbgpd::config::Role;
-use fabricbgpd::wire::Community;
+use fabricbgpd::wire::{Codec, Community};
 use ipnet::IpNet;
 use support::{Daemon, Flows, Node, PATIENCE, Peer, Report, Traffic, must, parse};
 
@@ -66,13 +67,15 @@ impl Failure {
 
         let cut_and_restore = |_| {
             let cut = self.amid_churn(&host, || {
-                loss_during(&near, &outside, &flows, || {
+                loss_during(&near, &outside, &flows, |traffic| {
                     far.cut("up1");
+                    // Asking the kernel takes CPU and its routing lock from the daemons.
+                    must(traffic.wait_until_clean(PATIENCE));
                     probe.await_width(&prefixes, SPINES as usize - 1);
                 })
             });
             await_rest(&routers);
-            let restored = loss_during(&near, &outside, &flows, || {
+            let restored = loss_during(&near, &outside, &flows, |_| {
                 stage.restore("leaf8", "up1");
                 probe.await_width(&prefixes, SPINES as usize);
             });
@@ -90,11 +93,13 @@ impl Failure {
         // It goes no further than this leaf, or the whole machine would be measured.
         let mut attributes = host.attributes.clone();
         attributes.communities = [Community::NO_ADVERTISE].into();
+        let (codec, family, mut flap) = (Codec::default(), self.flavor.family(), BytesMut::new());
+        codec.announce(&mut flap, family, &attributes, host.next_hop, &prefixes).expect("it fits");
+        codec.withdraw(&mut flap, family, &prefixes);
         thread::scope(|scope| {
             scope.spawn(|| {
                 while !done.load(Ordering::Relaxed) {
-                    host.announce_with(&attributes, &prefixes);
-                    host.withdraw(&prefixes);
+                    send(host, flap.clone());
                 }
             });
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
@@ -113,8 +118,8 @@ fn flows(source: IpAddr, prefixes: &[IpNet]) -> Flows {
     Flows { source, destinations, source_ports: 64, interval: INTERVAL }
 }
 
-fn loss_during(from: &Node, to: &Node, flows: &Flows, change: impl FnOnce()) -> Report {
+fn loss_during(from: &Node, to: &Node, flows: &Flows, change: impl FnOnce(&Traffic)) -> Report {
     let traffic = in_real_time(|| must(Traffic::start(from, to, flows.clone())));
-    change();
+    change(&traffic);
     must(traffic.stop())
 }

@@ -122,7 +122,11 @@ fn run(args: &Args, works: &[Work], daemons: &[Daemon]) -> Results {
         for &daemon in field(work) {
             let asked =
                 args.peer_samples.filter(|_| daemon != Daemon::OURS).unwrap_or(args.samples);
-            let samples = if is_headline(work) && !args.quick { asked.into() } else { 1 };
+            let samples = if (is_headline(work) || work.repeats_cheaply) && !args.quick {
+                asked.into()
+            } else {
+                1
+            };
             step += 1;
             eprint!(
                 "[{step}/{steps}, {} s] {} with {daemon}:",

@@ -33,6 +33,8 @@ type Run = Box<dyn Fn(Daemon, usize) -> Vec<Vec<f64>>>;
 pub struct Work {
     pub name: String,
     pub field: Field,
+    /// Further samples come from the same network, and so cost little.
+    pub repeats_cheaply: bool,
     pub measures: Vec<Measure>,
     pub run: Run,
 }
@@ -53,7 +55,7 @@ fn fresh<const N: usize>(
     run: impl Fn(Daemon) -> [f64; N] + 'static,
 ) -> Work {
     let run = Box::new(move |daemon, samples| (0..samples).map(|_| run(daemon).to_vec()).collect());
-    Work { name: name.into(), field, measures: measures.into(), run }
+    Work { name: name.into(), field, repeats_cheaply: false, measures: measures.into(), run }
 }
 
 fn failure(field: Field, loss: Measure, failure: Failure) -> Work {
@@ -66,7 +68,7 @@ fn failure(field: Field, loss: Measure, failure: Failure) -> Work {
     let run = Box::new(move |daemon, cuts| {
         failure.measure(daemon, cuts).into_iter().map(Vec::from).collect()
     });
-    Work { name, field, measures: vec![loss, back], run }
+    Work { name, field, repeats_cheaply: true, measures: vec![loss, back], run }
 }
 
 fn table_variant(name: &str, how: &str, table: Table) -> Work {
@@ -173,6 +175,11 @@ fn scale() -> Vec<Work> {
         measure("detours-cut", "4x64 fabric, a link fails", "UPDATEs"),
         measure("detours-cut-cpu", "4x64 fabric, a link fails: CPU of all 68", "ms"),
         measure("detours-spine", "4x64 fabric, a spine starts again", "UPDATEs"),
+        measure(
+            "detours-spine-up",
+            "4x64 fabric, a spine starts again: detours sent to it",
+            "UPDATEs",
+        ),
         measure("detours-spine-cpu", "4x64 fabric, a spine starts again: CPU of all 68", "ms"),
     ];
     works.push(fresh("links", Field::OursAlone, links, |_| wide::many_links()));
@@ -196,6 +203,7 @@ fn steering() -> [Work; 2] {
     let work = |name: &str, measures: [Measure; 3], run: fn() -> Vec<Vec<f64>>| Work {
         name: name.into(),
         field: Field::OursAlone,
+        repeats_cheaply: false,
         measures: measures.into(),
         run: Box::new(move |_, _| run()),
     };

@@ -119,12 +119,12 @@ pub fn graceful_restart(cell: Cell) {
     // As helper, we have touched nothing but the one withdrawn route.
     assert_eq!(operations(), operations_before.map(|before| before + 1));
 
-    // A peer that restarts may rewrite its own kernel entries by deleting them first. The packets
+    // FRR ends its restart by deleting its own kernel entries and adding them again. The packets
     // that it loses so are not ours to keep, but that has to be seen in its kernel.
     must(monitor.kill());
     let changes = String::from_utf8_lossy(&must(monitor.wait_with_output()).stdout).into_owned();
     let in_use = |line: &&str| line.starts_with("Deleted") && !line.contains("10.9.9.9");
-    match changes.lines().find(in_use).filter(|_| cell.part == Part::Leaf) {
+    match changes.lines().find(in_use).filter(|_| frr_restarts) {
         Some(deletion) => {
             println!("{} in its own kernel: {deletion}", cell.peer);
             expect_recovery(traffic);

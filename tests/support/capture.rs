@@ -1,30 +1,34 @@
 //! The BGP messages that nodes really send, read off their ports.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::IoSliceMut;
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
-use std::time::Instant;
+use std::time::Duration;
 
 use fabricbgpd::wire::{Codec, Message, Update};
 use nix::libc::{self, BPF_ABS, BPF_B, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET};
 use nix::net::if_::if_indextoname;
-use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::socket::{LinkAddr, recvfrom};
+use nix::sys::socket::{ControlMessageOwned, LinkAddr, MsgFlags, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 
 use crate::{Node, must};
+
+/// The taps are emptied this often. Waking for each packet would slow the daemons that are timed.
+const REST: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug)]
 pub struct Seen {
     pub node: String,
     pub port: String,
-    pub at: Instant,
+    /// When it left the port, by the kernel's clock.
+    pub at: Duration,
     pub message: Message,
 }
 
 /// Start it while the sessions are quiet, so that each stream begins with a whole message.
-pub struct Capture(Vec<Arc<Tap>>);
+pub struct Capture(Arc<[Tap]>);
 
 struct Tap {
     node: Node,
@@ -36,7 +40,7 @@ struct Tap {
 struct Recording {
     /// By interface, addresses and ports: the next sequence number, and the bytes not yet decoded.
     streams: HashMap<(usize, Vec<u8>), (u32, Vec<u8>)>,
-    messages: Vec<(usize, Instant, Message)>,
+    messages: Vec<(usize, Duration, Message)>,
     missed_a_packet: bool,
 }
 
@@ -44,18 +48,18 @@ impl Capture {
     pub fn start(nodes: &[Node]) -> Capture {
         let taps = nodes.iter().map(|node| {
             let socket = must(node.enter(|| Ok(tcp_tap()?)));
-            let tap = Arc::new(Tap { node: node.clone(), socket, recording: Mutex::default() });
-            let weak = Arc::downgrade(&tap);
-            thread::spawn(move || listen(&weak));
-            tap
+            Tap { node: node.clone(), socket, recording: Mutex::default() }
         });
-        Capture(taps.collect())
+        let taps: Arc<[Tap]> = taps.collect();
+        let weak = Arc::downgrade(&taps);
+        thread::spawn(move || listen(&weak));
+        Capture(taps)
     }
 
     /// All that has been sent so far, in order.
     pub fn messages(&self) -> Vec<Seen> {
         let mut seen = Vec::new();
-        for tap in &self.0 {
+        for tap in self.0.iter() {
             tap.drain();
             let recording = tap.recording.lock().unwrap();
             assert!(!recording.missed_a_packet, "the capture on {} fell behind", tap.node.name());
@@ -97,36 +101,43 @@ fn tcp_tap() -> std::io::Result<Socket> {
     let everything = Protocol::from(i32::from((libc::ETH_P_ALL as u16).to_be()));
     let socket = Socket::new(Domain::PACKET, Type::DGRAM, Some(everything))?;
     socket.attach_filter(&only_tcp)?;
-    socket.set_recv_buffer_size(16 << 20)?;
+    fabricbgpd::linux::enlarge_receive_buffer(&socket)?;
+    setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
     socket.set_nonblocking(true)?;
     Ok(socket)
 }
 
-fn listen(tap: &Weak<Tap>) {
-    while let Some(tap) = tap.upgrade() {
-        let readable = PollFd::new(tap.socket.as_fd(), PollFlags::POLLIN);
-        if poll(&mut [readable], 200u16) == Ok(1) {
-            tap.drain();
-        }
+fn listen(taps: &Weak<[Tap]>) {
+    while taps.upgrade().map(|taps| taps.iter().for_each(Tap::drain)).is_some() {
+        thread::sleep(REST);
     }
 }
 
 impl Tap {
     fn drain(&self) {
         let mut recording = self.recording.lock().unwrap();
-        let mut packet = vec![0; 1 << 17];
-        while let Ok((length, Some(from))) =
-            recvfrom::<LinkAddr>(self.socket.as_raw_fd(), &mut packet)
+        let (mut packet, mut control) = (vec![0; 1 << 17], [0; 64]);
+        while let slices = &mut [IoSliceMut::new(&mut packet)]
+            && let Ok(read) = recvmsg::<LinkAddr>(
+                self.socket.as_raw_fd(),
+                slices,
+                Some(&mut control),
+                MsgFlags::empty(),
+            )
         {
+            let Some(ControlMessageOwned::ScmTimestampns(at)) = must(read.cmsgs()).next() else {
+                panic!("a packet has no timestamp");
+            };
+            let (from, length) = (read.address.expect("a packet has a port"), read.bytes);
             if from.pkttype() == libc::PACKET_OUTGOING {
-                recording.add(from.ifindex(), &packet[..length]);
+                recording.add(from.ifindex(), at.into(), &packet[..length]);
             }
         }
     }
 }
 
 impl Recording {
-    fn add(&mut self, ifindex: usize, packet: &[u8]) {
+    fn add(&mut self, ifindex: usize, at: Duration, packet: &[u8]) {
         let (addresses, tcp) = match packet[0] >> 4 {
             4 if packet[9] == 6 => (&packet[12..20], &packet[usize::from(packet[0] & 15) * 4..]),
             6 if packet[6] == 6 => (&packet[8..40], &packet[40..]),
@@ -151,7 +162,7 @@ impl Recording {
             self.missed_a_packet = true;
             None
         }) {
-            self.messages.push((ifindex, Instant::now(), message));
+            self.messages.push((ifindex, at, message));
         }
         *bytes = rest.to_vec();
     }
