@@ -1,10 +1,13 @@
 //! BFD between our own daemons. The interop scenario `bfd` has FRR and BIRD at the far end.
 
+use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
-use fabricbgpd::control::api::Bfd;
+use fabricbgpd::bfd::{self, Diagnostic, Packet, State};
+use fabricbgpd::control::api::{self, Bfd};
 use support::{
-    Clos, Daemon, Features, Net, expect_eq, expect_no_loss, expect_recovery, must, throughout,
+    Clos, Daemon, Features, Net, expect_eq, expect_no_loss, expect_recovery, must, parse,
+    throughout,
 };
 
 const OURS: Daemon = Daemon::OURS;
@@ -73,4 +76,50 @@ fn field_case_27_a_path_stays_out_while_only_bfd_is_dropped() {
 
     must(leaf1.pass_incoming("spine1"));
     clos.expect_shortest_paths();
+}
+
+#[test]
+fn a_packet_that_has_crossed_a_router_is_ignored() {
+    let down = Packet {
+        diagnostic: Diagnostic::NONE,
+        state: State::Down,
+        is_poll: false,
+        is_final: false,
+        demand: false,
+        multiplier: 3,
+        my_discriminator: 1,
+        your_discriminator: 0,
+        desired_min_tx: Duration::from_secs(1),
+        required_min_rx: Duration::from_secs(1),
+    };
+    for (addresses, length) in [(["10.1.0.1", "10.1.0.2"], 24), (["fd00::1", "fd00::2"], 64)] {
+        let net = Net::cabled(&["a:e1 b:e1"]);
+        let nodes @ [a, b] = &net.nodes(["a", "b"]);
+        for (side, node) in nodes.iter().enumerate() {
+            node.add_address("e1", format!("{}/{length}", addresses[side]));
+            node.start_with(&format!(
+                "asn: 6500{side}\nrouter_id: 10.0.0.1{side}
+neighbors: [{{address: '{}', role: lateral, bfd: {{interval: 300ms}}}}]",
+                addresses[1 - side]
+            ));
+        }
+        let state = || a.neighbors().iter().map(|it| (it.bfd, it.state)).next();
+        expect_eq(state, Some((Bfd::Up, api::State::Established)));
+        let [to, from] = addresses.map(parse::<IpAddr>);
+        let forge = |ttl| {
+            must(b.enter(|| {
+                let socket = UdpSocket::bind((from, 0))?;
+                match from {
+                    IpAddr::V4(_) => socket.set_ttl(ttl)?,
+                    IpAddr::V6(_) => socket2::SockRef::from(&socket).set_unicast_hops_v6(ttl)?,
+                }
+                Ok(socket.send_to(&down.encode(), (to, bfd::PORT))?)
+            }))
+        };
+
+        forge(254);
+        throughout(TWO_DETECTION_TIMES, || assert_eq!(a.flaps(), 0));
+        forge(255);
+        expect_eq(|| a.flaps(), 1);
+    }
 }

@@ -1,9 +1,12 @@
 //! The simulator's model of the kernel, held against the real one.
 
 use fabric_gen::sim::Kernel;
-use fabricbgpd::fib::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Snapshot, Target};
+use fabricbgpd::fib::kernel::{
+    Audit, Gateway, Mode, NexthopId, Op, Place, Rule, Snapshot, Spread, Target,
+};
 use fabricbgpd::linux::writer::Writer;
 use fabricbgpd::speaker::event::Port;
+use fabricbgpd::steer::weights::unless_equal;
 use fabricbgpd::types::IfIndex;
 use fastrand::Rng;
 use support::*;
@@ -21,32 +24,41 @@ fn operation(random: &mut Rng, ports: &[Port; 2]) -> Op {
     let (gateway, group, members) = (id(1), id(5), [id(1), id(1), id(1)]);
     let prefix = parse(["10.1.0.0/24", "10.2.0.0/24", "fd00:1::/64"][random.usize(..3)]);
     let place = Place { table: 254, metric: random.u32(20..22), protocol };
-    match random.u8(..12) {
+    match random.u8(..13) {
         0..3 => {
             let address = parse(if gateway.0 == 1 { "10.255.0.1" } else { "fe80::2" });
             let port = ports[random.usize(..2)].index;
             Op::Gateway { id: gateway, gateway: Gateway { port, address }, protocol, mode }
         }
-        3..6 => Op::Group {
-            id: group,
-            members: members[..random.usize(1..=3)].into(),
-            spread: Default::default(),
-            protocol,
-            mode,
-        },
+        3..6 => {
+            let members: Box<[_]> = members[..random.usize(1..=3)].into();
+            let weights = unless_equal(members.iter().map(|_| random.u16(1..=2)).collect());
+            Op::Group {
+                id: group,
+                members,
+                spread: Spread { weights, buckets: None },
+                protocol,
+                mode,
+            }
+        }
         6..10 => {
             let target = if random.u8(..5) == 0 { Target::Discard } else { Target::Nexthop(group) };
             Op::Route { prefix, place, target, source: None, mode }
         }
         10 => Op::DeleteNexthop(if random.bool() { gateway } else { group }),
+        11 => {
+            let rule = Rule { from: prefix, table: random.u32(18600..18602), protocol };
+            if random.bool() { Op::Rule(rule) } else { Op::DeleteRule(rule) }
+        }
         _ => Op::DeleteRoute { prefix, place },
     }
 }
 
-fn sorted(Snapshot { nexthops, routes, .. }: Snapshot) -> impl PartialEq + std::fmt::Debug {
+fn sorted(Snapshot { nexthops, routes, mut rules }: Snapshot) -> impl PartialEq + std::fmt::Debug {
     let mut routes = routes.unwrap();
     routes.sort_by_key(|route| (route.prefix, route.place.metric));
-    (nexthops, routes)
+    rules.sort();
+    (nexthops, routes, rules)
 }
 
 #[test]

@@ -122,14 +122,14 @@ fn field_case_04_no_dialling_before_the_link_local_address_is_usable() {
     must(Peer::establish(first, &open(65002))).expect_route("10.0.0.1/32");
 }
 
-fn advertise_router(node: &Node, source: &str) {
+fn advertise_router(node: &Node, source: &str, hop_limit: u32) {
     must(node.enter(|| {
         let on_link = |address| -> support::Result<_> {
             Ok(SocketAddr::from(SocketAddrV6::new(parse(address), 0, 0, if_nametoindex("e1")?))
                 .into())
         };
         let socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
-        socket.set_multicast_hops_v6(255)?;
+        socket.set_multicast_hops_v6(hop_limit)?;
         socket.set_multicast_loop_v6(false)?;
         socket.bind(&on_link(source)?)?;
         Ok(socket
@@ -146,12 +146,24 @@ fn field_case_05_a_second_router_on_the_link_gets_one_warning() {
     };
     b.ip("address add fe80::bad/64 dev e1 preferred_lft 0");
 
-    (0..5).for_each(|_| advertise_router(&b, "fe80::bad"));
+    (0..5).for_each(|_| advertise_router(&b, "fe80::bad", 255));
     expect_eq(warnings, 1);
-    (0..5).for_each(|_| advertise_router(&b, "fe80::bad"));
+    (0..5).for_each(|_| advertise_router(&b, "fe80::bad", 255));
 
     expect_forwarding(&a);
     assert_eq!((warnings(), a.flaps()), (1, 0));
+}
+
+#[test]
+fn an_advertisement_that_has_crossed_a_router_is_ignored() {
+    let (_net, a, b) = pair();
+    for (source, hop_limit) in [("fe80::fa7", 254), ("fe80::bad", 255)] {
+        b.ip(&format!("address add {source}/64 dev e1 preferred_lft 0"));
+        advertise_router(&b, source, hop_limit);
+    }
+    // The one warning is about the first stranger that is heard.
+    let heard = |source| a.json::<Vec<Event>>("events").iter().any(|it| it.text.contains(source));
+    expect_eq(|| [heard("fe80::fa7"), heard("fe80::bad")], [false, true]);
 }
 
 /// What we send, FRR and BIRD install in the interop scenario `unnumbered_ecmp`.
