@@ -188,7 +188,8 @@ impl Session {
             }
             interval = interval.max(remote.required_min_rx);
         }
-        let most_percent = if self.timers.multiplier == 1 { 90 } else { 100 };
+        // The RFC allows 90 and 100, which a late wake-up would then overrun.
+        let most_percent = if self.timers.multiplier == 1 { 85 } else { 95 };
         Some(next_beat(sent.at, interval, most_percent, sent.draw))
     }
 

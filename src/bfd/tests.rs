@@ -162,7 +162,7 @@ fn the_slower_side_sets_the_pace_and_packets_are_jittered() {
         [BfdTimers { multiplier: 1, ..FAST }, BfdTimers { interval: ms(100), ..FAST }],
     );
     pair.advance(ms(60_000));
-    for (side, longest) in [(0, ms(90)), (1, ms(100))] {
+    for (side, longest) in [(0, ms(85)), (1, ms(95))] {
         let gaps = pair.gaps(side);
         assert!(gaps.iter().all(|gap| (ms(75)..=longest).contains(gap)));
         assert!(

@@ -34,7 +34,8 @@ impl Alarm {
             let wait = Expiration::OneShot((deadline - now).into());
             self.timer.set(wait, TimerSetTimeFlags::empty())?;
         }
-        // Setting the timer has cleared any earlier ring, so there is nothing to read.
+        // Setting the timer has cleared any earlier ring, so there is nothing to read. The runtime
+        // has this thread alone, so it has heard no ring that is later than `now`.
         while let Poll::Ready(rung) = self.rung.poll_read_ready(context) {
             rung?.clear_ready();
         }

@@ -179,7 +179,7 @@ impl Groups {
     }
 
     pub fn are_settled(&self) -> bool {
-        self.touched.is_empty() && self.unsettled.is_empty() && self.empty.is_empty()
+        self.touched.is_empty() && self.unsettled.is_empty()
     }
 
     pub fn touch_incomplete(&mut self) {

@@ -387,8 +387,12 @@ impl Fib {
             && !(self.express.is_empty() && self.queue.is_empty())
     }
 
-    /// Whether the kernel holds all that is wanted and that it would take.
+    /// Whether the kernel holds all that is wanted and that it would take, and nothing else.
     pub fn is_idle(&self) -> bool {
+        self.forwards_as_wanted() && self.groups.empty.is_empty()
+    }
+
+    pub fn forwards_as_wanted(&self) -> bool {
         !self.has_routes_to_write()
             && self.groups.are_settled()
             && self.pipeline.ops.is_empty()
@@ -412,10 +416,6 @@ impl Fib {
 
     pub fn route_count(&self) -> usize {
         self.installed
-    }
-
-    pub fn refused_count(&self) -> usize {
-        self.refused.len()
     }
 
     pub fn group_count(&self) -> usize {

@@ -21,8 +21,8 @@ const QUIET: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(3);
 /// About how many routes the kernel walks past in the time that it takes to write one.
 const WALKS_PER_WRITE: usize = 128;
-/// Group replacements in a routine batch. Each takes about as long as 20 route writes.
-const GROWTH_BATCH: usize = 8;
+/// Group replacements or deletions in a routine batch. Each takes about as long as 20 route writes.
+const SLOW_BATCH: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Bursts {
@@ -121,7 +121,8 @@ impl Fib {
         let group = &self.groups[id];
         let joins_twin = self.groups.for_want(want, group.spread.buckets).is_some_and(|twin| {
             let is_smaller = group.routes.len() <= self.groups[twin].routes.len();
-            group.routes.len() < BURST || is_smaller && group.would_widen(want)
+            !self.groups[twin].routes.is_empty()
+                && (group.routes.len() < BURST || is_smaller && group.would_widen(want))
         });
         // A group that only gains members forwards correctly meanwhile, so nothing waits for it.
         let is_quicker = self.is_small(id) && !group.would_widen(want);
@@ -148,7 +149,7 @@ impl Fib {
         // Neighbours that send a table side by side would leave a group for each stretch of it, and
         // a repair has to replace them all. So twins merge, though only when nothing is broken.
         if let Some(twin) = self.groups.for_want(&home, self.groups[id].spread.buckets)
-            && self.groups[id].would_widen(&home)
+            && (self.groups[id].would_widen(&home) || self.groups[twin].routes.is_empty())
         {
             self.groups.unlist(twin);
             self.groups[twin].routes.iter().for_each(|&route| self.queue.push(route));
@@ -181,7 +182,7 @@ impl Fib {
         if !over && (already_right || in_burst && !must_shrink) {
             return;
         }
-        let lone = !in_burst || all_dissent && group.routes.len() < BURST;
+        let lone = !in_burst || self.is_small(id) || all_dissent && group.routes.len() < BURST;
         if !over && !lone && !common.is_empty() && !self.replacing_is_slow(id) {
             return self.replace_members(id, common);
         }
@@ -194,13 +195,15 @@ impl Fib {
     }
 
     pub(super) fn delete_empty_groups(&mut self, now: Time) {
-        if self.sweep != Sweep::Due && self.installed > 0 && self.has_room() {
-            if self.sweep == Sweep::NotNeeded && !self.groups.empty.is_empty() {
-                self.sweep = Sweep::At(now + QUIET);
-            }
-            return;
+        if self.sweep == Sweep::NotNeeded && !self.groups.empty.is_empty() {
+            self.sweep = Sweep::At(now + QUIET);
         }
-        while self.pipeline.ops.len() < super::BATCH
+        let batch = match self.sweep {
+            _ if self.installed == 0 || !self.has_room() => super::BATCH,
+            Sweep::Due if self.pipeline.outstanding() == 0 => SLOW_BATCH,
+            _ => 0,
+        };
+        while self.pipeline.ops.len() < batch
             && let Some(id) = self.groups.empty.pop_first()
         {
             self.pipeline.push(Op::DeleteNexthop(self.groups[id].nexthop));
@@ -212,7 +215,7 @@ impl Fib {
     }
 
     pub(super) fn grow_groups(&mut self) {
-        while self.pipeline.ops.len() < GROWTH_BATCH
+        while self.pipeline.ops.len() < SLOW_BATCH
             && let Some(id) = self.groups.growing.pop_first()
         {
             self.complete(id);

@@ -193,10 +193,6 @@ impl Session {
         })
     }
 
-    pub fn has_connection(&self, key: ConnectionKey) -> bool {
-        self.index_of(key).is_some()
-    }
-
     /// Why the session is not established: the latest failure since it last was.
     pub fn last_error(&self) -> Option<&Cause> {
         self.last_error.as_ref()

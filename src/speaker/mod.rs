@@ -173,7 +173,8 @@ impl Speaker {
         self.wake_writers();
         self.advance_drain(now);
         self.measure_ports(now);
-        !self.rechecking.is_empty()
+        self.reloading
+            || !self.rechecking.is_empty()
             || self.fibs().any(Fib::has_work)
             || self.is_selecting() && (self.rib.has_work(&self.fib) || self.pinning.has_work())
     }

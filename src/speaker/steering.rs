@@ -90,7 +90,7 @@ impl Speaker {
         });
         adapting.last = Some((at, counters));
         // While the kernel is catching up, the load says nothing about the weights.
-        let Some(readings) = readings.filter(|_| self.fib.is_idle()) else { return };
+        let Some(readings) = readings.filter(|_| self.fib.forwards_as_wanted()) else { return };
         let before = adapting.controller.weights().to_vec();
         let outcome = adapting.controller.observe(&readings);
         adapting.readings = readings;

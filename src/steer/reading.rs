@@ -15,7 +15,7 @@ const STANDING_QUEUE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
-    /// What it sent, as a part of its speed.
+    /// What it sent, as a part of its speed, unless that only came out of its queue.
     pub load: f64,
     /// It dropped packets, or has a standing queue.
     pub queueing: bool,

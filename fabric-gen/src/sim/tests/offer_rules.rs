@@ -33,14 +33,19 @@ fn one_prefix_costs_one_update_a_link_each_way() {
 
 #[test]
 fn a_withdrawal_hunts_in_no_shape() {
-    for design in
-        [Design::three_tiers(4, 4, 4, 8, true), Design::torus(5, 5), Design::two_tiers(2, 8, 4)]
-    {
+    // Under a meshed top tier, each of the four spines of the origin's pod has a path from above. By
+    // rule 3's exception it may pass that to its three other leaves before it goes too.
+    for (design, exempt) in [
+        (Design::three_tiers(4, 4, 4, 8, true), 4 * 3),
+        (Design::three_tiers(4, 4, 4, 8, false), 0),
+        (Design::torus(5, 5), 0),
+        (Design::two_tiers(2, 8, 4), 0),
+    ] {
         let links = design.cable_count() as u64;
         for seed in SEEDS {
             let (_, withdrawal) = announce_and_withdraw(design.clone(), seed);
             assert!(
-                withdrawal.updates <= 2 * links && withdrawal.announcements == 0,
+                withdrawal.updates <= 2 * links && withdrawal.announcements <= exempt,
                 "{withdrawal:?}"
             );
         }
@@ -195,7 +200,7 @@ fn local_preference_gives_one_result_whatever_the_order_of_arrival() {
 fn a_spine_sends_its_end_of_rib_without_waiting_for_a_timer() {
     for seed in SEEDS {
         let mut bench =
-            Bench::new(Design::two_tiers(1, 1, 1).announcing(1), Delays::default(), seed);
+            Bench::new(Design::two_tiers(1, 1, 1).announcing(0), Delays::default(), seed);
         bench.network.start_all();
         bench.network.run_for(5 * SETTLE_TIME);
         assert!(bench.network.speaker(0).unwrap().is_converged(), "{seed}");
