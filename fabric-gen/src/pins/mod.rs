@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::model::{End, Fabric, Far, NodeId, Role, Scheme, Tier};
 
 /// Every pair of a plane's host ports is looked at.
-pub const MAX_HOST_PORTS: usize = 2048;
+const MAX_HOST_PORTS: usize = 2048;
 /// What one entry of a node's `pins` may list under `from`.
 const MAX_SOURCES: usize = 1024;
 
@@ -46,13 +46,18 @@ pub struct Entry {
     via: BTreeMap<String, Vec<IpNet>>,
 }
 
-/// Whether the fabric has plain hosts to plan for, and not too many.
-pub fn are_possible(fabric: &Fabric) -> bool {
+/// The fabric has to have plain hosts to plan for, and not too many.
+pub fn check_hosts(fabric: &Fabric) -> Result<(), String> {
     let mut by_plane = HashMap::new();
     for nic in fabric.servers.iter().flat_map(|server| &server.nics) {
         *by_plane.entry(fabric.nodes[nic.leaf.node].place.plane).or_insert(0) += 1;
     }
-    by_plane.into_values().max().is_some_and(|ports| ports <= MAX_HOST_PORTS)
+    match by_plane.into_values().max() {
+        Some(..=MAX_HOST_PORTS) => Ok(()),
+        _ => Err(format!(
+            "pinned paths need `hosts` that are not dual-homed, on up to {MAX_HOST_PORTS} ports a plane"
+        )),
+    }
 }
 
 impl<'a> Plan<'a> {

@@ -4,7 +4,7 @@ use fabricbgpd::yaml::At;
 
 use super::{Checked, Planner};
 use crate::model::{Daemon, Steering};
-use crate::pins::{self, MAX_HOST_PORTS};
+use crate::pins;
 
 impl Planner<'_> {
     pub(super) fn add_steering(&mut self) -> Checked<()> {
@@ -38,12 +38,8 @@ impl Planner<'_> {
                 floor.problem("give `next_hops` from 1 to 1024, `percent` from 1 to 100, or both")
             );
         }
-        if let Some(pinned) = intent.pinned_paths
-            && !pins::are_possible(&self.fabric)
-        {
-            return Err(pinned.problem(format!(
-                "pinned paths need `hosts` that are not dual-homed, on up to {MAX_HOST_PORTS} ports a plane"
-            )));
+        if let Some(pinned) = intent.pinned_paths {
+            pins::check_hosts(&self.fabric).map_err(|need| pinned.problem(need))?;
         }
         self.fabric.steering = Steering {
             weighted_ecmp: weighted.is_some(),

@@ -1,7 +1,7 @@
 //! The ways of steering traffic that are compared.
 
 use crate::model::{CapacityFloor, Daemon, Fabric, Scheme, Steering};
-use crate::pins::{self, MAX_HOST_PORTS};
+use crate::pins;
 
 /// The floor to try where the intent has none.
 const HALF: CapacityFloor = CapacityFloor { next_hops: None, percent: Some(50) };
@@ -29,14 +29,12 @@ impl Choice {
                 ("weighted", Steering { weighted_ecmp: true, ..even }),
                 ("floor", Steering { capacity_floor, ..even }),
             ]);
-            match pins::are_possible(fabric) {
-                true => all.extend([
+            match pins::check_hosts(fabric) {
+                Ok(()) => all.extend([
                     ("pin-dst", pinned(Scheme::Destination)),
                     ("pin-src-dst", pinned(Scheme::SourceDestination)),
                 ]),
-                false => notes.push(format!(
-                    "Pinned paths need `hosts` that are not dual-homed, on up to {MAX_HOST_PORTS} ports a plane."
-                )),
+                Err(need) => notes.push(format!("Two choices are left out: {need}.")),
             }
         }
         if all.iter().all(|&(_, steering)| steering != fabric.steering) {

@@ -21,6 +21,7 @@ struct Names<'a> {
 
 pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
     let (text, name) = (yaml::read(file)?, printable(&file.to_string_lossy()));
+    let text = text.trim_start_matches('\u{feff}');
     let mut names = Names::of(hosts);
     let mut columns = None;
     let mut flows = Vec::new();
@@ -28,7 +29,7 @@ pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
     reader.has_headers(false).flexible(true).trim(csv::Trim::All).comment(Some(b'#'));
     for record in reader.from_reader(text.as_bytes()).records() {
         let record = record.with_context(|| name.clone())?;
-        let place = || format!("{name}:{}", line_of(&record, &text));
+        let place = || format!("{name}:{}", line_of(&record, text));
         let cells: Vec<_> = record.iter().map(str::to_lowercase).collect();
         if cells.iter().all(String::is_empty) {
             continue;
@@ -74,7 +75,8 @@ impl<'a> Names<'a> {
         for (number, host) in hosts.all.iter().enumerate() {
             let ports = std::iter::once(&host.port).chain(&host.nic);
             let nodes = ports.clone().filter_map(|port| Some(port.split_once(':')?.0));
-            for name in ports.map(String::as_str).chain(nodes).chain([&*host.address.to_string()]) {
+            let address = host.own_address.map(|address| address.to_string());
+            for name in ports.map(String::as_str).chain(nodes).chain(address.as_deref()) {
                 meanings.entry(name.to_lowercase()).or_default().0.push(number);
             }
         }

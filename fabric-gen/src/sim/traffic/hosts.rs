@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
+use ipnet::IpNet;
 
 use crate::model::{End, Fabric, Far, Node, NodeId, Port, Role, Speed};
 
@@ -15,7 +16,9 @@ pub struct Host {
     pub nic: Option<String>,
     pub leaf: NodeId,
     plane: Option<u32>,
+    /// The address by which it is routed, which is in its leaf's rack.
     pub address: IpAddr,
+    pub own_address: Option<IpAddr>,
     pub gigabits: f64,
 }
 
@@ -89,6 +92,7 @@ fn host_on(leaf: NodeId, node: &Node, port: &str, speed: Option<Speed>) -> Optio
         leaf,
         plane: node.place.plane,
         address: node.gateways().next()?.addr(),
+        own_address: None,
         gigabits: gigabits(speed),
     })
 }
@@ -103,10 +107,12 @@ fn listed(fabric: &Fabric, leaf: NodeId) -> Option<Vec<Host>> {
                 let end = End { node: leaf, port: index };
                 let nic = server.nics.iter().find(|nic| nic.leaf == end)?;
                 let name = format!("{}:{}", server.name, nic.name);
-                Some(Host { nic: Some(name), address: nic.addresses.first()?.addr(), ..host })
+                let address = nic.addresses.first()?.addr();
+                Some(Host { nic: Some(name), address, own_address: Some(address), ..host })
             }
             Far::Node(end) if !fabric.nodes[end.node].is_switch() => {
-                Some(Host { nic: Some(fabric.label(end)), ..host })
+                let own_address = fabric.nodes[end.node].loopbacks.first().map(IpNet::addr);
+                Some(Host { nic: Some(fabric.label(end)), own_address, ..host })
             }
             Far::Node(_) | Far::External(_) => None,
         }

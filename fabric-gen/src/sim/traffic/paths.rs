@@ -44,6 +44,7 @@ pub struct Tables {
 
 /// Millions of flows ask few different questions, so the answers are kept.
 struct Switch {
+    powered: bool,
     kernel: Kernel,
     /// By port.
     exits: Vec<(LinkId, SwitchId)>,
@@ -81,6 +82,7 @@ impl Tables {
                 ((2 * cable + usize::from(wires[2 * cable].from != id)) as LinkId, far)
             };
             Switch {
+                powered: network.is_powered(id),
                 kernel: network.kernel(id).clone(),
                 exits: network.cables_at(id).map(exit).collect(),
                 classes: Vec::new(),
@@ -144,7 +146,7 @@ impl<'a> Router<'a> {
         let [mut at, end] = [flow.from, flow.to].map(|it| self.hosts.all[it as usize].leaf);
         for _ in 0..MAX_HOPS {
             if at == end {
-                return true;
+                return self.tables.switches[at].powered;
             }
             let Some(hop) = self.choose(at, flow) else { break };
             path.push(hop.link);
