@@ -45,7 +45,9 @@ interop: matrix images topologies
 	$(BIN)/examples/interop topologies interop/containerlab/*.yaml
 
 topologies: build
-	for intent in interop/containerlab/*.yaml; do $(BIN)/fabric-gen build "$$intent" --out "$${intent%.yaml}" || exit; done
+	for intent in interop/containerlab/*.yaml; do \
+		rm -rf "$${intent%.yaml}" && $(BIN)/fabric-gen build "$$intent" --out "$${intent%.yaml}" || exit; \
+	done
 
 # ARGS=--quick takes a few minutes. ARGS=--help lists the rest.
 bench: build peers
