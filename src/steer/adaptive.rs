@@ -6,7 +6,7 @@
 //!
 //! The search sweeps to and fro. Where a port with room borders a congested one, it looks for a
 //! boundary that divides their flows. If there is none, the congestion is one flow and has followed
-//! the weight, so the room has moved one place on, towards the next chance. When two sweeps have
+//! the weight, so the room has moved one place on, towards the next chance. When whole sweeps have
 //! gained nothing, moving does not help: that is incast, or a flow as big as its link. The weights
 //! then go back to where they last helped, and stay there.
 
@@ -15,6 +15,9 @@ use super::weights::MAX_WEIGHT;
 
 /// As a part of one link's speed.
 const LEAST_GAIN: f64 = 0.25;
+/// Whole sweeps to try in vain: at first, and once moving has been seen to help.
+const FIRST_SWEEPS: usize = 2;
+const SWEEPS_AFTER_GAIN: usize = 4;
 /// Counts of readings. Traffic has to stay one way for `PATIENCE` before it is acted on.
 const PATIENCE: u32 = 3;
 const FIRST_HOLD: u32 = 40;
@@ -58,8 +61,27 @@ struct Search {
     /// The sweep at which to give up, unless something is gained before.
     last_sweep: usize,
     probe: Option<Probe>,
-    /// The weights that last helped.
+    /// The weights that last helped, and how the ports did with them.
     proven: Vec<u16>,
+    best: Score,
+}
+
+#[derive(Clone, Copy)]
+struct Score {
+    load: f64,
+    congested: usize,
+}
+
+impl Score {
+    fn of(readings: &[Reading]) -> Score {
+        let congested = readings.iter().filter(|it| it.is_congested()).count();
+        Score { load: total(readings), congested }
+    }
+
+    fn beats(self, other: Score) -> bool {
+        let gain = self.load - other.load;
+        gain >= LEAST_GAIN || gain > -LEAST_GAIN && self.congested < other.congested
+    }
 }
 
 enum State {
@@ -138,9 +160,10 @@ impl Controller {
                     self.state = State::Searching(Search {
                         step: 0,
                         sweeps: 0,
-                        last_sweep: 2,
+                        last_sweep: FIRST_SWEEPS,
                         probe: None,
                         proven,
+                        best: Score::of(readings),
                     });
                 }
                 None
@@ -164,9 +187,11 @@ impl Controller {
                     return None;
                 }
                 // Whatever was moved without a gain only spread the jam.
-                self.weights = std::mem::take(&mut search.proven);
+                if uneven || !Score::of(readings).beats(search.best) {
+                    self.weights = std::mem::take(&mut search.proven);
+                }
                 let holding =
-                    State::Holding { load: total(readings), held_for: 0, different_for: 0 };
+                    State::Holding { load: search.best.load, held_for: 0, different_for: 0 };
                 self.state = if uneven { holding } else { WATCHING };
                 uneven.then_some(Outcome::Holding)
             }
@@ -236,8 +261,14 @@ impl Search {
         // Congestion that has merely ended with the traffic proves nothing.
         let eased = !from.is_congested() && !to.is_congested() && gain > -LEAST_GAIN;
         if eased || gain >= LEAST_GAIN && !from.has_room() && !to.has_room() {
-            self.proven = weights.to_vec();
-            self.last_sweep = self.sweeps + 3;
+            // Passing a flow on can join it to another. Parting those two again gains nothing, and
+            // counting it would keep the search going for ever.
+            let score = Score::of(readings);
+            if !score.beats(self.best) {
+                return None;
+            }
+            (self.proven, self.best) = (weights.to_vec(), score);
+            self.last_sweep = self.sweeps + 1 + SWEEPS_AFTER_GAIN;
             return Some(Outcome::Relieved { from: probe.from, to: probe.to });
         }
         match (from.is_congested(), to.is_congested()) {
@@ -314,6 +345,19 @@ mod tests {
             let rested = run(&mut controller, 1000, |weights| elephants(&spread(weights, &flows)));
             assert_eq!(spread(controller.weights(), &flows), vec![1; ports], "{flows:?}");
             assert!(rested < 10 * ports * ports, "{flows:?} took {rested} readings");
+        }
+    }
+
+    #[test]
+    fn the_weights_rest_wherever_the_flows_lie_and_no_fewer_links_are_used() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (ports, count) in [(4, 3), (4, 4), (8, 6), (8, 12)].repeat(200) {
+            let flows: Vec<_> = (0..count).map(|_| random.f64()).collect();
+            let used = |weights: &[u16]| total(&elephants(&spread(weights, &flows)));
+            let mut controller = Controller::new(ports);
+            let before = used(controller.weights());
+            let rested = run(&mut controller, 2000, |weights| elephants(&spread(weights, &flows)));
+            assert!(rested < 1500 && used(controller.weights()) >= before, "{flows:?}");
         }
     }
 
