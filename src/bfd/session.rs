@@ -10,6 +10,10 @@ use crate::types::Time;
 /// The fastest that a session may send while it is not up.
 const SLOW: Duration = Duration::from_secs(1);
 
+/// A neighbour's first packet waits in its kernel for ARP or ND, and its second can overtake it.
+/// For this long after coming up, a Down that does not know us is taken for that first packet.
+const OVERTAKING: Duration = Duration::from_millis(100);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Intervals {
     tx: Duration,
@@ -21,6 +25,7 @@ pub(super) struct Session {
     discriminator: u32,
     timers: BfdTimers,
     state: State,
+    came_up: Time,
     diagnostic: Diagnostic,
     /// What our packets say.
     advertised: Intervals,
@@ -49,6 +54,7 @@ impl Session {
             discriminator,
             timers,
             state: State::Down,
+            came_up: Time::START,
             diagnostic: Diagnostic::NONE,
             advertised: Intervals { tx: timers.interval.max(SLOW), rx: timers.interval },
             polling: None,
@@ -85,6 +91,11 @@ impl Session {
     }
 
     pub fn receive(&mut self, now: Time, packet: &Packet) -> Option<BfdChange> {
+        let is_greeting = (packet.state, packet.diagnostic, packet.your_discriminator)
+            == (State::Down, Diagnostic::NONE, 0);
+        if is_greeting && self.state == State::Up && now < self.came_up + OVERTAKING {
+            return None;
+        }
         let before = self.remote.replace(*packet).map(|packet| packet.state);
         if packet.is_final {
             self.polling = None;
@@ -108,6 +119,7 @@ impl Session {
             }
             (State::Down, State::Down) => self.enter(State::Init, self.diagnostic),
             (State::Down | State::Init, State::Init) | (State::Init, State::Up) => {
+                self.came_up = now;
                 self.enter(State::Up, Diagnostic::NONE)
             }
             (State::Up, State::Down) => self.enter(State::Down, Diagnostic::NEIGHBOR_SIGNALED_DOWN),
@@ -195,5 +207,24 @@ impl Session {
 
     pub fn next_deadline(&self) -> Option<Time> {
         [self.detection.deadline(), self.next_periodic(), self.ends_at].into_iter().flatten().min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_packet_that_was_overtaken_does_not_take_the_session_down() {
+        let timers = BfdTimers { interval: Duration::from_millis(100), multiplier: 3 };
+        let [mut ours, mut theirs] = [1, 2].map(|it| Session::new(it, timers));
+        let (now, random) = (Time::START + SLOW, &mut fastrand::Rng::with_seed(1));
+        let first = theirs.transmit(now, random).unwrap();
+        theirs.receive(now, &ours.transmit(now, random).unwrap());
+        let second = theirs.transmit(now, random).unwrap();
+
+        assert_eq!(ours.receive(now, &second), Some(BfdChange::Up));
+        assert_eq!(ours.receive(now, &first), None);
+        assert_eq!(ours.receive(now + OVERTAKING, &first), Some(BfdChange::Failed));
     }
 }
