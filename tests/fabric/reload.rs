@@ -202,6 +202,8 @@ fn a_drain_in_the_config_is_not_lifted_by_command() {
     live.announce(&["10.64.0.0/24"]);
     hub.node.expect_route("10.64.0.0/24", &["e2"]);
     assert_has(hub.node.ctl_fails("undrain e1"), "config");
+    assert_has(hub.node.ctl("undrain"), "but not its links to 10.255.1.1.");
+    assert_has(hub.node.ctl("status"), "Drained   10.255.1.1");
 
     hub.node.reload(&hub.node.config().replace("drained: true", "drained: false"));
     hub.node.expect_route("10.64.0.0/24", &["e1", "e2"]);

@@ -25,7 +25,7 @@ fn main() -> ExitCode {
         // Whoever reads our output, such as `head`, has seen enough.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("fabricctl: {}", printable(&format!("{error:#}")));
+            _ = writeln!(io::stderr(), "fabricctl: {}", printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
@@ -48,7 +48,10 @@ impl Control {
     fn run(&self, command: Command) -> Result<()> {
         let client = &self.client;
         match command {
-            Command::Status => self.show(&client.status()?, show::status),
+            Command::Status => {
+                let drained = self.drained_links()?;
+                self.show(&client.status()?, |status| show::status(status, drained.as_deref()))
+            }
             Command::Neighbors { neighbor: None } => {
                 self.show(&client.neighbors()?[..], show::neighbors)
             }
@@ -148,6 +151,12 @@ impl Control {
         })
     }
 
+    fn drained_links(&self) -> Result<Option<String>> {
+        let drained = self.client.neighbors()?.into_iter().filter(|it| it.drain != Drain::Off);
+        let names: Vec<_> = drained.map(|neighbor| neighbor.name).collect();
+        Ok((!names.is_empty()).then(|| names.join(", ")))
+    }
+
     fn drain(&self, neighbor: Option<String>, wait: Option<Duration>) -> Result<()> {
         let what = neighbor.as_deref().unwrap_or("this node");
         self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: true })?;
@@ -165,7 +174,10 @@ impl Control {
         let neighbor = self.name(typed.clone()).unwrap_or(typed);
         self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: false })?;
         self.done(&match neighbor {
-            None => "Undrained this node.".into(),
+            None => match self.drained_links()? {
+                Some(names) => format!("Undrained this node, but not its links to {names}."),
+                None => "Undrained this node.".into(),
+            },
             Some(name) if self.drain_state(None)? == Drain::Off => format!("Undrained {name}."),
             Some(name) => format!("Undrained {name}, but the whole node is still drained."),
         })

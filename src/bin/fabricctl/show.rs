@@ -6,7 +6,7 @@ use fabricbgpd::control::api::{Bfd, Drain, Event, Neighbor, Reload, State, Statu
 use fabricbgpd::text::{printable, table};
 use serde::Serialize;
 
-pub fn status(status: &Status) -> String {
+pub fn status(status: &Status, drained_links: Option<&str>) -> String {
     let Status { kernel, offers, .. } = status;
     let mut state = vec![if status.converged { "converged" } else { "converging" }.to_owned()];
     state.extend(status.restarting.then(|| "in graceful restart".into()));
@@ -33,6 +33,7 @@ pub fn status(status: &Status) -> String {
         ),
         ("Offers", format!("{} held, {} suppressed", offers.held, offers.suppressed)),
     ];
+    rows.extend(drained_links.map(|names| ("Drained", names.to_owned())));
     if status.connections_refused > 0 {
         rows.push(("Refused", format!("{} connections", status.connections_refused)));
     }
@@ -105,7 +106,8 @@ pub fn neighbor(it: &Neighbor) -> String {
         ("Host", it.hostname.clone()),
         ("ASN", it.asn.map(|asn| asn.to_string())),
         ("Router id", it.router_id.map(|id| id.to_string())),
-        ("State", Some(format!("{} for {}", state(it), age(it.state_seconds)))),
+        ("State", Some(format!("{} for {}", word(it.state), age(it.state_seconds)))),
+        ("Drain", (it.drain != Drain::Off).then(|| word(it.drain))),
         ("Reason", it.reason.clone()),
         ("Last error", it.last_error.clone().filter(|_| it.last_error != it.reason)),
         ("Warning", it.host_mismatch()),
