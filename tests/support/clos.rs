@@ -83,6 +83,8 @@ struct Session<'a> {
     /// None where router advertisements find the neighbour.
     near: Option<String>,
     far: Option<String>,
+    /// The neighbour is FRR, and waits for our router advertisement.
+    to_be_found: bool,
     families: Vec<Family>,
 }
 
@@ -175,11 +177,13 @@ impl Clos {
         for (index, cable) in self.cables.iter().enumerate() {
             let Some(side) = cable.iter().position(|name| *name == router.name) else { continue };
             let (port, role) = (cable[1 - side].as_str(), ["uplink", "downlink"][side]);
+            let [own, other] = [router.daemon.kind, self.routers[port].daemon.kind];
+            let to_be_found = other == Kind::Frr && !self.features.numbered;
             let mut add = |prefix: Option<String>, families: &[Family]| {
                 let address = |side| prefix.as_ref().map(|prefix| format!("{prefix}{}", side + 2));
                 let (near, far, families) = (address(side), address(1 - side), families.to_vec());
                 let mac = format!("02:00:00:00:{:02x}:0{}", index + 1, side + 2);
-                sessions.push(Session { port, role, mac, near, far, families });
+                sessions.push(Session { port, role, mac, near, far, to_be_found, families });
             };
             if self.features.numbered {
                 let prefixes = [format!("10.255.{index}."), format!("fd00:ff:{index}::")];
@@ -187,8 +191,9 @@ impl Clos {
                     add(Some(prefix), &[family]);
                 }
             } else {
-                // BIRD cannot discover its neighbours.
-                let fixed = cable.iter().any(|name| self.routers[name].daemon.kind == Kind::Bird);
+                // BIRD cannot discover its neighbours. FRR has to discover BIRD all the same: after
+                // a flap it can resolve a fixed link-local address on the wrong port for good.
+                let fixed = own == Kind::Bird || other == Kind::Bird && own != Kind::Frr;
                 add(fixed.then(|| format!("fe80::ff:fe00:{:x}0", index + 1)), self.families());
             }
         }
