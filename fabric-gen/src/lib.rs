@@ -39,7 +39,10 @@ pub fn load(file: &Path) -> Result<Fabric> {
 /// Like [`load`], and prints the fabric's warnings.
 pub fn load_and_warn(file: &Path) -> Result<Fabric> {
     let fabric = load(file)?;
-    fabric.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    fabric
+        .warnings
+        .iter()
+        .for_each(|warning| wording::complain(format_args!("warning: {warning}")));
     Ok(fabric)
 }
 

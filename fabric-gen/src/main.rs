@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use fabric_gen::wording::say;
+use fabric_gen::wording::{complain, say};
 use fabric_gen::{apply, build, diff, intent, lab, live, sim, size};
 
 /// Design, generate, simulate, run and check a Clos fabric, all from one intent file.
@@ -65,7 +65,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        complain(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

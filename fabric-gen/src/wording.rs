@@ -10,6 +10,11 @@ pub fn say(line: impl Display) {
     _ = writeln!(std::io::stdout(), "{line}");
 }
 
+/// The same on standard error.
+pub fn complain(line: impl Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}
+
 /// `1 leaf`, `2 leaves`.
 pub fn count(number: usize, noun: &str) -> String {
     match (number, noun) {

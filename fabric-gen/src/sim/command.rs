@@ -1,5 +1,6 @@
 //! `fabric-gen simulate`.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "PATTERN|FILE", conflicts_with = "sweep")]
     traffic: Option<Pattern>,
     /// With --traffic, also write the fabric's HTML report, with a heat map of the links
-    #[arg(long, value_name = "FILE", requires = "traffic")]
+    #[arg(long, value_name = "FILE.html", requires = "traffic", value_parser = page)]
     report: Option<PathBuf>,
     /// Picks the delays, hashes and permutation; the same seed gives the same run
     #[arg(long, default_value_t = 0)]
@@ -40,6 +41,15 @@ pub struct Args {
     /// Print every case as JSON
     #[arg(long)]
     json: bool,
+}
+
+/// Checked before the simulation, which can take minutes. The name keeps an input from being lost.
+fn page(text: &str) -> Result<PathBuf> {
+    let file = PathBuf::from(text);
+    let is_html = |it: &OsStr| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm");
+    ensure!(file.extension().is_some_and(is_html), "the name has to end in .html");
+    ensure!(file.with_file_name(".").is_dir(), "its folder does not exist");
+    Ok(file)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

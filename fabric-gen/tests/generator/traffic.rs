@@ -37,11 +37,6 @@ impl Analysis {
         let link = self.0["links"].as_array().unwrap().iter().position(|it| it["from"] == from);
         self.choice(choice)["loads"][link.unwrap()].as_f64().map(|load| (load * 100.0).round())
     }
-
-    fn highest_load(&self, choice: &str) -> f64 {
-        let loads = self.choice(choice)["loads"].as_array().unwrap().iter();
-        loads.filter_map(Value::as_f64).fold(0.0, f64::max)
-    }
 }
 
 #[test]
@@ -54,7 +49,8 @@ fn the_worst_cases_found_in_the_simulated_kernels_are_those_of_the_plans() {
     ] {
         let found =
             desk_with(&format!("{{name: a, families: ipv4, {shape}}}")).analyse("worst-case");
-        let loads = ["pin-dst", "pin-src-dst"].map(|choice| found.highest_load(choice));
+        let loads =
+            ["pin-dst", "pin-src-dst"].map(|choice| found.choice(choice)["highest_load"].clone());
         assert_eq!(loads, [by_destination, by_both], "{shape}");
     }
 }
@@ -120,6 +116,13 @@ fn the_report_has_a_heat_map_for_each_choice() {
     assert_has(&page, r#"<i class="failed" title="leaf3:up1 to spine1:down3: failed">"#);
     assert_has(&page, r#"<i class="shade2" title="leaf1:up1 to spine1:down1: 100%">"#);
     assert_has(&page, "&lt;b&gt;.csv");
+
+    let mut onto_the_intent =
+        desk.command("simulate intent.yaml --traffic ring --report intent.yaml");
+    assert_has(
+        String::from_utf8(onto_the_intent.output().unwrap().stderr).unwrap(),
+        "end in .html",
+    );
 }
 
 #[test]
@@ -149,8 +152,8 @@ fn a_bad_file_is_refused_with_its_line() {
             "flows.csv:2: write `from,to` or `from,to,rate`, with commas",
         ),
         ("from,to,bytes\n", "flows.csv:1: there is no column \"bytes\""),
-        ("leaf1,leaf2,5\n", "flows.csv:1: \"5\" is not a link speed"),
-        ("leaf1:down1,leaf1:down1\n", "flows.csv:1: leaf1:down1 is no other host"),
+        ("leaf1,leaf2,5\n", "flows.csv:1: \"5\" is not a rate"),
+        ("leaf1:down1,leaf1:down1\n", "flows.csv:1: a flow needs two ports"),
         ("from,to\n", "flows.csv has no flows"),
     ] {
         desk.write("flows.csv", text);

@@ -19,7 +19,7 @@ impl Choice {
         let even = Steering::default();
         let mut all = vec![("even", even)];
         if let Some(node) = fabric.switches().find(|node| node.daemon != Daemon::Fabricbgpd) {
-            notes.push(format!("{} runs {}, so only even ECMP is open.", node.name, node.daemon));
+            notes.push(format!("{} runs {}, so only `even` is simulated.", node.name, node.daemon));
         } else {
             let capacity_floor = fabric.steering.capacity_floor.or(Some(HALF));
             let pinned = |scheme| Steering { pinned_paths: Some(scheme), ..even };
@@ -34,7 +34,7 @@ impl Choice {
                     ("pin-dst", pinned(Scheme::Destination)),
                     ("pin-src-dst", pinned(Scheme::SourceDestination)),
                 ]),
-                Err(need) => notes.push(format!("Two choices are left out: {need}.")),
+                Err(need) => notes.push(format!("There is no `pin-dst` or `pin-src-dst`: {need}.")),
             }
         }
         if all.iter().all(|&(_, steering)| steering != fabric.steering) {

@@ -75,8 +75,11 @@ impl<'a> Names<'a> {
         for (number, host) in hosts.all.iter().enumerate() {
             let ports = std::iter::once(&host.port).chain(&host.nic);
             let nodes = ports.clone().filter_map(|port| Some(port.split_once(':')?.0));
-            let address = host.own_address.map(|address| address.to_string());
-            for name in ports.map(String::as_str).chain(nodes).chain(address.as_deref()) {
+            let addresses: Vec<_> =
+                host.own_addresses.iter().map(|it| it.addr().to_string()).collect();
+            for name in
+                ports.map(String::as_str).chain(nodes).chain(addresses.iter().map(String::as_str))
+            {
                 meanings.entry(name.to_lowercase()).or_default().0.push(number);
             }
         }
@@ -90,12 +93,13 @@ impl<'a> Names<'a> {
         else {
             bail!("write `from,to` or `from,to,rate`, with commas between them");
         };
-        let rate = rate.map(|rate| rate.parse().map_err(anyhow::Error::msg)).transpose()?;
+        let unreadable = |rate| format!("{rate:?} is not a rate: write 1M to 100T, such as 25G");
+        let rate = rate.map(|it| it.parse().ok().with_context(|| unreadable(it))).transpose()?;
         let all = &self.hosts.all;
         let source = self.pick(from, 0, |_| true)?.expect("a name means a host");
         let joined = |it: usize| it != source && all[it].shares_plane_with(&all[source]);
         let destination = self.pick(to, 1, joined)?.with_context(|| {
-            format!("{to} is no other host on the plane of {}", all[source].name())
+            format!("a flow needs two ports on one plane, and {from} and {to} are not")
         })?;
         let gigabits = rate.map(|rate| gigabits(Some(rate)) as f32);
         Ok(Flow { gigabits, ..Flow::new(source, destination) })

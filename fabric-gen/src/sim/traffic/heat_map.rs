@@ -5,12 +5,12 @@
 
 use serde::Serialize;
 
-use super::report::{Analysis, Link, Outcome, percent};
+use super::report::{Analysis, FULL, Link, Outcome, percent};
 
 /// Of a larger fabric, the switches with the busiest links are drawn.
 const MOST_ROWS: usize = 64;
 /// The loads above which a cell takes the next shade.
-const SHADES: [f64; 6] = [0.0, 0.5, 1.005, 1.505, 2.005, 3.005];
+const SHADES: [f64; 6] = [0.0, 0.5, FULL, 1.505, 2.005, 3.005];
 
 #[derive(Serialize)]
 pub struct HeatMaps {

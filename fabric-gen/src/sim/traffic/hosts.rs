@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
-use crate::model::{End, Fabric, Far, Node, NodeId, Port, Role, Speed};
+use crate::model::{End, Fabric, Far, Node, NodeId, Port, Role, Speed, Tier};
 
 const USUAL_SPEED: Speed = Speed { megabits: 100_000 };
 
@@ -18,7 +18,7 @@ pub struct Host {
     plane: Option<u32>,
     /// The address by which it is routed, which is in its leaf's rack.
     pub address: IpAddr,
-    pub own_address: Option<IpAddr>,
+    pub own_addresses: Vec<IpNet>,
     pub gigabits: f64,
 }
 
@@ -62,6 +62,9 @@ impl Hosts {
             );
             all = on_every_leaf(fabric, |leaf| assumed(fabric, leaf));
         }
+        if fabric.nodes.iter().any(|node| node.tier == Tier::Host) {
+            notes.push("The flows of a dual-homed host do not move to its other leaf.".into());
+        }
         all.sort_by_key(|host| host.plane);
         let hosts = Hosts { all };
         ensure!(
@@ -92,7 +95,7 @@ fn host_on(leaf: NodeId, node: &Node, port: &str, speed: Option<Speed>) -> Optio
         leaf,
         plane: node.place.plane,
         address: node.gateways().next()?.addr(),
-        own_address: None,
+        own_addresses: Vec::new(),
         gigabits: gigabits(speed),
     })
 }
@@ -108,11 +111,16 @@ fn listed(fabric: &Fabric, leaf: NodeId) -> Option<Vec<Host>> {
                 let nic = server.nics.iter().find(|nic| nic.leaf == end)?;
                 let name = format!("{}:{}", server.name, nic.name);
                 let address = nic.addresses.first()?.addr();
-                Some(Host { nic: Some(name), address, own_address: Some(address), ..host })
+                Some(Host {
+                    nic: Some(name),
+                    address,
+                    own_addresses: nic.addresses.clone(),
+                    ..host
+                })
             }
             Far::Node(end) if !fabric.nodes[end.node].is_switch() => {
-                let own_address = fabric.nodes[end.node].loopbacks.first().map(IpNet::addr);
-                Some(Host { nic: Some(fabric.label(end)), own_address, ..host })
+                let own_addresses = fabric.nodes[end.node].loopbacks.clone();
+                Some(Host { nic: Some(fabric.label(end)), own_addresses, ..host })
             }
             Far::Node(_) | Far::External(_) => None,
         }

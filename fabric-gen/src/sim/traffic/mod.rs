@@ -87,9 +87,7 @@ impl Study<'_> {
             };
             let mut trial = Trial::new(&self.hosts, flows, &mut before, &mut after);
             let seeds = (0..hashes).map(|hash| self.seed.wrapping_add(hash));
-            let mut outcomes: Vec<_> = seeds.map(|seed| trial.run(choice, seed)).collect();
-            outcomes.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).expect("rates are numbers"));
-            outcomes.swap_remove(outcomes.len() / 2)
+            Outcome::median(seeds.map(|seed| trial.run(choice, seed)).collect())
         };
         Ok(choices.iter().map(median).collect())
     }

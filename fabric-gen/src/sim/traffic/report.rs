@@ -8,6 +8,8 @@ use serde::Serialize;
 use crate::model::{Speed, Steering};
 use crate::wording::count;
 
+/// A load above this shows as more than 100%.
+pub(super) const FULL: f64 = 1.005;
 /// How many links the text lists.
 const LISTED: usize = 10;
 
@@ -43,13 +45,15 @@ pub struct Outcome {
     pub moved_flows: usize,
     pub slowest: Option<Slowest>,
     pub mean_gbps: f64,
+    pub highest_load: f64,
+    pub overloaded_links: usize,
     pub weights_at_rest: Option<bool>,
     /// For each link that works, what its flows would send unblocked, as a part of its speed.
     pub loads: Vec<Option<f64>>,
 }
 
 /// The flow that the fabric holds back the most.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Slowest {
     pub from: String,
     pub to: String,
@@ -70,9 +74,24 @@ fn rate(gigabits: f64) -> String {
 }
 
 impl Outcome {
-    /// Orders the outcomes of several hash seeds from bad to good.
-    pub(super) fn rank(&self) -> (f64, f64) {
-        (self.slowest.as_ref().map_or(0.0, |slowest| slowest.share), self.mean_gbps)
+    /// Each figure's median over several hash seeds. The links are those of the first, so that all
+    /// choices show the same luck.
+    pub(super) fn median(mut seeds: Vec<Outcome>) -> Outcome {
+        let middle = |figure: fn(&Outcome) -> f64| {
+            let mut order: Vec<_> = seeds.iter().collect();
+            order.sort_by(|a, b| figure(a).total_cmp(&figure(b)));
+            order[order.len() / 2]
+        };
+        Outcome {
+            lost_flows: middle(|it| it.lost_flows as f64).lost_flows,
+            moved_flows: middle(|it| it.moved_flows as f64).moved_flows,
+            slowest: middle(|it| it.slowest.as_ref().map_or(0.0, |it| it.share)).slowest.clone(),
+            mean_gbps: middle(|it| it.mean_gbps).mean_gbps,
+            highest_load: middle(|it| it.highest_load).highest_load,
+            overloaded_links: middle(|it| it.overloaded_links as f64).overloaded_links,
+            weights_at_rest: seeds.iter().filter_map(|it| it.weights_at_rest).min(),
+            ..seeds.swap_remove(0)
+        }
     }
 
     pub(super) fn title(&self) -> String {
@@ -80,15 +99,14 @@ impl Outcome {
     }
 
     fn row(&self) -> [String; 8] {
-        let loads = || self.loads.iter().flatten().copied();
         let slowest = |show: fn(&Slowest) -> String| self.slowest.as_ref().map_or("-".into(), show);
         [
             self.title(),
             slowest(|it| rate(it.gbps)),
             slowest(|it| percent(it.share)),
-            rate(self.mean_gbps),
-            percent(loads().fold(0.0, f64::max)),
-            loads().filter(|&load| load > 1.005).count().to_string(),
+            self.slowest.as_ref().map_or("-".into(), |_| rate(self.mean_gbps)),
+            percent(self.highest_load),
+            self.overloaded_links.to_string(),
             self.moved_flows.to_string(),
             self.lost_flows.to_string(),
         ]
@@ -127,7 +145,8 @@ impl Analysis {
     pub(super) fn footnotes(&self) -> Vec<String> {
         let restless = self.choices.iter().filter(|it| it.weights_at_rest == Some(false));
         let restless = restless.map(|it| format!("{}: the weights had not come to rest.", it.name));
-        let chosen = "* is the intent's choice.".to_owned();
+        let chosen =
+            "* is the intent's choice. Single links are shown under one hash seed.".to_owned();
         [chosen].into_iter().chain(restless).chain(self.notes.iter().cloned()).collect()
     }
 

@@ -6,7 +6,7 @@ use super::flows::Flow;
 use super::hosts::Hosts;
 use super::paths::{Adapted, LinkId, Router, Tables};
 use super::rates::Paths;
-use super::report::{Outcome, Slowest};
+use super::report::{FULL, Outcome, Slowest};
 
 /// Adaptive weights get this many readings: ten seconds at the daemon's usual interval.
 const READINGS: usize = 400;
@@ -66,6 +66,8 @@ impl<'a> Trial<'a> {
         let ideal = unblocked.fair_rates(&self.capacities);
         let offered = paths.totals(&ideal, self.after.wires.len());
         let loads = offered.iter().zip(&self.after.wires);
+        let loads: Vec<_> =
+            loads.map(|(sum, wire)| wire.works.then_some(sum / wire.gigabits)).collect();
         let arriving = || (0..rates.len()).filter(|&flow| !paths.get(flow).is_empty());
         let share = |flow: usize| rates[flow] / ideal[flow];
         let name = |host: u32| self.hosts.all[host as usize].name().to_owned();
@@ -84,7 +86,9 @@ impl<'a> Trial<'a> {
                 }
             }),
             mean_gbps: rates.iter().sum::<f64>() / arriving().count().max(1) as f64,
-            loads: loads.map(|(sum, wire)| wire.works.then_some(sum / wire.gigabits)).collect(),
+            highest_load: loads.iter().flatten().copied().fold(0.0, f64::max),
+            overloaded_links: loads.iter().flatten().filter(|&&load| load > FULL).count(),
+            loads,
             weights_at_rest: at_rest,
             moved_flows: self.moved(&paths, seed),
         }
