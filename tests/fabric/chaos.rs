@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{env, thread};
 
+use fabricbgpd::control::api::Bfd;
 use support::{Clos, Daemon, Features, Node, PATIENCE, Signal, expect_eq, must, parse};
 
 const OURS: Daemon = Daemon::OURS;
@@ -74,7 +75,7 @@ impl Chaos {
                 self.clos.cut(&cable[0], &cable[1]);
                 format!("cut {cable:?}")
             }
-            (3, _) if self.may_fail(&cable) => {
+            (3, _) if self.may_fail(&cable) && self.is_guarded(&cable) => {
                 self.clos.silence(&cable[0], &cable[1]);
                 self.silent.insert(cable.clone());
                 format!("silence {cable:?}")
@@ -130,6 +131,19 @@ impl Chaos {
         let connected = self.is_connected();
         self.clos.failed.remove(cable);
         connected
+    }
+
+    /// Whether BFD is up on it. Until then only the hold timer, of three minutes here, would notice
+    /// a silence (RFC 5882 4.1). We can see that only at an end of our own.
+    fn is_guarded(&self, [leaf, spine]: &[String; 2]) -> bool {
+        let ends = [(leaf, spine), (spine, leaf)].map(|(name, port)| (self.clos.node(name), port));
+        let mut ours = ends.iter().filter(|(node, _)| node.daemon() == OURS).peekable();
+        let is_up = |(node, port): &(Node, &String)| {
+            node.neighbors()
+                .iter()
+                .any(|it| it.interface.as_ref() == Some(port) && it.bfd == Bfd::Up)
+        };
+        ours.peek().is_some() && ours.all(is_up)
     }
 
     fn mend(&mut self, cable: &[String; 2]) -> String {
