@@ -32,6 +32,9 @@ pub struct Args {
     /// incast, or a CSV file with a line `from,to` for each
     #[arg(long, value_name = "PATTERN|FILE", conflicts_with = "sweep")]
     traffic: Option<Pattern>,
+    /// With --traffic, compare only these, such as even,adaptive. The two of pins take the longest
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "traffic")]
+    choices: Vec<String>,
     /// With --traffic, also write the fabric's HTML report, with a heat map of the links
     #[arg(long, value_name = "FILE.html", requires = "traffic", value_parser = page)]
     report: Option<PathBuf>,
@@ -55,7 +58,7 @@ fn page(text: &str) -> Result<PathBuf> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let fabric = crate::load_and_warn(&args.intent)?;
     if let Some(pattern) = &args.traffic {
-        let analysis = traffic::analyse(&fabric, pattern, &args.fail, args.seed)?;
+        let analysis = traffic::analyse(&fabric, pattern, &args.choices, &args.fail, args.seed)?;
         print(&analysis, args.json)?;
         if let Some(file) = &args.report {
             output::write_report(&fabric, &analysis.heat_maps(), file)?;

@@ -106,6 +106,17 @@ fn a_failure_moves_other_flows_unless_hashing_is_resilient_and_strands_a_dead_le
 }
 
 #[test]
+fn only_the_choices_that_are_named_are_tried() {
+    let desk = desk_with(SMALL);
+    let found = desk.analyse("ring --choices Weighted,even");
+    let names: Vec<_> =
+        found.0["choices"].as_array().unwrap().iter().map(|it| &it["name"]).collect();
+    assert_eq!(names, ["even", "weighted"]);
+    let refusal = desk.run("simulate intent.yaml --traffic ring --choices pin-dst").unwrap_err();
+    assert_has(refusal, "no choice \"pin-dst\", only even, resilient");
+}
+
+#[test]
 fn the_report_has_a_heat_map_for_each_choice() {
     let desk = desk_with(FOUR_BY_FOUR);
     desk.write("<b>.csv", &"leaf1,leaf2\n".repeat(4));

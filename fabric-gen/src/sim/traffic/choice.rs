@@ -1,5 +1,7 @@
 //! The ways of steering traffic that are compared.
 
+use anyhow::{Result, bail};
+
 use crate::model::{CapacityFloor, Daemon, Fabric, Scheme, Steering};
 use crate::pins;
 
@@ -49,4 +51,15 @@ impl Choice {
     pub fn routing(&self) -> Steering {
         Steering { resilient_hashing: false, adaptive_weights: false, ..self.steering }
     }
+}
+
+/// Those that are named, or all if none is.
+pub fn select(mut all: Vec<Choice>, names: &[String]) -> Result<Vec<Choice>> {
+    let means = |name: &String, choice: &Choice| name.trim().eq_ignore_ascii_case(choice.name);
+    if let Some(name) = names.iter().find(|name| !all.iter().any(|choice| means(name, choice))) {
+        let open: Vec<_> = all.iter().map(|choice| choice.name).collect();
+        bail!("this fabric has no choice {name:?}, only {}", open.join(", "));
+    }
+    all.retain(|choice| names.is_empty() || names.iter().any(|name| means(name, choice)));
+    Ok(all)
 }

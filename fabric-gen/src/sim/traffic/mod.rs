@@ -16,7 +16,10 @@ mod report;
 mod trial;
 mod worst_case;
 
+use std::time::Duration;
+
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
 
 use self::choice::Choice;
 use self::flows::Flow;
@@ -41,6 +44,7 @@ struct Study<'a> {
 pub fn analyse(
     fabric: &Fabric,
     pattern: &Pattern,
+    wanted: &[String],
     failures: &[String],
     seed: u64,
 ) -> Result<Analysis> {
@@ -48,12 +52,21 @@ pub fn analyse(
     hosts::assume_speeds(&mut fabric, &mut notes);
     let hosts = Hosts::of(&fabric, &mut notes)?;
     let flows = pattern.flows(&hosts, seed)?;
-    let choices = Choice::all_for(&fabric, &mut notes);
+    let choices = choice::select(Choice::all_for(&fabric, &mut notes), wanted)?;
+    // A misspelt failure is refused before any simulation has begun.
+    Simulation::new(&Fabric { steering: Steering::default(), ..fabric.clone() }, seed)?
+        .find_all(failures)?;
     let study = Study { fabric: &fabric, hosts, flows, failures, seed };
 
     // Choices that make the same routes share a simulation.
     let alike: Vec<_> = choices.chunk_by(|a, b| a.routing() == b.routing()).collect();
-    let outcomes = parallel::map(alike.len(), parallel::cores(), |it| study.judge(alike[it]));
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} choices, {elapsed}")?;
+    let progress = ProgressBar::new(choices.len() as u64).with_style(style);
+    progress.enable_steady_tick(Duration::from_secs(1));
+    let outcomes = parallel::map(alike.len(), parallel::cores(), |it| {
+        study.judge(alike[it]).inspect(|done| progress.inc(done.len() as u64))
+    });
+    progress.finish_and_clear();
     let outcomes = outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
     Ok(Analysis {
         name: fabric.name.clone(),
