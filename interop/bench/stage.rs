@@ -11,6 +11,7 @@ use fabricbgpd::wire::{AsPath, Attributes, Codec};
 use ipnet::IpNet;
 use support::{Daemon, Net, Node, Peer, must, open};
 
+use crate::process::await_rest;
 use crate::router::{LONG_HOLD, Router, SCRIPTED, Session};
 
 /// The node in which all scripted neighbours live.
@@ -150,6 +151,8 @@ impl Stage {
     pub fn start(&self) {
         self.configure();
         self.net.start();
+        // FRR answers while it is still reading its config, and then resets those sessions.
+        await_rest(&self.routers());
     }
 
     fn add_node(&mut self, name: &str) -> Node {
