@@ -12,7 +12,7 @@ use crate::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, Prefi
 use crate::ports::Ports;
 use crate::steer::Speed;
 use crate::types::Family;
-use crate::yaml::{AsNumber, At, List, Prefix, ShortOr, Span, Text, Word};
+use crate::yaml::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 
 pub type Name = At<Text<String>>;
 
@@ -63,9 +63,8 @@ pub struct File {
     pub weighted_ecmp: Option<bool>,
     /// Keep flows on their paths when another path leaves. Default: false.
     pub resilient_hashing: Option<ShortOr<bool, Resilient>>,
-    /// Offer a prefix as drained while we have less than this for it.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub capacity_floor: CapacityFloor,
+    /// Offer a prefix as drained while we have less than this for it. `true` is 50 percent.
+    pub capacity_floor: Option<ShortOr<bool, CapacityFloor>>,
     /// Move weight off a congested uplink while others have room. Default: false.
     pub adaptive_weights: Option<At<ShortOr<bool, Adaptive>>>,
     /// Fixed paths, each used while BGP has it. The first entry that matches a packet counts.
@@ -143,7 +142,7 @@ pub struct CapacityFloor {
     /// The fewest next hops that are enough.
     pub next_hops: Option<At<usize>>,
     /// The least bandwidth that is enough, out of that of the links which could carry the prefix.
-    pub percent: Option<At<u8>>,
+    pub percent: Option<Percent>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

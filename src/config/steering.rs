@@ -62,10 +62,9 @@ pub(super) fn resolve(file: &File, neighbors: &[Neighbor]) -> Checked<Steering> 
             .resilient_hashing
             .as_ref()
             .map_or(Ok(None), |it| switched(it, buckets))?,
-        capacity_floor: CapacityFloor {
-            next_hops: number("next_hops", file.capacity_floor.next_hops, 1..=1024)?,
-            percent: number("percent", file.capacity_floor.percent, 1..=100)?,
-        },
+        capacity_floor: (file.capacity_floor.as_ref())
+            .map_or(Ok(None), |it| switched(it, capacity_floor))?
+            .unwrap_or_default(),
         adaptive_interval: file
             .adaptive_weights
             .as_ref()
@@ -85,6 +84,12 @@ pub(super) fn resolve(file: &File, neighbors: &[Neighbor]) -> Checked<Steering> 
         }
         _ => Ok(steering),
     }
+}
+
+fn capacity_floor(written: &file::CapacityFloor) -> Checked<CapacityFloor> {
+    let next_hops = number("next_hops", written.next_hops, 1..=1024)?;
+    let percent = written.percent.map(|percent| percent.0);
+    Ok(CapacityFloor { next_hops, percent: percent.or(next_hops.is_none().then_some(50)) })
 }
 
 fn pins(written: &At<file::Pins>, neighbors: &BTreeMap<String, ()>) -> Checked<Pins> {

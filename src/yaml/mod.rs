@@ -15,7 +15,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 
 use crate::text::{closest, printable};
-pub use values::{AsNumber, At, List, Prefix, ShortOr, Span, Text, Word};
+pub use values::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 
 pub const MAX_BYTES: u64 = 64 << 20;
 pub const MAX_DEPTH: usize = 32;

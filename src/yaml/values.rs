@@ -171,6 +171,28 @@ impl<'de> Deserialize<'de> for Span {
 
 inline_schema!([] Span, _ => json_schema!({"type": "string", "examples": ["100ms", "3s"]}));
 
+/// A whole number of percent, with or without its sign.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Percent(pub u8);
+
+impl<'de> Deserialize<'de> for Percent {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        scalar(deserializer, |text| {
+            match text.strip_suffix('%').unwrap_or(text).trim_end().parse() {
+                Ok(percent @ 1..=100) => Ok(Percent(percent)),
+                _ => Err(format!("{text:?} is not a whole percentage from 1 to 100")),
+            }
+        })
+    }
+}
+
+inline_schema!([] Percent, _ => json_schema!({
+    "type": ["integer", "string"],
+    "minimum": 1,
+    "maximum": 100,
+    "pattern": "^[0-9]+ ?%?$",
+}));
+
 /// A variant of an enum with lower-case names, typed in any letter case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Word<T>(pub T);

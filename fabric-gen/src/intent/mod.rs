@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use fabricbgpd::ports::Ports;
 use fabricbgpd::types::Family;
-use fabricbgpd::yaml::{AsNumber, At, List, Prefix, ShortOr, Span, Text, Word};
+use fabricbgpd::yaml::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{CapacityFloor, Daemon, Scheme, Speed, State, Tier};
+use crate::model::{Daemon, Scheme, Speed, State, Tier};
 pub use values::{Count, Endpoint, Entries, KeyFile, Name, PortName};
 
 pub fn schema() -> schemars::Schema {
@@ -135,8 +135,8 @@ with_layer! {
         pub resilient_hashing: Option<At<bool>>,
         /// Move weight off a congested uplink.
         pub adaptive_weights: Option<At<bool>>,
-        /// With fewer `next_hops`, or a lower `percent` of bandwidth, a switch is a last resort.
-        pub capacity_floor: Option<At<CapacityFloor>>,
+        /// A switch with less than this for a prefix is a last resort. `true` is 50 percent.
+        pub capacity_floor: Option<At<ShortOr<bool, CapacityFloor>>>,
         /// Give each pair of hosts one path, by `destination` or by `source-destination`.
         pub pinned_paths: Option<At<Word<Scheme>>>,
         #[serde(default)]
@@ -240,6 +240,15 @@ pub enum Addressing {
 pub enum AsnPlan {
     Unique,
     Shared,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CapacityFloor {
+    /// The fewest next hops that are enough.
+    pub next_hops: Option<u16>,
+    /// The least bandwidth that is enough, out of that of the links which could carry the prefix.
+    pub percent: Option<Percent>,
 }
 
 /// Where numbers come from. A pool can be widened at its end with no renumbering.

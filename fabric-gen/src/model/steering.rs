@@ -12,11 +12,14 @@ pub struct Steering {
     pub pinned_paths: Option<Scheme>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct CapacityFloor {
     pub next_hops: Option<u16>,
     pub percent: Option<u8>,
+}
+
+impl CapacityFloor {
+    pub const HALF: CapacityFloor = CapacityFloor { next_hops: None, percent: Some(50) };
 }
 
 /// What a pinned path depends on.

@@ -1,10 +1,10 @@
 //! The choices that steer traffic other than by even ECMP. They hold for all switches alike.
 
-use fabricbgpd::yaml::At;
+use fabricbgpd::yaml::{At, ShortOr};
 
 use super::{Checked, Planner};
-use crate::model::{Daemon, Steering};
-use crate::pins;
+use crate::model::{CapacityFloor, Daemon, Steering};
+use crate::{intent, pins};
 
 impl Planner<'_> {
     pub(super) fn add_steering(&mut self) -> Checked<()> {
@@ -12,11 +12,12 @@ impl Planner<'_> {
         let on = |key: Option<At<bool>>| key.filter(|on| **on);
         let [weighted, resilient, adaptive] =
             [intent.weighted_ecmp, intent.resilient_hashing, intent.adaptive_weights].map(on);
+        let floor = intent.capacity_floor.as_ref().map_or(Ok(None), capacity_floor)?;
         let chosen = [
             ("weighted_ecmp", weighted.map(|it| it.line)),
             ("resilient_hashing", resilient.map(|it| it.line)),
             ("adaptive_weights", adaptive.map(|it| it.line)),
-            ("capacity_floor", intent.capacity_floor.map(|it| it.line)),
+            ("capacity_floor", floor.map(|it| it.line)),
             ("pinned_paths", intent.pinned_paths.map(|it| it.line)),
         ];
         if let Some((key, line)) = chosen.into_iter().find_map(|(key, line)| Some((key, line?)))
@@ -28,16 +29,6 @@ impl Planner<'_> {
         if let Some(adaptive) = resilient.and(adaptive) {
             return Err(adaptive.problem("choose one of adaptive_weights and resilient_hashing"));
         }
-        if let Some(floor) = intent.capacity_floor
-            && !matches!(
-                (floor.next_hops, floor.percent),
-                (Some(1..=1024), None) | (None | Some(1..=1024), Some(1..=100))
-            )
-        {
-            return Err(
-                floor.problem("give `next_hops` from 1 to 1024, `percent` from 1 to 100, or both")
-            );
-        }
         if let Some(pinned) = intent.pinned_paths {
             pins::check_hosts(&self.fabric).map_err(|need| pinned.problem(need))?;
         }
@@ -45,9 +36,28 @@ impl Planner<'_> {
             weighted_ecmp: weighted.is_some(),
             resilient_hashing: resilient.is_some(),
             adaptive_weights: adaptive.is_some(),
-            capacity_floor: intent.capacity_floor.map(|floor| floor.value),
+            capacity_floor: floor.map(|floor| floor.value),
             pinned_paths: intent.pinned_paths.map(|scheme| scheme.0),
         };
         Ok(())
     }
+}
+
+fn capacity_floor(
+    written: &At<ShortOr<bool, intent::CapacityFloor>>,
+) -> Checked<Option<At<CapacityFloor>>> {
+    let value = match written.value {
+        ShortOr::Short(false) => return Ok(None),
+        ShortOr::Short(true)
+        | ShortOr::Full(intent::CapacityFloor { next_hops: None, percent: None }) => {
+            CapacityFloor::HALF
+        }
+        ShortOr::Full(intent::CapacityFloor { next_hops: Some(0 | 1025..), .. }) => {
+            return Err(written.problem("next_hops must be from 1 to 1024"));
+        }
+        ShortOr::Full(intent::CapacityFloor { next_hops, percent }) => {
+            CapacityFloor { next_hops, percent: percent.map(|percent| percent.0) }
+        }
+    };
+    Ok(Some(At { value, line: written.line }))
 }

@@ -7,7 +7,7 @@ use crate::{Desk, SMALL, assert_has, plan};
 #[test]
 fn the_choices_reach_every_switch_or_are_refused() {
     let intent = format!(
-        "{SMALL}speed: 400G\nweighted_ecmp: true\ncapacity_floor: {{percent: 50}}\nadaptive_weights: true\n"
+        "{SMALL}speed: 400G\nweighted_ecmp: true\ncapacity_floor: true\nadaptive_weights: true\n"
     );
     let config = speaker_config(&plan(&intent), 5).unwrap();
     assert!(config.steering.weighted_ecmp && config.steering.adaptive_interval.is_some());
@@ -19,6 +19,25 @@ fn the_choices_reach_every_switch_or_are_refused() {
         ("pinned_paths: destination", ":8: pinned paths need `hosts`"),
     ] {
         assert_has(Desk::new().build(&format!("{intent}{line}")).unwrap_err(), complaint);
+    }
+}
+
+#[test]
+fn a_floor_reads_as_people_type_it() {
+    let intent = |floor: &str| format!("{SMALL}capacity_floor: {floor}");
+    for (typed, next_hops, percent) in [
+        ("false", None, None),
+        ("{percent: 75}", None, Some(75)),
+        ("{percent: 75 %, next_hops: 2}", Some(2), Some(75)),
+        ("{next_hops: 2}", Some(2), None),
+    ] {
+        let floor = speaker_config(&plan(&intent(typed)), 5).unwrap().steering.capacity_floor;
+        assert_eq!((floor.next_hops, floor.percent), (next_hops, percent), "{typed}");
+    }
+    for (typed, complaint) in
+        [("{percent: 0.5}", "whole percentage from 1 to 100"), ("{next_hops: 0}", "from 1 to 1024")]
+    {
+        assert_has(Desk::new().build(&intent(typed)).unwrap_err(), complaint);
     }
 }
 

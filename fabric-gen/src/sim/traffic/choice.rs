@@ -5,9 +5,6 @@ use anyhow::{Result, bail};
 use crate::model::{CapacityFloor, Daemon, Fabric, Scheme, Steering};
 use crate::pins;
 
-/// The floor to try where the intent has none.
-const HALF: CapacityFloor = CapacityFloor { next_hops: None, percent: Some(50) };
-
 pub struct Choice {
     pub name: &'static str,
     pub steering: Steering,
@@ -23,7 +20,7 @@ impl Choice {
         if let Some(node) = fabric.switches().find(|node| node.daemon != Daemon::Fabricbgpd) {
             notes.push(format!("{} runs {}, so only `even` is simulated.", node.name, node.daemon));
         } else {
-            let capacity_floor = fabric.steering.capacity_floor.or(Some(HALF));
+            let capacity_floor = fabric.steering.capacity_floor.or(Some(CapacityFloor::HALF));
             let pinned = |scheme| Steering { pinned_paths: Some(scheme), ..even };
             all.extend([
                 ("resilient", Steering { resilient_hashing: true, ..even }),
