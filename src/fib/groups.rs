@@ -283,13 +283,13 @@ impl Fib {
 
     /// The kernel has deleted a gateway, and silently taken it out of its groups.
     pub(super) fn gateway_vanished(&mut self, gateway: Gateway) {
-        for id in self.groups.ids(|_| true) {
+        for id in self.groups.ids(|group| group.members.binary_search(&gateway).is_ok()) {
             let Group { members, spread, .. } = &mut self.groups[id];
-            let Ok(index) = members.binary_search(&gateway) else { continue };
             if members.len() == 1 {
                 self.group_vanished(id);
                 continue;
             }
+            let index = members.partition_point(|&member| member < gateway);
             spread.weights = weights::without(&spread.weights, index);
             *members = members.iter().copied().filter(|&member| member != gateway).collect();
         }

@@ -7,7 +7,7 @@ use fabricbgpd::text::table;
 use serde::Serialize;
 
 use super::{Reach, Traffic};
-use crate::wording::count;
+use crate::wording::{count, some_of};
 
 /// How many names, and how many failing cases, the text lists.
 const LISTED: usize = 10;
@@ -84,7 +84,8 @@ fn row(cases: &[&Case]) -> [String; 8] {
     ]
 }
 
-fn some_of(names: impl Iterator<Item = String>, count: usize) -> String {
+/// `count` may be more than the names that were kept.
+fn first_of(names: impl Iterator<Item = String>, count: usize) -> String {
     let listed = names.take(LISTED).collect::<Vec<_>>().join(", ");
     if count > LISTED { format!("{listed} and {} more", count - LISTED) } else { listed }
 }
@@ -111,7 +112,7 @@ impl fmt::Display for Report {
         if let [Case { reach: Reach { racks_cut_off: names, .. }, .. }] = &self.cases[..]
             && !names.is_empty()
         {
-            writeln!(f, "cut off: {}", some_of(names.iter().cloned(), names.len()))?;
+            writeln!(f, "cut off: {}", some_of(names, LISTED))?;
         }
         let all = || [&self.start].into_iter().chain(&self.cases);
         let unsound: Vec<_> = all().filter(|case| !case.reach.is_sound()).collect();
@@ -122,7 +123,7 @@ impl fmt::Display for Report {
                 f,
                 "{}: no path for {}",
                 case.title(),
-                some_of(pairs, reach.unreachable_pairs)
+                first_of(pairs, reach.unreachable_pairs)
             )?;
         }
         match unsound.len() {
