@@ -107,6 +107,8 @@ pub struct Status {
     pub adaptive: Option<Adaptive>,
     /// The pinned destinations whose path is in use.
     pub pinned_routes: usize,
+    /// The prefixes that are offered as drained because of `capacity_floor`.
+    pub routes_below_floor: usize,
     /// TCP connections turned away, because no neighbour has that address or a limit was met.
     pub connections_refused: u64,
     /// What needs an operator now, such as a wrong sysctl or a route that the kernel refuses.

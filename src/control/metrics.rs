@@ -37,6 +37,7 @@ const OF_NODE: &[Metric<Status>] = &[
     ("kernel_repairs", Counter, "Entries put back after a change by another program", |s| Some(s.kernel.repairs)),
     ("kernel_refusals", Counter, "Requests that the kernel refused", |s| Some(s.kernel.refusals)),
     ("pinned_routes", Gauge, "Pinned destinations whose path is in use", |s| count(s.pinned_routes)),
+    ("routes_below_floor", Gauge, "Prefixes below the capacity floor", |s| count(s.routes_below_floor)),
     ("adaptive_weight_changes", Counter, "Changes of the uplinks' weights", |s| Some(s.adaptive?.weight_changes)),
     ("adaptive_holding", Gauge, "1 while moving weight does not relieve congestion", |s| flag(s.adaptive?.state == AdaptiveState::Holding)),
     ("connections_refused", Counter, "TCP connections turned away", |s| Some(s.connections_refused)),

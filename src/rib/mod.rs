@@ -99,6 +99,7 @@ pub struct Rib {
     reachable: PerFamily<PrefixSet>,
     contributors: Vec<(IpNet, usize)>,
     aggregating: bool,
+    below_floor: PrefixSet,
     /// Prefixes whose id may be free to reclaim, and those of them in the present round.
     unused: PrefixSet,
     collecting: PrefixSet,
@@ -135,6 +136,7 @@ impl Rib {
             reachable: PerFamily::default(),
             contributors: Vec::new(),
             aggregating: false,
+            below_floor: PrefixSet::default(),
             unused: PrefixSet::default(),
             collecting: PrefixSet::default(),
             collect_at: None,
@@ -419,6 +421,10 @@ impl Rib {
 
     pub fn reachable_count(&self, family: Family) -> usize {
         self.reachable[family].len()
+    }
+
+    pub fn below_floor_count(&self) -> usize {
+        self.below_floor.len()
     }
 }
 

@@ -31,6 +31,10 @@ impl Rib {
             changes.push(self.prefixes[id]);
         }
         self.count_contribution(id, selection.best.is_some());
+        match selection.below_floor {
+            true => self.below_floor.insert(id),
+            false => self.below_floor.remove(id),
+        };
         if self.config.offer_rules {
             self.track_doubt(now, id, &selection);
         }

@@ -52,6 +52,7 @@ impl Speaker {
             },
             adaptive: self.adaptive_status(),
             pinned_routes: self.pinning.tables.iter().map(|table| table.fib.route_count()).sum(),
+            routes_below_floor: self.rib.below_floor_count(),
             connections_refused: self.connections_refused,
             warnings: refusal.into_iter().chain(mismatches).collect(),
         }

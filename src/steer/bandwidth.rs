@@ -14,14 +14,16 @@ pub fn is_bandwidth(community: &ExtendedCommunity) -> bool {
     matches!(community.0.to_be_bytes(), [TRANSITIVE | NON_TRANSITIVE, SUBTYPE, ..])
 }
 
-/// The lowest that the route carries. A negative, infinite or NaN value counts as none.
+/// A negative, infinite or NaN value counts as none.
+pub fn value(community: &ExtendedCommunity) -> Option<u64> {
+    let bytes = f32::from_bits(community.0 as u32);
+    (is_bandwidth(community) && bytes.is_finite() && bytes >= 0.0)
+        .then(|| (f64::from(bytes) * 8.0).min(HIGHEST) as u64)
+}
+
+/// The lowest that the route carries.
 pub fn advertised(attributes: &Attributes) -> Option<u64> {
-    (attributes.extended_communities.iter())
-        .filter(|community| is_bandwidth(community))
-        .map(|community| f32::from_bits(community.0 as u32))
-        .filter(|bytes| bytes.is_finite() && *bytes >= 0.0)
-        .map(|bytes| (f64::from(bytes) * 8.0).min(HIGHEST) as u64)
-        .min()
+    attributes.extended_communities.iter().filter_map(value).min()
 }
 
 /// Always the transitive form, since FRR drops the other on eBGP.

@@ -67,6 +67,7 @@ fn field_case_34_weights_follow_bandwidth_and_bad_values_lose_nothing() {
         expect_eq(|| weights(&hub.node, RACK), expected);
         expect_eq(|| advertised_gigabits(&below), Some(sum));
     }
+    assert_has(hub.node.ctl(&format!("explain {RACK}")), "bandwidth=400G");
     for bad in [Some(f32::NAN), Some(-1.0), None] {
         a.announce_with(&gigabits(1, 100), &[RACK]);
         expect_eq(|| weights(&hub.node, RACK), [1, 4]);
@@ -131,15 +132,17 @@ fn with_resilient_hashing_no_flow_on_a_surviving_path_moves() {
 
 #[test]
 fn below_the_floor_a_prefix_is_drained_and_still_carried() {
-    for floor in ["capacity_floor: {next_hops: 2}", "capacity_floor: {percent: 60}"] {
+    for floor in ["capacity_floor: {next_hops: 2}", "capacity_floor: {percent: 60%}"] {
         let (hub, [a, b, below]) = Hub::running(floor, [UPLINK, UPLINK, "role: downlink"]);
         let drained = || below.expect_route(RACK).1.has_community(Community::GRACEFUL_SHUTDOWN);
         a.announce_with(&via(1, None), &[RACK]);
         expect_eq(drained, true);
         hub.node.expect_route(RACK, &["e1"]);
         assert_has(hub.node.ctl(&format!("explain {RACK}")), "below the capacity floor");
+        assert_has(hub.node.ctl("status"), "1 of 1 routes below it");
         b.announce_with(&via(2, None), &[RACK]);
         expect_eq(drained, false);
+        assert_eq!(hub.node.status().routes_below_floor, 0);
         hub.far(1).cut("up");
         expect_eq(drained, true);
     }

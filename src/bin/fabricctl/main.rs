@@ -49,7 +49,7 @@ impl Control {
         let client = &self.client;
         match command {
             Command::Status => {
-                let drained = self.drained_links()?;
+                let drained = if self.json { None } else { self.drained_links()? };
                 self.show(&client.status()?, |status| show::status(status, drained.as_deref()))
             }
             Command::Neighbors { neighbor: None } => {

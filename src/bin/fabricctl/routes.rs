@@ -5,6 +5,7 @@ use fabricbgpd::control::api::{
     Attributes, Explanation, KernelEntry, Lookup, Path, Route, RouteQuery, Select, View,
 };
 use fabricbgpd::control::cli::Routes;
+use fabricbgpd::steer::{Speed, bandwidth};
 use fabricbgpd::text::printable;
 
 use crate::show::{or_dash, titled};
@@ -102,13 +103,18 @@ fn attributes(it: &Attributes) -> [String; 2] {
     rest.extend((it.origin != "igp").then(|| format!("origin={}", it.origin)));
     rest.extend(it.local_pref.map(|value| format!("local_pref={value}")));
     rest.extend(it.med.map(|value| format!("med={value}")));
-    rest.extend(
-        [&it.communities, &it.extended_communities, &it.large_communities]
-            .into_iter()
-            .flatten()
-            .cloned(),
-    );
+    rest.extend(it.communities.iter().cloned());
+    rest.extend(it.extended_communities.iter().map(|text| extended_community(text)));
+    rest.extend(it.large_communities.iter().cloned());
     [or_dash(Some(&it.as_path)), or_dash(Some(rest.join(" ")))]
+}
+
+/// The API has a link bandwidth in hexadecimal, as a policy would name it.
+fn extended_community(text: &str) -> String {
+    match text.parse().ok().as_ref().and_then(bandwidth::value) {
+        Some(bits) => format!("bandwidth={}", Speed { megabits: (bits + 500_000) / 1_000_000 }),
+        None => text.into(),
+    }
 }
 
 pub fn explanation(it: &Explanation) -> String {
