@@ -53,10 +53,12 @@ impl Capacity {
             false => cables.keys().flatten().filter_map(|id| links.by_router.get(id)).sum(),
         };
         let CapacityFloor { next_hops, percent } = config.steering.capacity_floor;
-        // Rounded, so that a float's error cannot put exactly half below 50.
-        let left = sum.filter(|_| whole > 0).map(|sum| (sum as f64 / whole as f64 * 100.0).round());
+        // Our own links alone. A destination that is slower than they are has lost us nothing.
+        let left: Option<u64> = used.iter().map(|path| Some(path.link?.bits())).sum();
+        let is_less =
+            |(floor, left)| u128::from(left) * 100 < u128::from(whole) * u128::from(floor);
         let below_floor = next_hops.is_some_and(|floor| used.len() < floor)
-            || percent.zip(left).is_some_and(|(floor, left)| left < f64::from(floor));
+            || percent.zip(left).is_some_and(is_less);
         let weighted = config.steering.weighted_ecmp && used.iter().all(|it| offered(it).is_some());
         Capacity { shares: shares.filter(|_| weighted), sum, below_floor }
     }

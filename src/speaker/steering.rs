@@ -33,15 +33,19 @@ impl Speaker {
     pub(super) fn update_steering(&mut self, now: Time) {
         let steering = &self.config.steering;
         let mut links = Links::default();
+        let mut uplinks = Vec::new();
         for (_, neighbor) in self.neighbors.iter().filter(|_| steering.needs_bandwidths()) {
             let bits = neighbor.bandwidth().map_or(0, Speed::bits);
             links.in_use +=
                 if neighbor.up.is_some() || neighbor.stale_until.is_some() { bits } else { 0 };
-            links.uplinks += if neighbor.settings.role == Role::Uplink { bits } else { 0 };
+            uplinks.extend((neighbor.settings.role == Role::Uplink).then(|| neighbor.bandwidth()));
             if let Some(agreed) = &neighbor.agreed {
                 *links.by_router.entry(agreed.router_id).or_default() += bits;
             }
         }
+        // A port that has been down since our start has told no speed, but is lost capacity too.
+        let slowest = uplinks.iter().flatten().min().copied();
+        links.uplinks = uplinks.iter().filter_map(|speed| speed.or(slowest)).map(Speed::bits).sum();
         self.rib.set_links(links);
 
         let uplinks = self.neighbors.iter().map(|(_, it)| it).filter(|it| {

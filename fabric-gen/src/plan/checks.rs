@@ -1,7 +1,7 @@
 //! What must hold of the whole fabric once the overrides are in: nothing is used twice, and no
 //! node is asked for something that its daemon lacks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use fabricbgpd::config::MAX_NEIGHBORS;
 use fabricbgpd::yaml::Problem;
@@ -27,7 +27,7 @@ impl Planner<'_> {
         self.check_router_ids()?;
         self.check_addresses()?;
         self.check_links()?;
-        self.warn_of_loose_nodes();
+        self.warn_of_odd_nodes();
         Ok(())
     }
 
@@ -196,7 +196,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn warn_of_loose_nodes(&mut self) {
+    fn warn_of_odd_nodes(&mut self) {
         let fabric = &self.fabric;
         let far_ends = |node: &Node| -> Vec<&Node> {
             let far = |port: &crate::model::Port| match port.far {
@@ -225,6 +225,23 @@ impl Planner<'_> {
             let fault = format!("`{key}` has no effect, since no neighbour has it too");
             warn(&fault, &|node| has(node) && !far_ends(node).into_iter().any(has));
         }
+        if let Some(floor) = fabric.steering.capacity_floor.and_then(|floor| floor.next_hops) {
+            let fault = "is below `capacity_floor` with every cable up, so it is always drained";
+            warn(fault, &|node| fewest_next_hops(node).is_some_and(|it| it < usize::from(floor)));
+        }
         self.fabric.warnings.extend(warnings);
     }
+}
+
+/// Of a switch that others route through: its uplinks, or its cables to any one switch below.
+fn fewest_next_hops(node: &Node) -> Option<usize> {
+    let mut cables = BTreeMap::new();
+    for port in node.ports.iter().filter(|_| matches!(node.tier, Tier::Spine | Tier::Superspine)) {
+        match (port.role, port.far) {
+            (Role::Uplink, Far::Node(_)) => *cables.entry(None).or_default() += 1,
+            (Role::Downlink, Far::Node(far)) => *cables.entry(Some(far.node)).or_default() += 1,
+            _ => {}
+        }
+    }
+    cables.into_values().min()
 }

@@ -50,8 +50,8 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
         planner.fabric.warnings.extend(shape.warnings.iter().cloned());
     }
     planner.overrides.check_all_matched()?;
-    planner.check()?;
     planner.add_steering()?;
+    planner.check()?;
     planner.fix_link_locals();
     Ok(planner.fabric)
 }

@@ -42,6 +42,17 @@ fn a_floor_reads_as_people_type_it() {
 }
 
 #[test]
+fn a_floor_that_the_whole_fabric_is_below_draws_a_warning() {
+    let warnings = |links: u32| {
+        let leaves = format!("leaves: {{count: 2, links: {links}}}");
+        plan(&format!("{{name: a, spines: 2, {leaves}, capacity_floor: {{next_hops: 2}}}}"))
+            .warnings
+    };
+    assert_has(warnings(1).concat(), "spine1 and 1 more: is below `capacity_floor`");
+    assert!(warnings(2).is_empty());
+}
+
+#[test]
 fn each_pair_of_source_and_destination_groups_has_its_own_spine() {
     let fabric = plan(
         "{name: a, spines: 4, leaves: 2, hosts: 2, families: ipv4, pinned_paths: source-destination}",
