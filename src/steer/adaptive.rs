@@ -149,11 +149,9 @@ impl Controller {
         match &mut self.state {
             State::Watching { uneven_for, idle_for } => {
                 let idle = readings.iter().all(|it| it.load < IDLE_BELOW);
-                if count(idle_for, idle) == FORGET_AFTER
-                    && self.weights != even_weights(readings.len())
-                {
-                    *self = Controller::new(readings.len());
-                    return Some(Outcome::Forgot);
+                if count(idle_for, idle) == FORGET_AFTER {
+                    let old = std::mem::replace(self, Controller::new(readings.len()));
+                    return (old.weights != self.weights).then_some(Outcome::Forgot);
                 }
                 if count(uneven_for, uneven) >= PATIENCE {
                     let proven = self.weights.clone();
@@ -383,6 +381,18 @@ mod tests {
         let mut controller = Controller::new(2);
         assert!(run(&mut controller, 1000, read) < 30);
         assert!(read(controller.weights()).iter().all(|it| !it.is_congested()));
+    }
+
+    #[test]
+    fn incasts_long_past_do_not_delay_the_parting_of_elephants() {
+        let mut controller = Controller::new(2);
+        let jam = |weights: &[u16]| incast(&spread(weights, &[0.1]));
+        run(&mut controller, 20_000, jam);
+        run(&mut controller, 4000, |_| elephants(&[0, 0]));
+        run(&mut controller, 100, jam);
+        run(&mut controller, 5, |_| elephants(&[0, 0]));
+        run(&mut controller, 200, |weights| elephants(&spread(weights, &[0.1, 0.3])));
+        assert_eq!(spread(controller.weights(), &[0.1, 0.3]), [1, 1]);
     }
 
     #[test]
