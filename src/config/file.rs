@@ -158,7 +158,7 @@ pub struct Pins {
     /// The source prefixes. Default: any source.
     #[serde(default, deserialize_with = "given")]
     pub from: Option<List<Prefix>>,
-    /// For each neighbour, by name, the destination prefixes to send to it.
+    /// For each neighbour, by name, the hosts to send to it, each as a /32 or /128.
     pub via: BTreeMap<String, At<List<Prefix>>>,
 }
 

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::Neighbor;
 use super::file::{self, File};
 use super::resolve::{Checked, SECOND, look_up, number, sorted, span, switched};
-use crate::yaml::At;
+use crate::yaml::{At, Prefix};
 
 /// Each entry of `pins` takes a routing table.
 pub const MAX_PIN_SETS: usize = 64;
@@ -102,8 +102,13 @@ fn pins(written: &At<file::Pins>, neighbors: &BTreeMap<String, ()>) -> Checked<P
     let mut via: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for (name, destinations) in &written.via {
         look_up("neighbour", name, neighbors).map_err(|cause| destinations.problem(cause))?;
-        for destination in &destinations.0 {
-            via.entry(destination.0).or_default().insert(name.clone());
+        for &Prefix(to) in &destinations.0 {
+            // A pin's table is asked first, so it would hide any longer prefix in the main one.
+            if to.prefix_len() < to.max_prefix_len() {
+                let cause = format!("a pin leads to one host, a /32 or /128, and {to} is wider");
+                return Err(destinations.problem(cause));
+            }
+            via.entry(to).or_default().insert(name.clone());
         }
     }
     Ok(Pins { from, via })

@@ -106,6 +106,11 @@ fn field_case_37_a_fault_is_named_with_its_line() {
         ("timers:\n  hold: 2s".into(), "from 3s to 65535s"),
         ("timers:\n  {hold: 3s, keepalive: 3s}".into(), "less than hold (3s)"),
         ("bfd:\n  interval: 1ms".into(), "from 10ms"),
+        ("capacity_floor:\n  percent: 0.5".into(), "whole percentage"),
+        (
+            "neighbors: [{interface: a, role: uplink}]\npins: [{via: {a: 10.0.0.0/24}}]".into(),
+            "a pin leads to one host",
+        ),
         ("announce:\n  hosts: true".into(), "name the ports"),
         ("announce:\n  connected:".into(), "expected one value"),
         ("groups:\n  g: {interface: a}".into(), "only settings"),

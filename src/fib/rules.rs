@@ -30,7 +30,8 @@ impl Rules {
         self.due.take_if(|due| *due <= now)?;
         let added = self.wanted.difference(&self.present).copied().map(Op::Rule);
         let deleted = self.present.difference(&self.wanted).copied().map(Op::DeleteRule);
-        let ops: Vec<_> = added.chain(deleted).collect();
+        // Linux takes a new rule for any source to be a duplicate of one for some sources.
+        let ops: Vec<_> = deleted.chain(added).collect();
         self.present = self.wanted.clone();
         (!ops.is_empty()).then_some(ops)
     }

@@ -43,7 +43,8 @@ fn table_number(index: usize) -> u32 {
 
 fn rules_of(index: usize, pins: &Pins, protocol: u8) -> impl Iterator<Item = Rule> {
     let any = Family::ALL.map(Family::default_route);
-    let sources = if pins.from.is_empty() { any.to_vec() } else { pins.from.clone() };
+    // Merged, since Linux cannot tell a rule for any source from the others of its table.
+    let sources = if pins.from.is_empty() { any.to_vec() } else { IpNet::aggregate(&pins.from) };
     sources
         .into_iter()
         .filter(|from| pins.via.keys().any(|to| Family::of(to) == Family::of(from)))
@@ -53,7 +54,11 @@ fn rules_of(index: usize, pins: &Pins, protocol: u8) -> impl Iterator<Item = Rul
 impl Speaker {
     pub(super) fn pin_settings(&self, index: usize) -> fib::Settings {
         let main = self.fib_settings();
-        fib::Settings { place: Place { table: table_number(index), ..main.place }, ..main }
+        // Resilient hashing takes a group for each route, and does nothing for a single path.
+        let pins = self.config.steering.pins.get(index);
+        let spreads = || pins.is_some_and(|pins| pins.via.values().any(|names| names.len() > 1));
+        let buckets = main.buckets.filter(|_| spreads());
+        fib::Settings { place: Place { table: table_number(index), ..main.place }, buckets, ..main }
     }
 
     fn add_pin_tables(&mut self, count: usize) {
@@ -133,41 +138,37 @@ impl Speaker {
                 let to = table.prefixes[id];
                 let gateways = self.pinned_gateways(index, to);
                 let fib = &mut self.pinning.tables[index].fib;
-                // An adopted pin stays until the restart is over, like any other route.
-                if !gateways.is_empty() || !self.phase.is_resuming() {
-                    let want = (!gateways.is_empty()).then(|| fib.want(gateways, None));
+                // Like any adopted route, a pin outlasts a restart only until a path is known.
+                if gateways.is_some() || !self.phase.is_resuming() {
+                    let want = gateways.filter(|it| !it.is_empty()).map(|it| fib.want(it, None));
                     fib.set(now, id, want.as_ref());
                 }
             }
         }
     }
 
-    /// The pinned neighbours that are next hops of the route which covers the destination.
-    fn pinned_gateways(&self, index: usize, to: IpNet) -> Vec<Gateway> {
-        let names = self.config.steering.pins.get(index).and_then(|pins| pins.via.get(&to));
+    /// The pinned neighbours among the next hops of the route that covers the destination, if one does.
+    fn pinned_gateways(&self, index: usize, to: IpNet) -> Option<Vec<Gateway>> {
+        let names = self.config.steering.pins.get(index)?.via.get(&to)?;
         let mut covering = std::iter::successors(Some(to), IpNet::supernet)
             .filter_map(|it| self.rib.prefixes.find(&it));
-        let (Some(names), Some(route)) = (names, covering.find(|&id| self.rib.is_reachable(id)))
-        else {
-            return Vec::new();
-        };
+        let route = covering.find(|&id| self.rib.is_reachable(id))?;
         let selection = self.rib.selection(route, &self.fib);
         let pinned = selection.paths().filter(|(path, standing)| {
             !matches!(standing, Standing::Lost(_))
                 && matches!(path.source, Source::Neighbor(it) if names.contains(&self.neighbors[it].name))
         });
-        pinned.filter_map(|(path, _)| path.verdict.ok()?).collect()
+        Some(pinned.filter_map(|(path, _)| path.verdict.ok()?).collect())
     }
 
-    /// The pins at or inside a prefix that has this destination, in words.
+    /// The pins whose destinations are inside a prefix, in words.
     pub(super) fn describe_pins(&self, within: IpNet) -> Vec<String> {
         let join = |words: Vec<String>| words.join(", ");
         let sets = self.config.steering.pins.iter().zip(&self.pinning.tables);
         let lines = sets.flat_map(|(pins, table)| {
             let from = join(pins.from.iter().map(IpNet::to_string).collect());
             let from = if from.is_empty() { "anywhere".into() } else { from };
-            let matching =
-                pins.via.iter().filter(move |(to, _)| within.contains(*to) || to.contains(&within));
+            let matching = pins.via.iter().filter(move |(to, _)| within.contains(*to));
             matching.map(move |(to, names)| {
                 let in_use =
                     table.prefixes.find(to).and_then(|id| table.fib.installed(id)).is_some();

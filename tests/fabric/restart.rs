@@ -12,7 +12,7 @@ const OURS: Daemon = Daemon::OURS;
 const GRACEFUL: Features = Features { graceful_restart: true, ..Features::NONE };
 
 /// Neighbour N, which promises to return within `restart_time` seconds.
-fn graceful_peer(hub: &Hub, n: u32, restart_time: u16, restarting: bool) -> Peer {
+pub fn graceful_peer(hub: &Hub, n: u32, restart_time: u16, restarting: bool) -> Peer {
     let (families, forwarding) = (PerFamily([true; 2]), PerFamily([restarting; 2]));
     let mut open: Open = open(65000 + n);
     open.capabilities.graceful_restart = Some(GracefulRestart {

@@ -9,6 +9,8 @@ use fabricbgpd::wire::{Attributes, Community, ExtendedCommunity};
 use serde_json::Value;
 use support::*;
 
+use crate::restart::graceful_peer;
+
 const G: u64 = 1_000_000_000;
 const RACK: &str = "10.64.0.0/24";
 const UPLINK: &str = "role: uplink, bandwidth: 800G";
@@ -149,6 +151,62 @@ fn below_the_floor_a_prefix_is_drained_and_still_carried() {
 }
 
 #[test]
+fn a_slow_destination_does_not_put_a_switch_below_the_floor() {
+    let settings = "capacity_floor: true\nweighted_ecmp: true";
+    let (hub, [a, below]) = Hub::running(settings, [UPLINK, "role: downlink"]);
+    a.announce_with(&gigabits(1, 100), &[RACK]);
+    expect_eq(|| advertised_gigabits(&below), Some(100));
+    assert_eq!(hub.node.status().routes_below_floor, 0);
+}
+
+#[test]
+fn an_uplink_that_was_down_at_the_start_counts_as_lost() {
+    let hub = Hub::new(2);
+    hub.far(2).cut("up");
+    hub.node.start_with(&Hub::config("capacity_floor: {percent: 60}", &["role: uplink"; 2]));
+    let a = hub.dial(1);
+    a.announce_with(&via(1, None), &[RACK]);
+    expect_eq(|| hub.node.status().routes_below_floor, 1);
+}
+
+#[test]
+fn a_pin_falls_back_while_a_restart_waits_for_another_neighbour() {
+    let pins = "pins: [{via: {10.255.1.1: 10.64.0.2/32}}]";
+    let (hub, peers) = Hub::running(pins, [UPLINK; 2]);
+    let pinned = || hub.node.ip("route show table all proto bgp").contains("table 18600");
+    peers[0].announce_with(&via(1, None), &[RACK]);
+    expect_eq(pinned, true);
+
+    hub.node.restart();
+    let (a, slow) = (hub.dial(1), graceful_peer(&hub, 2, 120, true));
+    slow.announce_with(&via(2, None), &[RACK]);
+    a.announce_with(&via(1, None), &[RACK]);
+    hub.node.expect_route(RACK, &["e1", "e2"]);
+    a.withdraw(&[RACK]);
+    expect_eq(pinned, false);
+    assert!(hub.node.status().restarting);
+}
+
+#[test]
+fn a_reload_can_widen_a_pin_to_any_source() {
+    let pins = |from: &str| format!("pins: [{{{from}via: {{10.255.1.1: 10.64.0.2/32}}}}]");
+    let (hub, [_a]) = Hub::running(&pins("from: 10.1.0.0/31, "), [UPLINK]);
+    let sources = || {
+        let rules = hub.node.ip("rule show priority 18600");
+        Vec::from_iter(rules.lines().filter_map(|it| Some(it.split(' ').nth(1)?.to_owned())))
+    };
+    expect_eq(sources, ["10.1.0.0/31"]);
+    for (from, expected) in [
+        ("", "all"),
+        ("from: 10.1.0.0/31, ", "10.1.0.0/31"),
+        ("from: [10.1.0.0/31, 0.0.0.0/0], ", "all"),
+    ] {
+        hub.node.reload(&Hub::config(&pins(from), &[UPLINK]));
+        expect_eq(sources, [expected]);
+    }
+}
+
+#[test]
 fn pins_fall_back_return_and_leave_nothing_behind() {
     let neighbors = [UPLINK, UPLINK, "role: downlink"];
     let pins = "pins:
@@ -179,11 +237,11 @@ fn pins_fall_back_return_and_leave_nothing_behind() {
     // The next run finds a table and a rule that its config no longer has.
     node.kill();
     drop((a, b, host));
-    node.start_with(&Hub::config("pins: [{via: {10.255.1.1: 10.64.0.0/25}}]", &neighbors));
+    node.start_with(&Hub::config("pins: [{via: {10.255.1.1: 10.64.0.7/32}}]", &neighbors));
     let [a, _b, _host] = [1, 2, 3].map(|n| hub.dial(n));
     a.announce_with(&via(1, None), &[RACK]);
     let pinned = || node.ip("route show table all proto bgp").matches("table 186").count();
-    expect_eq(|| (pinned(), node.ip("route show table 18600").contains("10.64.0.0/25")), (1, true));
+    expect_eq(|| (pinned(), node.ip("route show table 18600").contains("10.64.0.7")), (1, true));
 
     node.stop();
     let rules = node.ip("rule show");
