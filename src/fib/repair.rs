@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use super::groups::GroupId;
+use super::groups::{Group, GroupId};
 use super::kernel::{Gateway, Op};
 use super::{Fib, Want};
 use crate::types::Time;
@@ -67,6 +67,13 @@ pub(super) fn overlap(members: &[Gateway], want: &Want) -> bool {
     members.iter().any(|member| want.gateways.binary_search(member).is_ok())
 }
 
+impl Group {
+    /// Whether its routes could not make a burst, even if all changed at once.
+    fn has_few_routes(&self) -> bool {
+        self.routes.len() < BURST
+    }
+}
+
 impl Fib {
     pub(super) fn review_groups(&mut self, now: Time, busy: bool) {
         while let Some((_, id)) = self.lingering.pop_front_if(|(at, _)| *at <= now) {
@@ -122,7 +129,7 @@ impl Fib {
         let joins_twin = self.groups.for_want(want, group.spread.buckets).is_some_and(|twin| {
             let is_smaller = group.routes.len() <= self.groups[twin].routes.len();
             !self.groups[twin].routes.is_empty()
-                && (group.routes.len() < BURST || is_smaller && group.would_widen(want))
+                && (group.has_few_routes() || is_smaller && group.would_widen(want))
         });
         // A group that only gains members forwards correctly meanwhile, so nothing waits for it.
         let is_quicker = self.is_small(id) && !group.would_widen(want);
@@ -131,7 +138,7 @@ impl Fib {
 
     /// Whether all its routes are written in less time than a replacement's RCU grace period.
     fn is_small(&self, id: GroupId) -> bool {
-        self.groups[id].routes.len() < BURST && self.settings.buckets.is_none() && self.has_room()
+        self.groups[id].has_few_routes() && self.settings.buckets.is_none() && self.has_room()
     }
 
     fn has_room(&self) -> bool {
@@ -182,7 +189,7 @@ impl Fib {
         if !over && (already_right || in_burst && !must_shrink) {
             return;
         }
-        let lone = !in_burst || self.is_small(id) || all_dissent && group.routes.len() < BURST;
+        let lone = !in_burst || self.is_small(id) || all_dissent && group.has_few_routes();
         if !over && !lone && !common.is_empty() && !self.replacing_is_slow(id) {
             return self.replace_members(id, common);
         }
