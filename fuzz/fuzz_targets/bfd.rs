@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use fabricbgpd::bfd::{Output, Packet, TTL, Table};
+use fabricbgpd::bfd::{Output, Packet, Table};
 use fabricbgpd::speaker::event::{BfdTimers, Endpoints};
 use fabricbgpd::types::Time;
 
@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         match step {
             0 => table.stop(now, ends),
             1 => table.start(now, ends, timers(*amount)),
-            _ => _ = table.receive(now, ends, TTL, packet),
+            _ => _ = table.receive(now, ends, packet),
         }
         now = now + Duration::from_millis(u64::from(*amount).pow(2));
         for (count, output) in std::iter::from_fn(|| table.poll(now)).enumerate() {

@@ -21,8 +21,6 @@ use crate::types::Time;
 pub const PORT: u16 = 3784;
 /// Each session sends from one of these, and keeps to it (RFC 5881 4).
 pub const SOURCE_PORTS: RangeInclusive<u16> = 49152..=65535;
-/// Sent with this TTL or hop limit, a packet shows that it crossed no router (RFC 5881 5).
-pub const TTL: u8 = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
@@ -85,9 +83,9 @@ impl Table {
         }
     }
 
-    /// Takes a datagram that came to [`PORT`]. False if it was discarded.
-    pub fn receive(&mut self, now: Time, endpoints: Endpoints, ttl: u8, datagram: &[u8]) -> bool {
-        let Some(packet) = Packet::decode(datagram).filter(|_| ttl == TTL) else { return false };
+    /// Takes a datagram that came to [`PORT`] and crossed no router. False if it was discarded.
+    pub fn receive(&mut self, now: Time, endpoints: Endpoints, datagram: &[u8]) -> bool {
+        let Some(packet) = Packet::decode(datagram) else { return false };
         let discriminator = match packet.your_discriminator {
             0 => self.discriminators.get(&endpoints).copied(),
             // A packet that came over another link says nothing about this one.

@@ -74,7 +74,7 @@ impl Pair {
             Some(Output::Send(Endpoints { port: Some(IfIndex(port)), .. }, bytes)) => {
                 self.sent[side].push((self.now, Packet::decode(&bytes).unwrap()));
                 if !self.dropping[side].contains(&port) {
-                    self.tables[1 - side].receive(self.now, endpoints(1 - side, port), TTL, &bytes);
+                    self.tables[1 - side].receive(self.now, endpoints(1 - side, port), &bytes);
                 }
             }
             Some(Output::Changed(endpoints, change)) => {
@@ -202,7 +202,7 @@ fn a_neighbour_in_demand_mode_gets_no_periodic_packets() {
     pair.advance(ms(10));
     let packet = Packet { demand: true, multiplier: 100, ..pair.sent[1][0].1 };
     pair.dropping[1].push(1);
-    pair.tables[0].receive(pair.now, endpoints(0, 1), TTL, &packet.encode());
+    pair.tables[0].receive(pair.now, endpoints(0, 1), &packet.encode());
     pair.sent[0].clear();
     pair.advance(ms(500));
     assert_eq!(pair.sent[0], []);
@@ -214,8 +214,8 @@ fn invalid_and_off_link_packets_are_discarded() {
     pair.advance(ms(10));
     let down = Packet { state: State::Down, ..pair.sent[1][0].1 }.encode();
     let mut receive =
-        |port, ttl, bytes: &[u8]| pair.tables[0].receive(pair.now, endpoints(0, port), ttl, bytes);
-    assert!(!receive(1, 254, &down) && !receive(2, TTL, &down) && !receive(1, TTL, &down[..23]));
+        |port, bytes: &[u8]| pair.tables[0].receive(pair.now, endpoints(0, port), bytes);
+    assert!(!receive(2, &down) && !receive(1, &down[..23]));
     let faults: [(usize, &[u8]); 8] = [
         (0, &[0x40]),
         (1, &[0x44]),
@@ -229,9 +229,9 @@ fn invalid_and_off_link_packets_are_discarded() {
     for (offset, bytes) in faults {
         let mut bad = down;
         bad[offset..][..bytes.len()].copy_from_slice(bytes);
-        assert!(!receive(1, TTL, &bad), "{bad:02x?}");
+        assert!(!receive(1, &bad), "{bad:02x?}");
     }
-    assert!(receive(1, TTL, &down));
+    assert!(receive(1, &down));
 }
 
 proptest! {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::file::{self, File, Name};
 use super::resolve::{Checked, look_up, number, sorted};
 use crate::policy::{
-    Action, Changes, CommunityKind, Condition, Policy, PrefixRange, PrefixSet, Rule,
+    Action, Changes, CommunityKind, Condition, Policy, PrefixList, PrefixRange, Rule,
 };
 use crate::yaml::{At, List, Text};
 
@@ -16,7 +16,7 @@ pub struct Policies(BTreeMap<String, Arc<Policy>>);
 
 impl Policies {
     pub fn compile(file: &File) -> Checked<Policies> {
-        let lists = file.prefix_lists.iter().map(|(name, list)| (name.clone(), prefix_set(list)));
+        let lists = file.prefix_lists.iter().map(|(name, list)| (name.clone(), prefix_list(list)));
         let compiler = Compiler { file, lists: lists.collect() };
         let built_in = [Policy::accept_all(), Policy::reject_all()];
         let mut policies = BTreeMap::from(built_in.map(|it| (it.name().to_owned(), Arc::new(it))));
@@ -38,7 +38,7 @@ impl Policies {
 
 struct Compiler<'a> {
     file: &'a File,
-    lists: BTreeMap<String, Arc<PrefixSet>>,
+    lists: BTreeMap<String, Arc<PrefixList>>,
 }
 
 impl Compiler<'_> {
@@ -57,7 +57,7 @@ impl Compiler<'_> {
     fn conditions(&self, written: &file::Match) -> Checked<Vec<Condition>> {
         let mut conditions = Vec::new();
         if let Some(list) = &written.prefix {
-            conditions.push(Condition::Prefix(vec![prefix_set(list)]));
+            conditions.push(Condition::Prefix(vec![prefix_list(list)]));
         }
         if let Some(names) = &written.prefix_list {
             let find = |name: String| look_up("prefix list", &name, &self.lists).cloned();
@@ -102,7 +102,7 @@ fn changes(written: &file::Set) -> Checked<Changes> {
     })
 }
 
-fn prefix_set(List(ranges): &List<Text<PrefixRange>>) -> Arc<PrefixSet> {
+fn prefix_list(List(ranges): &List<Text<PrefixRange>>) -> Arc<PrefixList> {
     Arc::new(ranges.iter().map(|Text(range)| range.clone()).collect())
 }
 

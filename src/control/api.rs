@@ -189,7 +189,7 @@ pub struct Neighbor {
     pub state: State,
     /// Since the session last came up or went down.
     pub state_seconds: u64,
-    /// Why it is not established, and what to check. None while it is.
+    /// Why no routes pass, and what to check. None while they do.
     pub reason: Option<String>,
     /// Why it last failed, also once it is up again.
     pub last_error: Option<String>,

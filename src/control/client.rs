@@ -54,13 +54,6 @@ impl Client {
         Client { socket: socket.as_ref().to_owned(), patience: PATIENCE }
     }
 
-    /// Like `new`, but fails unless a daemon is listening now.
-    pub fn connect(socket: impl AsRef<Path>) -> Result<Client, ClientError> {
-        let client = Client::new(socket);
-        client.open().map_err(|error| client.describe(error))?;
-        Ok(client)
-    }
-
     /// Gives up sooner than usual on a daemon that does not answer.
     pub fn hurried(&self, patience: Duration) -> Client {
         Client { socket: self.socket.clone(), patience: patience.min(PATIENCE) }

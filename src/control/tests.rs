@@ -69,7 +69,7 @@ async fn a_dead_socket_is_replaced_and_a_file_is_not() {
     let folder = tempfile::tempdir().unwrap();
     let (socket, file) = (folder.path().join("socket"), folder.path().join("file"));
     drop(UnixListener::bind(&socket).unwrap());
-    assert!(matches!(Client::connect(&socket), Err(ClientError::NotRunning(_))));
+    assert!(matches!(Client::new(&socket).status(), Err(ClientError::NotRunning(_))));
     Server::bind(&socket).unwrap();
 
     std::fs::write(&file, "precious").unwrap();

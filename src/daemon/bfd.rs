@@ -167,7 +167,7 @@ impl Worker {
             for _ in 0..ROUND {
                 match datagram::receive(socket, &mut buffer) {
                     Ok(Some((ends, bytes))) => {
-                        self.table.receive(self.clock.now(), ends, bfd::TTL, bytes);
+                        self.table.receive(self.clock.now(), ends, bytes);
                     }
                     Ok(None) => {}
                     Err(_) => break,

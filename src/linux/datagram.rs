@@ -130,3 +130,20 @@ pub fn receive<'a>(
         (Endpoints { port: Some(IfIndex(index)), local, remote }, &buffer[..length])
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_datagram_that_has_crossed_a_router_is_discarded() {
+        let socket = open(Family::Ipv4, Type::DGRAM, Protocol::UDP).unwrap();
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        socket.set_nonblocking(false).unwrap();
+        for (ttl, is_taken) in [(254, false), (255, true)] {
+            socket.set_ttl_v4(ttl).unwrap();
+            socket.send_to(b"hello", &socket.local_addr().unwrap()).unwrap();
+            assert_eq!(receive(&socket, &mut [0; 8]).unwrap().is_some(), is_taken);
+        }
+    }
+}

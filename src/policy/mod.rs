@@ -6,7 +6,7 @@
 
 mod as_path;
 mod community;
-mod prefix_set;
+mod prefix_list;
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::types::Asn;
 use crate::wire::Attributes;
 pub use as_path::AsPathPattern;
 pub use community::{AnyCommunity, CommunityKind, CommunityPattern};
-pub use prefix_set::{PrefixRange, PrefixSet};
+pub use prefix_list::{PrefixList, PrefixRange};
 
 pub const MAX_RULES: usize = 4096;
 /// An [`Outcome`] has one bit for each rule whose action is `next`.
@@ -39,7 +39,7 @@ pub struct Rule {
 /// Holds when any one of its members matches, so never when it has none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
-    Prefix(Vec<Arc<PrefixSet>>),
+    Prefix(Vec<Arc<PrefixList>>),
     Community(Vec<CommunityPattern>),
     AsPath(Vec<AsPathPattern>),
     /// Sorted. `own` also takes the routes with an empty path, which began in our own AS.

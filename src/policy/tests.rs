@@ -140,7 +140,7 @@ proptest! {
         let expected = ranges.clone().any(|range| {
             range.within.contains(&prefix) && range.lengths.contains(&prefix.prefix_len())
         });
-        let set: PrefixSet = ranges.clone().collect();
+        let set: PrefixList = ranges.clone().collect();
         prop_assert_eq!(set.contains(&prefix), expected);
         prop_assert_eq!(set, ranges.rev().collect());
     }

@@ -16,7 +16,7 @@ use crate::wire::{Codec, ErrorCode, MessageType, Open};
 
 /// How long after one connection's handshake another may still be part of the same collision.
 const COLLISION_WINDOW: Duration = Duration::from_secs(1);
-/// The least time that a neighbour gets for each step of the handshake.
+/// The least time that a neighbour gets to send its OPEN.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 impl Session {
@@ -98,7 +98,6 @@ impl Session {
             families: codec.families,
             extended_next_hop: local.extended_next_hop && remote.extended_next_hop,
             route_refresh: remote.route_refresh,
-            enhanced_route_refresh: local.enhanced_route_refresh && remote.enhanced_route_refresh,
             graceful_restart: restart.map(|(_, remote)| remote),
             graceful_notification: restart.is_some_and(|(a, b)| a.notification && b.notification),
             hold,

@@ -60,7 +60,6 @@ pub struct Negotiated {
     pub families: PerFamily<bool>,
     pub extended_next_hop: bool,
     pub route_refresh: bool,
-    pub enhanced_route_refresh: bool,
     /// The neighbour's capability, if we sent ours too.
     pub graceful_restart: Option<GracefulRestart>,
     /// Both sides set the N bit (RFC 8538).

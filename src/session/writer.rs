@@ -15,11 +15,6 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// The bytes that wait to be written. The caller bounds them by not adding to a backlog.
-    pub fn backlog(&self) -> usize {
-        self.connection.output.len()
-    }
-
     pub fn announce(
         &mut self,
         family: Family,

@@ -41,7 +41,7 @@ impl FromStr for PrefixRange {
 
 /// The union of some [`PrefixRange`]s, the same in whatever order they were given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PrefixSet {
+pub struct PrefixList {
     /// Sorted, so each entry comes after those that contain it.
     entries: Vec<Entry>,
 }
@@ -55,7 +55,7 @@ struct Entry {
     parent: Option<usize>,
 }
 
-impl PrefixSet {
+impl PrefixList {
     pub fn contains(&self, prefix: &IpNet) -> bool {
         let length = usize::from(prefix.prefix_len());
         self.smallest_around(prefix)
@@ -73,11 +73,11 @@ impl PrefixSet {
     }
 }
 
-impl FromIterator<PrefixRange> for PrefixSet {
+impl FromIterator<PrefixRange> for PrefixList {
     fn from_iter<I: IntoIterator<Item = PrefixRange>>(ranges: I) -> Self {
         let mut ranges = Vec::from_iter(ranges);
         ranges.sort_by_key(|range| range.within);
-        let mut set = PrefixSet::default();
+        let mut set = PrefixList::default();
         for same in ranges.chunk_by(|a, b| a.within == b.within) {
             let within = same[0].within;
             let parent = set.smallest_around(&within);
