@@ -16,7 +16,7 @@ use crate::speaker::event::Port;
 use crate::types::IfIndex;
 
 /// The sizes of `struct ifinfomsg` and `struct ifaddrmsg`.
-const LINK_HEADER: usize = 16;
+pub(super) const LINK_HEADER: usize = 16;
 const ADDRESS_HEADER: usize = 8;
 
 /// The groups that tell of links, addresses, nexthops, routes and rules.

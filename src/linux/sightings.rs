@@ -5,11 +5,12 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use rtnetlink::packet_route::link::LinkHeader;
 use rtnetlink::packet_route::neighbour::{NeighbourHeader, NeighbourState};
 use rtnetlink::packet_route::route::RouteType;
 
-use super::monitor::GROUPS;
-use super::netlink::message::{Message, address, attributes};
+use super::monitor::{GROUPS, LINK_HEADER, Mac};
+use super::netlink::message::{Message, address, attributes, number};
 use super::netlink::route::{self, Route, Selection};
 use super::netlink::{Heard, Netlink, SenderId, nexthop};
 use crate::speaker::event::Sighting;
@@ -45,8 +46,6 @@ pub struct Lookout {
     stations: Stations,
 }
 
-type Mac = [u8; 6];
-
 /// What the bridges know. A bridge stays up when one of its cables goes, and so do the ARP and ND
 /// entries above it; but it forgets the MAC addresses on that cable at once.
 #[derive(Default)]
@@ -54,6 +53,7 @@ struct Stations {
     bridged: HashSet<Mac>,
     /// Once in a bridge's table, and no longer. Hosts with these addresses do not count.
     lost: HashSet<Mac>,
+    has_scanned: bool,
 }
 
 impl Stations {
@@ -67,7 +67,7 @@ impl Stations {
     fn read(&mut self, message: Message) -> News {
         let new = message.kind == libc::RTM_NEWNEIGH;
         match (bridge_entry(message), host(message)) {
-            (Some(mac), _) if new && !self.lost.contains(&mac) => {
+            (Some((_, mac)), _) if new && !self.lost.contains(&mac) => {
                 self.bridged.insert(mac);
                 News::None
             }
@@ -119,7 +119,14 @@ impl Lookout {
             header[0] = libc::AF_BRIDGE as u8;
             let bridged = netlink.dump(libc::RTM_GETNEIGH, &header, &[], bridge_entry)?;
             let named = hosts.iter().filter_map(|host| host.mac).collect();
-            self.stations.renew(bridged.into_iter().collect(), &named);
+            let (bridges, bridged) = bridged.into_iter().unzip();
+            // A cable may have gone before our time, so any host above a bridge has to be in its table.
+            if !std::mem::replace(&mut self.stations.has_scanned, true) {
+                let ports = with_their_vlans(&mut netlink, bridges)?;
+                let above = hosts.iter().filter(|host| ports.contains(&host.port));
+                self.stations.lost.extend(above.filter_map(|host| host.mac));
+            }
+            self.stations.renew(bridged, &named);
             let lost = |host: &&Host| host.mac.is_some_and(|mac| self.stations.lost.contains(&mac));
             now.extend(hosts.iter().filter(|host| !lost(host)).map(|host| host.sighting));
         }
@@ -195,13 +202,14 @@ impl Watch {
         ![self.protocol, libc::RTPROT_KERNEL].contains(&route.place.protocol)
             && matches!(route.kind, Unicast | BlackHole | Unreachable | Prohibit)
             && !route.dead
-            && is_routable(route.prefix.addr())
+            && is_of_use_elsewhere(route.prefix.addr())
     }
 }
 
 /// An ARP or ND entry.
 struct Host {
     sighting: Sighting,
+    port: IfIndex,
     mac: Option<Mac>,
     resolved: bool,
     /// It has answered lately.
@@ -215,19 +223,41 @@ fn host(message: Message) -> Option<Host> {
     if ![libc::AF_INET, libc::AF_INET6].contains(&u8::from(header.family).into()) {
         return None;
     }
-    let address =
-        address(attribute(message, libc::NDA_DST)?).filter(|&address| is_routable(address))?;
+    let address = address(attribute(message, libc::NDA_DST)?)
+        .filter(|&address| is_of_use_elsewhere(address))?;
     let resolved = message.kind == libc::RTM_NEWNEIGH
         && matches!(header.state, Reachable | Stale | Delay | Probe | Permanent);
-    let sighting = Sighting::Host(IfIndex(header.ifindex), address);
+    let port = IfIndex(header.ifindex);
     let confirmed = resolved && header.state == Reachable;
-    Some(Host { sighting, mac: mac(message), resolved, confirmed })
+    Some(Host {
+        sighting: Sighting::Host(port, address),
+        port,
+        mac: mac(message),
+        resolved,
+        confirmed,
+    })
 }
 
-/// The address of an entry in a bridge's forwarding table.
-fn bridge_entry(message: Message) -> Option<Mac> {
+/// An entry of a bridge's forwarding table: the bridge, and the address.
+fn bridge_entry(message: Message) -> Option<(IfIndex, Mac)> {
     let of_bridge = message.payload.first() == Some(&(libc::AF_BRIDGE as u8));
-    attribute(message, NDA_MASTER).filter(|_| of_bridge).and_then(|_| mac(message))
+    let bridge = number(attribute(message, NDA_MASTER).filter(|_| of_bridge)?)?;
+    Some((IfIndex(bridge), mac(message)?))
+}
+
+/// The bridges, and the interfaces that are stacked on them.
+fn with_their_vlans(
+    netlink: &mut Netlink,
+    mut bridges: HashSet<IfIndex>,
+) -> io::Result<HashSet<IfIndex>> {
+    let stacked = netlink.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], &[], |message| {
+        let find = |wanted| attributes(message.payload, LINK_HEADER).find(|it| it.0 == wanted);
+        let lower = IfIndex(number(find(libc::IFLA_LINK)?.1)?);
+        let index = IfIndex(LinkHeader::parse(message.payload).ok()?.index);
+        (bridges.contains(&lower) && find(libc::IFLA_LINK_NETNSID).is_none()).then_some(index)
+    })?;
+    bridges.extend(stacked);
+    Ok(bridges)
 }
 
 fn mac(message: Message) -> Option<Mac> {
@@ -238,7 +268,7 @@ fn attribute(message: Message<'_>, wanted: u16) -> Option<&[u8]> {
     attributes(message.payload, NEIGHBOR_HEADER).find(|&(kind, _)| kind == wanted).map(|it| it.1)
 }
 
-fn is_routable(address: IpAddr) -> bool {
+fn is_of_use_elsewhere(address: IpAddr) -> bool {
     let link_local = match address {
         IpAddr::V4(address) => address.is_link_local(),
         IpAddr::V6(address) => address.is_unicast_link_local(),

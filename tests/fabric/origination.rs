@@ -85,6 +85,32 @@ fn a_dual_homed_server_behind_bridges_survives_the_loss_of_either_cable() {
     cut_each_cable_of_a_server("rack", bridge);
 }
 
+#[test]
+fn a_server_that_left_its_bridge_before_the_start_is_not_announced() {
+    let hub = Hub::new(1);
+    hub.node.ip("link add name rack address 02:00:00:00:00:01 up type bridge
+        link add name other up master rack type veth peer name far
+        link set dev far up
+        link add link rack name above up type macvlan
+        address add 10.64.0.1/24 dev rack
+        address add 10.64.1.1/24 dev above
+        neighbor add 10.64.0.5 lladdr 02:00:00:00:00:05 dev rack nud stale
+        neighbor add 10.64.1.6 lladdr 02:00:00:00:00:06 dev above nud stale
+        neighbor add 10.64.0.7 lladdr 02:00:00:00:00:07 dev rack nud stale");
+    // A bridge's table has the addresses of its own ports.
+    let learn = |n: u8| {
+        hub.node
+            .ip(&format!("link add name p{n} address 02:00:00:00:00:0{n} master rack type veth"))
+    };
+    learn(7);
+    let announce = "announce: {hosts: {interfaces: 'rack,above'}}";
+    hub.node.start_with(&Hub::config(announce, &["role: uplink"]));
+    let peer = hub.dial(1);
+    peer.expect_only(&["10.64.0.7/32"]);
+    learn(6);
+    peer.expect_only(&["10.64.0.7/32", "10.64.1.6/32"]);
+}
+
 /// `gateway_port` has the rack's subnet on each leaf, once the `ip` commands in `set_up` have run.
 fn cut_each_cable_of_a_server(gateway_port: &str, set_up: &str) {
     let net = Net::cabled(&[
