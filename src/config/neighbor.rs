@@ -31,6 +31,15 @@ pub enum Peer {
     },
 }
 
+impl Peer {
+    pub(crate) fn port_name(&self) -> Option<&str> {
+        match self {
+            Peer::Interface(name) | Peer::LinkLocal { interface: name, .. } => Some(name),
+            Peer::Address(_) | Peer::Range { .. } => None,
+        }
+    }
+}
+
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -158,7 +167,7 @@ impl Neighbor {
     }
 
     /// Whether a reload to `new` has to end this neighbour's session. A change of the node's ASN
-    /// or router id ends every session, and nothing else ends any.
+    /// or router id ends every session, and a lowered limit ends those that are over it.
     pub fn needs_reset(&self, new: &Neighbor) -> bool {
         self.role != new.role
             || self.remote_asn != new.remote_asn

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::Sender;
 use super::bfd::Bfd;
 use super::clock::Clock;
 use super::input::{Input, Task};
-use crate::config::{Config, Peer};
+use crate::config::Config;
 use crate::control::{self, Call};
 use crate::linux::checks::Unfit;
 use crate::linux::ra::Discovery;
@@ -34,7 +34,7 @@ impl Services {
     /// Starts what `config` needs. A failure leaves what runs as it was.
     pub fn provide(&mut self, config: &Config) -> Result<()> {
         let neighbors = || config.neighbors.iter();
-        if self.discovery.is_none() && neighbors().any(|it| matches!(it.peer, Peer::Interface(_))) {
+        if self.discovery.is_none() && neighbors().any(|it| it.peer.port_name().is_some()) {
             let discovery = Discovery::open().map_err(|error| {
                 Unfit::because("finding unnumbered neighbours", "CAP_NET_RAW", error)
             })?;

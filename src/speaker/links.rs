@@ -11,15 +11,6 @@ use crate::fib::kernel::Audit;
 use crate::session::{Cause, State};
 use crate::types::{IfIndex, NeighborId, Time, is_link_local};
 
-impl Peer {
-    pub(super) fn port_name(&self) -> Option<&str> {
-        match self {
-            Peer::Interface(name) | Peer::LinkLocal { interface: name, .. } => Some(name),
-            Peer::Address(_) | Peer::Range { .. } => None,
-        }
-    }
-}
-
 impl Neighbor {
     fn depends_on(&self, port: &Port) -> bool {
         self.port() == Some(port.index)
@@ -86,6 +77,8 @@ impl Speaker {
         let link = self.locate(&self.neighbors[id]);
         let neighbor = &mut self.neighbors[id];
         let old = std::mem::replace(&mut neighbor.link, link.clone());
+        let is_ours_to_choose = neighbor.settings.local_address.is_none();
+        neighbor.chosen_local = link.as_ref().ok().filter(|_| is_ours_to_choose).map(|it| it.local);
         let speed = neighbor.port().and_then(|port| self.ports.get(port)?.speed);
         neighbor.port_speed = speed.or(neighbor.port_speed);
         if old.as_ref().ok() == link.as_ref().ok() {
@@ -141,9 +134,8 @@ impl Speaker {
         if !port.up {
             return Err(format!("port {name} is down or has no carrier"));
         }
-        // Another address on the port is no reason to move a session.
-        let in_use = neighbor.link.as_ref().ok().map(|link| link.local);
-        let local = match neighbor.settings.local_address.or(in_use.filter(|&it| port.has(it))) {
+        let in_use = neighbor.chosen_local.filter(|&it| port.has(it));
+        let local = match neighbor.settings.local_address.or(in_use) {
             Some(IpAddr::V6(local)) => port.has(local.into()).then_some(local),
             _ => port.link_local(),
         };
@@ -167,7 +159,7 @@ impl Speaker {
         if !port.up {
             return Err(format!("port {} is down or has no carrier", port.name));
         }
-        let in_use = neighbor.link.as_ref().ok().map(|link| link.local).filter(|&it| port.has(it));
+        let in_use = neighbor.chosen_local.filter(|&it| port.has(it));
         match neighbor.settings.local_address {
             Some(local) if !self.ports.has(local) => {
                 Err(format!("its local_address {local} is on no port that is up"))

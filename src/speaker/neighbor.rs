@@ -1,6 +1,6 @@
 //! What the speaker knows of each neighbour.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
@@ -40,6 +40,8 @@ pub(super) struct Neighbor {
     pub stale_until: Option<Time>,
     /// When they expire at the latest, however often it comes back without finishing.
     pub stale_limit: Option<Time>,
+    /// Our end of the link, unless it is configured. Another address on the port does not move it.
+    pub chosen_local: Option<IpAddr>,
     /// The gateways that its paths name, and those taken out of the kernel with its last session.
     pub gateways: Vec<Gateway>,
     pub lost_gateways: Vec<Gateway>,
@@ -95,6 +97,7 @@ impl Neighbor {
             barred_until: None,
             stale_until: None,
             stale_limit: None,
+            chosen_local: None,
             gateways: Vec::new(),
             lost_gateways: Vec::new(),
             scheduled: None,

@@ -38,6 +38,16 @@ fn set_link_local(node: &Node, port: &str, address: &str) {
 }
 
 #[test]
+fn a_node_that_has_its_neighbours_address_can_still_be_discovered() {
+    let net = Net::cabled(&["a:e1 b:e1"]);
+    let [a, b] = net.nodes(["a", "b"]);
+    set_link_local(&a, "e1", "fe80::a");
+    start(&a, 1, "interface: e1");
+    start(&b, 2, "interface: e1, address: 'fe80::a', passive: true");
+    expect_forwarding(&a);
+}
+
+#[test]
 fn field_case_01_parallel_links_may_share_a_link_local_address() {
     let ports = ["e1", "e2", "e3", "e4"];
     let net = Net::cabled(&ports.map(|port| format!("a:{port} b:{port}")));
