@@ -208,6 +208,9 @@ impl Daemon {
                 Exit::Restart => "exiting for a restart, and leaving the kernel forwarding".into(),
             };
             self.journal.inform("restart", text);
+            if self.unconfirmed.take().is_some() {
+                self.journal.warn("config", "the unconfirmed reload is not rolled back".into());
+            }
             self.supervisor.stopping();
             self.speaker.exit(self.clock.now(), exit.clone());
             self.exit = Some(exit);

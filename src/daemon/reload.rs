@@ -17,6 +17,7 @@ use crate::types::Time;
 use crate::yaml;
 
 const WAITING_RELOADS: usize = 8;
+const ROLLBACK_RETRY: Duration = Duration::from_secs(10);
 
 /// An order to reload. The default is that of a signal.
 #[derive(Default)]
@@ -81,8 +82,9 @@ impl Daemon {
     }
 
     pub(super) fn roll_back(&mut self) -> Result<api::Reload> {
-        let reload = self.unconfirmed.take().context("no reload is waiting to be confirmed")?;
-        let mut report = self.switch_to(reload.fallback, "rolled back")?;
+        let reload = self.unconfirmed.as_ref().context("no reload is waiting to be confirmed")?;
+        let mut report = self.switch_to(reload.fallback.clone(), "rolled back")?;
+        self.unconfirmed = None;
         let file = self.config.source.file.display();
         let reminder =
             format!("{file} is as it was left, and the next start or reload takes it up");
@@ -94,7 +96,9 @@ impl Daemon {
     pub(super) fn roll_back_unconfirmed(&mut self) {
         self.journal.warn("config", "the reload was not confirmed in time".into());
         if let Err(error) = self.roll_back() {
-            self.journal.warn("config", format!("not rolled back: {error:#}"));
+            self.journal.warn("config", format!("not rolled back yet: {error:#}"));
+            let again = self.clock.now() + ROLLBACK_RETRY;
+            self.unconfirmed.iter_mut().for_each(|reload| reload.deadline = again);
         }
     }
 
@@ -103,11 +107,15 @@ impl Daemon {
             return Ok(self.compare(&config));
         }
         let running = self.config.clone();
-        let report = self.switch_to(Arc::new(config), "reloaded")?;
-        // After several unconfirmed reloads, the way back is to the last config that was trusted.
-        let fallback = self.unconfirmed.take().map_or(running, |earlier| earlier.fallback);
-        let deadline = reload.confirm_within.map(|within| self.clock.now() + within);
-        self.unconfirmed = deadline.map(|deadline| Unconfirmed { deadline, fallback });
+        let mut report = self.switch_to(Arc::new(config), "reloaded")?;
+        // A plain reload confirms nothing, since a program may have sent it.
+        if let Some(within) = reload.confirm_within {
+            // After several unconfirmed reloads, the way back is to the last config that was trusted.
+            let fallback = self.unconfirmed.take().map_or(running, |earlier| earlier.fallback);
+            self.unconfirmed = Some(Unconfirmed { deadline: self.clock.now() + within, fallback });
+        } else if self.unconfirmed.is_some() {
+            report.warnings.push("this is undone too, unless `fabricctl confirm` follows".into());
+        }
         Ok(report)
     }
 

@@ -121,6 +121,26 @@ fn field_case_37_a_bad_file_is_named_by_line_and_changes_nothing() {
 }
 
 #[test]
+fn a_local_address_that_is_taken_out_is_no_longer_used() {
+    let hub = Hub::new(1);
+    let (node, far) = (&hub.node, hub.far(1));
+    node.add_address("e1", "10.255.9.9/32");
+    far.ip("route add 10.255.9.9/32 dev up");
+    far.start_with(
+        "asn: 65001\nrouter_id: 10.0.0.2\nneighbors: [{address: 10.255.1.0, role: downlink, passive: true}]",
+    );
+    let config = |keys: &str| {
+        format!(
+            "asn: 65000\nrouter_id: 10.0.0.1\nneighbors: [{{address: 10.255.1.1, role: uplink{keys}}}]"
+        )
+    };
+    node.start_with(&config(", local_address: 10.255.9.9"));
+    expect_eq(|| far.status().connections_refused > 0, true);
+    node.reload(&config(""));
+    expect_eq(|| far.status().established, 1);
+}
+
+#[test]
 fn an_unconfirmed_reload_is_undone() {
     let (hub, [peer]) = Hub::running("networks: [10.1.0.0/24]", ["role: uplink"]);
     let (node, first) = (&hub.node, hub.node.config());
@@ -139,6 +159,8 @@ fn an_unconfirmed_reload_is_undone() {
 
     reload_to("10.4.0.0/24", "1h");
     peer.expect_only(&["10.4.0.0/24"]);
+    node.ctl("reload");
+    assert!(node.status().rollback_in_seconds.is_some(), "a plain reload has confirmed it");
     node.ctl("rollback");
     peer.expect_only(&["10.1.0.0/24"]);
 

@@ -69,9 +69,10 @@ impl<'a> Remote<'a> {
         Ok(serde_json::from_str(&printed)?)
     }
 
-    /// A plain reload confirms, and is right also if the time ran out a moment ago.
+    /// The reload makes it right also if the time ran out a moment ago.
     pub fn confirm(&self) -> Result<()> {
-        self.run(r#"mv "$f.new" "$real"; fabricctl reload"#).map(drop)
+        self.run(r#"mv "$f.new" "$real"; fabricctl confirm 2>&1 || true; fabricctl reload"#)
+            .map(drop)
     }
 
     /// Does nothing to a daemon that has no unconfirmed config.
