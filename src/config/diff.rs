@@ -32,7 +32,7 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
         let change = pair.describe(|old, new| format!("summary_only: {old} -> {new}"));
         note(format!("aggregate {prefix}"), change, false);
     }
-    let pins = |config: &Config| (1..).zip(config.steering.pins.clone()).collect();
+    let pins = |config: &Config| (0..).zip(config.steering.pins.clone()).collect();
     for (entry, pair) in pairs::<usize, _>(pins(old), pins(new)) {
         note(format!("pins entry {entry}"), pair.describe(|_, _| "changed".into()), false);
     }

@@ -30,7 +30,7 @@ use crate::yaml;
 pub use diff::diff;
 pub use neighbor::{Bfd, Neighbor, Peer, Role, Timers};
 pub use secret::Secret;
-pub use steering::{CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, Pins, Steering};
+pub use steering::{CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, MAX_PIN_SOURCES, Pins, Steering};
 
 /// Once ranges are expanded. Also the largest `max_neighbors` of a dynamic prefix.
 pub const MAX_NEIGHBORS: usize = 4096;

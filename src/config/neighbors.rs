@@ -1,10 +1,11 @@
 //! Expands the `neighbors` list, and folds each entry's group and the node's defaults into it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use humantime::format_duration;
+use ipnet::IpNet;
 
 use super::file::{self, File};
 use super::policies::Policies;
@@ -53,8 +54,27 @@ pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<V
             return Err(entry.problem(format!("there are more than {MAX_NEIGHBORS} neighbours")));
         }
     }
+    if let Some((peer, range)) = keyless_in_keyed_range(&neighbors) {
+        let cause = format!("{peer} needs an MD5 key, since {range} has one and covers it");
+        return Err(At { value: (), line: lines[&peer.to_string()] }.problem(cause));
+    }
     neighbors.sort_by(|a, b| a.peer.cmp(&b.peer));
     Ok(neighbors)
+}
+
+/// The kernel would drop its calls, as it demands a key of a whole range.
+fn keyless_in_keyed_range(neighbors: &[Neighbor]) -> Option<(&Peer, IpNet)> {
+    let addresses = |neighbor: &Neighbor| match neighbor.peer {
+        Peer::Address(address) => Some(IpNet::from(address)),
+        Peer::Range { prefix, .. } => Some(prefix),
+        Peer::Interface(_) | Peer::LinkLocal { .. } => None,
+    };
+    let keyed = neighbors.iter().filter(|it| it.md5_key.is_some());
+    let keyed: BTreeSet<_> = keyed.filter_map(addresses).collect();
+    neighbors.iter().filter(|it| it.md5_key.is_none()).find_map(|neighbor| {
+        let mut covering = std::iter::successors(addresses(neighbor), IpNet::supernet);
+        Some((&neighbor.peer, covering.find(|range| keyed.contains(range))?))
+    })
 }
 
 fn role(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Role> {

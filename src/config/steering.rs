@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::Neighbor;
 use super::file::{self, File};
 use super::resolve::{Checked, SECOND, look_up, number, sorted, span, switched};
+use super::{Neighbor, Peer};
 use crate::yaml::{At, Prefix};
 
 /// Each entry of `pins` takes a routing table.
 pub const MAX_PIN_SETS: usize = 64;
 /// The first of those tables. Its number is also the priority of its rules.
 pub const FIRST_PIN_TABLE: u32 = 18600;
-const MAX_PIN_SOURCES: usize = 1024;
+/// What one entry may list under `from`.
+pub const MAX_PIN_SOURCES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Steering {
@@ -55,7 +56,8 @@ pub(super) fn resolve(file: &File, neighbors: &[Neighbor]) -> Checked<Steering> 
         let written = span("interval", it.interval, Duration::from_millis(5)..=10 * SECOND)?;
         Ok(written.unwrap_or(Duration::from_millis(25)))
     };
-    let names = neighbors.iter().map(|neighbor| (neighbor.peer.to_string(), ())).collect();
+    let fixed = neighbors.iter().filter(|neighbor| !matches!(neighbor.peer, Peer::Range { .. }));
+    let names = fixed.map(|neighbor| (neighbor.peer.to_string(), ())).collect();
     let steering = Steering {
         weighted_ecmp: file.weighted_ecmp.unwrap_or(false),
         resilient_buckets: file

@@ -154,6 +154,21 @@ fn a_key_is_read_beside_the_config_and_never_printed() {
 }
 
 #[test]
+fn a_range_with_a_key_cannot_cover_a_neighbour_without_one() {
+    let parse = |address: &str| {
+        let text = format!(
+            "{HEAD}neighbors:\n- {{address: {address}, role: uplink}}\n\
+             - {{prefix: 10.0.0.0/24, role: downlink, md5_key_file: key}}"
+        );
+        let key = |_: &_| Secret::new("hunter2");
+        Config::parse_with_keys(&text, Path::new("a.yaml"), &key).map_err(|it| it.to_string())
+    };
+    assert!(parse("10.0.1.5").is_ok());
+    let error = parse("10.0.0.5").unwrap_err();
+    assert!(error.starts_with("a.yaml:4: 10.0.0.5 needs an MD5 key"), "{error}");
+}
+
+#[test]
 fn the_digest_is_sha256() {
     assert!(digest("abc").starts_with("ba7816bf8f01cfea414140de5dae2223"));
 }

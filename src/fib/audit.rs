@@ -209,7 +209,8 @@ impl Fib {
             self.record_installed(id, true);
         }
         for (id, _) in prefixes.iter() {
-            if self.routes[id].installed && !seen.contains(id) {
+            // One that waits to be rewritten may still have an old protocol number, and so be unseen.
+            if self.routes[id].installed && !self.routes[id].outdated && !seen.contains(id) {
                 self.counters.repairs += 1;
                 self.record_installed(id, false);
                 self.express.push(id);

@@ -14,6 +14,8 @@ pub struct Rules {
     present: BTreeSet<Rule>,
     /// When to compare the two next.
     due: Option<Time>,
+    /// Of the latest batch.
+    pub refusal: Option<Refusal>,
 }
 
 impl Rules {
@@ -33,10 +35,12 @@ impl Rules {
         // Linux takes a new rule for any source to be a duplicate of one for some sources.
         let ops: Vec<_> = deleted.chain(added).collect();
         self.present = self.wanted.clone();
+        self.refusal.take_if(|_| ops.is_empty());
         (!ops.is_empty()).then_some(ops)
     }
 
     pub fn answered(&mut self, now: Time, refusals: &[Refusal]) {
+        self.refusal = refusals.last().cloned();
         for refusal in refusals {
             match refusal.op {
                 Op::Rule(rule) => self.present.remove(&rule),

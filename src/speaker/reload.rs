@@ -46,7 +46,7 @@ impl Speaker {
         let neighbor = &self.neighbors[id];
         let own = config.neighbors.iter().find(|settings| settings.peer == neighbor.peer);
         let (None, &Peer::Address(address)) = (own, &neighbor.peer) else { return own };
-        // Those who came first keep their places when the cap is lowered.
+        // When the cap is lowered, those with the lowest ids keep their places.
         let (range, max) = range_for(config, address)?;
         let earlier = self.neighbors.iter().take_while(|(other, _)| *other != id);
         (earlier.filter(|(_, other)| other.settings.peer == range.peer).count() < max)

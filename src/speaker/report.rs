@@ -12,7 +12,8 @@ impl Speaker {
     /// The fields that describe the process are left for the daemon to fill.
     pub fn status(&self, now: Time) -> api::Status {
         let (offers, kernel) = self.counters();
-        let refusal = self.fib.last_refusal().map(|refusal| {
+        let refusal = self.fibs().find_map(fib::Fib::last_refusal);
+        let refusal = refusal.or(self.pinning.rules.refusal.as_ref()).map(|refusal| {
             format!("the kernel refuses {}: {}; retrying", refusal.op, refusal.reason)
         });
         let mismatches = self.neighbors.iter().filter(|(_, it)| it.settings.expect_host.is_some());
@@ -47,8 +48,8 @@ impl Speaker {
                     + kernel.group_ops
                     + kernel.route_ops
                     + kernel.nexthop_deletions,
-                repairs: kernel.repairs,
-                refusals: kernel.refusals,
+                repairs: self.fibs().map(|fib| fib.counters.repairs).sum(),
+                refusals: self.fibs().map(|fib| fib.counters.refusals).sum(),
             },
             adaptive: self.adaptive_status(),
             pinned_routes: self.pinning.tables.iter().map(|table| table.fib.route_count()).sum(),

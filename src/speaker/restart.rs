@@ -202,7 +202,7 @@ impl Speaker {
         // no longer than they would have.
         if !agreed.is_some_and(|it| it.graceful_notification) {
             self.rib.expire_stale(id, PerFamily([true; 2]));
-            neighbor.stale_until = None;
+            (neighbor.stale_until, neighbor.stale_limit) = (None, None);
         }
         neighbor.stale_until =
             Some(neighbor.stale_until.map_or(now + wait, |it| it.min(now + wait)));
