@@ -7,6 +7,7 @@ mod contention;
 
 use std::collections::{BTreeMap, HashMap};
 
+use fabricbgpd::config::MAX_PIN_SOURCES;
 use ipnet::IpNet;
 use serde::Serialize;
 
@@ -14,8 +15,6 @@ use crate::model::{End, Fabric, Far, NodeId, Role, Scheme, Tier};
 
 /// Every pair of a plane's host ports is looked at.
 const MAX_HOST_PORTS: usize = 2048;
-/// What one entry of a node's `pins` may list under `from`.
-const MAX_SOURCES: usize = 1024;
 
 struct Host {
     leaf: NodeId,
@@ -124,13 +123,13 @@ impl<'a> Plan<'a> {
 
     /// The uplink to take at a leaf (level 0) or a spine (level 1).
     fn choice(&self, level: usize, class: Class, destination: usize) -> usize {
-        match (self.scheme, level) {
-            (Scheme::Destination, 0) => destination % self.above[0],
-            (Scheme::Destination, _) => destination / self.above[0] % self.above[1],
-            (Scheme::SourceDestination, _) => {
-                class[level] * self.above[level].isqrt()
-                    + self.group(&self.hosts[destination], level)
+        match (self.scheme, self.above[level].isqrt()) {
+            (Scheme::SourceDestination, groups @ 2..) => {
+                class[level] * groups + self.group(&self.hosts[destination], level)
             }
+            // With one group, all would take the first uplink. Any spread is at least as good.
+            _ if level == 0 => destination % self.above[0],
+            _ => destination / self.above[0] % self.above[1],
         }
     }
 
@@ -174,7 +173,7 @@ impl<'a> Plan<'a> {
                 _ if via.is_empty() => {}
                 1 => entries.push(Entry { from: Vec::new(), via }),
                 _ => entries.extend(
-                    from.chunks(MAX_SOURCES)
+                    from.chunks(MAX_PIN_SOURCES)
                         .map(|from| Entry { from: from.to_vec(), via: via.clone() }),
                 ),
             }

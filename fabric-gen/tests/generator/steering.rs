@@ -68,6 +68,15 @@ fn each_pair_of_source_and_destination_groups_has_its_own_spine() {
 }
 
 #[test]
+fn uplinks_too_few_for_two_groups_are_all_used() {
+    let fabric =
+        plan("{name: a, spines: 3, leaves: 2, hosts: 3, pinned_paths: source-destination}");
+    let pins = speaker_config(&fabric, 0).unwrap().steering.pins;
+    let used = pins.iter().flat_map(|entry| entry.via.values().flatten());
+    assert_eq!(used.collect::<std::collections::BTreeSet<_>>().len(), 3);
+}
+
+#[test]
 fn the_report_gives_the_known_worst_cases() {
     for (shape, by_destination, by_both) in [
         ("hosts: 3, spines: 9, leaves: 7", 3, 1),
