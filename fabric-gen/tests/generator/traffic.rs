@@ -151,6 +151,16 @@ fn a_file_as_a_spreadsheet_saves_it_gives_the_clean_files_result() {
 }
 
 #[test]
+fn a_name_takes_a_port_that_can_reach_the_other_end() {
+    let desk = desk_with(FOUR_BY_FOUR);
+    let [by_name, by_port] = ["leaf1", "leaf1:down2"].map(|from| {
+        desk.write("flows.csv", &format!("{from},leaf1:down1"));
+        desk.analyse("flows.csv --choices even").0
+    });
+    assert_eq!(by_name, by_port);
+}
+
+#[test]
 fn a_bad_file_is_refused_with_its_line() {
     let desk = desk_with(SMALL);
     for (text, complaint) in [

@@ -1,9 +1,10 @@
 //! Reads a CSV of flows: from, to, and perhaps a rate.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fabricbgpd::text::{closest, printable};
 use fabricbgpd::yaml;
 
@@ -13,16 +14,15 @@ use super::hosts::{Hosts, gigabits};
 const HEADINGS: [&[&str]; 3] =
     [&["from", "source", "src"], &["to", "destination", "dst", "dest"], &["rate"]];
 
-/// The hosts that each name can mean, and how often it has been used at each end of a flow.
 struct Names<'a> {
     hosts: &'a Hosts,
-    meanings: BTreeMap<String, (Vec<usize>, [usize; 2])>,
+    meanings: BTreeMap<String, Meaning>,
 }
 
 pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
     let (text, name) = (yaml::read(file)?, printable(&file.to_string_lossy()));
     let text = text.trim_start_matches('\u{feff}');
-    let mut names = Names::of(hosts);
+    let names = Names::of(hosts);
     let mut columns = None;
     let mut flows = Vec::new();
     let mut reader = csv::ReaderBuilder::new();
@@ -71,7 +71,7 @@ fn header(cells: &[String]) -> Result<[usize; 3]> {
 
 impl<'a> Names<'a> {
     fn of(hosts: &'a Hosts) -> Self {
-        let mut meanings = BTreeMap::<_, (Vec<_>, _)>::new();
+        let mut meanings = BTreeMap::<_, Meaning>::new();
         for (number, host) in hosts.all.iter().enumerate() {
             let ports = std::iter::once(&host.port).chain(&host.nic);
             let nodes = ports.clone().filter_map(|port| Some(port.split_once(':')?.0));
@@ -80,13 +80,13 @@ impl<'a> Names<'a> {
             for name in
                 ports.map(String::as_str).chain(nodes).chain(addresses.iter().map(String::as_str))
             {
-                meanings.entry(name.to_lowercase()).or_default().0.push(number);
+                meanings.entry(name.to_lowercase()).or_default().ports.push(number);
             }
         }
         Names { hosts, meanings }
     }
 
-    fn flow(&mut self, cells: &[String], columns: [usize; 3]) -> Result<Flow> {
+    fn flow(&self, cells: &[String], columns: [usize; 3]) -> Result<Flow> {
         let [from, to, rate] = columns.map(|at| cells.get(at).filter(|cell| !cell.is_empty()));
         let given = cells.iter().filter(|cell| !cell.is_empty()).count();
         let (Some(from), Some(to), true) = (from, to, given == 2 + usize::from(rate.is_some()))
@@ -96,33 +96,41 @@ impl<'a> Names<'a> {
         let unreadable = |rate| format!("{rate:?} is not a rate: write 1M to 100T, such as 25G");
         let rate = rate.map(|it| it.parse().ok().with_context(|| unreadable(it))).transpose()?;
         let all = &self.hosts.all;
-        let source = self.pick(from, 0, |_| true)?.expect("a name means a host");
-        let joined = |it: usize| it != source && all[it].shares_plane_with(&all[source]);
-        let destination = self.pick(to, 1, joined)?.with_context(|| {
+        let joined = |a: usize, b: usize| a != b && all[a].shares_plane_with(&all[b]);
+        let (senders, receivers) = (self.meaning(from)?, self.meaning(to)?);
+        let source = senders
+            .next(0, |it| receivers.ports.iter().any(|&other| joined(it, other)))
+            .with_context(|| {
             format!("a flow needs two ports on one plane, and {from} and {to} are not")
         })?;
+        let destination = receivers.next(1, |it| joined(source, it)).expect("the source has one");
         let gigabits = rate.map(|rate| gigabits(Some(rate)) as f32);
         Ok(Flow { gigabits, ..Flow::new(source, destination) })
     }
 
-    /// The name of a leaf, or of a host with several ports, means each of its ports in turn.
-    fn pick(
-        &mut self,
-        name: &str,
-        end: usize,
-        fits: impl Fn(usize) -> bool,
-    ) -> Result<Option<usize>> {
-        let Some((hosts, turns)) = self.meanings.get_mut(name) else {
+    fn meaning(&self, name: &str) -> Result<&Meaning> {
+        self.meanings.get(name).with_context(|| {
             let hint = match closest(name, self.meanings.keys().map(String::as_str)) {
                 Some(meant) => format!("did you mean {meant}?"),
                 None => format!("name a leaf, or a host such as {}", self.hosts.all[0].name()),
             };
-            return Err(anyhow!("there is no host or leaf {name:?}: {hint}"));
-        };
-        let in_turn = std::iter::repeat_with(|| {
-            turns[end] += 1;
-            hosts[(turns[end] - 1) % hosts.len()]
-        });
-        Ok(in_turn.take(hosts.len()).find(|&host| fits(host)))
+            format!("there is no host or leaf {name:?}: {hint}")
+        })
+    }
+}
+
+/// The name of a leaf, or of a host with several ports, means each of its ports in turn.
+#[derive(Default)]
+struct Meaning {
+    ports: Vec<usize>,
+    /// Those taken as a source, and as a destination.
+    turns: [Cell<usize>; 2],
+}
+
+impl Meaning {
+    fn next(&self, end: usize, fits: impl Fn(usize) -> bool) -> Option<usize> {
+        let turn = &self.turns[end];
+        let in_turn = self.ports.iter().map(|_| turn.replace(turn.get() + 1) % self.ports.len());
+        in_turn.map(|index| self.ports[index]).find(|&port| fits(port))
     }
 }

@@ -58,7 +58,7 @@ pub fn analyse(
         .find_all(failures)?;
     let study = Study { fabric: &fabric, hosts, flows, failures, seed };
 
-    // Choices that make the same routes share a simulation.
+    // Choices that follow each other and make the same routes share a simulation.
     let alike: Vec<_> = choices.chunk_by(|a, b| a.routing() == b.routing()).collect();
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} choices, {elapsed}")?;
     let progress = ProgressBar::new(choices.len() as u64).with_style(style);
