@@ -298,11 +298,19 @@ fn apply_refuses_to_cut_racks_off_or_to_leave_too_little_capacity() {
     site.shell("leaf3", "ip link set up2 down");
     site.expect_findings(&["spine2:down3: missing session"]);
     assert_has(site.run("apply intent.yaml").unwrap_err(), "racks cut off: leaf3");
+    site.intend(&format!("{SMALL}nodes: {{spine1: {{state: absent}}}}"));
+    assert_has(site.run("apply intent.yaml").unwrap_err(), "racks cut off: leaf3");
     assert_eq!(site.configs(&["spine1", "spine2"]), before);
 
     // The spine behind the broken link is the one to drain, and that has to be allowed.
     site.intend(&format!("{SMALL}nodes: {{spine2: {{state: drained}}}}"));
     site.run("apply intent.yaml --wait 60s").unwrap();
+
+    // A rack that is cut off already does not stand in the way.
+    site.shell("leaf3", "ip link set up1 down");
+    site.expect_findings(&["spine1:down3: missing session"]);
+    site.intend(SMALL);
+    assert_has(site.run("apply intent.yaml --dry-run").unwrap(), "The checks pass");
 }
 
 #[test]

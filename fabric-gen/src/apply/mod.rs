@@ -65,7 +65,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let before = live.survey(&fabric);
     let actual = Actual::new(&fabric, &before);
-    let changing = check(&args, &live, &before, &actual).context("nothing was changed")?;
+    let changing =
+        check(&args, &live, &before, &actual).context("no running config was changed")?;
     if changing.is_empty() {
         say(format_args!("Every node of {} already runs this intent.", fabric.name));
         return Ok(ExitCode::SUCCESS);

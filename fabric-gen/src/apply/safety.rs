@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, ensure};
 
 use crate::live::{Survey, session_name};
-use crate::model::{End, Fabric, Far, NodeId, Role, State, Tier};
+use crate::model::{End, Fabric, Far, Link, NodeId, Role, State, Tier};
 use crate::sim;
 use crate::wording::some_of;
 
@@ -14,12 +14,17 @@ pub struct Actual {
     /// Without the broken and the drained links, and with the nodes that an operator has drained by command.
     pub fabric: Fabric,
     pub broken: HashSet<End>,
+    /// With the broken ones, so that the simulator knows which racks belong together.
+    all_links: Vec<Link>,
+    /// The leaves that have no working uplink even now.
+    stranded: HashSet<String>,
 }
 
 impl Actual {
     pub fn new(fabric: &Fabric, survey: &Survey) -> Actual {
         let mut actual = fabric.clone();
         let (mut down, mut drained) = (HashSet::new(), HashSet::new());
+        let mut stranded = HashSet::new();
         for (id, node) in fabric.nodes.iter().enumerate() {
             let Some(speaker) = survey.speaker(id) else { continue };
             for session in fabric.sessions(id) {
@@ -28,6 +33,10 @@ impl Actual {
                 };
                 down.extend(found.down.is_some().then_some((id, &session.port.name)));
                 drained.extend(found.is_drained.then_some((id, &session.port.name)));
+            }
+            let mut uplinks = speaker.sessions.values().filter(|it| it.is_uplink).peekable();
+            if uplinks.peek().is_some() && uplinks.all(|it| it.down.is_some() || it.is_drained) {
+                stranded.insert(node.name.clone());
             }
             if speaker.status.as_ref().is_some_and(|status| status.drained_by_command) {
                 actual.nodes[id].state = State::Drained;
@@ -43,7 +52,7 @@ impl Actual {
         };
         let broken: HashSet<End> = fabric.ends().filter(is_broken).collect();
         actual.links.retain(|link| !broken.contains(&link.a));
-        Actual { fabric: actual, broken }
+        Actual { fabric: actual, broken, all_links: fabric.links.clone(), stranded }
     }
 
     pub fn check_racks_stay_connected(&self) -> Result<()> {
@@ -61,9 +70,12 @@ impl Actual {
         {
             return Ok(());
         }
-        let mut reach = sim::without_drained(fabric)?;
-        // Whoever drains a leaf means to take its rack out.
-        reach.racks_cut_off.retain(|rack| !drained.contains(&rack));
+        let whole = Fabric { links: self.all_links.clone(), ..fabric.clone() };
+        let mut reach = sim::without_drained(&whole, &self.broken)?;
+        // Whoever drains a leaf means to take its rack out, and a stranded one has nothing to lose.
+        reach
+            .racks_cut_off
+            .retain(|rack| !drained.contains(&rack) && !self.stranded.contains(rack));
         let without = match drained.is_empty() {
             true => String::new(),
             false => format!("without {}, ", some_of(&drained, 4)),

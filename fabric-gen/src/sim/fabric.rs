@@ -3,14 +3,14 @@
 //! Each switch runs the config that `build` writes for it, cut down to one prefix a rack. Hosts and
 //! external routers are left out, since no traffic between racks crosses them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use fabricbgpd::config::Config;
 
 use super::reach::Racks;
-use super::{CableId, Change, Delays, Network, Plug, Reach, SwitchId, Topology, Traffic};
+use super::{Activity, CableId, Change, Delays, Network, Plug, Reach, SwitchId, Topology};
 use crate::model::{Daemon, End, Fabric, NodeId, State};
 use crate::output::Renderer;
 
@@ -35,9 +35,14 @@ pub(super) struct Simulation<'a> {
     pub racks: Racks,
 }
 
-/// How the racks would reach each other if the drained switches were taken out.
-pub fn without_drained(fabric: &Fabric) -> Result<Reach> {
+/// How the racks would reach each other if the drained switches were taken out, and these cables cut.
+pub fn without_drained(fabric: &Fabric, broken: &HashSet<End>) -> Result<Reach> {
     let mut simulation = Simulation::new(fabric, 0)?;
+    for (cable, [end, _]) in simulation.cables.iter().enumerate() {
+        if broken.contains(end) {
+            simulation.network.change(Change::Cut(cable))?;
+        }
+    }
     for (switch, node) in fabric.switches().enumerate() {
         if node.state != State::Drained {
             simulation.network.change(Change::Start(switch))?;
@@ -134,13 +139,13 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    pub fn start(&mut self, watch: impl FnMut(&Network)) -> Result<Traffic> {
+    pub fn start(&mut self, watch: impl FnMut(&Network)) -> Result<Activity> {
         self.network.start_all();
         self.network.settle_watching(QUIET, watch)
     }
 
     /// Fails or repairs the parts all at once, and waits for the fabric to fall silent.
-    pub fn set_failed(&mut self, parts: &[Part], failed: bool) -> Result<Traffic> {
+    pub fn set_failed(&mut self, parts: &[Part], failed: bool) -> Result<Activity> {
         for &part in parts {
             self.network.change(match (part, failed) {
                 (Part::Switch(switch), true) => Change::PowerOff(switch),

@@ -18,6 +18,6 @@ mod traffic;
 pub use command::{Args, run};
 pub use fabric::without_drained;
 pub use kernel::Kernel;
-pub use network::{Change, Delays, Network, Traffic};
+pub use network::{Activity, Change, Delays, Network};
 pub use reach::{Pair, Reach};
 pub use topology::{Cable, CableId, Plug, SwitchId, Topology};

@@ -6,7 +6,7 @@ use std::fmt;
 use fabricbgpd::text::table;
 use serde::Serialize;
 
-use super::{Reach, Traffic};
+use super::{Activity, Reach};
 use crate::wording::{count, some_of};
 
 /// How many names, and how many failing cases, the text lists.
@@ -47,8 +47,8 @@ pub(super) struct Case {
 }
 
 impl Case {
-    pub fn new(failed: Vec<String>, traffic: Traffic, reach: Reach) -> Case {
-        let Traffic { updates, announcements, time, .. } = traffic;
+    pub fn new(failed: Vec<String>, activity: Activity, reach: Reach) -> Case {
+        let Activity { updates, announcements, time, .. } = activity;
         Case {
             failed,
             reach,

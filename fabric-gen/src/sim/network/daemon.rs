@@ -139,7 +139,7 @@ impl Network {
             Task::Audit(audit) => Event::KernelSnapshot(switch.kernel.snapshot(audit)),
             Task::Apply(ops) => {
                 switch.kernel_operations += ops.len() as u64;
-                self.traffic.kernel_operations += ops.len() as u64;
+                self.activity.kernel_operations += ops.len() as u64;
                 let refusals = switch.kernel.apply(ops);
                 self.record_progress();
                 Event::KernelDone(refusals)

@@ -125,9 +125,9 @@ impl Network {
             for message in messages(bytes).filter(|it| it[18] != MessageType::Keepalive as u8) {
                 self.active_at = self.active_at.max(at);
                 if message[18] == MessageType::Update as u8 {
-                    self.traffic.updates += 1;
-                    self.traffic.announcements += u64::from(announces(message));
-                    self.traffic.time = self.traffic.time.max(at - self.counting_since);
+                    self.activity.updates += 1;
+                    self.activity.announcements += u64::from(announces(message));
+                    self.activity.time = self.activity.time.max(at - self.counting_since);
                 }
             }
         }

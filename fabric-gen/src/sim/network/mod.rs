@@ -56,7 +56,7 @@ pub enum Change {
 
 /// What the fabric has done since it was last asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
+pub struct Activity {
     /// UPDATEs, counted on the wire.
     pub updates: u64,
     /// Those of them that announce something.
@@ -101,7 +101,7 @@ pub struct Network {
     next_socket: SocketId,
     slow_replace: bool,
     schedule: Schedule<Job>,
-    traffic: Traffic,
+    activity: Activity,
     counting_since: Time,
     /// When the last thing happened that was no keepalive or vain dial.
     active_at: Time,
@@ -146,7 +146,7 @@ impl Network {
             next_socket: 0,
             slow_replace: topology.slow_replace,
             schedule: Schedule::new(delays, seed),
-            traffic: Traffic::default(),
+            activity: Activity::default(),
             counting_since: Time::START,
             active_at: Time::START,
         }
@@ -203,7 +203,7 @@ impl Network {
     }
 
     /// Runs until every daemon has converged and nothing has happened for `quiet`.
-    pub fn settle(&mut self, quiet: Duration) -> Result<Traffic> {
+    pub fn settle(&mut self, quiet: Duration) -> Result<Activity> {
         self.settle_watching(quiet, |_| {})
     }
 
@@ -212,13 +212,13 @@ impl Network {
         &mut self,
         quiet: Duration,
         mut watch: impl FnMut(&Network),
-    ) -> Result<Traffic> {
+    ) -> Result<Activity> {
         let give_up = self.now() + PATIENCE;
         let mut since = self.now();
         loop {
-            let mut seen = self.traffic.kernel_operations;
+            let mut seen = self.activity.kernel_operations;
             while self.step((self.active_at.max(since) + quiet).min(give_up)) {
-                if std::mem::replace(&mut seen, self.traffic.kernel_operations) != seen {
+                if std::mem::replace(&mut seen, self.activity.kernel_operations) != seen {
                     watch(self);
                 }
             }
@@ -233,7 +233,7 @@ impl Network {
             since = self.now();
             if busy.is_none() {
                 self.counting_since = since;
-                return Ok(std::mem::take(&mut self.traffic));
+                return Ok(std::mem::take(&mut self.activity));
             }
         }
     }
@@ -254,7 +254,7 @@ impl Network {
     /// Notes that the fabric has not converged yet.
     fn record_progress(&mut self) {
         self.active_at = self.now();
-        self.traffic.time = self.now() - self.counting_since;
+        self.activity.time = self.now() - self.counting_since;
     }
 
     pub fn now(&self) -> Time {

@@ -38,7 +38,7 @@ fn a_seed_always_gives_the_same_run() {
     }
 }
 
-fn run(seed: u64, edit: fn(&mut fabricbgpd::config::Config)) -> Vec<Traffic> {
+fn run(seed: u64, edit: fn(&mut fabricbgpd::config::Config)) -> Vec<Activity> {
     let random = &mut Rng::with_seed(seed);
     let (design, prefixes) = design(random);
     let delays = delays(random);
@@ -59,7 +59,7 @@ fn run(seed: u64, edit: fn(&mut fabricbgpd::config::Config)) -> Vec<Traffic> {
         rounds.push(chaos.bench.settle());
     }
     let afterwards = chaos.bench.network.settle(QUIET).unwrap();
-    assert_eq!(afterwards, Traffic::default(), "the fabric has not stayed silent");
+    assert_eq!(afterwards, Activity::default(), "the fabric has not stayed silent");
     rounds
 }
 

@@ -70,14 +70,14 @@ impl Bench {
     }
 
     /// Waits for silence, and holds every kernel against the oracle.
-    fn settle(&mut self) -> Traffic {
+    fn settle(&mut self) -> Activity {
         self.settle_watching(|_| {})
     }
 
-    fn settle_watching(&mut self, watch: impl FnMut(&Network)) -> Traffic {
-        let traffic = self.network.settle_watching(QUIET, watch).unwrap();
+    fn settle_watching(&mut self, watch: impl FnMut(&Network)) -> Activity {
+        let activity = self.network.settle_watching(QUIET, watch).unwrap();
         oracle::check(&self.design, &self.network);
-        traffic
+        activity
     }
 
     fn fate(&self, from: SwitchId, to: IpNet) -> Fate {

@@ -16,7 +16,7 @@ impl Bench {
         bench
     }
 
-    fn without_loss(&mut self, change: Change) -> Traffic {
+    fn without_loss(&mut self, change: Change) -> Activity {
         let check = |network: &Network| {
             for (from, to) in (0..LEAVES).flat_map(|from| (0..LEAVES).map(move |to| (from, to))) {
                 let fate = Forwarding::towards(network, rack(to)).fate(from);

@@ -8,7 +8,7 @@ use super::*;
 const SEEDS: std::ops::Range<u64> = 0..8;
 
 /// What it costs to announce one prefix from switch 0, and to withdraw it again.
-fn announce_and_withdraw(design: Design, seed: u64) -> (Traffic, Traffic) {
+fn announce_and_withdraw(design: Design, seed: u64) -> (Activity, Activity) {
     let mut bench = Bench::running(design, seed);
     let announcement = bench.reload(0, |node| node.networks.push(rack(0))).settle();
     (announcement, bench.reload(0, |node| node.networks.clear()).settle())
@@ -86,9 +86,9 @@ fn a_healthy_spine_holds_one_path_to_each_rack() {
 fn two_leaves_that_lose_different_uplinks_get_a_detour_until_a_link_returns() {
     for seed in SEEDS {
         let mut bench = Bench::running(Design::two_tiers(2, 4, 1).announcing(1), seed);
-        let traffic = bench.cut(0, 4).cut(1, 5).settle();
+        let activity = bench.cut(0, 4).cut(1, 5).settle();
         assert_eq!(bench.fate(0, rack(1)), Fate::Delivered { hops: 4 });
-        assert!(traffic.time < Duration::from_secs(1), "{traffic:?}");
+        assert!(activity.time < Duration::from_secs(1), "{activity:?}");
 
         bench.change(Change::Mend(bench.design.cable(0, 4))).settle();
         assert_eq!(bench.fate(0, rack(1)), Fate::Delivered { hops: 2 });
