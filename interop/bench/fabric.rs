@@ -10,7 +10,7 @@ use support::{Capture, Daemon, Node, Seen};
 
 use crate::probe::Probe;
 use crate::process::{await_rest, cpu};
-use crate::results::millis;
+use crate::results::{Figure, millis};
 use crate::stage::{Flavor, Stage};
 
 const SPINES: usize = 4;
@@ -78,27 +78,28 @@ fn await_ecmp(leaves: &mut [(Probe, Vec<IpNet>)]) -> Instant {
 /// from the first to the last; and an idle router's milliseconds of CPU a minute.
 pub fn start_and_withdraw(daemon: Daemon) -> [f64; 4] {
     const WITHDRAWALS: usize = 15;
-    const IDLE: Duration = Duration::from_secs(3);
+    /// Three rounds of keepalives.
+    const IDLE: Duration = Duration::from_secs(9);
     let mut fabric = Fabric::new(daemon, 16);
     let host = fabric.stage.add_seat("leaf1", "host", Role::Downlink);
     let started = fabric.start();
 
     let (host, routers) = (host.take(), fabric.stage.routers());
     let prefix = Flavor::Ipv4.prefixes(0..1);
-    let mut withdrawals = [(); WITHDRAWALS].map(|()| {
+    let withdrawals = [(); WITHDRAWALS].map(|()| {
         host.announce(&prefix);
         fabric.leaves[1..].iter_mut().for_each(|(probe, _)| _ = probe.await_width(&prefix, SPINES));
         await_rest(&routers);
         let (updates, _) = fabric.cost(|_| host.withdraw(&prefix));
-        (updates[updates.len() - 1].at - updates[0].at, updates.len())
+        [updates.len() as f64, millis(updates[updates.len() - 1].at - updates[0].at)]
     });
-    withdrawals.sort();
-    let (spread, updates) = withdrawals[WITHDRAWALS / 2];
+    let [updates, spread] =
+        [0, 1].map(|at| Figure::new(withdrawals.map(|it| it[at]).into()).median);
 
     let before = cpu(&routers);
     thread::sleep(IDLE);
     let idle = (cpu(&routers) - before).mul_f64(60.0 / IDLE.as_secs_f64() / routers.len() as f64);
-    [millis(started), updates as f64, millis(spread), millis(idle)]
+    [millis(started), updates, spread, millis(idle)]
 }
 
 /// Of a 4x64 fabric: UPDATEs and milliseconds of CPU after a link fails, and the same after a spine

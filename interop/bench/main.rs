@@ -25,7 +25,7 @@ use support::{Daemon, Kind, Net, Result, ensure, must, parse};
 
 use plan::{Field, Work};
 use results::{Contender, Figure, OURS, Results, Row};
-use router::{LONG_HOLD, Router, Session};
+use router::{Router, Session};
 
 const PEERS: [Daemon; 4] = [Daemon::BIRD2, Daemon::BIRD3, Daemon::FRR8, Daemon::FRR10];
 
@@ -55,7 +55,7 @@ struct Args {
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     out: PathBuf,
     /// Also put the results into docs/benchmark.md
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["quick", "only"])]
     update_docs: bool,
     /// Cargo passes this to every benchmark.
     #[arg(long, hide = true)]
@@ -179,14 +179,7 @@ fn contender(daemon: Daemon) -> Contender {
     Contender {
         name: daemon.to_string(),
         title: format!("{family} {}", version.unwrap_or_default()),
-        config: Router {
-            asn: 65_001,
-            family: Family::Ipv4,
-            hold: LONG_HOLD,
-            flaps: false,
-            networks,
-            sessions,
-        }
-        .config(daemon),
+        config: Router { flaps: true, networks, sessions, ..Router::new(65_001, Family::Ipv4) }
+            .config(daemon),
     }
 }

@@ -63,6 +63,6 @@ pub fn machine() -> String {
     let model = model.map_or(std::env::consts::ARCH, |(_, model)| model);
     let release = read("/proc/sys/kernel/osrelease");
     let release = release.trim().split('-').next().unwrap_or_default();
-    let probes = if in_real_time(raise_priority) { "real-time" } else { "ordinary" };
-    format!("{} cores of {model}, Linux {release}, probes at {probes} priority", cores())
+    let priority = if in_real_time(raise_priority) { "real-time" } else { "ordinary" };
+    format!("{} cores of {model}, Linux {release}, test traffic at {priority} priority", cores())
 }

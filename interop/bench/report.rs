@@ -5,7 +5,9 @@ use std::path::Path;
 
 use support::{Context, Result};
 
-use crate::results::{Contender, FLOOR_GOAL, Figure, OURS, Results, Row, STEERING_GOAL, rounded};
+use crate::results::{
+    BARE_WRITER_GOAL, Contender, Figure, OURS, Results, Row, STEERING_GOAL, rounded,
+};
 
 const CHART: &str = "benchmark.svg";
 
@@ -22,10 +24,10 @@ pub fn tables(results: &Results) -> String {
         results.command, results.machine
     );
     text += &table(&headlines, &results.daemons);
-    if let Some(ratio) = results.above_floor() {
+    if let Some(ratio) = results.over_bare_writer() {
         _ = writeln!(
             text,
-            "\nC takes {ratio:.2} times as long as the bare writer. The goal is {FLOOR_GOAL}."
+            "\nC takes {ratio:.2} times as long as the bare writer. The goal is {BARE_WRITER_GOAL}."
         );
     }
     text += &table(&compared, &results.daemons);
@@ -139,7 +141,7 @@ pub fn update_manual(results: &Results, page: &Path) -> Result<()> {
     for Contender { title, config, .. } in &results.daemons {
         _ = write!(
             section,
-            "\n<details><summary>The config of a leaf: {title}</summary>\n\n```\n{config}```\n\n</details>\n"
+            "\n<details><summary>The config of a leaf in A and B: {title}</summary>\n\n```\n{config}```\n\n</details>\n"
         );
     }
     std::fs::write(page.with_file_name(CHART), chart(results))?;

@@ -10,7 +10,7 @@ use crate::plan::{BARE_WRITER, Measure};
 pub const OURS: &str = "fabricbgpd";
 
 /// C may take this many times as long as the bare writer.
-pub const FLOOR_GOAL: f64 = 1.5;
+pub const BARE_WRITER_GOAL: f64 = 1.5;
 /// Steering is to make the slowest elephant this many times as fast.
 pub const STEERING_GOAL: f64 = 1.5;
 
@@ -79,7 +79,7 @@ impl Results {
     }
 
     /// Our C over the bare writer's time.
-    pub fn above_floor(&self) -> Option<f64> {
+    pub fn over_bare_writer(&self) -> Option<f64> {
         Some(self.ours("C")? / self.ours(BARE_WRITER)?)
     }
 
@@ -90,8 +90,10 @@ impl Results {
     }
 
     pub fn meets_goals(&self) -> bool {
-        !self.rows.iter().any(Row::misses_goal)
-            && self.above_floor().is_none_or(|ratio| ratio <= FLOOR_GOAL)
+        let unjudged = |row: &Row| row.measure.goal.is_some() && row.ratio().is_none();
+        let has_peers = self.daemons.len() > 1;
+        !self.rows.iter().any(|row| row.misses_goal() || has_peers && unjudged(row))
+            && self.over_bare_writer().is_none_or(|ratio| ratio <= BARE_WRITER_GOAL)
             && self.steering_gains().into_iter().flatten().all(|gain| gain >= STEERING_GOAL)
             && !self.failures.iter().any(|failure| failure.starts_with(OURS))
     }

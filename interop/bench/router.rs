@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use support::{Daemon, Kind};
 
 /// Long enough that a peer which is busy with a large table keeps its sessions.
-pub const LONG_HOLD: u32 = 90;
+const LONG_HOLD: u32 = 90;
 
 pub struct Router {
     pub asn: u32,
@@ -41,6 +41,10 @@ impl Session {
 }
 
 impl Router {
+    pub fn new(asn: u32, family: Family) -> Router {
+        Router { asn, family, hold: LONG_HOLD, flaps: false, networks: vec![], sessions: vec![] }
+    }
+
     pub fn config(&self, daemon: Daemon) -> String {
         let lines = match daemon.kind {
             Kind::Bird => self.bird(daemon == Daemon::BIRD3),
@@ -115,7 +119,7 @@ impl Router {
         let uplinks: Vec<_> = uplinks.map(|session| session.remote_asn.to_string()).collect();
         let mut lines =
             vec!["frr defaults datacenter".to_owned(), "log stdout warnings".to_owned()];
-        // FRR 8 can leave a link that has returned out of its kernel groups for good.
+        // FRR can leave a link that has returned out of its kernel groups. Here only 8 does.
         lines.extend((old && self.flaps).then(|| "no zebra nexthop kernel enable".to_owned()));
         // Valley-free: what came from an uplink goes to no uplink.
         if !uplinks.is_empty() {

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use support::{Daemon, Net, Node, Peer, must, open};
 
 use crate::process::await_rest;
-use crate::router::{LONG_HOLD, Router, SCRIPTED, Session};
+use crate::router::{Router, SCRIPTED, Session};
 
 /// The node in which all scripted neighbours live.
 pub const OUTSIDE: &str = "outside";
@@ -104,18 +104,7 @@ impl Stage {
     }
 
     pub fn add_router(&mut self, name: &str, asn: u32) -> Node {
-        let family = self.flavor.family();
-        self.routers.insert(
-            name.into(),
-            Router {
-                asn,
-                family,
-                hold: LONG_HOLD,
-                flaps: false,
-                networks: vec![],
-                sessions: vec![],
-            },
-        );
+        self.routers.insert(name.into(), Router::new(asn, self.flavor.family()));
         self.add_node(name)
     }
 
