@@ -51,7 +51,7 @@ impl Failure {
         let source = parse(if self.flavor == Flavor::Ipv6 { "fd01::1" } else { "10.0.0.1" });
         near.add_address("lo", source);
         outside.ip(&format!("route add local {} dev lo", self.flavor.everything()));
-        stage.start();
+        stage.start_and_rest();
 
         let (rack, host) = (rack.take(), host.take());
         let prefixes = self.flavor.prefixes(0..self.prefixes);

@@ -140,7 +140,12 @@ impl Stage {
     pub fn start(&self) {
         self.configure();
         self.net.start();
-        // FRR answers while it is still reading its config, and then resets those sessions.
+    }
+
+    /// FRR answers while it is still reading its config, and then resets those sessions. A router
+    /// that keeps dialling hundreds of absent neighbours never rests, so this is not for it.
+    pub fn start_and_rest(&self) {
+        self.start();
         await_rest(&self.routers());
     }
 

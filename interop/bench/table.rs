@@ -37,7 +37,7 @@ impl Table {
             (1..=UPLINKS).map(|up| stage.add_seat("leaf", &format!("up{up}"), Role::Uplink));
         let seats: Vec<_> = seats.collect();
         let below = stage.add_seat("leaf", "down1", Role::Downlink);
-        stage.start();
+        stage.start_and_rest();
         let mut uplinks: Vec<_> = seats.iter().map(|seat| seat.take()).collect();
         let listener = below.take();
         let prefixes = self.flavor.prefixes(0..self.prefixes);
