@@ -200,9 +200,11 @@ impl Probe {
             let flow = sent % self.flows.count();
             let destination = self.flows.destinations[flow % self.flows.destinations.len()];
             self.packets.insert(sent, Instant::now());
-            // A packet that has no route is as lost as any other.
             let sender = &self.senders[flow % self.senders.len()];
-            _ = sender.send_to(&sent.to_be_bytes(), (destination, self.port));
+            let send = || sender.send_to(&sent.to_be_bytes(), (destination, self.port));
+            // A packet that has no route is as lost as any other. But Linux can also fail a look-up
+            // that races with a route's replacement, so a refusal counts only if it is repeated.
+            _ = send().or_else(|_| send());
             sent += 1;
             // Keep the rate over short delays, but send no burst after a long one.
             next = (next + self.flows.interval).max(Instant::now() - 4 * self.flows.interval);
