@@ -174,6 +174,23 @@ impl NeighborId {
     }
 }
 
+/// How much is done in one step of a job, before waiting input is looked at. No result depends on
+/// it, which the simulator proves by drawing sizes down to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pace {
+    /// Prefixes that are selected.
+    pub slice: usize,
+    /// Routes that are sent to the kernel.
+    pub batch: usize,
+}
+
+/// Each is well under a millisecond of work.
+impl Default for Pace {
+    fn default() -> Pace {
+        Pace { slice: 1024, batch: 128 }
+    }
+}
+
 /// A moment on the caller's monotonic clock, real or simulated, counted from an arbitrary start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time {

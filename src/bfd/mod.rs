@@ -9,13 +9,14 @@ mod session;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 pub use packet::{Diagnostic, Packet, State};
 use session::Session;
 
 use crate::speaker::event::{BfdChange, BfdTimers, Endpoints};
-use crate::types::Time;
+use crate::types::{Time, is_link_local};
 
 /// The UDP port that packets go to.
 pub const PORT: u16 = 3784;
@@ -35,6 +36,8 @@ pub struct Table {
     /// By local discriminator.
     sessions: HashMap<u32, (Endpoints, Session)>,
     discriminators: BTreeMap<Endpoints, u32>,
+    /// By our address and theirs, for those that are not link-local.
+    numbered: HashMap<(IpAddr, IpAddr), u32>,
     deadlines: BTreeSet<(Time, u32)>,
     outputs: VecDeque<Output>,
     random: fastrand::Rng,
@@ -46,6 +49,7 @@ impl Table {
         Table {
             sessions: HashMap::new(),
             discriminators: BTreeMap::new(),
+            numbered: HashMap::new(),
             deadlines: BTreeSet::new(),
             outputs: VecDeque::new(),
             random: fastrand::Rng::with_seed(seed),
@@ -61,6 +65,9 @@ impl Table {
             self.sessions.insert(discriminator, (endpoints, Session::new(discriminator, timers)));
             discriminator
         });
+        if !is_link_local(endpoints.local) {
+            self.numbered.insert((endpoints.local, endpoints.remote), discriminator);
+        }
         self.update(now, discriminator, |session| {
             session.enable(timers);
             None
@@ -86,8 +93,11 @@ impl Table {
     /// Takes a datagram that came to [`PORT`] and crossed no router. False if it was discarded.
     pub fn receive(&mut self, now: Time, endpoints: Endpoints, datagram: &[u8]) -> bool {
         let Some(packet) = Packet::decode(datagram) else { return false };
+        // Packets for a gateway address arrive on its macvlan, and ours leave by the port below.
+        let by_addresses = self.numbered.get(&(endpoints.local, endpoints.remote)).copied();
         let discriminator = match packet.your_discriminator {
-            0 => self.discriminators.get(&endpoints).copied(),
+            0 => by_addresses.or(self.discriminators.get(&endpoints).copied()),
+            ours if by_addresses == Some(ours) => Some(ours),
             // A packet that came over another link says nothing about this one.
             ours => self.sessions.get(&ours).filter(|it| it.0.port == endpoints.port).map(|_| ours),
         };
@@ -134,6 +144,9 @@ impl Table {
         if session.is_finished(now) {
             self.sessions.remove(&discriminator);
             self.discriminators.remove(&endpoints);
+            if self.numbered.get(&(endpoints.local, endpoints.remote)) == Some(&discriminator) {
+                self.numbered.remove(&(endpoints.local, endpoints.remote));
+            }
             self.outputs.push_back(Output::Gone(endpoints));
         } else if let Some(at) = session.next_deadline() {
             self.deadlines.insert((at, discriminator));

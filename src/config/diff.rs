@@ -212,8 +212,13 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         transit,
         bandwidth,
         drained,
+        router_lifetime,
+        link_local_next_hop,
+        link_bandwidth,
     } = neighbor;
     let max_neighbors = if let Peer::Range { max, .. } = peer { Some(max) } else { None };
+    let advertisements =
+        router_lifetime.map_or("false".into(), |it| format!("{{lifetime: {}}}", time(it)));
     vec![
         ("max_neighbors", optional(max_neighbors)),
         ("role", role.to_string()),
@@ -239,6 +244,9 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         ("transit", transit.to_string()),
         ("bandwidth", optional(*bandwidth)),
         ("drained", drained.to_string()),
+        ("router_advertisements", advertisements),
+        ("link_local_next_hop", word(link_local_next_hop)),
+        ("link_bandwidth", word(link_bandwidth)),
     ]
 }
 
@@ -258,8 +266,11 @@ fn time(span: Duration) -> String {
     humantime::format_duration(span).to_string()
 }
 
+/// `ZeroFirst` is written `zero-first`.
 fn word(variant: impl Debug) -> String {
-    format!("{variant:?}").to_lowercase()
+    let name = format!("{variant:?}");
+    let words = name.as_bytes().chunk_by(|_, next| !next.is_ascii_uppercase());
+    words.map(String::from_utf8_lossy).collect::<Vec<_>>().join("-").to_lowercase()
 }
 
 #[cfg(test)]

@@ -9,12 +9,16 @@ use serde::{Deserialize, Deserializer};
 
 use super::{LogFormat, LogLevel, Role};
 use crate::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, PrefixRange};
-use crate::ports::Ports;
 use crate::steer::Speed;
+use crate::steer::bandwidth::BandwidthForm;
 use crate::types::Family;
+use crate::wire::LinkLocalForm;
 use crate::yaml::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 
 pub type Name = At<Text<String>>;
+/// Port names with ranges. A few bytes can stand for thousands, so they are expanded only where
+/// the total is being counted.
+pub type PortRanges = At<Text<String>>;
 
 /// Keeps a key with nothing after it from passing for an absent key.
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
@@ -181,7 +185,7 @@ pub struct Announce {
 pub struct FromPorts {
     /// Names or ranges. Needed for `hosts`; for `connected` the default is every port.
     #[serde(default, deserialize_with = "given")]
-    pub interfaces: Option<List<Text<Ports>>>,
+    pub interfaces: Option<At<List<Text<String>>>>,
     /// Announce only what this policy accepts.
     pub policy: Option<Name>,
 }
@@ -300,7 +304,7 @@ pub struct Bfd {
 #[serde(deny_unknown_fields, default)]
 pub struct Neighbor {
     /// A port or a range such as swp49-52. Without `address`, the neighbour is discovered.
-    pub interface: Option<Text<Ports>>,
+    pub interface: Option<PortRanges>,
     /// The neighbour's address. A link-local one needs `interface` too.
     pub address: Option<At<Text<IpAddr>>>,
     /// Accept sessions from any address in this prefix.
@@ -329,7 +333,7 @@ pub struct Neighbor {
     pub import: Option<Name>,
     /// The policy for sent routes: a name from `policies`, accept-all or reject-all.
     pub export: Option<Name>,
-    /// Close the session when the neighbour sends more prefixes than this. Default: 4000000.
+    /// Close the session when the neighbour sends more prefixes than this, detours aside. Default: 4000000.
     pub max_prefixes: Option<At<usize>>,
     /// A file that holds the TCP MD5 key, relative to this file.
     pub md5_key_file: Option<At<Text<PathBuf>>>,
@@ -348,4 +352,17 @@ pub struct Neighbor {
     pub bandwidth: Option<Text<Speed>>,
     /// Move traffic off this link, in both directions. Default: false.
     pub drained: Option<bool>,
+    /// Let a neighbour on an `interface` find us by router advertisements. Default: true.
+    pub router_advertisements: Option<ShortOr<bool, RouterAdvertisements>>,
+    /// How to write a next hop that has only a link-local address. Default: twice.
+    pub link_local_next_hop: Option<Word<LinkLocalForm>>,
+    /// Which type of link-bandwidth community to send. Default: transitive.
+    pub link_bandwidth: Option<Word<BandwidthForm>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RouterAdvertisements {
+    /// For how long hosts may use us as their default router: 0s, or 90s to 9000s. Default: 0s.
+    pub lifetime: Option<At<Span>>,
 }

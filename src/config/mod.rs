@@ -24,6 +24,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use crate::fib::kernel::Place;
 use crate::policy::Policy;
 use crate::types::{Asn, PerFamily, RouterId};
 use crate::yaml;
@@ -101,6 +102,12 @@ impl Default for Kernel {
             preferred_source: PerFamily::default(),
             max_groups: 16384,
         }
+    }
+}
+
+impl Kernel {
+    pub fn place(&self) -> Place {
+        Place { table: self.table, metric: self.metric, protocol: self.protocol }
     }
 }
 

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::Secret;
 use crate::policy::Policy;
 use crate::steer::Speed;
+use crate::steer::bandwidth::BandwidthForm;
 use crate::types::{Asn, PerFamily};
+use crate::wire::LinkLocalForm;
 
 /// Who a neighbour is. Its `Display` is the name that commands show and take.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -136,6 +138,10 @@ pub struct Neighbor {
     /// None takes the port's speed.
     pub bandwidth: Option<Speed>,
     pub drained: bool,
+    /// That of our router advertisements on its port. None sends none.
+    pub router_lifetime: Option<Duration>,
+    pub link_local_next_hop: LinkLocalForm,
+    pub link_bandwidth: BandwidthForm,
 }
 
 impl Neighbor {
@@ -163,6 +169,9 @@ impl Neighbor {
             transit: !dynamic,
             bandwidth: None,
             drained: false,
+            router_lifetime: Some(Duration::ZERO),
+            link_local_next_hop: LinkLocalForm::default(),
+            link_bandwidth: BandwidthForm::default(),
         }
     }
 

@@ -10,9 +10,10 @@ use ipnet::IpNet;
 use super::file::{self, File};
 use super::policies::Policies;
 use super::resolve::{
-    Checked, HOUR, MAX_NAME, ReadKey, SECOND, look_up, number, seconds, span, text,
+    Checked, HOUR, MAX_NAME, ReadKey, SECOND, look_up, number, seconds, span, switched, text,
 };
 use super::{Bfd, MAX_NEIGHBORS, Neighbor, Peer, Role, Timers};
+use crate::ports::Ports;
 use crate::types::{PerFamily, link_local};
 use crate::yaml::{At, Prefix, ShortOr, Text, Word};
 
@@ -93,7 +94,9 @@ fn peers(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Vec<Peer>> {
         return Err(max.problem("max_neighbors goes with `prefix`"));
     }
     let address = entry.address.map(|at| at.0.to_canonical());
-    let ports = entry.interface.as_ref().map(|Text(ports)| ports.names().iter().cloned());
+    let expand = |at: &file::PortRanges| at.0.parse::<Ports>().map_err(|cause| at.problem(cause));
+    let ports = entry.interface.as_ref().map(expand).transpose()?;
+    let ports = ports.as_ref().map(|ports| ports.names().iter().cloned());
     let peers = match (ports, address, entry.prefix) {
         (Some(ports), None, None) => Ok(ports.map(Peer::Interface).collect()),
         (Some(ports), Some(address), None) => match link_local(address) {
@@ -129,6 +132,12 @@ fn local_address(peer: &Peer, layers: &Layers) -> Checked<Option<IpAddr>> {
         true => Ok(Some(local)),
         false => Err(at.problem(format!("{local} is not the kind of address that reaches {peer}"))),
     }
+}
+
+/// It has to outlast a few lost advertisements, which go every 30 s. RFC 4861 6.2.1 sets the most.
+fn router_lifetime(written: &file::RouterAdvertisements) -> Checked<Duration> {
+    let lifetime = written.lifetime.filter(|at| !at.0.is_zero());
+    Ok(seconds("lifetime, unless 0s,", lifetime, 90..=9000)?.unwrap_or_default())
 }
 
 pub fn is_unicast(address: IpAddr) -> bool {
@@ -192,6 +201,12 @@ impl<'a> Layers<'a> {
             transit: self.first(|it| it.transit).unwrap_or(default.transit),
             bandwidth: self.first(|it| it.bandwidth).map(|Text(speed)| speed),
             drained: self.first(|it| it.drained).unwrap_or(default.drained),
+            router_lifetime: match self.first(|it| it.router_advertisements.as_ref()) {
+                Some(written) => switched(written, router_lifetime)?,
+                None => default.router_lifetime,
+            },
+            link_local_next_hop: self.first(|it| it.link_local_next_hop).unwrap_or_default().0,
+            link_bandwidth: self.first(|it| it.link_bandwidth).unwrap_or_default().0,
             ..default
         })
     }

@@ -15,6 +15,7 @@ use super::{
     Secret, Source, neighbors,
 };
 use crate::text::closest;
+use crate::ports::Ports;
 use crate::types::{Family, RouterId, is_link_local};
 use crate::yaml::{At, Problem, ShortOr, Span, Text};
 
@@ -118,11 +119,21 @@ fn table(written: Option<At<u32>>) -> Checked<u32> {
     }
 }
 
+fn port_names(written: &At<List<Text<String>>>) -> Checked<BTreeSet<String>> {
+    let mut names = Vec::new();
+    for Text(ranges) in &written.0 {
+        let ports: Ports = ranges.parse().map_err(|cause: String| written.problem(cause))?;
+        names.extend_from_slice(ports.names());
+        if names.len() > MAX_ANNOUNCED_PORTS {
+            return Err(written.problem(format!("that is more than {MAX_ANNOUNCED_PORTS} ports")));
+        }
+    }
+    Ok(names.into_iter().collect())
+}
+
 fn announce(written: &file::Announce, policies: &Policies) -> Checked<Announce> {
     let from_ports = |written: &file::FromPorts| {
-        let interfaces = written.interfaces.as_ref().map(|patterns| {
-            patterns.0.iter().flat_map(|Text(ports)| ports.names()).cloned().collect()
-        });
+        let interfaces = written.interfaces.as_ref().map(port_names).transpose()?;
         Ok(FromPorts { interfaces, policy: policies.find(written.policy.as_ref())? })
     };
     let from_table = |written: &file::FromTable| {

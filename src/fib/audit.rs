@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Fib;
-use super::groups::{Group, GroupId};
+use super::groups::{Form, Group, GroupId};
 use super::kernel::{
-    Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Snapshot, Target,
+    Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Place, Snapshot,
+    Target,
 };
 use crate::store::{PrefixSet, Prefixes};
 use crate::types::{Family, Time};
@@ -33,7 +34,11 @@ impl Fib {
     }
 
     /// Takes over our entries. Each route stays as it is until [`Fib::set`] is called for it.
-    pub fn adopt(&mut self, prefixes: &mut Prefixes, snapshot: &Snapshot) {
+    ///
+    /// `earlier` are the places that earlier runs are known to have used. Any other shows by a
+    /// route there that points at one of our nexthops.
+    pub fn adopt(&mut self, prefixes: &mut Prefixes, snapshot: &Snapshot, earlier: &[Place]) {
+        self.earlier_places.extend(earlier);
         let ours: Vec<_> = snapshot.nexthops.iter().filter(|found| self.made(found)).collect();
         let mut gateways = BTreeMap::new();
         for found in &ours {
@@ -59,10 +64,24 @@ impl Fib {
                 groups.insert(found.id, group);
             }
         }
-        for route in snapshot.routes.iter().flatten() {
+        let routes = || snapshot.routes.iter().flatten();
+        for route in routes() {
+            let Target::Nexthop(nexthop) = route.target else { continue };
+            if let Some(&gateway) = gateways.get(&nexthop) {
+                groups.entry(nexthop).or_insert_with(|| {
+                    self.gateways.exchange(&[], &[gateway]);
+                    let home = self.want(vec![gateway], None);
+                    self.groups.insert(Group::single(nexthop, home, gateway))
+                });
+            }
+            if groups.contains_key(&nexthop) {
+                self.earlier_places.insert(route.place);
+            }
+        }
+        for route in routes() {
             let group = match route.target {
                 Target::Nexthop(nexthop) if !groups.contains_key(&nexthop) => continue,
-                Target::Discard if route.place != self.settings.place => continue,
+                Target::Discard if !self.has_used(route.place) => continue,
                 Target::Nexthop(nexthop) => Some(groups[&nexthop]),
                 Target::Discard => None,
             };
@@ -86,6 +105,7 @@ impl Fib {
         self.auditing = false;
         let before = self.counters.repairs;
         self.compare(prefixes, snapshot);
+        self.diagnose_refused_groups(now, snapshot);
         self.counters.repairs - before
     }
 
@@ -93,7 +113,7 @@ impl Fib {
         let mut found: Found = snapshot.nexthops.iter().map(|found| (found.id, found)).collect();
         self.ids.taken = found.keys().copied().filter(|&id| self.ids.could_be_ours(id)).collect();
         let gateways = self.check_gateways(&mut found);
-        for id in self.groups.ids(|_| true) {
+        for id in self.groups.ids(|group| group.form != Form::Single) {
             self.check_group(id, found.remove(&self.groups[id].nexthop), &gateways);
         }
         for orphan in found.into_values() {
@@ -108,7 +128,17 @@ impl Fib {
     }
 
     fn made(&self, found: &KernelNexthop) -> bool {
-        found.protocol == self.settings.place.protocol && self.ids.could_be_ours(found.id)
+        let mut places = self.earlier_places.iter().chain([&self.settings.place]);
+        places.any(|place| place.protocol == found.protocol) && self.ids.could_be_ours(found.id)
+    }
+
+    fn has_used(&self, place: Place) -> bool {
+        place == self.settings.place || self.earlier_places.contains(&place)
+    }
+
+    /// The places other than the present one where routes of ours may be.
+    pub fn earlier_places(&self) -> impl Iterator<Item = Place> {
+        self.earlier_places.iter().copied().filter(|&place| place != self.settings.place)
     }
 
     /// Returns the gateways that are still there.
@@ -150,7 +180,7 @@ impl Fib {
         members.sort_unstable();
         let altered = members.len() != listed.len()
             || members.is_empty()
-            || !self.made(actual)
+            || actual.protocol != self.settings.place.protocol
             || *weights != *self.groups[id].spread.weights;
         if altered || *members != *self.groups[id].members {
             self.counters.repairs += 1;
@@ -168,17 +198,17 @@ impl Fib {
         let mut ours: Vec<_> = self.groups.iter().map(|(_, group)| group.nexthop).collect();
         ours.extend(self.gateways.ready().map(|(_, id)| id));
         ours.sort_unstable();
-        let known_leftovers = std::mem::take(&mut self.leftovers);
+        // Those with an earlier protocol number need not be in the snapshot.
+        self.leftovers.retain(|_, places| {
+            places.retain(|earlier| earlier.protocol != place.protocol);
+            !places.is_empty()
+        });
         let mut seen = PrefixSet::default();
         for actual in routes {
             // Another daemon may use our protocol number, so that alone proves nothing.
             let made_by_us = match actual.target {
                 Target::Nexthop(nexthop) => ours.binary_search(&nexthop).is_ok(),
-                Target::Discard => {
-                    let left =
-                        prefixes.find(&actual.prefix).and_then(|id| known_leftovers.get(&id));
-                    actual.place == place || left.is_some_and(|left| left.contains(&actual.place))
-                }
+                Target::Discard => self.has_used(actual.place),
             };
             if !made_by_us {
                 continue;
@@ -198,19 +228,25 @@ impl Fib {
                 ),
                 None => (Target::Discard, None),
             };
-            let wrong_kind = route
-                .seat
-                .is_some_and(|it| self.groups[it.group].spread.buckets != self.settings.buckets);
-            if route.want.is_none() || wrong_kind || (actual.target, actual.source) != expected {
+            let wrong_form = self.refusals.form_limit.is_none()
+                && route.seat.is_some_and(|it| self.groups[it.group].form != self.best_form());
+            if route.want.is_none()
+                || wrong_form
+                || actual.place != place
+                || (actual.target, actual.source) != expected
+            {
                 self.counters.repairs += u64::from(!route.outdated);
                 self.routes[id].outdated = true;
                 self.queue.push(id);
             }
+            self.routes[id].protocol = actual.place.protocol;
             self.record_installed(id, true);
         }
         for (id, _) in prefixes.iter() {
-            // One that waits to be rewritten may still have an old protocol number, and so be unseen.
-            if self.routes[id].installed && !self.routes[id].outdated && !seen.contains(id) {
+            // One that waits to be rewritten with a new protocol number is not in the snapshot.
+            let route = &self.routes[id];
+            let is_hidden = route.protocol != place.protocol && !self.leftovers.contains_key(&id);
+            if route.installed && !is_hidden && !seen.contains(id) {
                 self.counters.repairs += 1;
                 self.record_installed(id, false);
                 self.express.push(id);

@@ -99,6 +99,11 @@ impl Gateways {
         }
     }
 
+    /// Whether the kernel has taken the gateway's object.
+    pub fn is_made(&self, gateway: &Gateway, pipeline: &Pipeline) -> bool {
+        matches!(self.states.get(gateway), Some(State::Made { created, .. }) if pipeline.is_answered(*created))
+    }
+
     pub fn ready(&self) -> impl Iterator<Item = (Gateway, NexthopId)> {
         self.states.iter().filter_map(|(gateway, state)| match state {
             State::Made { id, .. } => Some((*gateway, *id)),

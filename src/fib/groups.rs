@@ -15,6 +15,24 @@ use crate::types::Time;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct GroupId(u32);
 
+/// The kinds of group, from the one that any kernel takes to the most elaborate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Form {
+    /// No group object at all: the routes point straight at the first gateway.
+    Single,
+    /// Without its weights.
+    Even,
+    Weighted,
+    /// With this many buckets.
+    Resilient(u16),
+}
+
+impl Form {
+    pub fn with_buckets(buckets: Option<u16>) -> Form {
+        buckets.map_or(Form::Weighted, Form::Resilient)
+    }
+}
+
 pub(super) struct Group {
     pub nexthop: NexthopId,
     /// What the group is meant to be.
@@ -22,12 +40,19 @@ pub(super) struct Group {
     /// What it is in the kernel: sorted, and never empty.
     pub members: Box<[Gateway]>,
     pub spread: Spread,
+    pub form: Form,
+    /// Its last replacement was refused, so `members` is wrong until the next audit.
+    pub refused: bool,
+    /// The kernel does not let it be changed, so it is its routes that move.
+    pub frozen: bool,
     /// The kernel's copy differs in a way that `members` cannot show.
     pub altered: bool,
     /// Made past the cap on groups, so it serves every tag.
     pub shared: bool,
     /// The batch that last wrote it.
     pub written: u64,
+    /// The batch that last moved a route off it. Until that is answered, the route may be back.
+    pub vacated: u64,
     pub routes: Vec<PrefixId>,
     /// The wants other than `home` among its routes, and how many routes have each.
     pub dissent: HashMap<Want, usize>,
@@ -44,7 +69,11 @@ impl Group {
             nexthop,
             home,
             members,
+            form: Form::with_buckets(spread.buckets),
             spread,
+            refused: false,
+            frozen: false,
+            vacated: 0,
             altered: false,
             shared: false,
             written: 0,
@@ -54,6 +83,12 @@ impl Group {
             changing: None,
             lingering: false,
         }
+    }
+
+    /// Stands for routes that point straight at a gateway's own object.
+    pub fn single(nexthop: NexthopId, home: Want, gateway: Gateway) -> Group {
+        let group = Group::new(nexthop, home, [gateway].into(), Spread::default());
+        Group { form: Form::Single, frozen: true, ..group }
     }
 
     pub fn count(&mut self, route: PrefixId, want: &Want) {
@@ -87,8 +122,8 @@ impl Group {
         self.members.len() < want.gateways.len() && is_subset(&self.members, &want.gateways)
     }
 
-    fn key(&self) -> (Want, Option<u16>) {
-        (self.home.clone(), self.spread.buckets)
+    fn key(&self) -> (Want, Form) {
+        (self.home.clone(), self.form)
     }
 
     fn is_complete(&self) -> bool {
@@ -101,7 +136,7 @@ pub(super) struct Groups {
     slots: Vec<Option<Group>>,
     free: Vec<GroupId>,
     /// Where new routes go. Two groups can come to mean the same, and then only one is listed.
-    by_home: HashMap<(Want, Option<u16>), GroupId>,
+    by_home: HashMap<(Want, Form), GroupId>,
     /// Changed since they were last reviewed.
     pub touched: BTreeSet<GroupId>,
     /// Reviewed, but with dissent still to resolve or members still to gain.
@@ -132,11 +167,12 @@ impl Groups {
     }
 
     pub fn find(&self, nexthop: NexthopId) -> Option<GroupId> {
-        self.iter().find(|(_, group)| group.nexthop == nexthop).map(|(id, _)| id)
+        let mut objects = self.iter().filter(|(_, group)| group.form != Form::Single);
+        objects.find(|(_, group)| group.nexthop == nexthop).map(|(id, _)| id)
     }
 
-    pub fn for_want(&self, want: &Want, buckets: Option<u16>) -> Option<GroupId> {
-        self.by_home.get(&(want.clone(), buckets)).copied()
+    pub fn for_want(&self, want: &Want, form: Form) -> Option<GroupId> {
+        self.by_home.get(&(want.clone(), form)).copied()
     }
 
     pub fn insert(&mut self, group: Group) -> GroupId {
@@ -206,22 +242,56 @@ impl IndexMut<GroupId> for Groups {
 }
 
 impl Fib {
-    pub(super) fn usable_gateways(&mut self, want: &Want) -> Option<Box<[Gateway]>> {
+    pub(super) fn usable_gateways(&mut self, wanted: &[Gateway]) -> Option<Box<[Gateway]>> {
         let protocol = self.settings.place.protocol;
-        self.gateways.prepare(&want.gateways, protocol, &mut self.ids, &mut self.pipeline)
+        self.gateways.prepare(wanted, protocol, &mut self.ids, &mut self.pipeline)
     }
 
-    pub(super) fn create_group(&mut self, home: Want, members: Box<[Gateway]>) -> GroupId {
+    /// The form that the settings ask for.
+    pub(super) fn best_form(&self) -> Form {
+        Form::with_buckets(self.settings.buckets)
+    }
+
+    pub(super) fn create_group(
+        &mut self,
+        home: Want,
+        members: Box<[Gateway]>,
+        form: Form,
+    ) -> GroupId {
+        if form == Form::Single
+            && let Some(nexthop) = self.gateways.id(&members[0])
+        {
+            self.gateways.exchange(&[], &members[..1]);
+            return self.groups.insert(Group::single(nexthop, home, members[0]));
+        }
         self.gateways.exchange(&[], &members);
-        let spread =
-            Spread { weights: self.weights_for(&home, &members), buckets: self.settings.buckets };
-        let id = self.groups.insert(Group::new(self.ids.allocate(), home, members, spread));
+        let spread = Spread {
+            weights: self.weights_for(&home, &members, form),
+            buckets: if let Form::Resilient(buckets) = form { Some(buckets) } else { None },
+        };
+        let group = Group { form, ..Group::new(self.ids.allocate(), home, members, spread) };
+        let id = self.groups.insert(group);
         self.write_group(id, Mode::Create);
         id
     }
 
+    /// Gives up changing a group. Its routes move to new ones.
+    pub(super) fn freeze(&mut self, id: GroupId) {
+        self.groups.unlist(id);
+        self.groups[id].frozen = true;
+        self.groups[id].routes.iter().for_each(|&route| self.express.push(route));
+    }
+
+    /// Deletes a group from the kernel. Its routes go with it.
+    pub(super) fn delete_group(&mut self, id: GroupId) {
+        if self.groups[id].form != Form::Single {
+            self.pipeline.push(Op::DeleteNexthop(self.groups[id].nexthop));
+        }
+        self.group_vanished(id);
+    }
+
     pub(super) fn replace_members(&mut self, id: GroupId, members: Box<[Gateway]>) {
-        let weights = self.weights_for(&self.groups[id].home, &members);
+        let weights = self.weights_for(&self.groups[id].home, &members, self.groups[id].form);
         let group = &mut self.groups[id];
         if group.altered || group.members != members || group.spread.weights != weights {
             group.spread.weights = weights;
@@ -230,9 +300,9 @@ impl Fib {
         }
     }
 
-    fn weights_for(&self, home: &Want, members: &[Gateway]) -> Box<[u16]> {
+    fn weights_for(&self, home: &Want, members: &[Gateway], form: Form) -> Box<[u16]> {
         let adapted = members.iter().all(|member| self.port_weights.contains_key(&member.port));
-        if home.weights.is_empty() && !adapted {
+        if form == Form::Even || home.weights.is_empty() && !adapted {
             return Box::default();
         }
         let share = |member: &Gateway| {
@@ -277,6 +347,7 @@ impl Fib {
     pub(super) fn group_vanished(&mut self, id: GroupId) {
         for route in self.dissolve(id) {
             self.record_installed(route, false);
+            self.refused.remove(route);
             self.queue.push(route);
         }
     }

@@ -19,7 +19,9 @@ pub struct Gateway {
 }
 
 /// Where our routes live, and the protocol number that marks them as ours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Place {
     pub table: u32,
     pub metric: u32,
@@ -47,7 +49,7 @@ pub enum Mode {
 /// How a group divides flows among its members.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spread {
-    /// One for each member, from 1 to 256, or none if they are equal.
+    /// One for each member, from 1 to 255, or none if they are equal.
     pub weights: Box<[u16]>,
     /// The size of a resilient group, which is fixed when it is made.
     pub buckets: Option<u16>,

@@ -8,19 +8,20 @@ mod audit;
 mod gateways;
 mod groups;
 pub mod kernel;
+mod refusals;
 mod repair;
 mod routes;
 mod rules;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
-use std::time::Duration;
 
 use self::gateways::Gateways;
 use self::groups::{GroupId, Groups};
-use self::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Refusal};
+use self::kernel::{Audit, Gateway, NexthopId, Op, Place};
+use self::refusals::Refusals;
 use self::repair::{Bursts, Sweep};
 use self::routes::Route;
 pub use self::rules::Rules;
@@ -28,14 +29,10 @@ use crate::steer::weights;
 use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes};
 use crate::types::{IfIndex, PerFamily, Time};
 
-/// Route writes in a batch: enough to spread the cost of the system call.
-const BATCH: usize = 128;
 /// Batches of routine work outstanding: enough to keep the kernel busy, while a repair waits
 /// behind only a millisecond or two of it.
 const ROUTINE_WINDOW: u64 = 4;
 const REPAIR_WINDOW: u64 = 16;
-const FIRST_RETRY: Duration = Duration::from_millis(10);
-const SLOWEST_RETRY: Duration = Duration::from_millis(800);
 
 /// Where a prefix should be sent.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -60,6 +57,8 @@ pub struct Settings {
     pub slow_replace: bool,
     /// Makes groups resilient, with this many buckets.
     pub buckets: Option<u16>,
+    /// Route writes in a batch.
+    pub batch: usize,
 }
 
 /// How far the kernel has come with a prefix.
@@ -131,30 +130,30 @@ pub struct Fib {
     postponed: PrefixSet,
     /// Routes whose gateways are all lost, and whose new wants are about to come.
     stranded: PrefixSet,
-    /// Routes that the kernel refused, or whose gateways it refused.
+    /// Routes that the kernel refused, or whose gateways it refused. They wait for the next retry.
     refused: PrefixSet,
     /// Routes that have entered or left `refused`.
     revised: PrefixSet,
     /// Our routes at an earlier table or metric, which go once their successors stand.
     leftovers: BTreeMap<PrefixId, Vec<Place>>,
     leftovers_due: bool,
+    /// Where routes of ours may still be, from before a reload or a restart.
+    earlier_places: BTreeSet<Place>,
 
     bursts: Bursts,
     /// Groups to look at again, in order of time.
     lingering: VecDeque<(Time, GroupId)>,
     sweep: Sweep,
 
-    retry_at: Option<Time>,
-    retry_after: Duration,
+    refusals: Refusals,
+    /// Refused gateways to try again.
+    probes: Vec<Gateway>,
     audit_wanted: Option<Audit>,
     auditing: bool,
     /// When the running audit began, or else when the next may.
     audit_time: Time,
-    /// How much of the mirror a refusal has put in doubt.
-    audit_on_retry: Option<Audit>,
 
     pub counters: Counters,
-    last_refusal: Option<Refusal>,
 }
 
 impl Fib {
@@ -182,17 +181,16 @@ impl Fib {
             revised: PrefixSet::default(),
             leftovers: BTreeMap::new(),
             leftovers_due: false,
+            earlier_places: BTreeSet::new(),
             bursts: Bursts::default(),
             lingering: VecDeque::new(),
             sweep: Sweep::NotNeeded,
-            retry_at: None,
-            retry_after: FIRST_RETRY,
+            refusals: Refusals::default(),
+            probes: Vec::new(),
             audit_wanted: None,
             auditing: false,
             audit_time: Time::START,
-            audit_on_retry: None,
             counters: Counters::default(),
-            last_refusal: None,
         }
     }
 
@@ -240,9 +238,7 @@ impl Fib {
 
     /// The next thing to ask of the kernel. `busy` says that more changes are about to come.
     pub fn plan(&mut self, now: Time, prefixes: &Prefixes, busy: bool) -> Option<Request> {
-        if self.retry_at.take_if(|at| *at <= now).is_some() {
-            self.retry();
-        }
+        self.retry_if_due(now);
         if self.sweep.deadline().is_some_and(|at| at <= now) {
             self.sweep = Sweep::Due;
         }
@@ -257,6 +253,8 @@ impl Fib {
         // A snapshot can be compared only with a mirror that has stood still since it was taken.
         if !self.auditing && (self.audit_wanted.is_none() || now < self.audit_time) {
             if self.pipeline.outstanding() < REPAIR_WINDOW {
+                let probes = std::mem::take(&mut self.probes);
+                self.usable_gateways(&probes);
                 self.review_groups(now, busy);
             }
             // A repair does not share its batch with routine work.
@@ -301,79 +299,14 @@ impl Fib {
         }
     }
 
-    /// Takes the kernel's answer to the oldest batch.
-    pub fn answered(&mut self, now: Time, prefixes: &Prefixes, refusals: Vec<Refusal>) {
-        self.pipeline.answered += 1;
-        for refusal in refusals {
-            match refusal.op {
-                Op::Route { prefix, mode, .. } => {
-                    // The old route stays, and does not go with the group that it was to move to.
-                    if mode == Mode::Replace {
-                        self.doubt(Audit::Everything);
-                    }
-                    if let Some(id) = prefixes.find(&prefix) {
-                        self.route_refused(id, mode);
-                    }
-                }
-                Op::Gateway { id, gateway, .. } => {
-                    if self.gateways.refuse(gateway, id) {
-                        self.gateway_vanished(gateway);
-                    }
-                    self.doubt(Audit::Nexthops);
-                }
-                Op::Group { id, mode, .. } => {
-                    self.group_refused(id, mode);
-                    self.doubt(Audit::Nexthops);
-                }
-                _ => self.doubt(Audit::Nexthops),
-            }
-            self.counters.refusals += 1;
-            self.last_refusal = Some(refusal);
-            self.retry_at.get_or_insert(now + self.retry_after);
-        }
-        while let Some(id) = self.postponed.pop() {
-            self.express.push(id);
-        }
-        self.groups.wake_postponed();
-        if self.retry_at.is_none() && self.is_idle() {
-            self.retry_after = FIRST_RETRY;
-            self.last_refusal = None;
-        }
-    }
-
-    fn group_refused(&mut self, nexthop: NexthopId, mode: Mode) {
-        if let (Mode::Create, Some(group)) = (mode, self.groups.find(nexthop)) {
-            for id in self.dissolve(group) {
-                self.refuse_route(id);
-            }
-        }
-    }
-
-    fn doubt(&mut self, scope: Audit) {
-        self.audit_on_retry = self.audit_on_retry.max(Some(scope));
-    }
-
-    fn retry(&mut self) {
-        self.retry_after = (self.retry_after * 2).min(SLOWEST_RETRY);
-        if let Some(scope) = self.audit_on_retry.take() {
-            self.disturbed(scope);
-        }
-        self.gateways.forget_refusals();
-        self.try_again();
-    }
-
-    fn try_again(&mut self) {
-        for id in self.refused.iter().chain(std::mem::take(&mut self.stranded).iter()) {
-            self.queue.push(id);
-        }
-        self.groups.touch_incomplete();
-    }
-
     pub fn next_deadline(&self) -> Option<Time> {
         let can_review = !self.auditing && self.pipeline.outstanding() < REPAIR_WINDOW;
         let lingering = self.lingering.front().filter(|_| can_review).map(|&(at, _)| at);
         let audit = (self.audit_wanted.is_some() && !self.auditing).then_some(self.audit_time);
-        [self.retry_at, lingering, self.sweep.deadline(), audit].into_iter().flatten().min()
+        [self.refusals.deadline(), lingering, self.sweep.deadline(), audit]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn has_routes_to_write(&self) -> bool {
@@ -389,11 +322,12 @@ impl Fib {
 
     /// Whether the kernel holds all that is wanted and that it would take, and nothing else.
     pub fn is_idle(&self) -> bool {
-        self.forwards_as_wanted() && self.groups.empty.is_empty()
+        self.forwards_as_wanted() && self.groups.empty.is_empty() && !self.leftovers_due
     }
 
     pub fn forwards_as_wanted(&self) -> bool {
         !self.has_routes_to_write()
+            && self.probes.is_empty()
             && self.groups.are_settled()
             && self.pipeline.ops.is_empty()
             && self.pipeline.outstanding() == 0
@@ -424,10 +358,5 @@ impl Fib {
 
     pub fn gateway_count(&self) -> usize {
         self.gateways.ready().count()
-    }
-
-    /// The latest refusal, while anything is still being retried.
-    pub fn last_refusal(&self) -> Option<&Refusal> {
-        self.last_refusal.as_ref()
     }
 }

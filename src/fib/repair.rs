@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use super::groups::{Group, GroupId};
-use super::kernel::{Gateway, Op};
+use super::kernel::Gateway;
 use super::{Fib, Want};
 use crate::types::Time;
 
@@ -95,6 +95,15 @@ impl Fib {
             self.groups.empty.insert(id);
             return;
         }
+        if group.refused {
+            return;
+        }
+        if group.frozen {
+            for route in std::mem::take(&mut self.groups[id].dissenters) {
+                self.express.push(route);
+            }
+            return self.groups.mark_settled(id);
+        }
         let (began, latest) = group.changing.unwrap_or((now, now));
         let overdue = now >= began + PATIENCE;
         let over = overdue || !busy && now >= latest + QUIET;
@@ -126,7 +135,10 @@ impl Fib {
     /// Whether routes that all want `want` had better move than take their group with them.
     fn moving_is_better(&self, id: GroupId, want: &Want) -> bool {
         let group = &self.groups[id];
-        let joins_twin = self.groups.for_want(want, group.spread.buckets).is_some_and(|twin| {
+        if self.refused.contains(group.routes[0]) {
+            return false;
+        }
+        let joins_twin = self.groups.for_want(want, group.form).is_some_and(|twin| {
             let is_smaller = group.routes.len() <= self.groups[twin].routes.len();
             !self.groups[twin].routes.is_empty()
                 && (group.has_few_routes() || is_smaller && group.would_widen(want))
@@ -155,7 +167,7 @@ impl Fib {
     fn rehome(&mut self, id: GroupId, home: Want) {
         // Neighbours that send a table side by side would leave a group for each stretch of it, and
         // a repair has to replace them all. So twins merge, though only when nothing is broken.
-        if let Some(twin) = self.groups.for_want(&home, self.groups[id].spread.buckets)
+        if let Some(twin) = self.groups.for_want(&home, self.groups[id].form)
             && (self.groups[id].would_widen(&home) || self.groups[twin].routes.is_empty())
         {
             self.groups.unlist(twin);
@@ -185,7 +197,12 @@ impl Fib {
         let must_shrink = common.len() < group.members.len();
         let already_right = group.dissent.keys().all(|want| want.gateways == group.members);
         let all_dissent = group.dissent.values().sum::<usize>() == group.routes.len();
+        let cannot_move = !self.refused.is_empty()
+            && group.dissenters.iter().any(|&route| self.refused.contains(route));
 
+        if cannot_move && must_shrink && !common.is_empty() {
+            return self.replace_members(id, common);
+        }
         if !over && (already_right || in_burst && !must_shrink) {
             return;
         }
@@ -206,15 +223,15 @@ impl Fib {
             self.sweep = Sweep::At(now + QUIET);
         }
         let batch = match self.sweep {
-            _ if self.installed == 0 || !self.has_room() => super::BATCH,
+            _ if self.installed == 0 || !self.has_room() => self.settings.batch,
             Sweep::Due if self.pipeline.outstanding() == 0 => SLOW_BATCH,
             _ => 0,
         };
         while self.pipeline.ops.len() < batch
-            && let Some(id) = self.groups.empty.pop_first()
+            && let Some(&id) = self.groups.empty.first()
+            && self.pipeline.is_answered(self.groups[id].vacated)
         {
-            self.pipeline.push(Op::DeleteNexthop(self.groups[id].nexthop));
-            self.dissolve(id);
+            self.delete_group(id);
         }
         if self.groups.empty.is_empty() {
             self.sweep = Sweep::NotNeeded;
@@ -232,14 +249,17 @@ impl Fib {
     /// Gives a group without dissent all the members that it should have.
     fn complete(&mut self, id: GroupId) {
         let home = self.groups[id].home.clone();
-        match self.usable_gateways(&home) {
+        match self.usable_gateways(&home.gateways) {
             None => {
                 self.groups.unsettled.insert(id);
                 self.groups.postponed.insert(id);
             }
             Some(members) if members.is_empty() => {
-                self.pipeline.push(Op::DeleteNexthop(self.groups[id].nexthop));
-                self.group_vanished(id);
+                if home.gateways.iter().all(|gateway| self.gateways.is_banned(gateway)) {
+                    return self.delete_group(id);
+                }
+                // The old members forward until the caller has chosen round the refused gateways.
+                self.groups.mark_settled(id);
             }
             Some(members) => {
                 self.replace_members(id, members);

@@ -2,15 +2,16 @@
 
 use ipnet::IpNet;
 
-use super::groups::{Group, GroupId};
+use super::groups::{Form, GroupId};
 use super::kernel::{Gateway, Mode, NexthopId, Op, Place, Target};
+use super::refusals::Undo;
 use super::repair::{is_subset, overlap};
-use super::{BATCH, Fib, Progress, Settings, Want};
+use super::{Fib, Progress, Settings, Want};
 use crate::store::{PrefixId, Prefixes};
 use crate::types::{Family, Time};
 
-/// Queue entries to look at in one go, since most may turn out to need no write.
-const SLICE: usize = 32 * BATCH;
+/// Queue entries to look at for each write of a batch, since most may turn out to need none.
+const LOOKS_PER_WRITE: usize = 32;
 
 /// A route's group, and its index among that group's routes.
 #[derive(Clone, Copy)]
@@ -28,9 +29,10 @@ pub(super) struct Route {
     pub installed: bool,
     /// It has to be written even if it is on the right group.
     pub outdated: bool,
-    /// The batch that last wrote it, and whether that write claimed the key.
+    /// The protocol number that it was written with, which its deletion has to name.
+    pub protocol: u8,
+    /// The batch that last wrote it.
     written: u64,
-    claiming: bool,
 }
 
 impl Place {
@@ -46,16 +48,23 @@ impl Fib {
         let own =
             want.filter(|_| self.settings.buckets.is_some()).map(|it| self.retag(it, Some(id.0)));
         let want = own.as_ref().or(want);
-        let route = &mut self.routes[id];
-        if route.want.as_ref() == want {
+        if self.routes[id].want.as_ref() == want {
             return;
+        }
+        // The kernel may take the new want.
+        if self.refused.remove(id) {
+            self.queue.push(id);
+        }
+        let route = &mut self.routes[id];
+        if let (Some(seat), Some(_)) = (route.seat, want.filter(|want| want.gateways.is_empty())) {
+            // The route points at its group until the discard route has been written.
+            self.groups[seat.group].vacated = self.pipeline.sent + 1;
         }
         let (Some(seat), Some(want)) = (route.seat, want.filter(|want| !want.gateways.is_empty()))
         else {
             self.unseat(id);
             self.routes[id].want = want.cloned();
             self.routes[id].outdated = true;
-            self.refused.remove(id);
             self.queue.push(id);
             return;
         };
@@ -86,10 +95,13 @@ impl Fib {
         {
             return;
         }
+        self.earlier_places.insert(old.place);
+        self.try_again();
         for (id, prefix) in prefixes.iter() {
             let family = Family::of(&prefix);
             if self.routes[id].installed && !old.place.has_key_of(settings.place) {
-                self.leftovers.entry(id).or_default().push(old.place);
+                let place = Place { protocol: self.routes[id].protocol, ..old.place };
+                self.leftovers.entry(id).or_default().push(place);
                 self.leftovers_due = true;
                 self.record_installed(id, false);
             }
@@ -107,7 +119,7 @@ impl Fib {
         for (gateway, id) in self.gateways.ready() {
             self.pipeline.push(Op::Gateway { id, gateway, protocol, mode: Mode::Replace });
         }
-        for id in self.groups.ids(|_| true) {
+        for id in self.groups.ids(|group| group.form != Form::Single) {
             self.write_group(id, Mode::Replace);
         }
     }
@@ -115,19 +127,21 @@ impl Fib {
     pub fn progress(&self, id: PrefixId) -> Progress {
         let route = &self.routes[id];
         let Some(want) = &route.want else { return Progress::Done };
-        if self.refused.contains(id) {
-            return Progress::Refused;
-        }
         let on_target = match route.seat.map(|seat| &self.groups[seat.group]) {
             Some(group) => {
                 self.pipeline.is_answered(group.written)
+                    && !group.refused
                     && is_subset(&group.members, &want.gateways)
             }
             None => want.gateways.is_empty() && !route.outdated,
         };
-        match on_target && route.installed && self.pipeline.is_answered(route.written) {
-            true => Progress::Done,
-            false => Progress::Pending,
+        let in_kernel = route.installed || self.leftovers.contains_key(&id);
+        if on_target && in_kernel && self.pipeline.is_answered(route.written) {
+            Progress::Done
+        } else if self.refused.contains(id) {
+            Progress::Refused
+        } else {
+            Progress::Pending
         }
     }
 
@@ -138,6 +152,10 @@ impl Fib {
 
     pub fn has_revised(&self) -> bool {
         !self.revised.is_empty()
+    }
+
+    pub fn wanted(&self, id: PrefixId) -> Option<&Want> {
+        self.routes[id].want.as_ref()
     }
 
     /// The weights of the members that [`Fib::installed`] gives, or none if they are equal.
@@ -162,14 +180,15 @@ impl Fib {
             || self.postponed.contains(id)
             || self.stranded.contains(id)
             || self.revised.contains(id)
+            || !self.pipeline.is_answered(route.written)
             || self.leftovers.contains_key(&id)
     }
 
     pub(super) fn write_routes(&mut self, prefixes: &Prefixes) {
-        for _ in 0..SLICE {
+        for _ in 0..LOOKS_PER_WRITE * self.settings.batch {
             let Some(id) = self.express.pop().or_else(|| self.queue.pop()) else { return };
             self.write_route(prefixes, id);
-            if self.pipeline.ops.len() >= BATCH {
+            if self.pipeline.ops.len() >= self.settings.batch {
                 return;
             }
         }
@@ -177,18 +196,27 @@ impl Fib {
 
     fn write_route(&mut self, prefixes: &Prefixes, id: PrefixId) {
         let route = &self.routes[id];
-        // Until the kernel has granted the key, it may be another program's.
-        if route.claiming && !self.pipeline.is_answered(route.written) {
+        // What the write has to be depends on whether the kernel took the last one.
+        if !self.pipeline.is_answered(route.written) {
             self.postponed.insert(id);
+            return;
+        }
+        if self.refused.contains(id) {
             return;
         }
         let (prefix, place) = (prefixes[id], self.settings.place);
         let up_to_date = route.installed && !route.outdated;
         let old_group = route.seat.map(|seat| seat.group);
+        let undo = Undo {
+            batch: self.pipeline.sent + 1,
+            route: id,
+            group: old_group.map(|group| (group, self.groups[group].nexthop)),
+            outdated: route.outdated,
+            protocol: route.protocol,
+        };
         let target = match route.want.clone() {
             None => {
                 self.delete_route(id, prefix);
-                self.refused.remove(id);
                 self.leftovers_due |= self.leftovers.contains_key(&id);
                 return;
             }
@@ -204,17 +232,48 @@ impl Fib {
         let source =
             self.settings.sources[Family::of(&prefix)].filter(|_| target != Target::Discard);
         let written = self.pipeline.push(Op::Route { prefix, place, target, source, mode });
-        let route = &mut self.routes[id];
-        (route.written, route.claiming, route.outdated) = (written, !owns_key, false);
-        self.record_installed(id, true);
-        if self.refused.remove(id) {
-            self.revised.insert(id);
+        // A route at an earlier metric may be the one that forwards, so it has to follow.
+        let leftovers = self.leftovers.get(&id).map_or(&[][..], Vec::as_slice);
+        if undo.group.is_none_or(|(_, nexthop)| target != Target::Nexthop(nexthop)) {
+            for &place in leftovers {
+                self.pipeline.push(Op::Route { prefix, place, target, source, mode: Mode::Replace });
+            }
         }
+        if owns_key || !leftovers.is_empty() {
+            old_group.into_iter().for_each(|group| self.groups[group].vacated = written);
+            self.refusals.undo.push_back(undo);
+        }
+        self.leftovers_due |= !leftovers.is_empty();
+        let route = &mut self.routes[id];
+        (route.written, route.protocol, route.outdated) = (written, place.protocol, false);
+        self.record_installed(id, true);
+    }
+
+    /// The kernel has refused to replace a route, which is therefore still on its old group.
+    pub(super) fn put_back(&mut self, undo: &Undo) {
+        let id = undo.route;
+        self.unseat(id);
+        let route = &mut self.routes[id];
+        route.protocol = undo.protocol;
+        let want = route.want.clone().filter(|want| !want.gateways.is_empty());
+        let old_group = undo.group.filter(|&(group, nexthop)| {
+            self.groups.get_mut(group).is_some_and(|group| group.nexthop == nexthop)
+        });
+        let (Some(want), Some((group, _))) = (want, old_group) else {
+            route.outdated = true;
+            return;
+        };
+        route.outdated = undo.outdated;
+        self.take_seat(id, group);
+        self.groups[group].count(id, &want);
+        self.groups.touched.insert(group);
+        self.routes[id].want = Some(want);
     }
 
     fn delete_route(&mut self, id: PrefixId, prefix: IpNet) {
         if self.routes[id].installed {
-            self.pipeline.push(Op::DeleteRoute { prefix, place: self.settings.place });
+            let place = Place { protocol: self.routes[id].protocol, ..self.settings.place };
+            self.pipeline.push(Op::DeleteRoute { prefix, place });
         }
         self.record_installed(id, false);
         self.unseat(id);
@@ -223,35 +282,42 @@ impl Fib {
     /// Puts the route on a group for its want, unless it has to wait or has no usable gateway.
     fn seat(&mut self, id: PrefixId, prefix: IpNet, mut want: Want) -> Option<GroupId> {
         let current = self.routes[id].seat.map(|seat| seat.group);
-        let buckets = self.settings.buckets;
-        let fits = |group: &Group| group.home == want && group.spread.buckets == buckets;
-        if current.is_some_and(|group| fits(&self.groups[group]))
-            && self.groups.for_want(&want, buckets).is_none_or(|listed| Some(listed) == current)
+        let best = self.best_form();
+        let form = self.refusals.form_limit.map_or(best, |limit| limit.min(best));
+        let listed = |fib: &Fib, want: &Want| {
+            let simpler = || fib.groups.for_want(want, form).filter(|_| form != best);
+            fib.groups.for_want(want, best).or_else(simpler)
+        };
+        if let Some(group) = current.map(|group| &self.groups[group])
+            && group.home == want
+            && [best, form].contains(&group.form)
+            && (!group.frozen || group.form == Form::Single)
+            && listed(self, &want).is_none_or(|listed| Some(listed) == current)
         {
             return current;
         }
-        let shared = self.groups.count() >= self.settings.max_groups
-            && self.groups.for_want(&want, buckets).is_none();
+        let shared =
+            self.groups.count() >= self.settings.max_groups && listed(self, &want).is_none();
         if shared {
             want = self.retag(&want, None);
         }
-        let group = match self.groups.for_want(&want, buckets) {
+        let group = match listed(self, &want) {
             Some(group) => group,
             None => {
-                let Some(members) = self.usable_gateways(&want) else {
+                let Some(members) = self.usable_gateways(&want.gateways) else {
                     self.postponed.insert(id);
                     return None;
                 };
-                if members.is_empty() {
+                if want.gateways.iter().all(|gateway| self.gateways.is_banned(gateway)) {
                     self.delete_route(id, prefix);
-                    if want.gateways.iter().all(|gateway| self.gateways.is_banned(gateway)) {
-                        self.stranded.insert(id);
-                    } else {
-                        self.refuse_route(id);
-                    }
+                    self.stranded.insert(id);
                     return None;
                 }
-                self.create_group(want.clone(), members)
+                if members.is_empty() {
+                    self.refuse_route(id);
+                    return None;
+                }
+                self.create_group(want.clone(), members, form)
             }
         };
         self.groups[group].shared |= shared;
@@ -288,17 +354,7 @@ impl Fib {
         self.routes[id].installed = installed;
     }
 
-    pub(super) fn route_refused(&mut self, id: PrefixId, mode: Mode) {
-        if mode == Mode::Create {
-            self.record_installed(id, false);
-        }
-        if self.routes[id].want.is_some() {
-            self.refuse_route(id);
-        }
-    }
-
     pub(super) fn refuse_route(&mut self, id: PrefixId) {
-        self.routes[id].outdated = true;
         if self.refused.insert(id) {
             self.revised.insert(id);
         }
@@ -307,7 +363,11 @@ impl Fib {
     fn take_leftover_at(&mut self, id: PrefixId, place: Place) -> bool {
         let Some(places) = self.leftovers.get_mut(&id) else { return false };
         self.leftovers_due = true;
-        places.extract_if(.., |old| old.has_key_of(place)).count() > 0
+        let found = places.extract_if(.., |old| old.has_key_of(place)).count() > 0;
+        if places.is_empty() {
+            self.leftovers.remove(&id);
+        }
+        found
     }
 
     pub(super) fn delete_leftovers(&mut self, prefixes: &Prefixes) {
@@ -315,7 +375,7 @@ impl Fib {
             return;
         }
         let superseded = self.leftovers.extract_if(.., |&id, _| !self.refused.contains(id));
-        for (id, places) in superseded.take(BATCH) {
+        for (id, places) in superseded.take(self.settings.batch) {
             self.leftovers_due = true;
             for place in places {
                 self.pipeline.push(Op::DeleteRoute { prefix: prefixes[id], place });

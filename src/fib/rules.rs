@@ -14,6 +14,8 @@ pub struct Rules {
     present: BTreeSet<Rule>,
     /// When to compare the two next.
     due: Option<Time>,
+    unanswered: usize,
+    pub refusals: u64,
     /// Of the latest batch.
     pub refusal: Option<Refusal>,
 }
@@ -24,8 +26,11 @@ impl Rules {
     }
 
     /// Takes what an audit has found of ours.
-    pub fn found(&mut self, now: Time, present: BTreeSet<Rule>) {
-        (self.present, self.due) = (present, Some(now));
+    pub fn found(&mut self, now: Time, protocol: u8, present: impl Iterator<Item = Rule>) {
+        // An audit shows only the rules with the present protocol number.
+        self.present.retain(|rule| rule.protocol != protocol);
+        self.present.extend(present);
+        self.due = Some(now);
     }
 
     pub fn plan(&mut self, now: Time) -> Option<Vec<Op>> {
@@ -36,10 +41,13 @@ impl Rules {
         let ops: Vec<_> = deleted.chain(added).collect();
         self.present = self.wanted.clone();
         self.refusal.take_if(|_| ops.is_empty());
+        self.unanswered += usize::from(!ops.is_empty());
         (!ops.is_empty()).then_some(ops)
     }
 
     pub fn answered(&mut self, now: Time, refusals: &[Refusal]) {
+        self.unanswered -= 1;
+        self.refusals += refusals.len() as u64;
         self.refusal = refusals.last().cloned();
         for refusal in refusals {
             match refusal.op {
@@ -49,6 +57,11 @@ impl Rules {
             };
             self.due.get_or_insert(now + RETRY);
         }
+    }
+
+    /// Whether the kernel holds exactly the rules that are wanted.
+    pub fn is_right(&self) -> bool {
+        self.present == self.wanted && self.unanswered == 0
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

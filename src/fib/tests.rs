@@ -1,8 +1,9 @@
 use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::kernel::Target;
+use super::kernel::{Mode, Refusal, Target};
 use super::*;
 use crate::types::IfIndex;
 
@@ -13,6 +14,7 @@ const SETTINGS: Settings = Settings {
     max_groups: 100,
     slow_replace: false,
     buckets: None,
+    batch: 128,
 };
 
 /// A planner, and a kernel that answers at once.

@@ -1,12 +1,14 @@
 //! The decision process (RFC 4271 9.1.2): each step removes paths, and those left are equal.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::Rib;
 use super::capacity::Capacity;
 use super::path::{Local, Path, PathSet, Source};
 use crate::config::{CapacityFloor, Role};
+use crate::fib::kernel::Gateway;
 use crate::fib::{Fib, Want};
 use crate::store::Interned;
 use crate::types::NeighborId;
@@ -15,6 +17,7 @@ use crate::types::NeighborId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     Import,
+    Kernel,
     Local,
     Drain,
     LocalPref,
@@ -30,6 +33,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Step::Import => "rejected",
+            Step::Kernel => "the kernel refuses its next hop",
             Step::Local => "we originate the prefix",
             Step::Drain => "drained (GRACEFUL_SHUTDOWN)",
             Step::LocalPref => "lower local preference",
@@ -49,6 +53,12 @@ pub enum Standing {
     /// Forwarded on.
     Equal,
     Lost(Step),
+}
+
+impl Standing {
+    pub fn is_used(self) -> bool {
+        !matches!(self, Standing::Lost(_))
+    }
 }
 
 struct Contest<'a> {
@@ -91,10 +101,28 @@ impl Contest<'_> {
 }
 
 /// The standing of each path. It does not depend on the order in which they arrived.
-fn decide(paths: &[Interned<Path>], max_paths: usize) -> Vec<Standing> {
+///
+/// A winner whose gateway the kernel refuses is disqualified, and the contest is run again. So
+/// only paths that would otherwise be in use lose at [`Step::Kernel`].
+fn decide(paths: &[Interned<Path>], max_paths: usize, refused: &BTreeSet<Gateway>) -> Vec<Standing> {
+    let is_refused = |path: &Path| path.gateway().is_some_and(|it| refused.contains(&it));
+    let mut disqualified = Vec::new();
+    loop {
+        let standings = run_contest(paths, max_paths, &disqualified);
+        let winners = paths.iter().zip(&standings).filter(|(_, standing)| standing.is_used());
+        let before = disqualified.len();
+        disqualified.extend(winners.filter(|(it, _)| is_refused(it)).map(|(it, _)| it.source));
+        if disqualified.len() == before {
+            return standings;
+        }
+    }
+}
+
+fn run_contest(paths: &[Interned<Path>], max_paths: usize, disqualified: &[Source]) -> Vec<Standing> {
     let standings = vec![Standing::Equal; paths.len()];
     let mut contest = Contest { paths, standings, left: (0..paths.len()).collect() };
     contest.remove(Step::Import, |path| !path.is_usable());
+    contest.remove(Step::Kernel, |path| disqualified.contains(&path.source));
     contest.keep_lowest(Step::Local, |path| match path.source {
         Source::Local(kind) => (false, Some(kind)),
         Source::Neighbor(_) => (true, None),
@@ -132,21 +160,28 @@ pub struct Selection {
     pub rising: bool,
     /// Forwarded to at least one uplink.
     pub from_uplinks: bool,
+    /// It has come down from an uplink, to this switch or to one before it.
+    pub descended: bool,
     pub below_floor: bool,
+    /// The gateways that would be in use if the kernel took them.
+    pub refused: Vec<Gateway>,
 }
 
 impl Selection {
     pub(super) fn of(set: Option<&Interned<PathSet>>, rib: &Rib, fib: &Fib) -> Selection {
         let config = &*rib.config;
-        let standings = decide(set.map_or(&[], |set| &set.0), config.max_paths);
-        let selection = Selection { set: set.cloned(), standings, ..Selection::default() };
+        let paths = set.map_or(&[][..], |set| &set.0);
+        let standings = decide(paths, config.max_paths, fib.refused_gateways());
+        let refused = paths.iter().zip(&standings).filter(|it| *it.1 == Standing::Lost(Step::Kernel));
+        let refused = refused.filter_map(|(path, _)| path.gateway()).collect();
+        let selection = Selection { set: set.cloned(), standings, refused, ..Selection::default() };
         let best = selection.paths().find(|(_, standing)| *standing == Standing::Best);
         let Some((best, _)) = best else { return selection };
-        let used = selection.paths().filter(|(_, standing)| !matches!(standing, Standing::Lost(_)));
-        let used: Vec<&Path> = used.map(|(path, _)| &**path).collect();
-        let roles = || used.iter().filter_map(|path| Some(path.sender.as_ref()?.role));
+        let used: Vec<&Path> = selection.used().collect();
+        let roles = || used.iter().filter_map(|path| path.role());
         let rising = roles().all(|role| matches!(role, Role::Downlink | Role::External));
         let from_uplinks = roles().any(|role| role == Role::Uplink);
+        let descended = from_uplinks || used.iter().any(|path| path.is_detour());
 
         let capacity = (config.steering.weighted_ecmp
             || config.steering.capacity_floor != CapacityFloor::default())
@@ -155,7 +190,7 @@ impl Selection {
             Source::Local(Local::Aggregate) => Some(fib.want(Vec::new(), None)),
             Source::Local(_) => None,
             Source::Neighbor(_) => {
-                let gateways = used.iter().filter_map(|path| path.verdict.ok()?);
+                let gateways = used.iter().filter_map(|path| path.gateway());
                 let shares = capacity.iter().flat_map(|it| it.shares.iter().flatten().copied());
                 let shares = gateways.zip(shares.chain(std::iter::repeat(1))).collect();
                 Some(fib.weighted_want(shares, best.attributes().as_path.origin().map(|asn| asn.0)))
@@ -164,11 +199,16 @@ impl Selection {
         let marked = capacity.as_ref().and_then(|capacity| capacity.mark(best, config));
         let best = Some(marked.map_or_else(|| best.clone(), |path| rib.intern(path)));
         let below_floor = capacity.is_some_and(|capacity| capacity.below_floor);
-        Selection { best, want, rising, from_uplinks, below_floor, ..selection }
+        Selection { best, want, rising, from_uplinks, descended, below_floor, ..selection }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = (&Interned<Path>, Standing)> {
         self.set.iter().flat_map(|set| &set.0).zip(self.standings.iter().copied())
+    }
+
+    /// The paths that are forwarded on.
+    pub fn used(&self) -> impl Iterator<Item = &Path> {
+        self.paths().filter(|(_, standing)| standing.is_used()).map(|(path, _)| &**path)
     }
 
     /// How the neighbour's own path fared, if it has one.
@@ -211,7 +251,8 @@ mod tests {
 
     fn standings(paths: impl IntoIterator<Item = Path>, max_paths: usize) -> Vec<Standing> {
         let interner = Interner::default();
-        decide(&paths.into_iter().map(|it| interner.intern(it)).collect::<Vec<_>>(), max_paths)
+        let paths: Vec<_> = paths.into_iter().map(|it| interner.intern(it)).collect();
+        decide(&paths, max_paths, &BTreeSet::new())
     }
 
     #[test]

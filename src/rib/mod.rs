@@ -3,6 +3,7 @@
 //! Storing a path only queues its prefix. [`Rib::work`] later selects, tells the FIB and makes the
 //! offers, a slice at a time, so that a prefix that changes often is judged once.
 
+mod adoption;
 mod aggregates;
 mod capacity;
 mod decision;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use self::adoption::Adoption;
 pub use self::capacity::Links;
 pub use self::decision::{Selection, Standing, Step};
 use self::neighbors::NeighborTables;
@@ -29,13 +31,12 @@ pub use self::rules::{Hold, Reason, Terms, Verdict};
 use self::settle::{Deadlines, Settling};
 use crate::config::{Config, Role};
 use crate::fib::Fib;
+use crate::fib::kernel::Gateway;
 use crate::store::{
     Interned, Interner, Lanes, PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes,
 };
 use crate::types::{Family, NeighborId, PerFamily, Time};
 
-/// Prefixes that one step of a job handles: well under a millisecond of work.
-pub const SLICE: usize = 1024;
 /// How often the ids of prefixes that have gone are reclaimed.
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -44,6 +45,8 @@ struct Entry {
     paths: Option<Interned<PathSet>>,
     /// The path that offers are made from: the best, once the kernel forwards on it.
     offer: Option<Interned<Path>>,
+    /// The offer has come down from an uplink, so it is marked when it goes up or sideways.
+    descended: bool,
     settling: Settling,
 }
 
@@ -73,6 +76,8 @@ struct Transition {
 
 pub struct Rib {
     config: Arc<Config>,
+    /// Prefixes that one step of a job handles.
+    slice: usize,
     links: Links,
     pub prefixes: Prefixes,
     entries: PerPrefix<Entry>,
@@ -85,6 +90,7 @@ pub struct Rib {
     /// Prefixes to evaluate: those that lost a path, which go first, and all others.
     urgent: Lanes<Source>,
     pending: PrefixQueue,
+    evaluations: usize,
     awaiting_kernel: PrefixQueue,
     deadlines: Deadlines,
     /// Neighbours that may have doomed paths or unreviewed offers.
@@ -93,8 +99,11 @@ pub struct Rib {
     /// The prefixes that have been evaluated, while somebody wants to know.
     changes: Option<Vec<IpNet>>,
 
-    /// Routes of an earlier run, which stay in the kernel without a path until [`Rib::sweep`].
-    adopted: PrefixSet,
+    adoption: Adoption,
+    /// The subnets that we are on. Their own routes must win, so the kernel gets none from us.
+    connected: PrefixSet,
+    /// The prefixes that lack a next hop because the kernel refuses it.
+    degraded: PrefixSet,
     /// The prefixes that have a usable path, and how many of them each aggregate covers.
     reachable: PerFamily<PrefixSet>,
     contributors: Vec<(IpNet, usize)>,
@@ -110,13 +119,11 @@ pub struct Rib {
 
 impl Rib {
     /// `prefixes` are those that the FIB has adopted.
-    pub fn new(config: Arc<Config>, prefixes: Prefixes) -> Rib {
-        let mut adopted = PrefixSet::default();
-        for (id, _) in prefixes.iter() {
-            adopted.insert(id);
-        }
+    pub fn new(config: Arc<Config>, prefixes: Prefixes, fib: &Fib, slice: usize) -> Rib {
         Rib {
             config,
+            slice,
+            adoption: Adoption::of(&prefixes, fib),
             links: Links::default(),
             prefixes,
             entries: PerPrefix::default(),
@@ -127,12 +134,14 @@ impl Rib {
             last_selection: Rc::default(),
             urgent: Lanes::default(),
             pending: PrefixQueue::default(),
+            evaluations: 0,
             awaiting_kernel: PrefixQueue::default(),
             deadlines: Deadlines::default(),
             with_jobs: BTreeSet::new(),
             woken: Vec::new(),
             changes: None,
-            adopted,
+            connected: PrefixSet::default(),
+            degraded: PrefixSet::default(),
             reachable: PerFamily::default(),
             contributors: Vec::new(),
             aggregating: false,
@@ -180,8 +189,46 @@ impl Rib {
         }
     }
 
+    pub fn set_connected(&mut self, subnet: IpNet, connected: bool) {
+        let id = self.prefixes.intern(subnet);
+        match connected {
+            true => self.connected.insert(id),
+            false => self.connected.remove(id),
+        };
+        self.pending.push(id);
+    }
+
+    pub fn is_connected(&self, id: PrefixId) -> bool {
+        self.connected.contains(id)
+    }
+
+    /// Selects round the gateways that the kernel has refused, and back once it takes them.
+    pub fn follow_refusals(&mut self, now: Time, fib: &mut Fib) {
+        let news = fib.take_gateway_news();
+        if news.gained {
+            let refused = fib.refused_gateways();
+            let is_refused = |path: &Path| path.gateway().is_some_and(|it| refused.contains(&it));
+            self.reselect(|paths| paths.0.iter().any(|path| is_refused(path)));
+        }
+        if news.lost {
+            self.last_selection = Rc::default();
+            self.degraded.iter().for_each(|id| self.pending.push(id));
+        }
+        if fib.is_retry_due(now) {
+            // A refused gateway that selection has yet to get round is needed, too.
+            let mut needed = BTreeSet::new();
+            if self.is_busy() {
+                needed.extend(fib.refused_gateways());
+            }
+            for id in self.degraded.clone().iter() {
+                needed.extend(&self.select(id, fib).refused);
+            }
+            fib.need_gateways(needed);
+        }
+    }
+
     pub fn log_changes(&mut self, wanted: bool) {
-        self.changes = wanted.then(Vec::new);
+        self.changes = wanted.then(|| self.take_changes());
     }
 
     pub fn take_changes(&mut self) -> Vec<IpNet> {
@@ -207,6 +254,10 @@ impl Rib {
             let inbox = &mut self.neighbors[neighbor.index()].inbox;
             inbox.stale.remove(id);
             inbox.doomed.remove(id);
+            match path.is_some_and(|path| path.is_detour()) {
+                true => inbox.detours.insert(id),
+                false => inbox.detours.remove(id),
+            };
         }
         if self.replace_path(id, source, path) {
             match path {
@@ -269,18 +320,34 @@ impl Rib {
         true
     }
 
-    /// Lets go of the adopted routes that no path has claimed.
-    pub fn sweep(&mut self) -> usize {
-        let unclaimed = std::mem::take(&mut self.adopted);
-        for id in unclaimed.iter() {
+    pub fn adoption(&self) -> &Adoption {
+        &self.adoption
+    }
+
+    /// The neighbour behind an adopted gateway has announced or withdrawn this prefix.
+    pub fn confirm_adopted(&mut self, gateway: Gateway, prefix: &IpNet) {
+        if let Some(id) = self.prefixes.find(prefix)
+            && self.adoption.confirm(gateway, id)
+        {
             self.pending.push(id);
         }
-        unclaimed.len()
+    }
+
+    /// Nothing more is to come from behind an adopted gateway.
+    pub fn stop_awaiting(&mut self, gateway: Gateway) {
+        self.adoption.confirm_all(gateway).iter().for_each(|id| self.pending.push(id));
+    }
+
+    /// Lets go of all adopted routes, and returns how many of them no path has claimed.
+    pub fn end_adoption(&mut self) -> usize {
+        let released = self.adoption.end();
+        released.iter().for_each(|id| self.pending.push(id));
+        released.iter().filter(|&id| !self.has_paths(id)).count()
     }
 
     /// Does a slice of each job.
     pub fn work(&mut self, now: Time, fib: &mut Fib) {
-        for _ in 0..SLICE {
+        for _ in 0..self.slice {
             let Some(id) = self.deadlines.pop_due(now) else { break };
             if self.deadlines.expire(now, id, &mut self.entries[id].settling) {
                 self.pending.push(id);
@@ -290,21 +357,25 @@ impl Rib {
             self.pending.push(id);
         }
         self.run_neighbor_jobs(now, fib);
-        for turn in 1..=SLICE {
+        for _ in 0..self.slice {
+            self.evaluations = self.evaluations.wrapping_add(1);
             // Repairs come first, but endless withdrawals must not starve everything else.
-            let next = match turn % 8 {
+            let next = match self.evaluations % 8 {
                 0 => self.pending.pop().or_else(|| self.urgent.pop()),
                 _ => self.urgent.pop().or_else(|| self.pending.pop()),
             };
             let Some(id) = next else { break };
             self.evaluate(now, id, fib);
         }
+        if !self.is_busy() {
+            self.adoption.release_discards().iter().for_each(|id| self.pending.push(id));
+        }
         self.release_awaiting(now, fib);
         self.collect(now, fib);
     }
 
     fn run_neighbor_jobs(&mut self, now: Time, fib: &mut Fib) {
-        let share = (SLICE / self.with_jobs.len().max(1)).max(16);
+        let share = (self.slice / self.with_jobs.len().max(1)).max(self.slice.min(16));
         for neighbor in self.with_jobs.clone() {
             for _ in 0..share {
                 let Some(id) = self.neighbors[neighbor.index()].inbox.doomed.pop() else { break };
@@ -331,12 +402,12 @@ impl Rib {
         if self.collect_at.take_if(|at| *at <= now).is_some() {
             self.collecting.add_all(&std::mem::take(&mut self.unused));
         }
-        for _ in 0..SLICE {
+        for _ in 0..self.slice {
             let Some(id) = self.collecting.pop() else { break };
             let entry = &self.entries[id];
             // One that is still offered is a default route, and its next evaluation brings it back.
             let offered = self.neighbors.iter().any(|it| it.outbox.offered.contains(id));
-            if entry.paths.is_some() || offered || self.adopted.contains(id) {
+            if entry.paths.is_some() || offered || self.adoption.holds(id) || self.is_connected(id) {
                 continue;
             }
             let in_use = entry.settling.running
@@ -372,6 +443,7 @@ impl Rib {
         self.is_busy()
             || !self.collecting.is_empty()
             || fib.has_revised()
+            || fib.has_gateway_news()
             || self.awaiting_kernel.front().is_some_and(can_release)
     }
 
@@ -405,6 +477,9 @@ impl Rib {
     /// The very judgement that decides the neighbour's offer, or `None` if it is offered nothing.
     pub fn verdict(&self, neighbor: NeighborId, id: PrefixId, fib: &Fib) -> Option<Verdict> {
         let to = self.neighbors[neighbor.index()].outbox.recipient(neighbor, id)?;
+        if self.adoption.is_waiting(id) {
+            return Some(Verdict::Held(Hold::Restart));
+        }
         let selection = self.selection(id, fib);
         let mut case = self.case(&self.config, id, &selection);
         case.refused = fib.progress(id) == crate::fib::Progress::Refused;
@@ -429,8 +504,7 @@ impl Rib {
 }
 
 fn is_retreat(old: &Path, new: Option<&Path>) -> bool {
-    let role = old.sender.as_ref().map(|sender| sender.role);
-    matches!(role, Some(Role::Uplink | Role::Lateral))
+    matches!(old.role(), Some(Role::Uplink | Role::Lateral))
         && old.is_usable()
         && new.is_none_or(|new| !new.is_usable() || new.distance() > old.distance())
 }

@@ -11,6 +11,8 @@ use crate::types::{Family, NeighborId, PerFamily};
 pub struct Inbox {
     pub received: PrefixSet,
     pub accepted: usize,
+    /// Marked as detours, on the present session.
+    pub detours: PrefixSet,
     /// Kept from before its graceful restart, and not announced again yet.
     pub stale: PrefixSet,
     /// Being removed, in slices.
@@ -58,6 +60,11 @@ impl Rib {
                     terms.settings.check_peer_asn_in_path,
                 )
         };
+        if old.is_none() {
+            for id in self.adoption.lost().clone().iter() {
+                self.withdraw_earlier_offer(neighbor, id);
+            }
+        }
         if old.is_none_or(|old| old.encodes_unlike(&terms) || rules_differ(&old)) {
             self.resend(neighbor, PerFamily([true; 2]));
         }
@@ -111,6 +118,7 @@ impl Rib {
     pub fn mark_stale(&mut self, neighbor: NeighborId, keep: PerFamily<bool>) {
         let inbox = &mut self.neighbors[neighbor.index()].inbox;
         inbox.stale = inbox.received.clone();
+        inbox.detours = PrefixSet::default();
         self.expire_stale(neighbor, PerFamily::from_fn(|family| !keep[family]));
     }
 

@@ -2,10 +2,10 @@
 
 use super::decision::Selection;
 use super::rules::{Case, Change, Hold, Reach, Recipient, Verdict};
-use super::{Rib, SLICE};
+use super::Rib;
 use crate::fib::{Fib, Progress};
 use crate::store::PrefixId;
-use crate::types::{NeighborId, Time};
+use crate::types::{Family, NeighborId, Time};
 
 /// Which offers to bring up to date.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,18 +19,31 @@ enum Pass {
 impl Rib {
     pub(super) fn evaluate(&mut self, now: Time, id: PrefixId, fib: &mut Fib) {
         let selection = self.select(id, fib);
-        if selection.best.is_some() {
-            self.adopted.remove(id);
-        } else {
-            self.unused.insert(id);
-        }
-        if !self.adopted.contains(id) {
-            fib.set(now, id, selection.want.as_ref());
-        }
         if let Some(changes) = &mut self.changes {
             changes.push(self.prefixes[id]);
         }
+        if self.adoption.is_waiting(id)
+            && let Some(interim) = self.adoption.interim(id, &selection, fib)
+        {
+            if fib.wanted(id) != Some(&interim) {
+                fib.set(now, id, Some(&interim));
+            }
+            return;
+        }
+        if self.adoption.is_newly_lost(id, selection.best.is_some()) {
+            for index in 0..self.neighbors.len() {
+                self.withdraw_earlier_offer(NeighborId(index as u32), id);
+            }
+        }
+        if selection.best.is_none() {
+            self.unused.insert(id);
+        }
+        fib.set(now, id, selection.want.as_ref().filter(|_| !self.connected.contains(id)));
         self.count_contribution(id, selection.best.is_some());
+        match selection.refused.is_empty() {
+            true => self.degraded.remove(id),
+            false => self.degraded.insert(id),
+        };
         match selection.below_floor {
             true => self.below_floor.insert(id),
             false => self.below_floor.remove(id),
@@ -47,9 +60,25 @@ impl Rib {
         }
     }
 
+    /// The neighbour may hold an offer of the prefix from before our restart. It would keep that
+    /// until our End-of-RIB, which can be seconds away, and a withdrawal waits for nothing.
+    pub(super) fn withdraw_earlier_offer(&mut self, neighbor: NeighborId, id: PrefixId) {
+        let outbox = &mut self.neighbors[neighbor.index()].outbox;
+        let family = Family::of(&self.prefixes[id]);
+        let could_have_it = outbox.terms.as_ref().is_some_and(|terms| {
+            terms.families[family] && !terms.originates(&self.prefixes[id])
+        });
+        if could_have_it && !outbox.offered.contains(id) {
+            if !outbox.has_news() {
+                self.woken.push(neighbor);
+            }
+            outbox.withdraw_unsent(id);
+        }
+    }
+
     /// Makes the offers that waited for the kernel.
     pub(super) fn release_awaiting(&mut self, now: Time, fib: &Fib) {
-        for _ in 0..SLICE {
+        for _ in 0..self.slice {
             let Some(id) = self.awaiting_kernel.pop() else { return };
             if self.is_queued(id) {
                 continue;
@@ -73,17 +102,16 @@ impl Rib {
         }
     }
 
-    /// Rule 3.
+    /// Rule 3: remembers how near the origin was when the advertised path is lost, and forgets it
+    /// once a path that near is back or the settle time has passed.
     fn track_doubt(&mut self, now: Time, id: PrefixId, selection: &Selection) {
         let entry = &mut self.entries[id];
         let changed = entry.offer != selection.best;
-        if changed && let Some(old) = entry.offer.as_deref().and_then(Reach::of) {
+        let lost = entry.offer.as_deref().filter(|old| changed && Reach::is_lost(old, selection));
+        if let Some(old) = lost.and_then(Reach::of) {
             let origin = selection.best.as_ref().map(|best| best.attributes().as_path.origin());
             let known = entry.settling.doubt.is_some_and(|doubt| doubt.origin == old.origin);
-            if !known
-                && origin.is_none_or(|new| new == Some(old.origin))
-                && !old.holds_in(selection)
-            {
+            if !known && origin.is_none_or(|new| new == Some(old.origin)) {
                 entry.settling.doubt = Some(old);
             }
         }
@@ -98,11 +126,12 @@ impl Rib {
         let offer = selection.best.clone().filter(|_| progress == Progress::Done);
         let change = match (&entry.offer, &offer) {
             _ if entry.settling.over && entry.settling.swapped => Change::Real,
+            (Some(_), Some(_)) if entry.descended != selection.descended => Change::Real,
             (old, new) if old == new => Change::None,
             (Some(old), Some(new)) => Change::between(old, new),
             _ => Change::Real,
         };
-        entry.offer = offer;
+        (entry.offer, entry.descended) = (offer, selection.descended);
         entry.settling.swapped &= change != Change::Real;
         self.apply(now, id, selection, Pass::Everyone(change));
     }
@@ -174,14 +203,14 @@ impl Rib {
         selection: &'a Selection,
     ) -> Case<'a> {
         let (entry, prefix) = (&self.entries[id], self.prefixes[id]);
-        let origin = || selection.best.as_ref()?.attributes().as_path.origin();
+        let doubt = entry.settling.doubt.zip(selection.best.as_ref());
         Case {
             config,
             prefix,
             selection,
             refused: entry.offer.is_none(),
             summarised: self.is_summarised(&prefix),
-            in_doubt: entry.settling.doubt.is_some_and(|doubt| origin() == Some(doubt.origin)),
+            in_doubt: doubt.is_some_and(|(lost, best)| lost.casts_doubt_on(best)),
             settled: entry.settling.over,
         }
     }

@@ -6,17 +6,18 @@
 use hashbrown::HashMap;
 use ipnet::IpNet;
 
-use super::Rib;
+use super::{Entry, Rib};
 use super::path::Path;
 use super::rules::{Recipient, Terms};
 use crate::config::Role;
 use crate::policy::Outcome;
+use crate::steer::bandwidth;
 use crate::store::{Interned, PrefixId, PrefixSet};
 use crate::types::{Asn, Family, NeighborId, PerFamily};
-use crate::wire::{Attributes, Community};
+use crate::wire::{Attributes, Community, LargeCommunity};
 
-/// Prefixes to encode in one go.
-const UPDATE_SLICE: usize = 4096;
+/// Slices to encode in one go, since encoding is that much cheaper than selecting.
+const SLICES_PER_WRITE: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -75,6 +76,12 @@ impl Outbox {
         }
     }
 
+    /// Withdraws a prefix that was not sent on this connection.
+    pub fn withdraw_unsent(&mut self, id: PrefixId) {
+        self.sent.insert(id);
+        self.dirty.insert(id);
+    }
+
     pub fn owe(&mut self, id: PrefixId) {
         self.owed.insert(id);
         self.unreviewed.insert(id);
@@ -112,19 +119,22 @@ pub struct Updates {
 struct Export<'a> {
     path: Option<&'a Interned<Path>>,
     outcome: Option<Outcome>,
+    is_detour: bool,
 }
 
 impl<'a> Export<'a> {
-    fn of(prefix: &IpNet, offer: Option<&'a Interned<Path>>, terms: &Terms) -> Option<Export<'a>> {
+    fn of(prefix: &IpNet, entry: &'a Entry, terms: &Terms) -> Option<Export<'a>> {
         if terms.originates(prefix) {
-            return Some(Export { path: None, outcome: None });
+            return Some(Export { path: None, outcome: None, is_detour: false });
         }
+        let offer = entry.offer.as_ref();
         let outcome = match &terms.settings.export {
             Some(policy) => Some(policy.decide(prefix, offer?.attributes())?),
             None if terms.settings.role == Role::External => return None,
             None => None,
         };
-        Some(Export { path: Some(offer?), outcome })
+        let is_detour = entry.descended && matches!(terms.settings.role, Role::Uplink | Role::Lateral);
+        Some(Export { path: Some(offer?), outcome, is_detour })
     }
 
     fn attributes(self, terms: &Terms, own_asn: Asn) -> Attributes {
@@ -138,6 +148,8 @@ impl<'a> Export<'a> {
         if let (Some(policy), Some(outcome)) = (&terms.settings.export, self.outcome) {
             policy.apply(outcome, &mut attributes, own_asn);
         }
+        bandwidth::put_in_form(&mut attributes, terms.settings.link_bandwidth);
+        attributes.set_large_community(LargeCommunity::DETOUR, self.is_detour);
         if terms.drained {
             attributes.add_community(Community::GRACEFUL_SHUTDOWN);
         }
@@ -160,11 +172,11 @@ impl Rib {
         let terms = outbox.terms.as_ref().filter(|_| outbox.has_news())?;
         let mut updates = Updates::default();
         let mut bundles = HashMap::new();
-        for id in std::iter::from_fn(|| outbox.dirty.pop()).take(UPDATE_SLICE) {
+        for id in std::iter::from_fn(|| outbox.dirty.pop()).take(SLICES_PER_WRITE * self.slice) {
             let prefix = self.prefixes[id];
             let family = Family::of(&prefix);
-            let offer = self.entries[id].offer.as_ref();
-            let export = outbox.offered.contains(id).then(|| Export::of(&prefix, offer, terms));
+            let entry = &self.entries[id];
+            let export = outbox.offered.contains(id).then(|| Export::of(&prefix, entry, terms));
             if let Some(export) = export.flatten() {
                 outbox.sent.insert(id);
                 let index = *bundles.entry((family, export)).or_insert_with(|| {
@@ -189,7 +201,7 @@ impl Rib {
     pub fn advertised(&self, neighbor: NeighborId, id: PrefixId) -> Option<Attributes> {
         let outbox = &self.neighbors[neighbor.index()].outbox;
         let terms = outbox.terms.as_ref().filter(|_| outbox.offered.contains(id))?;
-        let export = Export::of(&self.prefixes[id], self.entries[id].offer.as_ref(), terms)?;
+        let export = Export::of(&self.prefixes[id], &self.entries[id], terms)?;
         Some(export.attributes(terms, self.config.asn))
     }
 }

@@ -9,7 +9,7 @@ use crate::fib::kernel::Gateway;
 use crate::steer::Speed;
 use crate::store::Interned;
 use crate::types::{IfIndex, NeighborId, RouterId};
-use crate::wire::{Attributes, Community, NextHop};
+use crate::wire::{Attributes, Community, LargeCommunity, NextHop};
 
 pub(super) const DEFAULT_LOCAL_PREF: u32 = 100;
 
@@ -116,6 +116,10 @@ impl Path {
         self.verdict.is_ok()
     }
 
+    pub fn gateway(&self) -> Option<Gateway> {
+        self.verdict.ok()?
+    }
+
     pub fn is_local(&self) -> bool {
         self.sender.is_none()
     }
@@ -126,6 +130,17 @@ impl Path {
 
     pub fn is_drained(&self) -> bool {
         self.attributes().has_community(Community::GRACEFUL_SHUTDOWN)
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        Some(self.sender.as_ref()?.role)
+    }
+
+    /// Whether the neighbour has marked it as a route that it had from above. Nobody outside the
+    /// fabric can do that, and no import policy can undo it.
+    pub fn is_detour(&self) -> bool {
+        self.role() != Some(Role::External)
+            && self.received.large_communities.contains(&LargeCommunity::DETOUR)
     }
 
     pub fn local_pref(&self) -> u32 {

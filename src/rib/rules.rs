@@ -44,6 +44,8 @@ impl Terms {
     pub fn encodes_unlike(&self, other: &Terms) -> bool {
         self.drained != other.drained
             || self.settings.export != other.settings.export
+            || self.settings.link_local_next_hop != other.settings.link_local_next_hop
+            || self.settings.link_bandwidth != other.settings.link_bandwidth
             || self.settings.default_originate != other.settings.default_originate
     }
 }
@@ -63,6 +65,7 @@ pub enum Hold {
     EndOfRib,
     /// Rule 3.
     Doubt,
+    Restart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +96,7 @@ impl fmt::Display for Hold {
             Hold::Detour => "a detour waits for the settle time",
             Hold::EndOfRib => "a detour waits for the neighbour's End-of-RIB",
             Hold::Doubt => "the path got longer, and is in doubt until it has settled",
+            Hold::Restart => "it waits for the next hops that it had before the restart",
         })
     }
 }
@@ -200,7 +204,9 @@ impl Case<'_> {
             _ if self.summarised && matches!(role, Role::Uplink | Role::External) => {
                 Reason::Summarised
             }
-            _ if !self.config.detours && self.is_detour(terms) => Reason::DetoursOff,
+            _ if !self.config.detours && self.selection.descended && role == Role::Uplink => {
+                Reason::DetoursOff
+            }
             None if role == Role::External => Reason::NoPolicy,
             Some(policy) if policy.decide(&self.prefix, attributes).is_none() => Reason::Policy,
             _ => return None,
@@ -228,6 +234,8 @@ impl Case<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reach {
     pub origin: Asn,
+    /// The neighbouring AS that the path began with.
+    via: Asn,
     hops: std::num::NonZeroU16,
 }
 
@@ -235,7 +243,36 @@ impl Reach {
     pub fn of(path: &Path) -> Option<Reach> {
         let as_path = &path.attributes().as_path;
         let hops = u16::try_from(as_path.hops()).unwrap_or(u16::MAX).try_into().ok()?;
-        Some(Reach { origin: as_path.origin()?, hops })
+        Some(Reach { origin: as_path.origin()?, via: as_path.first()?, hops })
+    }
+
+    /// Whether the origin of the path that we advertised may have gone.
+    ///
+    /// A neighbour that replaces its path by a longer one says that the origin is still there. And
+    /// a drained path goes by plan, once there is another.
+    pub fn is_lost(old: &Path, selection: &Selection) -> bool {
+        let origin = |path: &Path| path.attributes().as_path.origin();
+        let is_replaced = selection.paths().any(|(path, _)| {
+            path.source == old.source && path.is_usable() && origin(path) == origin(old)
+        });
+        !is_replaced && !old.is_drained()
+    }
+
+    /// Whether the path may be a mere echo of the lost one, whose withdrawal is on its way.
+    ///
+    /// One that has risen from the origin by other switches is not. So when a border loses its
+    /// default route, a second border's is passed on at once, whichever AS it started in.
+    pub fn casts_doubt_on(self, path: &Path) -> bool {
+        let as_path = &path.attributes().as_path;
+        let may_echo = match path.role() {
+            None | Some(Role::External) => false,
+            Some(Role::Downlink) => {
+                let mut beyond = as_path.asns().skip_while(|&asn| Some(asn) == as_path.first());
+                path.is_detour() || beyond.any(|asn| asn == self.via)
+            }
+            Some(Role::Uplink | Role::Lateral) => true,
+        };
+        may_echo && as_path.origin() == Some(self.origin)
     }
 
     /// Whether some usable path is as short. It need not be the best: a path that was outranked or

@@ -99,6 +99,7 @@ impl Speaker {
         }
         if self.draining.as_ref().is_some_and(|draining| draining.told.is_none())
             && self.is_selecting()
+            && self.rib.adoption().waiting_count() == 0
             && !self.fib.has_routes_to_write()
             && self.neighbors.iter().all(|(id, it)| it.up.is_none() || self.rib.is_reviewed(id))
         {

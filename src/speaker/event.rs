@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ipnet::IpNet;
 
-use crate::fib::kernel::{Audit, Op, Refusal, Snapshot};
+use crate::fib::kernel::{Audit, Op, Place, Refusal, Snapshot};
 use crate::steer::Speed;
-use crate::types::{IfIndex, NeighborId, Time};
+use crate::types::{IfIndex, NeighborId, Pace, Time};
 
 /// Names one TCP connection, and is never used for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,9 +29,48 @@ pub struct Port {
     pub loopback: bool,
     /// As its driver reports it.
     pub speed: Option<Speed>,
-    /// The usable addresses with their prefix lengths, so none that is tentative or failed.
-    /// Host bits are kept.
-    pub addresses: Vec<IpNet>,
+    /// The routing table of its connected routes: the main one, or that of its VRF.
+    pub table: u32,
+}
+
+/// One of a port's addresses that is usable, so not tentative and not failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub port: IfIndex,
+    pub local: IpAddr,
+    /// What it makes reachable on the port. With `ip address add A peer B/32`, that is B alone.
+    pub subnet: IpNet,
+    /// That of the connected route to `subnet`.
+    pub metric: u32,
+    /// Linux sends from it only if there is no other: it is secondary, temporary or deprecated.
+    pub avoided: bool,
+    /// When it was added, on any clock that only goes forward.
+    pub added: u32,
+}
+
+impl Address {
+    /// As `ip address add ADDRESS/LENGTH` makes it.
+    pub fn plain(port: IfIndex, address: IpNet) -> Address {
+        let (local, subnet) = (address.addr(), address.trunc());
+        Address { port, local, subnet, metric: 0, avoided: false, added: 0 }
+    }
+}
+
+/// How a port tells routers that we are there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advertising {
+    pub source: Ipv6Addr,
+    pub audience: Audience,
+    /// For how long hosts may use us as their default router.
+    pub lifetime: Duration,
+}
+
+/// Who gets a port's router advertisements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Everyone,
+    /// Each of these, once it has sent an advertisement itself and so shown that it is a router.
+    Routers(BTreeSet<Ipv6Addr>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,8 +111,22 @@ pub enum BfdChange {
 pub enum Sighting {
     /// At least one route to this prefix, not ours and not a connected one, in the watched table.
     KernelRoute(IpNet),
+    /// Likewise in our own table or the local one, to a prefix that has one of `networks` inside.
+    CoveringRoute(IpNet),
     /// A resolved ARP or ND entry.
     Host(IfIndex, IpAddr),
+}
+
+/// Which [`Sighting`]s a config needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Watch {
+    /// The table whose routes are announced.
+    pub table: Option<u32>,
+    pub hosts: bool,
+    /// Sorted.
+    pub networks: Arc<[IpNet]>,
+    /// Where our own routes are, and have been. The present place is the last.
+    pub ours: Vec<Place>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,7 +134,11 @@ pub enum Event {
     /// A port has appeared, or anything about it has changed. Report every link notification, even
     /// one that changes nothing here: the kernel may have dropped the port's nexthops in between.
     Port(Port),
+    /// Its addresses go with it.
     PortGone(IfIndex),
+    /// It is new, or has changed in anything but its port, `local` and `subnet`.
+    Address(Address),
+    AddressGone(Address),
     /// A valid router advertisement has come from this link-local address.
     RouterAdvertised(IfIndex, Ipv6Addr),
     /// An [`Action::Dial`] has succeeded.
@@ -95,6 +153,8 @@ pub enum Event {
         what: Sighting,
         present: bool,
     },
+    /// All that a reload has made us look for anew has been reported.
+    Rescanned(Watch),
     /// The answer to the oldest unanswered [`Action::Kernel`].
     KernelDone(Vec<Refusal>),
     /// The answer to [`Action::Audit`].
@@ -115,9 +175,9 @@ pub enum Action {
     Writable(ConnectionId),
     /// Try to send these last bytes, then close. No event follows.
     Close(ConnectionId, Bytes),
-    /// Advertise on this port from this address, solicit at once, and answer solicitations. It is
+    /// Advertise on this port, solicit at once, and answer solicitations. It is
     /// repeated whenever the neighbour has to be found anew.
-    Discover(IfIndex, Ipv6Addr),
+    Discover(IfIndex, Advertising),
     StopDiscovery(IfIndex),
     /// Start a BFD session, or give a running one new timers.
     StartBfd(Endpoints, BfdTimers),
@@ -157,15 +217,19 @@ pub enum Topic {
 #[derive(Clone, Debug, Default)]
 pub struct Start {
     pub ports: Vec<Port>,
+    pub addresses: Vec<Address>,
     pub seen: Vec<Sighting>,
     /// An [`Audit::Everything`]. Our entries in it are adopted.
     pub kernel: Snapshot,
+    /// Where earlier runs in this boot have kept their routes.
+    pub earlier_places: Vec<Place>,
     /// An earlier run in this boot ended without stopping for good, so neighbours may still be
     /// forwarding through us. Adopted routes imply it.
     pub warm: bool,
     pub drains: Drains,
     /// Group replacement walks the whole table (`net.ipv4.nexthop_compat_mode=1`).
     pub slow_replace: bool,
+    pub pace: Pace,
     /// For timer jitter.
     pub seed: u64,
 }

@@ -5,9 +5,12 @@ use ipnet::IpNet;
 use super::Speaker;
 use crate::control::api::{self, Lookup, RouteQuery, Select, View};
 use crate::fib::Progress;
-use crate::rib::{Path, Reason, Rejection, SLICE, Source, Standing, Verdict};
+use crate::rib::{Path, Reason, Rejection, Source, Standing, Verdict};
 use crate::store::PrefixId;
 use crate::types::{Family, NeighborId, Time};
+
+/// Prefixes to look at for one page of routes, however few of them match.
+const PAGE_PREFIXES: usize = 8192;
 
 #[derive(Clone, Copy)]
 enum Table {
@@ -34,7 +37,7 @@ impl Speaker {
         let first = PrefixId(query.cursor.map_or(0, |it| it.try_into().unwrap_or(u32::MAX)));
         let (mut routes, mut paths) = (Vec::new(), 0);
         for (scanned, (id, prefix)) in self.rib.prefixes.iter_from(first).enumerate() {
-            if paths >= api::PAGE_PATHS || scanned >= 8 * SLICE {
+            if paths >= api::PAGE_PATHS || scanned >= PAGE_PREFIXES {
                 return Ok(api::RoutePage { routes, next: Some(id.0.into()) });
             }
             if within.is_none_or(|within| within.contains(&prefix))
@@ -173,11 +176,17 @@ impl Speaker {
                 None => "none of its gateways can be used".into(),
             }),
             (Progress::Pending, ..) => Some("being written".into()),
-            (_, Some(_), None) => Some("kept from before the restart".into()),
+            _ if self.rib.adoption().is_waiting(id) => Some("kept from before the restart".into()),
             (_, Some(None), _) => Some("a discard route for the aggregate".into()),
             (_, Some(_), _) => None,
+            (_, None, Some(_)) if self.discards.is_installed(&self.rib.prefixes[id]) => {
+                Some("our own prefix; what no other route to it takes is discarded".into())
+            }
             (_, None, Some(best)) if best.is_local() => {
                 Some("our own prefix needs no route".into())
+            }
+            (_, None, Some(_)) if self.rib.is_connected(id) => {
+                Some("we are on this subnet, so its connected route is used".into())
             }
             (_, None, Some(_)) => Some("not selected yet".into()),
             (_, None, None) => Some("there is no usable path".into()),

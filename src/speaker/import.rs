@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::event::Topic;
+use super::event::{Address, Topic};
 use super::sessions::cease;
 use super::{NOTE_INTERVAL, Speaker};
 use crate::config::Role;
 use crate::fib::kernel::Gateway;
 use crate::policy::Outcome;
-use crate::rib::{Path, Rejection, SLICE, Sender, Source};
+use crate::rib::{Path, Rejection, Sender, Source};
 use crate::store::Interned;
 use crate::types::{Family, NeighborId, Time};
 use crate::wire::{Attributes, Community, ErrorCode, NextHop, Update};
@@ -76,16 +76,23 @@ impl Speaker {
                 self.rib.set_path(*prefix, source, Some(path));
             }
         }
+        if self.rib.adoption().waiting_count() > 0 {
+            self.confirm_adopted(id, update);
+        }
         if let Some(family) = update.end_of_rib {
             self.end_of_rib_received(id, family);
         }
         self.enforce_prefix_limit(now, id);
     }
 
+    /// Detours do not count towards `max_prefixes`. They come when the fabric is short of paths,
+    /// which is the worst time to end a session, and there can be as many as it has prefixes.
     pub(super) fn enforce_prefix_limit(&mut self, now: Time, id: NeighborId) {
         let (neighbor, inbox) = (&mut self.neighbors[id], self.rib.inbox(id));
         let limit = neighbor.settings.max_prefixes.unwrap_or(DEFAULT_MAX_PREFIXES);
-        if inbox.received.len().saturating_sub(inbox.stale.len() + inbox.doomed.len()) > limit {
+        let received = inbox.received.len().saturating_sub(inbox.stale.len() + inbox.doomed.len());
+        let own = received.saturating_sub(inbox.detours.len());
+        if own > limit || received > limit.max(DEFAULT_MAX_PREFIXES) {
             neighbor.barred_until = Some(now + PREFIX_LIMIT_PAUSE);
             neighbor.session.stop(now, cease(ErrorCode::MAX_PREFIXES));
         }
@@ -186,6 +193,17 @@ impl Speaker {
         (attributes != *received).then(|| Box::new(attributes))
     }
 
+    /// Whether any of the neighbour's paths may fare otherwise with or without these addresses.
+    pub(super) fn next_hops_depend_on(&self, id: NeighborId, addresses: &[Address]) -> bool {
+        let (gateways, inbox) = (&self.neighbors[id].gateways, self.rib.inbox(id));
+        let bears_on = |address: &Address, gateway: &Gateway| {
+            address.subnet.contains(&gateway.address) || address.local == gateway.address
+        };
+        inbox.accepted < inbox.received.len()
+            || gateways.len() == MAX_TRACKED_GATEWAYS
+            || gateways.iter().any(|gateway| addresses.iter().any(|it| bears_on(it, gateway)))
+    }
+
     /// Puts the neighbour's paths through import again, in slices.
     pub(super) fn recheck(&mut self, id: NeighborId) {
         self.rib.recheck(id);
@@ -195,7 +213,7 @@ impl Speaker {
     pub(super) fn recheck_paths(&mut self) {
         let mut last: Option<Interned<Path>> = None;
         let mut made = None;
-        for _ in 0..4 * SLICE {
+        for _ in 0..4 * self.pace.slice {
             let Some(&from) = self.rechecking.first() else { return };
             let Some(id) = self.rib.next_recheck(from) else {
                 self.rechecking.remove(&from);

@@ -1,22 +1,27 @@
 //! Finds each neighbour on the ports as they come and go, and matches incoming connections to them.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::Speaker;
-use super::event::{Action, ConnectionId, Endpoints, Port, Topic};
+use super::event::{Action, Address, Advertising, Audience, ConnectionId, Endpoints, Port, Topic};
 use super::neighbor::{Discovery, Neighbor};
 use crate::config::{self, Config, Peer};
 use crate::fib::kernel::Audit;
 use crate::session::{Cause, State};
-use crate::types::{IfIndex, NeighborId, Time, is_link_local};
+use crate::types::{IfIndex, NeighborId, Time, is_link_local, link_local};
 
 impl Neighbor {
-    fn depends_on(&self, port: &Port) -> bool {
-        self.port() == Some(port.index)
-            || self.peer.port_name() == Some(&port.name)
-            || self.settings.local_address.is_some_and(|address| port.has(address))
-            || matches!(self.peer, Peer::Address(address) if port.network_of(address).is_some())
+    fn is_on(&self, port: &Port) -> bool {
+        self.port() == Some(port.index) || self.peer.port_name() == Some(&port.name)
+    }
+
+    /// Whether the address is or could be our end of the session.
+    fn could_use(&self, address: &Address) -> bool {
+        self.settings.local_address.or(self.session_local) == Some(address.local)
+            || matches!(self.peer, Peer::Address(remote) if address.subnet.contains(&remote))
     }
 }
 
@@ -31,40 +36,69 @@ pub(super) fn range_for(config: &Config, address: IpAddr) -> Option<(&config::Ne
 
 impl Speaker {
     pub(super) fn port_changed(&mut self, now: Time, index: IfIndex, port: Option<Port>) {
+        let is_news = self.ports.get(index) != port.as_ref();
+        let addresses: Vec<_> =
+            if is_news { self.ports.addresses_of(index).collect() } else { Vec::new() };
         let old = self.ports.replace(index, port.clone());
-        if old != port {
+        if is_news {
             let versions = || old.iter().chain(&port);
             let is_up = |port: &Option<Port>| port.as_ref().is_some_and(|port| port.up);
-            let affected = self.neighbors.ids(|it| versions().any(|port| it.depends_on(port)));
+            let affected = self.neighbors.ids(|neighbor| {
+                versions().any(|port| neighbor.is_on(port))
+                    || addresses.iter().any(|address| neighbor.could_use(address))
+            });
             if is_up(&old) != is_up(&port) && !affected.is_empty() {
                 let name = versions().last().map(|port| port.name.clone());
                 self.note(Topic::Link, name, if is_up(&port) { "up" } else { "down" }.into());
             }
-            for &id in &affected {
-                self.relocate(now, id);
-            }
-            // Next hops, theirs and ours, depend on the addresses.
-            let asn = Some(self.config.asn);
-            let numbered =
-                versions().flat_map(|port| &port.addresses).any(|it| !is_link_local(it.addr()));
-            let internal = self.neighbors.ids(|it| numbered && it.settings.remote_asn == asn);
-            for id in affected.into_iter().chain(internal) {
-                if self.neighbors.get(id).is_some_and(|it| it.up.is_some()) {
-                    self.recheck(id);
-                    self.update_terms(id);
-                }
-            }
-            self.originate_from_port(index);
-            self.configure_fibs();
-            self.update_steering(now);
+            self.follow_addresses(now, &affected, &addresses);
+            self.originate_hosts_on(index);
         }
         // The kernel drops nexthops with a carrier, and IPv6 discard routes with the loopback,
         // and tells nobody.
-        if old.is_some_and(|old| old.loopback) && !self.config.aggregates.is_empty() {
+        let discards = !self.config.aggregates.is_empty() || self.discards.table.fib.has_entries();
+        if discards && old.is_some_and(|old| old.loopback) {
             self.fib.disturbed(Audit::Everything);
         }
         for fib in self.fibs_mut().filter(|fib| fib.uses(|gateway| gateway.port == index)) {
             fib.disturbed(Audit::Nexthops);
+        }
+    }
+
+    pub(super) fn address_changed(&mut self, now: Time, address: Address, present: bool) {
+        match present {
+            true => self.ports.add_address(address),
+            false => self.ports.remove_address(address),
+        }
+        let port = self.ports.get(address.port);
+        let affected =
+            self.neighbors.ids(|it| port.is_some_and(|port| it.is_on(port)) || it.could_use(&address));
+        self.follow_addresses(now, &affected, &[address]);
+    }
+
+    /// These addresses have come or gone, by themselves or with their port.
+    fn follow_addresses(&mut self, now: Time, affected: &[NeighborId], addresses: &[Address]) {
+        for &id in affected {
+            self.relocate(now, id);
+            if self.neighbors.get(id).is_some_and(|neighbor| neighbor.up.is_some()) {
+                self.update_terms(id);
+            }
+        }
+        // Which of a neighbour's next hops are on a link depends on the addresses, too.
+        let asn = Some(self.config.asn);
+        let numbered = addresses.iter().any(|address| !is_link_local(address.local));
+        let internal = self.neighbors.ids(|it| numbered && it.settings.remote_asn == asn);
+        for &id in affected.iter().chain(&internal) {
+            if self.neighbors.get(id).is_some() && self.next_hops_depend_on(id, addresses) {
+                self.recheck(id);
+            }
+        }
+        for prefix in addresses.iter().flat_map(|address| address.prefixes()) {
+            self.subnet_changed(prefix);
+        }
+        self.configure_fibs();
+        if !affected.is_empty() {
+            self.update_steering(now);
         }
     }
 
@@ -77,8 +111,7 @@ impl Speaker {
         let link = self.locate(&self.neighbors[id]);
         let neighbor = &mut self.neighbors[id];
         let old = std::mem::replace(&mut neighbor.link, link.clone());
-        let is_ours_to_choose = neighbor.settings.local_address.is_none();
-        neighbor.chosen_local = link.as_ref().ok().filter(|_| is_ours_to_choose).map(|it| it.local);
+        neighbor.session_local.take_if(|local| !link.as_ref().is_ok_and(|it| it.local == *local));
         let speed = neighbor.port().and_then(|port| self.ports.get(port)?.speed);
         neighbor.port_speed = speed.or(neighbor.port_speed);
         if old.as_ref().ok() == link.as_ref().ok() {
@@ -134,10 +167,13 @@ impl Speaker {
         if !port.up {
             return Err(format!("port {name} is down or has no carrier"));
         }
-        let in_use = neighbor.chosen_local.filter(|&it| port.has(it));
-        let local = match neighbor.settings.local_address.or(in_use) {
-            Some(IpAddr::V6(local)) => port.has(local.into()).then_some(local),
-            _ => port.link_local(),
+        let exists = |local: &Ipv6Addr| self.ports.has_on(port.index, (*local).into());
+        let in_use = neighbor.session_local.and_then(link_local);
+        let advertised = neighbor.discovery.from.map(|(_, source)| source);
+        let local = match neighbor.settings.local_address {
+            Some(configured) => link_local(configured).filter(exists),
+            None => (in_use.into_iter().chain(advertised).find(exists))
+                .or_else(|| self.ports.link_local(port.index)),
         };
         let local = local.ok_or_else(|| {
             format!("port {name} has no usable link-local address yet; check that IPv6 is on")
@@ -150,8 +186,10 @@ impl Speaker {
         neighbor: &Neighbor,
         remote: IpAddr,
     ) -> Result<(IfIndex, IpAddr), String> {
-        let found = self.ports.towards(remote).and_then(|it| Some((it, it.network_of(remote)?.1)));
-        let (port, on_network) = found.ok_or_else(|| {
+        // A session stays where it is while it can, whichever addresses come and go around it.
+        let in_use = neighbor.port().filter(|_| neighbor.up.is_some() || neighbor.stale_until.is_some());
+        let in_use = in_use.and_then(|it| self.ports.get(it).zip(self.ports.source_on(it, remote)));
+        let (port, source) = in_use.or_else(|| self.ports.towards(remote)).ok_or_else(|| {
             format!(
                 "no port has a network that {remote} is on; neighbours must be directly connected"
             )
@@ -159,12 +197,12 @@ impl Speaker {
         if !port.up {
             return Err(format!("port {} is down or has no carrier", port.name));
         }
-        let in_use = neighbor.chosen_local.filter(|&it| port.has(it));
+        let in_use = neighbor.session_local.filter(|&local| self.ports.has(local));
         match neighbor.settings.local_address {
             Some(local) if !self.ports.has(local) => {
                 Err(format!("its local_address {local} is on no port that is up"))
             }
-            configured => Ok((port.index, configured.or(in_use).unwrap_or(on_network))),
+            configured => Ok((port.index, configured.or(in_use).unwrap_or(source))),
         }
     }
 
@@ -177,19 +215,44 @@ impl Speaker {
         if old == from {
             return;
         }
-        self.neighbors[id].discovery = Discovery { from, ..Discovery::default() };
-        if let Some((port, _)) = old
-            && self.neighbors.find(|it| it.discovery.from.is_some_and(|it| it.0 == port)).is_none()
-        {
-            self.actions.push_back(Action::StopDiscovery(port));
+        // Another source of ours on the same port does not change who is at the other end.
+        let same_port = old.zip(from).is_some_and(|(old, new)| old.0 == new.0);
+        let router = neighbor.discovery.router.filter(|_| same_port);
+        self.neighbors[id].discovery = Discovery { from, router, ..Discovery::default() };
+        for (port, _) in old.filter(|_| !same_port).into_iter().chain(from) {
+            self.advertise_on(port);
         }
-        self.solicit(id);
     }
 
     pub(super) fn solicit(&mut self, id: NeighborId) {
-        if let Some((port, source)) = self.neighbors[id].discovery.from {
-            self.actions.push_back(Action::Discover(port, source));
+        if let Some((port, _)) = self.neighbors[id].discovery.from {
+            self.advertise_on(port);
         }
+    }
+
+    /// Starts the port's search for its neighbours over, or ends it if it has none.
+    ///
+    /// An advertisement with no lifetime takes away the default route of each host that hears it,
+    /// although another program may have given it one. So where all neighbours have fixed
+    /// addresses, only the routers among them hear ours.
+    fn advertise_on(&mut self, port: IfIndex) {
+        let (mut source, mut lifetime) = (None, Duration::ZERO);
+        let (mut everyone, mut routers) = (false, BTreeSet::new());
+        for (_, neighbor) in self.neighbors.iter() {
+            let Some(from) = neighbor.discovery.from.filter(|from| from.0 == port) else { continue };
+            source.get_or_insert(from.1);
+            let Some(own_lifetime) = neighbor.settings.router_lifetime else { continue };
+            lifetime = lifetime.max(own_lifetime);
+            match neighbor.peer {
+                Peer::LinkLocal { address, .. } if own_lifetime.is_zero() => _ = routers.insert(address),
+                _ => everyone = true,
+            }
+        }
+        let audience = if everyone { Audience::Everyone } else { Audience::Routers(routers) };
+        self.actions.push_back(match source {
+            Some(source) => Action::Discover(port, Advertising { source, audience, lifetime }),
+            None => Action::StopDiscovery(port),
+        });
     }
 
     fn unnumbered_on(&self, port: IfIndex) -> Option<NeighborId> {
@@ -202,7 +265,7 @@ impl Speaker {
     pub(super) fn router_advertised(&mut self, now: Time, port: IfIndex, router: Ipv6Addr) {
         let Some(id) = self.unnumbered_on(port) else { return };
         let neighbor = &mut self.neighbors[id];
-        if neighbor.discovery.router == Some(router) {
+        if neighbor.discovery.router == Some(router) || self.ports.has_on(port, router.into()) {
             return;
         }
         if neighbor.session.state() < State::OpenConfirm {
@@ -223,6 +286,9 @@ impl Speaker {
         };
         // A call that merely crossed ours is not worth an operator's notice.
         let key = self.neighbors[id].session.accept(now);
+        if let Some(key) = key {
+            self.neighbors[id].called_at = Some((key, ends.local));
+        }
         self.drive(now, id);
         Some(ConnectionId::new(id, key?))
     }
@@ -243,7 +309,7 @@ impl Speaker {
                 self.router_advertised(now, port, router);
                 known(self)?
             }
-            (None, ..) => self.add_dynamic(now, ends.remote)?,
+            (None, ..) => self.add_dynamic(now, ends)?,
         };
         let wrong_end =
             self.neighbors[id].settings.local_address.is_some_and(|it| it != ends.local);
@@ -253,13 +319,13 @@ impl Speaker {
         (!wrong_end).then_some(id)
     }
 
-    fn add_dynamic(&mut self, now: Time, address: IpAddr) -> Option<NeighborId> {
-        let peer = Peer::Address(address);
-        let (settings, max) = range_for(&self.config, address)?;
+    fn add_dynamic(&mut self, now: Time, ends: Endpoints) -> Option<NeighborId> {
+        let peer = Peer::Address(ends.remote);
+        let (settings, max) = range_for(&self.config, ends.remote)?;
         let members = self.neighbors.ids(|neighbor| neighbor.settings.peer == settings.peer);
         if members.len() >= max || self.neighbors.find(|it| it.peer == peer).is_some() {
             return None;
         }
-        Some(self.add_neighbor(now, peer, Rc::new(settings.clone())))
+        Some(self.add_neighbor(now, peer, Rc::new(settings.clone()), Some(ends.local)))
     }
 }

@@ -4,7 +4,9 @@
 //! drive it alike: report what happened, call [`Speaker::work`], carry out each
 //! [`Speaker::poll_action`], and come back at [`Speaker::next_deadline`].
 
+mod adopted;
 mod bfd;
+mod discards;
 mod drain;
 pub mod event;
 mod explain;
@@ -26,9 +28,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::discards::Discards;
 use self::drain::Draining;
 use self::event::{Action, ConnectionId, Drains, Event, Note, Start, Topic};
-use self::kernel::Asker;
+use self::kernel::{Asker, SideTable};
 use self::neighbor::Neighbors;
 use self::origin::Origins;
 use self::pins::Pinning;
@@ -36,11 +39,11 @@ use self::ports::Ports;
 use self::restart::Phase;
 use self::steering::Adapting;
 use crate::config::{self, Config};
-use crate::fib::Fib;
+use crate::fib::{self, Fib};
 use crate::rib::Rib;
 use crate::session::ConnectionKey;
 use crate::store::Prefixes;
-use crate::types::{NeighborId, Time};
+use crate::types::{NeighborId, Pace, Time};
 
 /// A fault that keeps recurring is noted this often.
 const NOTE_INTERVAL: Duration = Duration::from_secs(10);
@@ -53,6 +56,7 @@ pub struct Speaker {
     rib: Rib,
     fib: Fib,
     pinning: Pinning,
+    discards: Discards,
     adapting: Option<Adapting>,
     askers: VecDeque<Asker>,
     actions: VecDeque<Action>,
@@ -80,17 +84,28 @@ pub struct Speaker {
     connections_refused: u64,
     weight_changes: u64,
     slow_replace: bool,
+    pace: Pace,
     seed: u64,
 }
 
 impl Speaker {
     pub fn new(now: Time, config: Arc<Config>, start: Start) -> Speaker {
-        let ports = Ports::new(start.ports);
+        let ports = Ports::new(start.ports, start.addresses);
         let mut prefixes = Prefixes::default();
-        let mut fib = Fib::new(kernel::settings(&config, &ports, start.slow_replace));
-        fib.adopt(&mut prefixes, &start.kernel);
+        let settings = kernel::settings(&config, &ports, start.slow_replace, start.pace);
+        let mut fib = Fib::new(settings);
+        fib.adopt(&mut prefixes, &start.kernel, &start.earlier_places);
+
+        let place = Discards::place(settings.place);
+        let discard_fib = Fib::numbered(config::MAX_PIN_SETS + 1, fib::Settings { place, ..settings });
+        let mut discards = SideTable::new(discard_fib);
+        let earlier: Vec<_> = fib.earlier_places().collect();
+        let earlier_discards: Vec<_> = earlier.iter().copied().map(Discards::place).collect();
+        discards.fib.adopt(&mut discards.prefixes, &start.kernel, &earlier_discards);
+
         let mut speaker = Speaker {
-            rib: Rib::new(config.clone(), prefixes),
+            rib: Rib::new(config.clone(), prefixes, &fib, start.pace.slice),
+            discards: Discards { table: discards, covering: BTreeSet::new() },
             warm: start.warm || fib.has_entries(),
             fib,
             pinning: Pinning::default(),
@@ -99,7 +114,7 @@ impl Speaker {
             config,
             ports,
             neighbors: Neighbors::default(),
-            origins: Origins::new(start.seen),
+            origins: Origins::default(),
             actions: VecDeque::new(),
             phase: Phase::Cold,
             awaiting_absent: true,
@@ -116,11 +131,13 @@ impl Speaker {
             connections_refused: 0,
             weight_changes: 0,
             slow_replace: start.slow_replace,
+            pace: start.pace,
             seed: start.seed,
         };
         speaker.begin();
-        speaker.adopt_pins(now, &start.kernel);
-        speaker.configure_pins(now);
+        speaker.adopt_pins(now, &start.kernel, &earlier);
+        speaker.configure_side_tables(now);
+        start.seen.into_iter().for_each(|what| speaker.sighted(what, true));
         speaker.originate_all(&[]);
         speaker.add_configured_neighbors(now);
         speaker
@@ -130,6 +147,9 @@ impl Speaker {
         match event {
             Event::Port(port) => self.port_changed(now, port.index, Some(port)),
             Event::PortGone(index) => self.port_changed(now, index, None),
+            Event::Address(address) => self.address_changed(now, address, true),
+            Event::AddressGone(address) => self.address_changed(now, address, false),
+            Event::Rescanned(watch) => self.rescanned(now, &watch),
             Event::RouterAdvertised(port, router) => self.router_advertised(now, port, router),
             Event::Connected(connection) => {
                 self.with_session(now, connection, |session, key| session.connected(now, key));
@@ -165,7 +185,7 @@ impl Speaker {
         self.reloading &= !self.rechecking.is_empty();
         if self.is_selecting() {
             self.rib.work(now, &mut self.fib);
-            self.update_pins(now);
+            self.update_side_tables(now);
         }
         self.advance_phase(now);
         self.finish_purges();
@@ -176,7 +196,7 @@ impl Speaker {
         self.reloading
             || !self.rechecking.is_empty()
             || self.fibs().any(Fib::has_work)
-            || self.is_selecting() && (self.rib.has_work(&self.fib) || self.pinning.has_work())
+            || self.is_selecting() && (self.rib.has_work(&self.fib) || self.has_side_work())
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -197,23 +217,25 @@ impl Speaker {
         .min()
     }
 
-    /// Whether every neighbour that is up has told us all it has, and we and the kernel have
-    /// nothing left to do about it.
+    /// Whether every neighbour that is up has told us all it has, and the kernel holds
+    /// exactly what follows from it.
     pub fn is_converged(&self) -> bool {
         let exchanged = |(id, neighbor): (NeighborId, &neighbor::Neighbor)| {
             neighbor.up.as_ref().is_none_or(|up| up.complete && self.rib.is_up_to_date(id))
         };
         self.phase == Phase::Running
             && self.rechecking.is_empty()
+            && !self.origins.is_rescanning
             && self.rib.is_settled()
-            && !self.pinning.has_work()
-            && self.fibs().all(Fib::is_idle)
+            && !self.has_side_work()
+            && self.fibs().all(Fib::is_right)
+            && self.pinning.rules.is_right()
             && self.neighbors.iter().all(exchanged)
     }
 
     /// Selection waits out a new import policy, so that no route is judged by half of a reload.
     fn is_selecting(&self) -> bool {
-        !self.reloading && matches!(self.phase, Phase::Cold | Phase::Recovering | Phase::Running)
+        !self.reloading && !self.phase.is_exiting()
     }
 
     fn note(&mut self, topic: Topic, subject: Option<String>, text: String) {

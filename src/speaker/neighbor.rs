@@ -40,8 +40,10 @@ pub(super) struct Neighbor {
     pub stale_until: Option<Time>,
     /// When they expire at the latest, however often it comes back without finishing.
     pub stale_limit: Option<Time>,
-    /// Our end of the link, unless it is configured. Another address on the port does not move it.
-    pub chosen_local: Option<IpAddr>,
+    /// Our end of the latest session. It stays our end of the link for as long as it exists.
+    pub session_local: Option<IpAddr>,
+    /// Its latest call, and which of our addresses that came to.
+    pub called_at: Option<(ConnectionKey, IpAddr)>,
     /// The gateways that its paths name, and those taken out of the kernel with its last session.
     pub gateways: Vec<Gateway>,
     pub lost_gateways: Vec<Gateway>,
@@ -97,7 +99,8 @@ impl Neighbor {
             barred_until: None,
             stale_until: None,
             stale_limit: None,
-            chosen_local: None,
+            session_local: None,
+            called_at: None,
             gateways: Vec::new(),
             lost_gateways: Vec::new(),
             scheduled: None,

@@ -8,44 +8,81 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::Speaker;
-use super::event::Sighting;
+use super::event::{Sighting, Watch};
 use super::import::is_routable;
-use crate::config::FromPorts;
+use crate::config::{Config, FromPorts, MAIN_TABLE};
+use crate::fib::kernel::Place;
 use crate::policy::Policy;
 use crate::rib::{Local, Path, Source};
-use crate::types::IfIndex;
+use crate::types::{IfIndex, Time};
 use crate::wire::Attributes;
 
 #[derive(Default)]
 pub(super) struct Origins {
-    connected: BTreeSet<IpNet>,
     kernel: BTreeSet<IpNet>,
     hosts: BTreeSet<(IpAddr, IfIndex)>,
+    /// A reload has changed what is looked for, so `kernel` may still hold routes of another table.
+    /// None is announced anew until that has been put right.
+    pub is_rescanning: bool,
 }
 
-impl Origins {
-    pub fn new(seen: Vec<Sighting>) -> Origins {
-        let mut origins = Origins::default();
-        seen.into_iter().for_each(|what| origins.record(what, true));
-        origins
-    }
+fn set_member<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
+    match present {
+        true => set.insert(member),
+        false => set.remove(&member),
+    };
+}
 
-    fn record(&mut self, what: Sighting, present: bool) {
-        match (what, present) {
-            (Sighting::KernelRoute(prefix), true) => self.kernel.insert(prefix),
-            (Sighting::KernelRoute(prefix), false) => self.kernel.remove(&prefix),
-            (Sighting::Host(port, address), true) => self.hosts.insert((address, port)),
-            (Sighting::Host(port, address), false) => self.hosts.remove(&(address, port)),
-        };
+impl Watch {
+    /// For a config, if `earlier` runs and configs have kept routes elsewhere.
+    pub fn of(config: &Config, earlier: impl IntoIterator<Item = Place>) -> Watch {
+        let place = config.kernel.place();
+        let earlier: BTreeSet<_> = earlier.into_iter().filter(|&it| it != place).collect();
+        Watch {
+            table: config.announce.kernel.as_ref().map(|from| from.table),
+            hosts: config.announce.hosts.is_some(),
+            networks: config.networks.as_slice().into(),
+            ours: earlier.into_iter().chain([place]).collect(),
+        }
     }
 }
 
 impl Speaker {
+    /// What the speaker has to be told of. After a change it waits for [`Event::Rescanned`].
+    ///
+    /// [`Event::Rescanned`]: super::event::Event::Rescanned
+    pub fn watch(&self) -> Watch {
+        Watch::of(&self.config, self.places())
+    }
+
     pub(super) fn sighted(&mut self, what: Sighting, present: bool) {
-        self.origins.record(what, present);
         match what {
-            Sighting::KernelRoute(prefix) => self.originate_kernel_route(prefix),
-            Sighting::Host(_, address) => self.originate_host(address),
+            Sighting::KernelRoute(prefix) => {
+                set_member(&mut self.origins.kernel, prefix, present);
+                self.originate_kernel_route(prefix);
+            }
+            Sighting::CoveringRoute(prefix) => {
+                set_member(&mut self.discards.covering, prefix, present);
+                self.review_discards(prefix);
+            }
+            Sighting::Host(port, address) => {
+                set_member(&mut self.origins.hosts, (address, port), present);
+                self.originate_host(address);
+            }
+        }
+    }
+
+    pub(super) fn rescanned(&mut self, now: Time, watch: &Watch) {
+        // A later reload may have overtaken the scan.
+        let latest = self.watch();
+        if (watch.table, watch.ours.last(), &watch.networks)
+            == (latest.table, latest.ours.last(), &latest.networks)
+        {
+            self.origins.is_rescanning = false;
+            self.configure_discards(now);
+            for prefix in self.origins.kernel.clone() {
+                self.originate_kernel_route(prefix);
+            }
         }
     }
 
@@ -62,36 +99,43 @@ impl Speaker {
         for (address, _) in self.origins.hosts.clone() {
             self.originate_host(address);
         }
-        self.originate_connected();
+        for subnet in self.ports.subnets().collect::<Vec<_>>() {
+            self.subnet_changed(subnet);
+        }
     }
 
-    pub(super) fn originate_from_port(&mut self, port: IfIndex) {
+    pub(super) fn originate_hosts_on(&mut self, port: IfIndex) {
         let hosts = self.origins.hosts.iter().filter(|host| host.1 == port);
         for (address, _) in hosts.copied().collect::<Vec<_>>() {
             self.originate_host(address);
         }
-        self.originate_connected();
     }
 
-    fn originate_connected(&mut self) {
+    /// Whether the kernel has a connected route to exactly this prefix, which ours could displace.
+    pub(super) fn is_on_subnet(&self, subnet: &IpNet) -> bool {
+        let tables = [MAIN_TABLE, self.config.kernel.table];
+        self.ports.on_subnet(subnet).any(|port| tables.contains(&port.table))
+    }
+
+    /// We may have come to be on this subnet, or ceased to be.
+    pub(super) fn subnet_changed(&mut self, subnet: IpNet) {
+        if !is_routable(&subnet) {
+            return;
+        }
+        self.rib.set_connected(subnet, self.is_on_subnet(&subnet));
         let config = self.config.clone();
         let from = config.announce.connected.as_ref();
-        let ports =
-            from.iter().flat_map(|from| self.ports.iter().filter(|it| self.serves(from, it.index)));
-        let connected: BTreeSet<_> =
-            ports.flat_map(|port| &port.addresses).map(IpNet::trunc).collect();
-        for &prefix in std::mem::take(&mut self.origins.connected).union(&connected) {
-            let from = from.filter(|_| connected.contains(&prefix));
-            self.originate(prefix, Local::Connected, from.map(|from| &from.policy));
-        }
-        self.origins.connected = connected;
+        let from = from.filter(|from| self.ports.on_subnet(&subnet).any(|it| from.includes(&it.name)));
+        self.originate(subnet, Local::Connected, from.map(|from| &from.policy));
     }
 
     fn originate_kernel_route(&mut self, prefix: IpNet) {
         let config = self.config.clone();
         let from =
             config.announce.kernel.as_ref().filter(|_| self.origins.kernel.contains(&prefix));
-        self.originate(prefix, Local::Kernel, from.map(|from| &from.policy));
+        if from.is_none() || !self.origins.is_rescanning {
+            self.originate(prefix, Local::Kernel, from.map(|from| &from.policy));
+        }
     }
 
     fn originate_host(&mut self, address: IpAddr) {

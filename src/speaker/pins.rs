@@ -7,34 +7,19 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::Speaker;
-use super::kernel::Planner;
+use super::kernel::SideTable;
 use crate::config::{FIRST_PIN_TABLE, MAX_PIN_SETS, Pins};
 use crate::fib::kernel::{Gateway, Place, Rule, Snapshot};
 use crate::fib::{self, Fib, Rules};
-use crate::rib::{SLICE, Source, Standing};
-use crate::store::{PrefixQueue, Prefixes};
+use crate::rib::Source;
+use crate::store::PrefixId;
 use crate::types::{Family, Time};
-
-pub(super) struct PinTable {
-    pub fib: Fib,
-    pub prefixes: Prefixes,
-    /// It is waiting for the snapshot that the main table has asked for.
-    pub shares_audit: bool,
-    /// The destinations whose route may have changed.
-    due: PrefixQueue,
-}
 
 #[derive(Default)]
 pub(super) struct Pinning {
     /// One for each entry of `pins`, and for each that an earlier config had.
-    pub tables: Vec<PinTable>,
+    pub tables: Vec<SideTable>,
     pub rules: Rules,
-}
-
-impl Pinning {
-    pub fn has_work(&self) -> bool {
-        self.tables.iter().any(|table| !table.due.is_empty())
-    }
 }
 
 fn table_number(index: usize) -> u32 {
@@ -64,31 +49,30 @@ impl Speaker {
     fn add_pin_tables(&mut self, count: usize) {
         for index in self.pinning.tables.len()..count {
             let fib = Fib::numbered(index + 1, self.pin_settings(index));
-            self.pinning.tables.push(PinTable {
-                fib,
-                prefixes: Prefixes::default(),
-                shares_audit: false,
-                due: PrefixQueue::default(),
-            });
+            self.pinning.tables.push(SideTable::new(fib));
         }
     }
 
-    pub(super) fn adopt_pins(&mut self, now: Time, snapshot: &Snapshot) {
-        let protocol = self.config.kernel.protocol;
-        let ours = snapshot.nexthops.iter().filter(|found| found.protocol == protocol);
+    pub(super) fn adopt_pins(&mut self, now: Time, snapshot: &Snapshot, earlier: &[Place]) {
+        let protocols: Vec<_> = self.places().iter().map(|place| place.protocol).collect();
+        let ours = snapshot.nexthops.iter().filter(|found| protocols.contains(&found.protocol));
         let used = ours.filter_map(|found| Fib::number_of(found.id)).max().unwrap_or(0);
         self.add_pin_tables(used.min(MAX_PIN_SETS));
-        for table in &mut self.pinning.tables {
-            table.fib.adopt(&mut table.prefixes, snapshot);
+        for (index, table) in self.pinning.tables.iter_mut().enumerate() {
+            let in_table = |&place| Place { table: table_number(index), ..place };
+            let earlier: Vec<_> = earlier.iter().map(in_table).collect();
+            table.fib.adopt(&mut table.prefixes, snapshot, &earlier);
         }
         self.rules_found(now, snapshot);
     }
 
     pub(super) fn rules_found(&mut self, now: Time, snapshot: &Snapshot) {
         let tables = table_number(0)..table_number(MAX_PIN_SETS);
-        let ours = snapshot.rules.iter().copied().filter(|rule| tables.contains(&rule.table));
+        let protocols: Vec<_> = self.places().iter().map(|place| place.protocol).collect();
+        let is_ours = |rule: &Rule| tables.contains(&rule.table) && protocols.contains(&rule.protocol);
         if snapshot.routes.is_some() {
-            self.pinning.rules.found(now, ours.collect());
+            let ours = snapshot.rules.iter().copied().filter(is_ours);
+            self.pinning.rules.found(now, self.config.kernel.protocol, ours);
         }
     }
 
@@ -97,68 +81,56 @@ impl Speaker {
         let config = self.config.clone();
         let all = if self.phase.is_exiting() { &[] } else { &config.steering.pins[..] };
         self.add_pin_tables(all.len());
-        self.rib.log_changes(!all.is_empty());
         let rules = all
             .iter()
             .enumerate()
             .flat_map(|(index, it)| rules_of(index, it, config.kernel.protocol));
         self.pinning.rules.want(now, rules.collect::<BTreeSet<_>>());
         for (index, table) in self.pinning.tables.iter_mut().enumerate() {
-            let pinned = all.get(index).map(|pins| &pins.via);
-            for &to in pinned.iter().flat_map(|via| via.keys()) {
-                table.prefixes.intern(to);
-            }
-            for (id, to) in table.prefixes.iter().collect::<Vec<_>>() {
-                if pinned.is_some_and(|via| via.contains_key(&to)) {
-                    table.due.push(id);
-                } else if table.fib.holds(id) || table.due.contains(id) {
-                    table.fib.set(now, id, None);
-                } else {
-                    table.prefixes.release(id);
-                }
-            }
+            table.serve(now, all.get(index).into_iter().flat_map(|pins| pins.via.keys().copied()));
         }
     }
 
-    /// Follows the RIB's changes.
-    pub(super) fn update_pins(&mut self, now: Time) {
-        let config = self.config.clone();
-        for changed in self.rib.take_changes() {
-            for (pins, table) in config.steering.pins.iter().zip(&mut self.pinning.tables) {
-                let covered = pins.via.range(changed..).take_while(|(to, _)| changed.contains(*to));
-                for id in covered.filter_map(|(to, _)| table.prefixes.find(to)) {
-                    table.due.push(id);
-                }
-            }
+    /// The route to this prefix has changed, and so may the pins inside it.
+    pub(super) fn review_pins(&mut self, changed: IpNet) {
+        for (pins, table) in self.config.steering.pins.iter().zip(&mut self.pinning.tables) {
+            let inside = pins.via.range(changed..).take_while(|(to, _)| changed.contains(*to));
+            inside.for_each(|(to, _)| table.review(to));
         }
+    }
+
+    pub(super) fn update_pins(&mut self, now: Time) {
         for index in 0..self.pinning.tables.len() {
-            for _ in 0..SLICE / self.pinning.tables.len() {
+            for _ in 0..self.pace.slice.div_ceil(self.pinning.tables.len()) {
                 let table = &mut self.pinning.tables[index];
                 let Some(id) = table.due.pop() else { break };
-                let to = table.prefixes[id];
-                let gateways = self.pinned_gateways(index, to);
+                let gateways = self.pinned_gateways(index, id).filter(|it| !it.is_empty());
                 let fib = &mut self.pinning.tables[index].fib;
-                // Like any adopted route, a pin outlasts a restart only until a path is known.
-                if gateways.is_some() || !self.phase.is_resuming() {
-                    let want = gateways.filter(|it| !it.is_empty()).map(|it| fib.want(it, None));
-                    fib.set(now, id, want.as_ref());
-                }
+                fib.set(now, id, gateways.map(|it| fib.want(it, None)).as_ref());
             }
         }
     }
 
     /// The pinned neighbours among the next hops of the route that covers the destination, if one does.
-    fn pinned_gateways(&self, index: usize, to: IpNet) -> Option<Vec<Gateway>> {
+    fn pinned_gateways(&self, index: usize, pin: PrefixId) -> Option<Vec<Gateway>> {
+        let table = &self.pinning.tables[index];
+        let to = table.prefixes[pin];
         let names = self.config.steering.pins.get(index)?.via.get(&to)?;
+        let is_adopted = |id| self.rib.adoption().is_waiting(id);
         let mut covering = std::iter::successors(Some(to), IpNet::supernet)
             .filter_map(|it| self.rib.prefixes.find(&it));
-        let route = covering.find(|&id| self.rib.is_reachable(id))?;
+        let route = covering.find(|&id| self.rib.is_reachable(id) || is_adopted(id))?;
+        let next_hops = &self.fib.wanted(route)?.gateways;
+        if is_adopted(route) {
+            // The pin was adopted too, and like the route it can only lose next hops for now.
+            let pinned = table.fib.wanted(pin)?.gateways.iter().copied();
+            return Some(pinned.filter(|gateway| next_hops.contains(gateway)).collect());
+        }
         let selection = self.rib.selection(route, &self.fib);
-        let pinned = selection.paths().filter(|(path, standing)| {
-            !matches!(standing, Standing::Lost(_))
-                && matches!(path.source, Source::Neighbor(it) if names.contains(&self.neighbors[it].name))
+        let pinned = selection.used().filter(|path| {
+            matches!(path.source, Source::Neighbor(it) if names.contains(&self.neighbors[it].name))
         });
-        Some(pinned.filter_map(|(path, _)| path.verdict.ok()?).collect())
+        Some(pinned.filter_map(|path| path.gateway()).collect())
     }
 
     /// The pins whose destinations are inside a prefix, in words.
@@ -180,9 +152,5 @@ impl Speaker {
             })
         });
         lines.collect()
-    }
-
-    pub(super) fn planners(&self) -> impl Iterator<Item = Planner> + use<> {
-        std::iter::once(Planner::Main).chain((0..self.pinning.tables.len()).map(Planner::Pins))
     }
 }

@@ -23,10 +23,12 @@ impl Speaker {
         if self.phase.is_exiting() {
             return;
         }
+        let watch = self.watch();
         let old = std::mem::replace(&mut self.config, config.clone());
         self.rib.configure(config.clone());
         self.configure_fibs();
-        self.configure_pins(now);
+        self.configure_side_tables(now);
+        self.origins.is_rescanning |= self.watch() != watch;
         self.originate_all(&old.networks);
         for id in self.neighbors.ids(|_| true) {
             match self.settings_in(&config, id) {
@@ -79,6 +81,9 @@ impl Speaker {
             self.begin_draining(now);
         }
         self.relocate(now, id);
+        if before.router_lifetime != settings.router_lifetime {
+            self.solicit(id);
+        }
         self.update_bfd(id);
         self.update_terms(id);
         self.drive(now, id);
@@ -88,7 +93,7 @@ impl Speaker {
         let present: BTreeSet<_> = self.neighbors.iter().map(|(_, it)| it.peer.clone()).collect();
         for settings in &self.config.clone().neighbors {
             if !matches!(settings.peer, Peer::Range { .. }) && !present.contains(&settings.peer) {
-                self.add_neighbor(now, settings.peer.clone(), Rc::new(settings.clone()));
+                self.add_neighbor(now, settings.peer.clone(), Rc::new(settings.clone()), None);
             }
         }
     }

@@ -29,7 +29,7 @@ impl Speaker {
             config_digest: self.config.source.digest.clone(),
             rollback_in_seconds: None,
             converged: self.is_converged(),
-            restarting: self.phase.is_resuming(),
+            restarting: self.is_restarting(),
             drain: self.drain_state(self.is_node_drained()),
             drained_by_command: self.drains().node,
             neighbors: self.neighbors.iter().count(),
@@ -49,7 +49,8 @@ impl Speaker {
                     + kernel.route_ops
                     + kernel.nexthop_deletions,
                 repairs: self.fibs().map(|fib| fib.counters.repairs).sum(),
-                refusals: self.fibs().map(|fib| fib.counters.refusals).sum(),
+                refusals: self.fibs().map(|fib| fib.counters.refusals).sum::<u64>()
++ self.pinning.rules.refusals,
             },
             adaptive: self.adaptive_status(),
             pinned_routes: self.pinning.tables.iter().map(|table| table.fib.route_count()).sum(),

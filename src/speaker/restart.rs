@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Speaker;
 use super::event::{Exit, Topic};
 use super::neighbor::Neighbor;
-use crate::config::{Peer, Role};
+use crate::config::Role;
 use crate::session::{Cause, Negotiated};
 use crate::types::{Family, NeighborId, PerFamily, Time};
 use crate::wire::{ErrorCode, GracefulRestart, Notification};
@@ -19,10 +19,8 @@ pub(super) enum Phase {
     /// Waiting to hear from the downlinks. Until then we send no End-of-RIB, so nobody sends us
     /// detours for what is about to arrive, and no aggregate.
     Cold,
-    /// Forwarding on the adopted routes, and selecting nothing until the neighbours have spoken.
-    Deferring,
-    /// Selecting again, but the adopted routes stay until restarting neighbours have spoken too.
-    Recovering,
+    /// Forwarding on adopted routes, while the neighbours send their tables again.
+    Resuming,
     Running,
     Stopping,
     Restarting,
@@ -32,19 +30,22 @@ impl Phase {
     pub fn is_exiting(self) -> bool {
         matches!(self, Phase::Stopping | Phase::Restarting)
     }
-
-    pub fn is_resuming(self) -> bool {
-        matches!(self, Phase::Deferring | Phase::Recovering)
-    }
 }
 
 impl Speaker {
     pub(super) fn begin(&mut self) {
+        if self.rib.adoption().waiting_count() > 0 {
+            self.phase = Phase::Resuming;
+            self.rib.start_aggregating();
+        }
         if self.warm {
-            self.phase = Phase::Deferring;
             let text = format!("resuming on {} routes in the kernel", self.fib.route_count());
             self.note(Topic::Restart, None, text);
         }
+    }
+
+    pub(super) fn is_restarting(&self) -> bool {
+        self.warm && matches!(self.phase, Phase::Cold | Phase::Resuming)
     }
 
     pub(super) fn restart_capability(
@@ -53,7 +54,7 @@ impl Speaker {
         was_up: bool,
     ) -> Option<GracefulRestart> {
         Some(GracefulRestart {
-            restarting: self.phase.is_resuming() && !was_up,
+            restarting: self.is_restarting() && !was_up,
             notification: true,
             restart_time: self.config.graceful_restart?.restart_time.as_secs() as u16,
             families,
@@ -68,7 +69,6 @@ impl Speaker {
         let deferral = timers.selection_deferral.min(timers.restart_time / 2);
         let (absent, any) = match self.phase {
             Phase::Cold => (COLD_WAIT, WARM_WAIT),
-            Phase::Deferring => (WARM_WAIT.min(deferral), deferral),
             _ => (WARM_WAIT.min(deferral), deferral + COLD_WAIT),
         };
         (self.started + absent, self.started + any)
@@ -76,78 +76,76 @@ impl Speaker {
 
     pub(super) fn phase_deadline(&self) -> Option<Time> {
         let (absent, any) = self.start_limits();
-        let starting = self.phase == Phase::Cold || self.phase.is_resuming();
+        let starting = matches!(self.phase, Phase::Cold | Phase::Resuming);
         starting.then_some(if self.awaiting_absent { absent } else { any })
     }
 
     pub(super) fn advance_phase(&mut self, now: Time) {
-        while self.phase_deadline().is_some() {
-            let (absent, any) = self.start_limits();
-            self.awaiting_absent = now < absent;
-            if now < any && self.is_waiting() {
-                return;
-            }
-            if self.phase == Phase::Recovering {
-                let text = format!("resumed, and removing {} stale routes", self.rib.sweep());
-                self.note(Topic::Restart, None, text);
-            } else {
-                self.rib.start_aggregating();
-            }
-            self.phase = match self.phase {
-                Phase::Deferring => Phase::Recovering,
-                _ => Phase::Running,
-            };
-            self.configure_pins(now);
-            for id in self.neighbors.ids(|_| true) {
-                self.update_session_settings(id);
-            }
+        if self.phase_deadline().is_none() {
+            return;
+        }
+        let (absent, any) = self.start_limits();
+        self.awaiting_absent = now < absent;
+        if self.phase == Phase::Resuming {
+            self.release_adopted_gateways();
+        }
+        if now < any && self.is_waiting() {
+            return;
+        }
+        if self.warm {
+            let text = format!("resumed, and removing {} stale routes", self.rib.end_adoption());
+            self.note(Topic::Restart, None, text);
+        }
+        if std::mem::replace(&mut self.phase, Phase::Running) == Phase::Cold {
+            self.rib.start_aggregating();
+        }
+        for id in self.neighbors.ids(|_| true) {
+            self.update_session_settings(id);
         }
     }
 
     fn is_waiting(&self) -> bool {
-        let waits_for_range = |peer: &Peer| {
-            let Peer::Range { prefix, .. } = peer else { return false };
-            self.fib.uses(|gateway| {
-                let is_back = |it: &Neighbor| it.peer == Peer::Address(gateway.address);
-                prefix.contains(&gateway.address) && self.neighbors.find(is_back).is_none()
-            })
+        let has_more_to_say = match self.phase {
+            Phase::Cold => !self.rib.has_offered_all(),
+            _ => self.rib.adoption().waiting_count() > 0 || !self.owed_end_of_rib.is_empty(),
         };
-        let still_sending = self.rib.is_busy() || !self.owed_end_of_rib.is_empty();
-        self.neighbors.iter().any(|(_, neighbor)| self.waits_for(neighbor))
-            || self.phase == Phase::Cold && !self.rib.has_offered_all()
-            || self.phase == Phase::Recovering && still_sending
-            || self.phase == Phase::Deferring
-                && self.awaiting_absent
-                && self.config.neighbors.iter().any(|it| waits_for_range(&it.peer))
+        has_more_to_say || self.neighbors.iter().any(|(_, neighbor)| self.waits_for(neighbor))
     }
 
-    fn waits_for(&self, neighbor: &Neighbor) -> bool {
-        if self.phase == Phase::Cold && neighbor.settings.role != Role::Downlink {
+    /// Whether the start-up still expects routes from the neighbour.
+    pub(super) fn waits_for(&self, neighbor: &Neighbor) -> bool {
+        if self.phase == Phase::Cold && neighbor.settings.role != Role::Downlink
+            || neighbor.liveness.has_failed()
+        {
             return false;
         }
-        let (Some(up), Some(agreed)) = (&neighbor.up, &neighbor.agreed) else {
-            let cabled = neighbor.link.is_ok() || neighbor.discovery.from.is_some();
-            return cabled && self.awaiting_absent;
-        };
-        match (self.phase, agreed.graceful_restart) {
-            // It is waiting for us in turn (RFC 4724 4.1).
-            (Phase::Deferring, Some(theirs)) if theirs.restarting => false,
-            (Phase::Deferring | Phase::Recovering, Some(_)) => up.awaited.any(),
-            _ => !up.complete,
+        match (&neighbor.up, &neighbor.agreed) {
+            // One that knows graceful restart will send End-of-RIB. Its silence only means that it
+            // is waiting for somebody else.
+            (Some(up), Some(agreed))
+                if self.phase == Phase::Resuming && agreed.graceful_restart.is_some() =>
+            {
+                up.awaited.any()
+            }
+            (Some(up), _) => !up.complete,
+            (None, Some(_)) => neighbor.stale_until.is_some(),
+            (None, None) => {
+                let cabled = neighbor.link.is_ok() || neighbor.discovery.from.is_some();
+                cabled && self.awaiting_absent
+            }
         }
     }
 
     pub(super) fn phase_allows_end_of_rib(&self, id: NeighborId) -> bool {
         match self.phase {
-            Phase::Cold | Phase::Deferring | Phase::Stopping | Phase::Restarting => false,
+            Phase::Cold | Phase::Stopping | Phase::Restarting => false,
             // It makes the helper drop whatever we have not repeated, detours and aggregates too.
-            // So it also waits for the tables of other neighbours that say they are restarting,
-            // as FRR does for two minutes after any start.
-            Phase::Recovering => {
-                let is_sending = |it: &Neighbor| it.up.as_ref().is_some_and(|up| !up.complete);
+            // What we forward to the neighbour itself we never offered it, and waiting for that
+            // would be a deadlock if it is restarting as well.
+            Phase::Resuming => {
                 self.rib.held_count(id) == 0
                     && self.rib.has_offered_all()
-                    && !self.neighbors.iter().any(|(other, it)| other != id && is_sending(it))
+                    && self.rib.adoption().waits_only_through(|it| self.neighbors[id].may_be_at(it))
             }
             Phase::Running => true,
         }
@@ -177,7 +175,7 @@ impl Speaker {
             for (id, _) in self.rib.prefixes.iter() {
                 self.fib.set(now, id, None);
             }
-            self.configure_pins(now);
+            self.configure_side_tables(now);
             self.plan_kernel(now);
         }
     }

@@ -1,5 +1,6 @@
 //! Runs each neighbour's session, and acts when it comes up or goes down.
 
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -52,10 +53,12 @@ impl Speaker {
         now: Time,
         peer: Peer,
         settings: Rc<config::Neighbor>,
+        called_at: Option<IpAddr>,
     ) -> NeighborId {
         let session_settings = self.session_settings(&peer, &settings, false);
         let session = Session::new(session_settings, self.neighbors.next_serial(), self.seed);
         let id = self.neighbors.insert(Neighbor::new(now, peer, settings, session));
+        self.neighbors[id].session_local = called_at;
         self.rib.add_neighbor(id);
         self.relocate(now, id);
         id
@@ -202,7 +205,15 @@ impl Speaker {
     }
 
     fn session_up(&mut self, now: Time, id: NeighborId, key: ConnectionKey, agreed: Negotiated) {
-        let Ok(link) = self.neighbors[id].link else { return };
+        let neighbor = &mut self.neighbors[id];
+        let Ok(link) = &mut neighbor.link else { return };
+        // It may have called another of our addresses than we would have dialled from.
+        if let Some((_, local)) = neighbor.called_at.filter(|(call, _)| *call == key) {
+            link.local = local;
+        }
+        neighbor.session_local = Some(link.local);
+        let link = *link;
+        self.update_bfd(id);
         self.restart_ended(now, id, &agreed);
         let neighbor = &mut self.neighbors[id];
         let sender = Sender {
@@ -273,7 +284,8 @@ impl Speaker {
         if neighbor.liveness.has_failed() || neighbor.up.is_none() && self.rib.terms(id).is_none() {
             return;
         }
-        let next_hops = self.ports.own_next_hops(*link, agreed.extended_next_hop);
+        let before = neighbor.up.as_ref().map(|up| up.next_hops).unwrap_or_default();
+        let next_hops = self.ports.own_next_hops(*link, agreed.extended_next_hop, before);
         let terms = Terms {
             settings: neighbor.settings.clone(),
             asn: agreed.asn,
@@ -311,7 +323,7 @@ impl Speaker {
 
     pub(super) fn finish_purges(&mut self) {
         // Pins that have yet to follow still name the lost gateways.
-        if self.pinning.has_work() {
+        if self.has_side_work() {
             return;
         }
         let done = self.purging.extract_if(.., |&id| self.rib.inbox(id).doomed.is_empty());

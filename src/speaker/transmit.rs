@@ -32,6 +32,7 @@ impl Speaker {
         let updates = self.rib.take_updates(id);
         let ends = updates.is_none() && self.end_of_rib_is_due(id);
         let neighbor = &mut self.neighbors[id];
+        let form = neighbor.settings.link_local_next_hop;
         let (Some(up), Some(agreed), Some(mut writer)) =
             (&neighbor.up, &neighbor.agreed, neighbor.session.writer(now))
         else {
@@ -49,6 +50,7 @@ impl Speaker {
         let mut too_large = None;
         for bundle in &updates.announced {
             let Some(next_hop) = up.next_hops[bundle.family] else { continue };
+            let next_hop = next_hop.in_form(form);
             if writer
                 .announce(bundle.family, &bundle.attributes, next_hop, &bundle.prefixes)
                 .is_err()

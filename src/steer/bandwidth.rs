@@ -1,6 +1,9 @@
 //! The link-bandwidth extended community: bytes a second, as a 32-bit float. All figures here are
 //! in bits a second.
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use crate::types::Asn;
 use crate::wire::{Attributes, ExtendedCommunity};
 
@@ -9,6 +12,20 @@ const TRANSITIVE: u8 = 0x00;
 const NON_TRANSITIVE: u8 = 0x40;
 /// Far above any fabric, and low enough that a sum over the widest ECMP cannot overflow.
 const HIGHEST: f64 = 1e16;
+
+/// Which of the community's two types a neighbour is sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BandwidthForm {
+    /// The only one that FRR reads on eBGP.
+    #[default]
+    Transitive,
+    /// The only one that IOS XR reads before 25.1.1.
+    NonTransitive,
+    Both,
+    /// Send none.
+    Neither,
+}
 
 pub fn is_bandwidth(community: &ExtendedCommunity) -> bool {
     matches!(community.0.to_be_bytes(), [TRANSITIVE | NON_TRANSITIVE, SUBTYPE, ..])
@@ -26,7 +43,7 @@ pub fn advertised(attributes: &Attributes) -> Option<u64> {
     attributes.extended_communities.iter().filter_map(value).min()
 }
 
-/// Always the transitive form, since FRR drops the other on eBGP.
+/// The transitive form.
 pub fn community(asn: Asn, bits: u64) -> ExtendedCommunity {
     let asn = u16::try_from(asn.0).map_or(Asn::TRANS.0, u32::from);
     let bytes = (bits as f64 / 8.0) as f32;
@@ -39,6 +56,25 @@ pub fn advertise(attributes: &mut Attributes, asn: Asn, bits: Option<u64>) {
     let others = attributes.extended_communities.iter().copied().filter(|it| !is_bandwidth(it));
     let mut all: Vec<_> = others.chain(bits.map(|bits| community(asn, bits))).collect();
     all.sort_unstable();
+    attributes.extended_communities = all.into();
+}
+
+/// Rewrites the route's bandwidth for a neighbour that needs another form than the usual one.
+pub fn put_in_form(attributes: &mut Attributes, form: BandwidthForm) {
+    let types: &[u8] = match form {
+        BandwidthForm::Transitive => return,
+        BandwidthForm::NonTransitive => &[NON_TRANSITIVE],
+        BandwidthForm::Both => &[TRANSITIVE, NON_TRANSITIVE],
+        BandwidthForm::Neither => &[],
+    };
+    let (bandwidths, mut all): (Vec<_>, Vec<_>) =
+        attributes.extended_communities.iter().copied().partition(is_bandwidth);
+    for community in bandwidths {
+        let rest = community.0 & (u64::MAX >> 8);
+        all.extend(types.iter().map(|&kind| ExtendedCommunity(u64::from(kind) << 56 | rest)));
+    }
+    all.sort_unstable();
+    all.dedup();
     attributes.extended_communities = all.into();
 }
 

@@ -1,7 +1,8 @@
 //! Turns shares of any size into the weights of a kernel nexthop group.
 
-/// Every kernel with nexthop objects takes weights up to this.
-pub const MAX_WEIGHT: u16 = 256;
+/// Every kernel with nexthop objects takes weights up to this. Before Linux 6.12, 256 fits in the
+/// message but is refused.
+pub const MAX_WEIGHT: u16 = 255;
 /// Bandwidths travel as 32-bit floats, so shares that are meant to be 1:3 arrive only nearly so.
 const TOLERANCE: f64 = 0.001;
 
@@ -50,8 +51,8 @@ mod tests {
     fn weights_keep_the_ratio_and_never_wrap() {
         assert_eq!(*from_shares(&[100 * G, 400 * G]), [1, 4]);
         assert_eq!(*from_shares(&[100 * G - 2048, 300 * G + 8192]), [1, 3]);
-        assert_eq!(*from_shares(&[G, 800 * G]), [1, 256]);
-        assert_eq!(*from_shares(&[0, u64::MAX]), [1, 256]);
+        assert_eq!(*from_shares(&[G, 800 * G]), [1, 255]);
+        assert_eq!(*from_shares(&[0, u64::MAX]), [1, 255]);
         assert_eq!(*from_shares(&[127, 128, 1]), [127, 128, 1]);
     }
 

@@ -70,6 +70,14 @@ impl PrefixSet {
         }
     }
 
+    /// Whether each member is in at least one of the others.
+    pub fn is_covered_by(&self, others: &[&PrefixSet]) -> bool {
+        self.words.iter().enumerate().all(|(index, word)| {
+            let words = others.iter().filter_map(|other| other.words.get(index));
+            words.fold(*word, |left, other| left & !other) == 0
+        })
+    }
+
     /// Takes members out in a round over the ids.
     pub fn pop(&mut self) -> Option<PrefixId> {
         if self.len == 0 {

@@ -84,6 +84,13 @@ impl Attributes {
         self.communities = sorted_set([&self.communities[..], &[community]].concat());
     }
 
+    pub fn set_large_community(&mut self, community: LargeCommunity, present: bool) {
+        if self.large_communities.contains(&community) != present {
+            let others = self.large_communities.iter().copied().filter(|&it| it != community);
+            self.large_communities = sorted_set(others.chain(present.then_some(community)).collect());
+        }
+    }
+
     pub fn edit_rare(&mut self, edit: impl FnOnce(&mut RareAttributes)) {
         let mut rare = self.rare.take().map(|rare| *rare).unwrap_or_default();
         edit(&mut rare);

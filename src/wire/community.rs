@@ -127,6 +127,12 @@ impl FromStr for ExtendedCommunity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LargeCommunity(pub [u32; 3]);
 
+impl LargeCommunity {
+    /// Marks a route that has come down from an uplink and now goes up or sideways. No standard
+    /// has a value for that, so this one is under the last private ASN.
+    pub const DETOUR: Self = Self([4_294_967_294, 179, 1]);
+}
+
 impl fmt::Display for LargeCommunity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [global, first, second] = self.0;

@@ -18,6 +18,10 @@ use super::{
 };
 use crate::types::{Asn, Family};
 
+/// This attribute is transitive, but describes the next hop, which we always replace. Passed on, it
+/// would be wrong, and FRR withdraws a route that has a partial one.
+const NEXT_HOP_CHARACTERISTICS: u8 = 39;
+
 pub(super) fn decode(codec: &Codec, message: &[u8]) -> Result<Update, Notification> {
     let fields = (length_data(be_u16), length_data(be_u16), rest);
     let (withdrawn, attributes, announced) =
@@ -153,7 +157,7 @@ impl<'a> Reader<'a> {
         if flags & flag::OPTIONAL == 0 {
             return Err((Verdict::Reset, ErrorCode::UNRECOGNIZED_WELL_KNOWN));
         }
-        if flags & flag::TRANSITIVE != 0 {
+        if flags & flag::TRANSITIVE != 0 && code != NEXT_HOP_CHARACTERISTICS {
             self.rare.unknown.push(UnknownAttribute { code, value: value.into() });
         }
         Ok(())

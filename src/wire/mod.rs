@@ -22,7 +22,7 @@ pub use community::{Community, ExtendedCommunity, LargeCommunity};
 pub use encode_update::TooLarge;
 pub use malformed::{Malformed, UpdateError, Verdict};
 pub use message::{Message, MessageType, RefreshKind, RouteRefresh, Update};
-pub use next_hop::NextHop;
+pub use next_hop::{LinkLocalForm, NextHop};
 pub use notification::{ErrorCode, Notification};
 pub use open::{Capabilities, GracefulRestart, Open};
 

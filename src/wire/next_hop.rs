@@ -3,7 +3,23 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use crate::types::Family;
+
+/// How to write a next hop that has only a link-local address. RFC 2545 leaves that open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum LinkLocalForm {
+    /// In both halves of the 32 bytes, as FRR does.
+    #[default]
+    Twice,
+    /// In 16 bytes.
+    Once,
+    /// After `::`, as BIRD does.
+    ZeroFirst,
+}
 
 /// A decoded next hop has at least one of the two, and a link-local address is never `global`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,7 +59,17 @@ impl NextHop {
         Some(NextHop { link_local, ..next_hop })
     }
 
-    /// The IPv6 form (RFC 2545). A lone link-local address goes twice, which every speaker takes.
+    /// The same next hop, such that it is encoded in this form.
+    pub fn in_form(self, form: LinkLocalForm) -> Self {
+        let NextHop { global: None, link_local: Some(address) } = self else { return self };
+        match form {
+            LinkLocalForm::Twice => self,
+            LinkLocalForm::Once => NextHop { global: Some(address.into()), link_local: None },
+            LinkLocalForm::ZeroFirst => NextHop { global: Some(Ipv6Addr::UNSPECIFIED.into()), ..self },
+        }
+    }
+
+    /// The IPv6 form (RFC 2545). A lone link-local address goes twice.
     pub(super) fn encode_ipv6(self, out: &mut Vec<u8>) {
         let global = self.global.map(|address| match address {
             IpAddr::V4(v4) => v4.to_ipv6_mapped(),

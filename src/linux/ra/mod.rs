@@ -12,7 +12,7 @@ use socket2::{Protocol, SockFilter, Socket, Type};
 
 use super::datagram;
 use super::monitor::Mac;
-use crate::speaker::event::Endpoints;
+use crate::speaker::event::{Advertising, Audience, Endpoints};
 use crate::types::{Family, IfIndex, Time};
 use packet::Packet;
 use schedule::Schedule;
@@ -29,8 +29,35 @@ pub struct Discovery {
 }
 
 struct Advertiser {
-    source: Ipv6Addr,
+    advertising: Advertising,
     schedule: Schedule,
+    /// The routers of its audience that have advertised since the search began.
+    heard: BTreeSet<Ipv6Addr>,
+    /// The lifetime that another program of this machine last advertised from our address. Hosts
+    /// cannot tell us apart, so a shorter one from us would end their default route.
+    shared_lifetime: u16,
+}
+
+impl Advertiser {
+    /// Returns whether the router has been waiting to hear from us.
+    fn hear(&mut self, router: Ipv6Addr, lifetime: u16) -> bool {
+        if router == self.advertising.source {
+            self.shared_lifetime = lifetime;
+        }
+        matches!(&self.advertising.audience, Audience::Routers(routers) if routers.contains(&router))
+            && self.heard.insert(router)
+    }
+
+    fn destinations(&self, packet: Packet) -> Vec<Ipv6Addr> {
+        match (packet, &self.advertising.audience) {
+            (Packet::Advertisement, Audience::Routers(_)) => self.heard.iter().copied().collect(),
+            _ => vec![packet.destination()],
+        }
+    }
+
+    fn lifetime(&self) -> u16 {
+        self.shared_lifetime.max(self.advertising.lifetime.as_secs() as u16)
+    }
 }
 
 impl Discovery {
@@ -38,20 +65,24 @@ impl Discovery {
         let socket = datagram::open(Family::Ipv6, Type::RAW, Protocol::ICMPV6)?;
         socket.attach_filter(&router_packets_only())?;
         super::enlarge_receive_buffer(&socket)?;
+        // What comes from our own address is then another program's.
+        socket.set_multicast_loop_v6(false)?;
         socket.set_send_buffer_size(2 << 20)?;
         let buffer = vec![0; LONGEST_PACKET].into();
         Ok(Discovery { socket, ports: HashMap::new(), agenda: BTreeSet::new(), buffer })
     }
 
     /// Starts to look for the neighbour on a port, or starts over.
-    pub fn search(&mut self, now: Time, port: IfIndex, source: Ipv6Addr) {
+    pub fn search(&mut self, now: Time, port: IfIndex, advertising: Advertising) {
         let advertiser = self.ports.entry(port).or_insert_with(|| {
             // A port that forwards is a member already. Should this fail on one that does not, our
             // own solicitations and advertisements still bring the two ends together.
             let _ = self.socket.join_multicast_v6(&Packet::Solicitation.destination(), port.0);
-            Advertiser { source, schedule: Schedule::default() }
+            let (schedule, heard, shared_lifetime) = Default::default();
+            Advertiser { advertising: advertising.clone(), schedule, heard, shared_lifetime }
         });
-        advertiser.source = source;
+        advertiser.advertising = advertising;
+        advertiser.heard.clear();
         self.reschedule(port, |schedule| schedule.search(now));
     }
 
@@ -65,15 +96,26 @@ impl Discovery {
     /// Reads one packet, and returns its port and sender if it is a router's advertisement.
     pub fn receive(&mut self, now: Time) -> io::Result<Option<(IfIndex, Ipv6Addr)>> {
         let received = datagram::receive(&self.socket, &mut self.buffer)?;
-        if let Some((Endpoints { port: Some(port), remote: IpAddr::V6(router), .. }, bytes)) =
-            received
-            && let Some(packet) = Packet::parse(router, bytes)
-            && self.reschedule(port, |schedule| schedule.heard(now, packet)).is_some()
-            && packet == Packet::Advertisement
-        {
-            return Ok(Some((port, router)));
+        let Some((Endpoints { port: Some(port), remote: IpAddr::V6(router), .. }, bytes)) = received
+        else {
+            return Ok(None);
+        };
+        let (Some(packet), Some(advertiser)) = (Packet::parse(router, bytes), self.ports.get_mut(&port))
+        else {
+            return Ok(None);
+        };
+        let is_advertisement = packet == Packet::Advertisement;
+        let is_waiting = is_advertisement && advertiser.hear(router, Packet::lifetime(bytes));
+        if router == advertiser.advertising.source {
+            return Ok(None);
         }
-        Ok(None)
+        self.reschedule(port, |schedule| {
+            schedule.heard(now, packet);
+            if is_waiting {
+                schedule.heard(now, Packet::Solicitation);
+            }
+        });
+        Ok(is_advertisement.then_some((port, router)))
     }
 
     /// Sends the packets that are due.
@@ -81,12 +123,15 @@ impl Discovery {
         while let Some(&(due, port)) = self.agenda.first()
             && due <= now
         {
-            let source = self.ports[&port].source;
             for packet in self.reschedule(port, |schedule| schedule.fire(now)).unwrap_or_default() {
-                let (group, bytes) = (packet.destination(), packet.build(mac(port)));
-                // The port may just have lost its address. If not, the packet is soon repeated.
-                if let Err(error) = datagram::send(&self.socket, port, source, group, &bytes) {
-                    tracing::debug!("{packet:?} not sent on interface {}: {error}", port.0);
+                let advertiser = &self.ports[&port];
+                let source = advertiser.advertising.source;
+                let bytes = packet.build(mac(port), advertiser.lifetime());
+                for to in advertiser.destinations(packet) {
+                    // The port may just have lost its address. If not, the packet is soon repeated.
+                    if let Err(error) = datagram::send(&self.socket, port, source, to, &bytes) {
+                        tracing::debug!("{packet:?} not sent on interface {}: {error}", port.0);
+                    }
                 }
             }
         }

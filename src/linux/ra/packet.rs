@@ -8,6 +8,8 @@ pub const SOLICITATION: u8 = 133;
 pub const ADVERTISEMENT: u8 = 134;
 
 const SOURCE_LINK_LAYER_ADDRESS: u8 = 1;
+/// Where an advertisement has its router lifetime.
+const LIFETIME: usize = 6;
 /// Options are measured in units of this many bytes.
 const OPTION_UNIT: usize = 8;
 
@@ -36,19 +38,27 @@ impl Packet {
         Some(packet)
     }
 
-    /// All fields are zero, the router lifetime among them: we are nobody's default router.
+    /// All fields are zero but an advertisement's router lifetime, in seconds.
     ///
     /// Naming our MAC saves the neighbour a round trip, and corrects it at once after a change.
-    pub fn build(self, mac: Option<Mac>) -> Vec<u8> {
+    pub fn build(self, mac: Option<Mac>, lifetime: u16) -> Vec<u8> {
         let mut bytes = vec![0; self.fixed_size()];
         bytes[0] = match self {
             Packet::Solicitation => SOLICITATION,
             Packet::Advertisement => ADVERTISEMENT,
         };
+        if self == Packet::Advertisement {
+            bytes[LIFETIME..][..2].copy_from_slice(&lifetime.to_be_bytes());
+        }
         if let Some(mac) = mac {
             bytes.extend([SOURCE_LINK_LAYER_ADDRESS, 1].into_iter().chain(mac));
         }
         bytes
+    }
+
+    /// That of an advertisement that has parsed.
+    pub fn lifetime(bytes: &[u8]) -> u16 {
+        u16::from_be_bytes([bytes[LIFETIME], bytes[LIFETIME + 1]])
     }
 
     /// All routers, or all nodes.
@@ -79,26 +89,26 @@ mod tests {
     fn what_is_built_parses() {
         for packet in [Packet::Solicitation, Packet::Advertisement] {
             for mac in [None, MAC] {
-                assert_eq!(Packet::parse(LINK_LOCAL, &packet.build(mac)), Some(packet));
+                assert_eq!(Packet::parse(LINK_LOCAL, &packet.build(mac, 0)), Some(packet));
             }
         }
     }
 
     #[test]
     fn an_advertisement_needs_a_link_local_source() {
-        let bytes = Packet::Advertisement.build(None);
+        let bytes = Packet::Advertisement.build(None, 0);
         assert_eq!(Packet::parse("2001:db8::1".parse().unwrap(), &bytes), None);
     }
 
     #[test]
     fn a_solicitation_from_nowhere_may_not_name_a_mac() {
-        let parse = |mac| Packet::parse(Ipv6Addr::UNSPECIFIED, &Packet::Solicitation.build(mac));
+        let parse = |mac| Packet::parse(Ipv6Addr::UNSPECIFIED, &Packet::Solicitation.build(mac, 0));
         assert_eq!((parse(None), parse(MAC)), (Some(Packet::Solicitation), None));
     }
 
     #[test]
     fn a_bad_code_an_empty_option_or_a_cut_is_refused() {
-        let good = Packet::Advertisement.build(MAC);
+        let good = Packet::Advertisement.build(MAC, 0);
         for (at, value) in [(1, 1), (17, 0), (17, 2)] {
             let mut bytes = good.clone();
             bytes[at] = value;
