@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::PATIENCE;
 use super::api::{
     Event, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RouteQuery, Status,
     Traffic,
 };
+use super::{PATIENCE, standby};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -119,11 +119,24 @@ impl Client {
     }
 
     fn open(&self) -> io::Result<UnixStream> {
+        match self.connect(&SockAddr::unix(&self.socket)?) {
+            Err(error) if is_absent(&error) => self.open_standby().or(Err(error)),
+            outcome => outcome,
+        }
+    }
+
+    fn open_standby(&self) -> io::Result<UnixStream> {
+        let stream = self.connect(&standby::address(&self.socket)?)?;
+        standby::check_daemon(&stream, &self.socket)?;
+        Ok(stream)
+    }
+
+    fn connect(&self, address: &SockAddr) -> io::Result<UnixStream> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         // The write timeout also bounds `connect`, which blocks while the backlog is full.
         socket.set_write_timeout(Some(self.patience))?;
         socket.set_read_timeout(Some(self.patience))?;
-        socket.connect(&SockAddr::unix(&self.socket)?)?;
+        socket.connect(address)?;
         Ok(socket.into())
     }
 
@@ -138,11 +151,15 @@ impl Client {
     fn describe(&self, error: io::Error) -> ClientError {
         let socket = self.socket.clone();
         match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NotRunning(socket),
+            _ if is_absent(&error) => ClientError::NotRunning(socket),
             ErrorKind::PermissionDenied => ClientError::Forbidden(socket),
             ErrorKind::WouldBlock | ErrorKind::TimedOut => ClientError::Silent(socket),
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => ClientError::HungUp(socket),
             _ => ClientError::Io(socket, error),
         }
     }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
 }

@@ -9,6 +9,7 @@ mod client;
 mod history;
 pub mod metrics;
 mod server;
+mod standby;
 
 use std::collections::VecDeque;
 use std::io;
@@ -20,7 +21,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use api::{Request, Response};
 pub use client::{Client, ClientError};
 pub use history::History;
-pub use server::{MAX_REQUEST_BYTES, Server};
+pub use server::{MAX_REQUEST_BYTES, Server, SocketFile};
 
 pub const DEFAULT_SOCKET: &str = "/run/fabricbgpd/fabricbgpd.sock";
 pub const SOCKET_VARIABLE: &str = "FABRICBGPD_SOCKET";

@@ -15,7 +15,8 @@ fn with_server(test: impl FnOnce(&Path) + Send + 'static) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let (sender, mut calls) = channel();
-        tokio::spawn(Server::bind(&path).unwrap().serve(sender));
+        let (server, _file) = Server::bind(&path).unwrap();
+        tokio::spawn(server.serve(sender));
         tokio::spawn(async move {
             while let Some(Call { request, reply }) = calls.recv().await {
                 let _ = reply.send(match request {

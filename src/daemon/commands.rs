@@ -6,10 +6,11 @@ use anyhow::{Context, Error, Result, ensure};
 use tokio::sync::oneshot;
 
 use super::Daemon;
+use super::faults::no_socket;
 use super::reload::Reload;
 use crate::control::Call;
 use crate::control::api::{Request, Response, Status, Traffic};
-use crate::linux::traffic;
+use crate::linux::{descriptors, traffic};
 use crate::speaker::event::Exit;
 
 /// Packets a second on a quiet link, for keepalives, their ACKs, ARP and ND, with room to spare.
@@ -44,7 +45,12 @@ impl Daemon {
             Request::Confirm => self.confirm().map(done),
             Request::Rollback => self.roll_back().map(Response::Reload),
             Request::Drain { neighbor, drained } => {
-                self.drain(neighbor.as_deref(), drained).map(done)
+                match self.speaker.drain(now, neighbor.as_deref(), drained) {
+                    Ok(()) => {
+                        return self.drains.store_and_answer(self.speaker.drains(), drained, reply);
+                    }
+                    Err(refusal) => Err(Error::msg(refusal)),
+                }
             }
             Request::Traffic { port } => self.traffic(port.as_deref()).map(Response::Traffic),
             Request::Reset { neighbor, soft } => {
@@ -74,13 +80,9 @@ impl Daemon {
         Ok(())
     }
 
-    fn drain(&mut self, neighbor: Option<&str>, drained: bool) -> Result<()> {
-        self.speaker.drain(self.clock.now(), neighbor, drained).map_err(Error::msg)?;
-        self.save_state().context("this is in effect, but will not outlast a restart")
-    }
-
     fn traffic(&self, port: Option<&str>) -> Result<Traffic> {
-        let packets = port.map_or_else(traffic::forwarded, traffic::on_port);
+        let packets =
+            descriptors::with_loan(|| port.map_or_else(traffic::forwarded, traffic::on_port));
         let fastest = self.config.neighbors.iter().filter_map(|it| Some(it.bfd?.interval)).min();
         let bfd = fastest.map_or(0.0, |interval| BFD_PACKETS / interval.as_secs_f64());
         Ok(Traffic {
@@ -98,6 +100,12 @@ impl Daemon {
             self.unconfirmed.as_ref().map(|it| (it.deadline - now).as_secs());
         status.connections_refused += self.refused;
         status.warnings.extend(Daemon::warnings(&self.config));
+        if let Err(error) = descriptors::check_room() {
+            no_socket(&self.faults, &error);
+        }
+        status.warnings.extend(self.faults.warnings().into_values());
+        status.warnings.extend(self.drains.warning());
+        status.converged &= !self.faults.kernel_is_unread();
         let lost = self.log.lost_lines();
         status
             .warnings

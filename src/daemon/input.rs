@@ -11,7 +11,7 @@ use super::listeners::Scope;
 use super::reload::Reload;
 use crate::config::Config;
 use crate::linux::monitor::Change;
-use crate::speaker::event::Event;
+use crate::speaker::event::{Drains, Event};
 use crate::yaml;
 
 /// The depth of each queue of inputs. A sender that finds it full waits.
@@ -23,6 +23,10 @@ pub enum Input {
     Accepted(Socket, Scope),
     /// The config file has been read again.
     Loaded(Box<Result<Config, yaml::Error>>, Reload),
+    /// The state file, which could not be read at the start, has now been read.
+    DrainsRead(Drains),
+    /// A fault has begun or ended.
+    FaultsChanged,
     /// A part that the daemon cannot do without has stopped.
     Failed(anyhow::Error),
 }

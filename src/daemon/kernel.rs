@@ -2,23 +2,25 @@
 //!
 //! One writes, one follows ports and disturbances, and one looks for routes and hosts to announce.
 //! The last may have to read a whole table, which must not hold up the news of a lost carrier.
+//! Their sockets are all opened at the start, and a read that fails is repeated until it succeeds.
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use tokio::io::Interest;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
 
 use super::clock::Clock;
+use super::faults::{Faults, Part, RETRY};
 use super::input::{Input, spawn_thread};
 use crate::config::Config;
 use crate::fib::kernel::{Audit, Op, Place, Refusal, Snapshot};
 use crate::linux::monitor::{Link, Monitor};
-use crate::linux::netlink::SenderId;
-use crate::linux::readiness;
+use crate::linux::readiness::{self, Readable};
 use crate::linux::sightings::{Lookout, Seen, Watch};
 use crate::linux::writer::Writer;
 use crate::speaker::event::{Event, Sighting};
@@ -28,6 +30,12 @@ const JOBS: usize = 4096;
 
 /// The least rest between two scans for sightings. A long scan earns a rest as long as itself.
 const SCAN_REST: Duration = Duration::from_millis(10);
+
+/// The pause after a failed read that routing waits for.
+const READ_RETRY: Duration = Duration::from_millis(100);
+
+/// How often a read is tried before the daemon starts without it.
+const TRIES_AT_START: usize = 10;
 
 enum Job {
     Apply(Vec<Op>),
@@ -54,29 +62,46 @@ impl Kernel {
         config: &Config,
         urgent: &Sender<Input>,
         inputs: &Sender<Input>,
+        faults: &Faults,
     ) -> Result<(Kernel, Found)> {
         let mut writer = Writer::open().context("cannot open a netlink socket")?;
         let ours = writer.id();
         let monitor = Monitor::open(ours).context("cannot read the kernel's ports")?;
         let mut lookout = Lookout::open(watch_of(config), ours)?;
         let mut seen = Seen::new();
-        lookout.scan(&mut seen, &mut Vec::new()).context("cannot read what to announce")?;
+        // A table that the kernel cannot dump, as when one route is too wide for a datagram, must
+        // not keep the daemon from starting. The threads go on trying.
+        faults.report(Part::Announcements, &insist(|| lookout.scan(&mut seen, &mut Vec::new())));
+        let protocol = config.kernel.protocol;
+        let snapshot = insist(|| writer.audit(Audit::Everything, protocol)).or_else(|error| {
+            faults.begin(Part::Audit, error);
+            writer.audit(Audit::Nexthops, protocol).context("cannot read the kernel's nexthops")
+        })?;
         let found = Found {
             links: monitor.links().cloned().collect(),
             seen: seen.iter().copied().collect(),
-            snapshot: writer
-                .audit(Audit::Everything, config.kernel.protocol)
-                .context("cannot read the kernel's routes")?,
+            snapshot,
         };
 
         let (jobs, queue) = sync_channel(JOBS);
         let (place, our_place) = watch::channel(place_of(config));
         let (watch, wanted) = watch::channel(watch_of(config));
-        spawn_thread("kernel", urgent.clone(), move |to| write(writer, queue, to))?;
-        spawn_thread("monitor", urgent.clone(), move |to| follow(monitor, our_place, to))?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let news = {
+            let _runtime = runtime.enter();
+            lookout.as_fd().try_clone_to_owned().and_then(readiness::watch)
+        };
+        let (writing, following, looking) = (faults.clone(), faults.clone(), faults.clone());
         spawn_thread("lookout", inputs.clone(), move |to| {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(look_out(lookout, seen, ours, wanted, to))
+            runtime.block_on(look_out(lookout, news?, seen, wanted, to, &looking))
+        })?;
+        spawn_thread("kernel", urgent.clone(), move |to| {
+            write(writer, queue, to, &writing);
+            Ok(())
+        })?;
+        spawn_thread("monitor", urgent.clone(), move |to| {
+            follow(monitor, our_place, to, &following);
+            Ok(())
         })?;
         Ok((Kernel { jobs, place, watch }, found))
     }
@@ -105,6 +130,17 @@ impl Kernel {
     }
 }
 
+/// Repeats a read at the start, where to go on without it costs packets.
+fn insist<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..TRIES_AT_START {
+        match read() {
+            Ok(found) => return Ok(found),
+            Err(_) => std::thread::sleep(READ_RETRY),
+        }
+    }
+    read()
+}
+
 fn place_of(config: &Config) -> Place {
     let kernel = config.kernel;
     Place { table: kernel.table, metric: kernel.metric, protocol: kernel.protocol }
@@ -118,10 +154,21 @@ fn watch_of(config: &Config) -> Watch {
     }
 }
 
-fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>) -> io::Result<()> {
+fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &Faults) {
     // The receiver is gone only when the process is about to end.
     let tell = |event| _ = to.blocking_send(Input::Event(event));
-    for job in jobs {
+    // When to ask for a full audit, in place of one that failed.
+    let mut audit_again = faults.has(Part::Audit).then(Instant::now);
+    loop {
+        if audit_again.take_if(|at| *at <= Instant::now()).is_some() {
+            tell(Event::KernelDisturbed(Audit::Everything));
+        }
+        let patience = audit_again.map_or(Duration::MAX, |at| at - Instant::now());
+        let job = match jobs.recv_timeout(patience) {
+            Ok(job) => job,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
         match job {
             Job::Apply(ops) => match writer.apply(&ops) {
                 Ok(refusals) => tell(Event::KernelDone(refusals)),
@@ -132,10 +179,17 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>) -> io::Res
                 }
             },
             Job::Audit(audit, protocol) => {
-                let snapshot = writer.audit(audit, protocol).or_else(|error| {
-                    tracing::error!("cannot read our routes back from the kernel: {error}");
-                    writer.audit(Audit::Nexthops, protocol)
-                })?;
+                let snapshot = match writer.audit(audit, protocol) {
+                    Ok(snapshot) => snapshot,
+                    Err(error) => {
+                        faults.begin(Part::Audit, error);
+                        audit_again.get_or_insert(Instant::now() + RETRY);
+                        read_nexthops(&mut writer, protocol)
+                    }
+                };
+                if snapshot.routes.is_some() {
+                    faults.end(Part::Audit);
+                }
                 tell(Event::KernelSnapshot(snapshot));
             }
             Job::Measure(clock) => {
@@ -145,53 +199,63 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>) -> io::Res
             }
         }
     }
-    Ok(())
+}
+
+/// The least answer to an audit. The planner writes nothing more until it has one.
+fn read_nexthops(writer: &mut Writer, protocol: u8) -> Snapshot {
+    loop {
+        match writer.audit(Audit::Nexthops, protocol) {
+            Ok(snapshot) => return snapshot,
+            Err(_) => std::thread::sleep(READ_RETRY),
+        }
+    }
 }
 
 fn follow(
     mut monitor: Monitor,
     place: watch::Receiver<Place>,
     to: &Sender<Input>,
-) -> io::Result<()> {
+    faults: &Faults,
+) {
     while !to.is_closed() {
-        monitor.wait()?;
         let place = *place.borrow();
-        monitor.take(place, |change| _ = to.blocking_send(Input::Change(change)))?;
+        let taken = monitor.take(place, |change| _ = to.blocking_send(Input::Change(change)));
+        faults.report(Part::Ports, &taken);
+        if taken.and_then(|()| monitor.wait()).is_err() {
+            std::thread::sleep(READ_RETRY);
+        }
     }
-    Ok(())
 }
 
 async fn look_out(
     mut lookout: Lookout,
+    news: Readable,
     mut seen: Seen,
-    ours: SenderId,
     mut wanted: watch::Receiver<Watch>,
     to: &Sender<Input>,
+    faults: &Faults,
 ) -> io::Result<()> {
-    let register = |lookout: &Lookout| readiness::watch(lookout.as_fd().try_clone_to_owned()?);
-    let mut news = register(&lookout)?;
     let mut changes = Vec::new();
     let mut rested = Instant::now();
     loop {
         tokio::select! {
             changed = wanted.changed() => match changed {
-                Ok(()) => {
-                    let watch = *wanted.borrow();
-                    lookout = Lookout::open(watch, ours)?;
-                    news = register(&lookout)?;
-                }
+                Ok(()) => lookout.set_watch(*wanted.borrow()),
                 Err(_) => return Ok(()),
             },
-            ready = news.readable() => {
+            // A notification that the kernel failed to make leaves an error, and nothing to read.
+            ready = news.ready(Interest::READABLE | Interest::ERROR) => {
                 let mut ready = ready?;
-                if lookout.take(&mut seen, &mut changes)? {
+                if lookout.take(&mut seen, &mut changes) {
                     ready.clear_ready();
                 }
             }
             () = tokio::time::sleep_until(rested.into()), if lookout.in_doubt() => {
                 let began = Instant::now();
-                lookout.scan(&mut seen, &mut changes)?;
-                rested = Instant::now() + began.elapsed().max(SCAN_REST);
+                let scanned = lookout.scan(&mut seen, &mut changes);
+                faults.report(Part::Announcements, &scanned);
+                let least_rest = if scanned.is_ok() { SCAN_REST } else { RETRY };
+                rested = Instant::now() + began.elapsed().max(least_rest);
             }
         }
         for (what, present) in std::mem::take(&mut changes) {

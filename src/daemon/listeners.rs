@@ -13,10 +13,11 @@ use ipnet::{IpNet, Ipv6Net};
 use socket2::SockRef;
 use tokio::sync::mpsc::Sender;
 
+use super::faults::{Faults, no_socket};
 use super::input::{Input, Task};
 use crate::config::{Config, Peer, Secret};
 use crate::linux::readiness::{self, Readable};
-use crate::linux::tcp;
+use crate::linux::{descriptors, tcp};
 use crate::types::{Family, IfIndex};
 
 const LINK_LOCAL: IpNet =
@@ -38,6 +39,7 @@ type Keys = BTreeMap<IpNet, Secret>;
 pub struct Listeners {
     open: BTreeMap<Scope, Listener>,
     inputs: Sender<Input>,
+    faults: Faults,
 }
 
 struct Listener {
@@ -48,8 +50,8 @@ struct Listener {
 }
 
 impl Listeners {
-    pub fn open(inputs: Sender<Input>) -> io::Result<Listeners> {
-        let mut listeners = Listeners { open: BTreeMap::new(), inputs };
+    pub fn open(inputs: Sender<Input>, faults: Faults) -> io::Result<Listeners> {
+        let mut listeners = Listeners { open: BTreeMap::new(), inputs, faults };
         for family in Family::ALL {
             match listeners.listen(Scope::All(family)) {
                 Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
@@ -91,13 +93,15 @@ impl Listeners {
         let socket = match scope {
             Scope::All(family) => tcp::listen(family, None)?,
             Scope::Port(port) => {
+                descriptors::check_room()?;
                 let all = self.open.get(&Scope::All(Family::Ipv6));
                 all.map_or(Ok(()), |all| tcp::share(&SockRef::from(&all.socket)))?;
                 tcp::listen(Family::Ipv6, Some(port))?
             }
         };
         let socket = Arc::new(readiness::watch(socket.into())?);
-        let _accepting = Task::spawn(accept(socket.clone(), scope, self.inputs.clone()));
+        let (inputs, faults) = (self.inputs.clone(), self.faults.clone());
+        let _accepting = Task::spawn(accept(socket.clone(), scope, inputs, faults));
         self.open.insert(scope, Listener { socket, keys: Keys::new(), _accepting });
         Ok(())
     }
@@ -147,17 +151,21 @@ fn wanted_keys(
     wanted
 }
 
-async fn accept(listener: Arc<Readable>, scope: Scope, inputs: Sender<Input>) {
+async fn accept(listener: Arc<Readable>, scope: Scope, inputs: Sender<Input>, faults: Faults) {
     let flags = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
     // Waiting for room first leaves a flood in the kernel's backlog, where it holds no descriptor.
     while let Ok(mut ready) = listener.readable().await
         && let Ok(room) = inputs.reserve().await
     {
-        match ready.try_io(|listener| SockRef::from(listener).accept4(flags)) {
+        let accepted = ready.try_io(|listener| {
+            descriptors::check_room()?;
+            SockRef::from(listener).accept4(flags)
+        });
+        match accepted {
             Ok(Ok((socket, _))) => room.send(Input::Accepted(socket, scope)),
             Ok(Err(error)) if error.kind() != io::ErrorKind::ConnectionAborted => {
                 drop(room);
-                tracing::warn!("cannot accept a connection: {error}");
+                no_socket(&faults, &error);
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
             Ok(Err(_)) | Err(_) => {}

@@ -1,4 +1,7 @@
-//! The log on standard error. A reader that stalls loses lines, and delays nothing.
+//! The log on standard error. A reader that stalls or a disk that is full loses lines, and delays
+//! nothing.
+
+use std::io::{self, Write};
 
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
@@ -9,6 +12,7 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, fmt, reload};
 
+use super::faults::{Faults, Part};
 use crate::config::{self, LogFormat, LogLevel};
 
 const QUEUED_LINES: usize = 4096;
@@ -24,12 +28,12 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn start(settings: config::Log) -> Log {
+    pub fn start(settings: config::Log, faults: Faults) -> Log {
         let (writer, flush) = NonBlockingBuilder::default()
             .buffered_lines_limit(QUEUED_LINES)
             .lossy(true)
             .thread_name("log")
-            .finish(std::io::stderr());
+            .finish(StandardError { faults, is_mid_line: false });
         let (level_layer, level) = reload::Layer::new(filter(settings.level));
         let (format_layer, format) = reload::Layer::new(format(settings.format, writer.clone()));
         Registry::default().with(level_layer).with(format_layer).init();
@@ -53,6 +57,44 @@ impl Drop for Log {
         if self.lost_lines() > 0 {
             std::mem::forget(self.flush.take());
         }
+    }
+}
+
+/// Reports the failed writes that the log's thread would pass over in silence.
+struct StandardError {
+    faults: Faults,
+    /// The disk filled up in the middle of the last line.
+    is_mid_line: bool,
+}
+
+impl StandardError {
+    fn write_line(&mut self, mut line: &[u8]) -> io::Result<()> {
+        if self.is_mid_line {
+            io::stderr().write_all(b"\n")?;
+            self.is_mid_line = false;
+        }
+        while !line.is_empty() {
+            match io::stderr().write(line) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => line = &line[written..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => return Err(error),
+            }
+            self.is_mid_line = !line.is_empty();
+        }
+        Ok(())
+    }
+}
+
+impl Write for StandardError {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let outcome = self.write_line(line);
+        self.faults.report(Part::Log, &outcome);
+        outcome.map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
     }
 }
 

@@ -1,14 +1,18 @@
 //! Joins the pure speaker to Linux.
 //!
 //! One task owns the [`Speaker`] and gives it turns (`turn`). Whatever could block, or must not be
-//! delayed, has a thread: the kernel, BFD and the log. They reach the task by bounded queues.
+//! delayed, has a thread: the kernel, BFD, the log and each file. They reach the task by bounded
+//! queues. Once it runs, no shortage ends the daemon (`faults`).
 
 mod alarm;
 mod bfd;
 mod clock;
 mod commands;
 mod connections;
+mod control_socket;
+mod drains;
 mod fair;
+mod faults;
 mod input;
 mod journal;
 mod kernel;
@@ -17,6 +21,7 @@ mod log;
 mod reload;
 mod services;
 mod state;
+mod state_thread;
 mod supervisor;
 mod turn;
 
@@ -28,15 +33,19 @@ use anyhow::{Context, Result};
 use tokio::sync::mpsc::{self, Receiver};
 
 use crate::config::Config;
-use crate::control::{self, Call, Server};
+use crate::control::{self, Call};
 use crate::linux::checks::{self, Unfit};
 use crate::linux::monitor::Link;
+use crate::linux::{descriptors, is_shortage};
 use crate::speaker::Speaker;
 use crate::speaker::event::{Exit, Start};
-use crate::types::{IfIndex, PerFamily};
+use crate::types::{IfIndex, PerFamily, Time};
 use alarm::Alarm;
 use clock::Clock;
 use connections::Connections;
+use control_socket::ControlSocket;
+use drains::DrainStore;
+use faults::{Faults, Part};
 use input::{Input, Task};
 use journal::Journal;
 use kernel::Kernel;
@@ -78,13 +87,19 @@ pub struct Args {
 
 /// Runs until a signal or a command ends it, and tells how.
 pub fn run(args: &Args, config: Config) -> Result<Exit> {
+    let raised = checks::raise_descriptor_limit();
+    // The reserve is made first. It so has the lowest numbers, which stay usable if the limit is
+    // lowered later.
+    descriptors::check_room().context("cannot open any file")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Turns are bounded by time, so tokio's budget of operations would only cut them short.
-    let outcome = runtime
-        .block_on(tokio::task::unconstrained(async { Daemon::start(args, config)?.run().await }));
-    // A config file on a dead mount must not keep the process from ending.
-    runtime.shutdown_background();
-    outcome
+    runtime.block_on(tokio::task::unconstrained(async {
+        let mut daemon = Daemon::start(args, config)?;
+        if let Err(error) = raised {
+            daemon.journal.warn("system", format!("cannot raise the limit on open files: {error}"));
+        }
+        daemon.run().await
+    }))
 }
 
 struct Daemon {
@@ -107,12 +122,18 @@ struct Daemon {
 
     loader: Loader,
     unconfirmed: Option<Unconfirmed>,
-    state: StateFile,
+    drains: DrainStore,
     journal: Journal,
+    faults: Faults,
+    logged_faults: faults::Warnings,
+    /// When to try again what has failed.
+    retry_at: Option<Time>,
     /// Connections that the speaker would have taken, but that broke its neighbour's rules.
     refused: u64,
-    _control: Task,
+    _fault_news: Task,
     log: Log,
+    /// Dropped last, since `fabricctl` takes the socket's end for the daemon's.
+    control: ControlSocket,
 }
 
 impl Daemon {
@@ -122,29 +143,28 @@ impl Daemon {
         let config = Arc::new(config);
         let supervisor = Supervisor::new().context("cannot handle signals")?;
         checks::kernel()?;
-        checks::raise_descriptor_limit().context("cannot raise the limit on open files")?;
-        let log = Log::start(config.log);
-        let server = Server::bind(&args.socket)?;
+        let faults = Faults::default();
+        let log = Log::start(config.log, faults.clone());
 
         let (to_urgent, urgent) = mpsc::channel(input::QUEUE);
         let (to_inputs, inputs) = mpsc::channel(input::QUEUE);
         let (to_calls, calls) = control::channel();
-        let listeners = Listeners::open(to_inputs.clone()).map_err(|error| {
+        let control =
+            ControlSocket::open(&args.socket, to_calls.clone(), &faults, to_inputs.clone())?;
+        let listeners = Listeners::open(to_inputs.clone(), faults.clone()).map_err(|error| {
             Unfit::because("listening on TCP port 179", "CAP_NET_BIND_SERVICE", error)
         })?;
-        let (kernel, found) = Kernel::start(&config, &to_urgent, &to_inputs)?;
-        let _control = Task::spawn(server.serve(to_calls.clone()));
+        let (kernel, found) = Kernel::start(&config, &to_urgent, &to_inputs, &faults)?;
         let mut services = Services::new(clock, to_urgent, to_calls);
         services.provide(&config)?;
 
         let state = StateFile::new(args.state_dir.as_deref(), &args.socket);
-        let last_run = state.load()?;
+        let (drains, last_run) = DrainStore::open(state, faults.clone(), to_inputs.clone())?;
         let start = Start {
             ports: found.links.iter().map(|link| link.port.clone()).collect(),
             seen: found.seen,
             kernel: found.snapshot,
-            warm: last_run.running_in_boot.is_some()
-                && last_run.running_in_boot == checks::boot_id(),
+            warm: last_run.warm,
             drains: last_run.drains,
             slow_replace: checks::slow_replace(),
             seed: fastrand::u64(..),
@@ -164,16 +184,22 @@ impl Daemon {
             kernel,
             services,
             supervisor,
-            loader: Loader::start(args.config.clone(), to_inputs),
+            loader: Loader::start(args.config.clone(), to_inputs.clone())?,
             unconfirmed: None,
-            state,
+            drains,
             journal: Journal::default(),
+            _fault_news: faults.forward_to(to_inputs),
+            faults,
+            logged_faults: faults::Warnings::new(),
+            retry_at: None,
             refused: 0,
-            _control,
+            control,
             log,
         };
-        daemon.set_keys()?;
-        daemon.save_state()?;
+        match daemon.set_keys() {
+            Err(error) if is_shortage(&error) => daemon.faults.begin(Part::Keys, error),
+            outcome => outcome?,
+        }
         Ok(daemon)
     }
 
@@ -185,6 +211,9 @@ impl Daemon {
             format!("fabricbgpd {version} started as {name}, AS {asn}, router id {router_id}"),
         );
         self.log_warnings();
+        self.record_run();
+        // The standby socket has to be open by the time that systemd hears of the start.
+        self.follow_faults();
         self.supervisor.ready();
 
         let outcome = self.take_turns().await;
@@ -194,8 +223,8 @@ impl Daemon {
         }
         self.connections.finish().await;
         let exit = outcome?;
-        if exit != Exit::Restart {
-            self.state.save(None, self.speaker.drains())?;
+        if let Err(error) = self.drains.end_run(self.speaker.drains(), &exit).await {
+            self.journal.warn("drain", format!("{error:#}"));
         }
         Ok(exit)
     }
@@ -217,8 +246,10 @@ impl Daemon {
         }
     }
 
-    fn save_state(&self) -> Result<()> {
-        self.state.save(checks::boot_id().as_deref(), self.speaker.drains())
+    /// Sets the keys where a failure cannot be handed to anybody, and so has to be tried again.
+    fn keep_keys(&mut self) {
+        let outcome = self.set_keys();
+        self.faults.report(Part::Keys, &outcome);
     }
 
     fn set_keys(&mut self) -> std::io::Result<()> {
@@ -229,7 +260,8 @@ impl Daemon {
     /// What is wrong with the config or the machine, without keeping the daemon from running.
     fn warnings(config: &Config) -> Vec<String> {
         let used = |family| config.neighbors.iter().any(|neighbor| neighbor.families[family]);
-        [config.warnings(), checks::wrong_sysctls(PerFamily::from_fn(used))].concat()
+        let sysctls = descriptors::with_loan(|| checks::wrong_sysctls(PerFamily::from_fn(used)));
+        [config.warnings(), sysctls].concat()
     }
 
     fn log_warnings(&mut self) {

@@ -10,9 +10,11 @@ use tokio::sync::oneshot;
 
 use super::Daemon;
 use super::commands::respond;
-use super::input::{Input, Task};
+use super::faults::Part;
+use super::input::{Input, spawn_thread};
 use crate::config::{self, Config};
 use crate::control::api::{self, Response};
+use crate::linux::descriptors;
 use crate::types::Time;
 use crate::yaml;
 
@@ -34,23 +36,25 @@ pub struct Unconfirmed {
 }
 
 /// Reads the file away from the speaker's thread, as a long one or a slow disk takes a while.
+/// Its thread lasts as long as the daemon, since the machine may have none to give later.
 pub struct Loader {
     orders: Sender<Reload>,
-    _task: Task,
 }
 
 impl Loader {
-    pub fn start(file: PathBuf, inputs: Sender<Input>) -> Loader {
+    pub fn start(file: PathBuf, inputs: Sender<Input>) -> Result<Loader> {
         let (orders, mut waiting) = mpsc::channel(WAITING_RELOADS);
-        let _task = Task::spawn(async move {
-            while let Some(reload) = waiting.recv().await {
-                let file = file.clone();
-                if let Ok(config) = tokio::task::spawn_blocking(move || Config::load(&file)).await {
-                    let _ = inputs.send(Input::Loaded(Box::new(config), reload)).await;
+        spawn_thread("reload", inputs, move |inputs| {
+            while let Some(reload) = waiting.blocking_recv() {
+                // A panic over a bad file fails that reload alone.
+                let load = || descriptors::with_loan(|| Config::load(&file));
+                if let Ok(config) = std::panic::catch_unwind(load) {
+                    let _ = inputs.blocking_send(Input::Loaded(Box::new(config), reload));
                 }
             }
-        });
-        Loader { orders, _task }
+            Ok(())
+        })?;
+        Ok(Loader { orders })
     }
 
     pub fn request(&self, reload: Reload) {
@@ -131,11 +135,14 @@ impl Daemon {
         ensure!(self.exit.is_none(), "the daemon is exiting");
         let report = self.compare(&config);
         let running = std::mem::replace(&mut self.config, config.clone());
-        let prepared =
-            self.set_keys().map_err(Into::into).and_then(|()| self.services.provide(&config));
-        if let Err(error) = prepared {
+        let keys = match self.set_keys() {
+            // Keys that were lacking before must not stand in the way of every other change.
+            Err(error) if !self.faults.has(Part::Keys) => Err(error.into()),
+            _ => Ok(()),
+        };
+        if let Err(error) = keys.and_then(|()| self.services.provide(&config)) {
             self.config = running;
-            self.set_keys()?;
+            self.keep_keys();
             return Err(error);
         }
         self.log.reconfigure(config.log);

@@ -1,6 +1,8 @@
 //! The little that outlives the process: drains by command, and whether it stopped for good.
 
-use std::io::{ErrorKind, Write};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,14 +11,21 @@ use serde::{Deserialize, Serialize};
 use crate::speaker::event::Drains;
 
 const VERSION: u32 = 1;
+const OWNER_ONLY: u32 = 0o600;
 
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
     version: u32,
     /// The boot in which a run began that has not stopped for good.
     pub running_in_boot: Option<String>,
     pub drains: Drains,
+}
+
+impl State {
+    pub fn new(running_in_boot: Option<String>, drains: Drains) -> State {
+        State { version: VERSION, running_in_boot, drains }
+    }
 }
 
 pub struct StateFile {
@@ -34,35 +43,62 @@ impl StateFile {
         StateFile { directory, path }
     }
 
-    /// A file that cannot be understood is an error: to start without its drains could send
-    /// traffic to a switch that is being worked on.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A missing file holds no drains. One that cannot be understood is an error.
     pub fn load(&self) -> Result<State> {
         let read = || {
-            let state: State = match std::fs::read(&self.path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::default()),
+            let state: State = match fs::read(&self.path) {
+                Err(error) if is_missing(&error) => return Ok(State::default()),
                 bytes => serde_json::from_slice(&bytes?)?,
             };
             ensure!(state.version == VERSION, "it has version {}, not {VERSION}", state.version);
             Ok(state)
         };
-        let path = self.path.display();
-        read().with_context(|| format!("cannot read {path} (remove it to start with no drains)"))
+        read().with_context(|| format!("cannot read {}", self.path.display()))
     }
 
     /// Replaces the file whole, or not at all.
-    pub fn save(&self, running_in_boot: Option<&str>, drains: &Drains) -> Result<()> {
-        let running_in_boot = running_in_boot.map(str::to_owned);
-        let state = State { version: VERSION, running_in_boot, drains: drains.clone() };
-        let write = || -> Result<()> {
-            std::fs::create_dir_all(&self.directory)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-            file.write_all(&serde_json::to_vec_pretty(&state)?)?;
-            file.as_file().sync_data()?;
-            file.persist(&self.path)?;
-            Ok(())
+    pub fn save(&self, state: &State) -> Result<()> {
+        let draft = self.path.with_added_extension("new");
+        let write = || -> io::Result<()> {
+            fs::create_dir_all(&self.directory)?;
+            write_and_sync(&draft, &serde_json::to_vec_pretty(state)?)?;
+            fs::rename(&draft, &self.path)
         };
-        write().with_context(|| format!("cannot write {}", self.path.display()))
+        let written = write().inspect_err(|_| _ = fs::remove_file(&draft));
+        written.with_context(|| self.path.display().to_string())?;
+        self.sync_directory();
+        Ok(())
     }
+
+    /// Forgets every drain. Unlike [`save`](Self::save), this works on a full disk.
+    pub fn remove(&self) -> io::Result<()> {
+        match fs::remove_file(&self.path) {
+            Err(error) if !is_missing(&error) => return Err(error),
+            _ => self.sync_directory(),
+        }
+        Ok(())
+    }
+
+    /// Keeps a power cut from bringing the old file back, on file systems that can do so.
+    fn sync_directory(&self) {
+        let _ = File::open(&self.directory).and_then(|directory| directory.sync_all());
+    }
+}
+
+fn write_and_sync(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).mode(OWNER_ONLY).custom_flags(libc::O_NOFOLLOW);
+    let mut file = options.open(path)?;
+    file.write_all(bytes)?;
+    file.sync_data()
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
 #[cfg(test)]
@@ -76,9 +112,9 @@ mod tests {
         assert_eq!(file.load().unwrap(), State::default());
 
         let drains = Drains { node: false, neighbors: ["swp1".to_owned()].into() };
-        file.save(Some("boot"), &drains).unwrap();
-        let state = file.load().unwrap();
-        assert_eq!((state.running_in_boot.as_deref(), state.drains), (Some("boot"), drains));
+        let state = State::new(Some("boot".into()), drains);
+        file.save(&state).unwrap();
+        assert_eq!(file.load().unwrap(), state);
 
         for damaged in ["{\"version\": 1, \"dra", "{\"version\": 2}"] {
             std::fs::write(&file.path, damaged).unwrap();

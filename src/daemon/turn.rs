@@ -14,12 +14,14 @@ use socket2::Socket;
 use super::Daemon;
 use super::connections::Direction;
 use super::fair::Load;
+use super::faults::no_socket;
 use super::input::{self, Input};
 use super::listeners::Scope;
 use super::supervisor::Order;
 use crate::config::{Config, Neighbor, Secret};
 use crate::linux::monitor::Change;
 use crate::linux::tcp::{self, Reach};
+use crate::linux::{descriptors, is_shortage};
 use crate::speaker::event::{Action, ConnectionId, Endpoints, Event, Exit};
 
 /// The time that a turn has for reading, and again for writing.
@@ -80,6 +82,8 @@ impl Daemon {
                 Input::Change(change) => self.follow(change),
                 Input::Accepted(socket, scope) => self.admit(socket, scope),
                 Input::Loaded(config, reload) => self.finish_reload(*config, reload),
+                Input::DrainsRead(drains) => self.restore_drains(drains),
+                Input::FaultsChanged => self.follow_faults(),
                 Input::Failed(error) => return Err(error),
             }
         }
@@ -132,12 +136,15 @@ impl Daemon {
             self.roll_back_unconfirmed();
             return Ok(true);
         }
+        if self.retry_at.is_some_and(|at| at <= now) {
+            self.retry_faults();
+        }
         let advertisement = self.services.discovery.as_mut().and_then(|(discovery, _)| {
             discovery.transmit(now, |port| self.links.get(&port)?.mac);
             discovery.next_deadline()
         });
         let rollback = self.unconfirmed.as_ref().map(|reload| reload.deadline);
-        let deadlines = [self.speaker.next_deadline(), advertisement, rollback];
+        let deadlines = [self.speaker.next_deadline(), advertisement, rollback, self.retry_at];
         let deadline = deadlines.into_iter().flatten().min();
         deadline.map_or(Ok(false), |deadline| self.alarm.is_due(context, now, deadline))
     }
@@ -155,6 +162,9 @@ impl Daemon {
                 Action::Close(id, last) => self.connections.close(id, last),
                 Action::Dial(id, ends) => {
                     if let Err(error) = self.dial(id, ends) {
+                        if is_shortage(&error) {
+                            no_socket(&self.faults, &error);
+                        }
                         self.handle(Event::Closed { connection: id, reason: error.to_string() });
                     }
                 }
@@ -187,14 +197,15 @@ impl Daemon {
                 (Event::Port(port), renamed)
             }
         };
-        if renamed && let Err(error) = self.set_keys() {
-            self.journal.warn("session", error.to_string());
+        if renamed {
+            self.keep_keys();
         }
         self.handle(event);
     }
 
     fn dial(&mut self, id: ConnectionId, ends: Endpoints) -> io::Result<()> {
         let Some(neighbor) = self.speaker.settings(id) else { return Ok(()) };
+        descriptors::check_room()?;
         let key = neighbor.md5_key.as_ref().map(Secret::expose);
         self.connections.insert(id, tcp::dial(ends, reach(&self.config, neighbor), key)?, true)
     }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixDatagram;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::netlink::Netlink;
 use super::netlink::message::{attributes, number};
@@ -51,9 +50,8 @@ pub fn counters(netlink: &mut Netlink) -> io::Result<BTreeMap<IfIndex, PortCount
     Ok(ports)
 }
 
-/// Asks the driver, since `/sys` may show the ports of another namespace.
-pub fn speed(port: &str) -> Option<Speed> {
-    let socket = UnixDatagram::unbound().ok()?;
+/// Asks the driver, since `/sys` may show the ports of another namespace. Any socket will do.
+pub fn speed(socket: BorrowedFd, port: &str) -> Option<Speed> {
     // `struct ethtool_cmd`, which has the speed in two halves, at bytes 12 and 28.
     let mut command = [0u32; 11];
     command[0] = ETHTOOL_GSET;

@@ -4,6 +4,7 @@
 
 pub mod checks;
 pub mod datagram;
+pub mod descriptors;
 pub mod load;
 pub mod monitor;
 pub mod netlink;
@@ -18,6 +19,17 @@ use nix::sys::socket::{setsockopt, sockopt};
 
 /// DSCP class selector 6, network control (RFC 4594), as a TOS or traffic class byte.
 const NETWORK_CONTROL: u32 = 0xc0;
+
+/// Whether a call failed for lack of descriptors, kernel memory or a writable disk, and so may
+/// succeed later.
+pub fn is_shortage(error: &std::io::Error) -> bool {
+    use libc::{EDQUOT, EIO, EMFILE, ENFILE, ENOBUFS, ENOSPC, EROFS};
+    error.kind() == std::io::ErrorKind::OutOfMemory
+        || matches!(
+            error.raw_os_error(),
+            Some(EMFILE | ENFILE | ENOBUFS | ENOSPC | EDQUOT | EROFS | EIO)
+        )
+}
 
 /// Makes room for a burst from hundreds of ports. It costs memory only while packets wait.
 pub fn enlarge_receive_buffer(socket: &impl std::os::fd::AsFd) -> nix::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
@@ -52,14 +53,20 @@ pub enum Change {
 
 pub struct Monitor {
     notifications: Netlink,
+    /// Held open, so that the ports can be read when descriptors have run out.
+    requests: Netlink,
     links: Links,
+    /// Notifications were lost, and the ports have not been read since.
+    outdated: bool,
 }
 
 impl Monitor {
     /// Subscribes and then reads the ports, so that no change falls in between.
     pub fn open(ours: SenderId) -> io::Result<Monitor> {
         let notifications = Netlink::listen(&GROUPS, ours)?;
-        Ok(Monitor { notifications, links: Links::read()? })
+        let mut requests = Netlink::open()?;
+        let links = Links::read(&mut requests, notifications.as_fd())?;
+        Ok(Monitor { notifications, requests, links, outdated: false })
     }
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
@@ -72,30 +79,39 @@ impl Monitor {
     }
 
     /// Reports what has changed. `place` is where our routes are.
+    ///
+    /// After an error, call this again without waiting for a change: it makes up for what it missed.
     pub fn take(&mut self, place: Place, mut report: impl FnMut(Change)) -> io::Result<()> {
         let mut disturbed = None;
         for _ in 0..ROUND {
             let heard = self.notifications.take(|message| {
                 disturbed = disturbed.max(disturbance(message, place));
-                if let Some(change) = self.links.apply(message) {
+                if let Some(change) = self.links.apply(message, self.requests.as_fd()) {
                     report(change);
                 }
-            })?;
+            });
             match heard {
-                Heard::Messages => {}
-                Heard::Nothing => break,
-                Heard::Overrun => {
-                    self.read_anew(&mut report)?;
-                    disturbed = Some(Audit::Everything);
+                Ok(Heard::Messages) => {}
+                Ok(Heard::Nothing) => break,
+                Ok(Heard::Overrun) | Err(_) => {
+                    self.outdated = true;
+                    break;
                 }
             }
         }
+        let mut outcome = Ok(());
+        if self.outdated {
+            outcome = self.read_anew(&mut report);
+            self.outdated = outcome.is_err();
+            disturbed = Some(Audit::Everything);
+        }
         disturbed.map(Change::Disturbed).into_iter().for_each(report);
-        Ok(())
+        outcome
     }
 
     fn read_anew(&mut self, report: &mut impl FnMut(Change)) -> io::Result<()> {
-        let before = std::mem::replace(&mut self.links, Links::read()?).0;
+        let links = Links::read(&mut self.requests, self.notifications.as_fd())?;
+        let before = std::mem::replace(&mut self.links, links).0;
         let gone = before.keys().filter(|index| !self.links.0.contains_key(index));
         gone.copied().map(Change::Gone).for_each(&mut *report);
         let changed = self.links().filter(|link| before.get(&link.port.index) != Some(link));
@@ -124,26 +140,26 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
 struct Links(BTreeMap<IfIndex, Link>);
 
 impl Links {
-    fn read() -> io::Result<Links> {
-        let mut netlink = Netlink::open()?;
+    /// Here and below, `socket` is any socket, by which to ask a driver for its speed.
+    fn read(netlink: &mut Netlink, socket: BorrowedFd) -> io::Result<Links> {
         let mut links = Links::default();
         let mut dump = |kind, header| {
-            netlink.dump(kind, header, &[], |message| links.apply(message).and(None::<()>))
+            netlink.dump(kind, header, &[], |message| links.apply(message, socket).and(None::<()>))
         };
         dump(libc::RTM_GETLINK, &[0; LINK_HEADER])?;
         dump(libc::RTM_GETADDR, &[0; ADDRESS_HEADER])?;
         Ok(links)
     }
 
-    fn apply(&mut self, message: Message) -> Option<Change> {
+    fn apply(&mut self, message: Message, socket: BorrowedFd) -> Option<Change> {
         match message.kind {
-            libc::RTM_NEWLINK | libc::RTM_DELLINK => self.apply_link(message),
+            libc::RTM_NEWLINK | libc::RTM_DELLINK => self.apply_link(message, socket),
             libc::RTM_NEWADDR | libc::RTM_DELADDR => self.apply_address(message),
             _ => None,
         }
     }
 
-    fn apply_link(&mut self, message: Message) -> Option<Change> {
+    fn apply_link(&mut self, message: Message, socket: BorrowedFd) -> Option<Change> {
         let header = LinkHeader::parse(message.payload).ok()?;
         // A bridge reports on its members under its own family, and "deletes" those that leave.
         if header.interface_family != AddressFamily::Unspec {
@@ -161,7 +177,7 @@ impl Links {
         let port = Port {
             index,
             // The news of a lost carrier does not wait for a driver.
-            speed: up.then(|| super::load::speed(&name)).flatten(),
+            speed: up.then(|| super::load::speed(socket, &name)).flatten(),
             name,
             up,
             loopback: header.flags.contains(LinkFlags::Loopback),

@@ -41,6 +41,10 @@ pub type Seen = HashSet<Sighting>;
 pub struct Lookout {
     watch: Watch,
     notifications: Netlink,
+    /// Held open, so that a scan works when descriptors have run out.
+    requests: Netlink,
+    /// Whether `notifications` is in the groups that `watch` needs.
+    subscribed: bool,
     /// Something has happened that only a new scan can settle.
     in_doubt: bool,
     stations: Stations,
@@ -88,10 +92,35 @@ impl Stations {
 
 impl Lookout {
     pub fn open(watch: Watch, ours: SenderId) -> io::Result<Lookout> {
-        let mut groups = if watch.table.is_some() { GROUPS.to_vec() } else { Vec::new() };
-        groups.extend(watch.hosts.then_some(libc::RTNLGRP_NEIGH));
-        let notifications = Netlink::listen(&groups, ours)?;
-        Ok(Lookout { watch, notifications, in_doubt: true, stations: Stations::default() })
+        Ok(Lookout {
+            watch,
+            notifications: Netlink::listen(&[], ours)?,
+            requests: Netlink::open()?,
+            subscribed: false,
+            in_doubt: true,
+            stations: Stations::default(),
+        })
+    }
+
+    /// Looks for something else from the next scan on, which is then due.
+    pub fn set_watch(&mut self, watch: Watch) {
+        self.watch = watch;
+        self.subscribed = false;
+        self.in_doubt = true;
+        self.stations = Stations::default();
+    }
+
+    fn subscribe(&mut self) -> io::Result<()> {
+        let routes = (&GROUPS[..], self.watch.table.is_some());
+        let hosts = (&[libc::RTNLGRP_NEIGH][..], self.watch.hosts);
+        for (groups, wanted) in [routes, hosts] {
+            match wanted {
+                true => self.notifications.join(groups)?,
+                false => self.notifications.leave(groups)?,
+            }
+        }
+        self.subscribed = true;
+        Ok(())
     }
 
     /// Whether [`scan`](Self::scan) is due.
@@ -99,18 +128,21 @@ impl Lookout {
         self.in_doubt
     }
 
-    /// Reads everything anew, and reports how it differs from `seen`.
+    /// Reads everything anew, and reports how it differs from `seen`. After an error `seen` is
+    /// as it was, and a scan is still due.
     pub fn scan(&mut self, seen: &mut Seen, changes: &mut Vec<(Sighting, bool)>) -> io::Result<()> {
-        self.in_doubt = false;
-        let mut netlink = Netlink::open()?;
+        if !self.subscribed {
+            self.subscribe()?;
+        }
+        let netlink = &mut self.requests;
         let mut now = Seen::new();
         if let Some(table) = self.watch.table {
             // The kernel tells of a lost address before it has removed the routes through it. A
             // dump of nexthops waits for it to finish, and one of routes does not.
-            nexthop::dump(&mut netlink)?;
+            nexthop::dump(netlink)?;
             let keep =
                 |route| self.watch.counts(route).then_some(Sighting::KernelRoute(route.prefix));
-            now.extend(route::dump(&mut netlink, Selection::Table(table), keep)?);
+            now.extend(route::dump(netlink, Selection::Table(table), keep)?);
         }
         if self.watch.hosts {
             let mut header = [0; NEIGHBOR_HEADER];
@@ -121,10 +153,11 @@ impl Lookout {
             let named = hosts.iter().filter_map(|host| host.mac).collect();
             let (bridges, bridged) = bridged.into_iter().unzip();
             // A cable may have gone before our time, so any host above a bridge has to be in its table.
-            if !std::mem::replace(&mut self.stations.has_scanned, true) {
-                let ports = with_their_vlans(&mut netlink, bridges)?;
+            if !self.stations.has_scanned {
+                let ports = with_their_vlans(netlink, bridges)?;
                 let above = hosts.iter().filter(|host| ports.contains(&host.port));
                 self.stations.lost.extend(above.filter_map(|host| host.mac));
+                self.stations.has_scanned = true;
             }
             self.stations.renew(bridged, &named);
             let lost = |host: &&Host| host.mac.is_some_and(|mac| self.stations.lost.contains(&mac));
@@ -133,15 +166,12 @@ impl Lookout {
         changes.extend(seen.difference(&now).map(|&what| (what, false)));
         changes.extend(now.difference(seen).map(|&what| (what, true)));
         *seen = now;
+        self.in_doubt = false;
         Ok(())
     }
 
     /// Applies waiting notifications to `seen`. Returns whether none is left.
-    pub fn take(
-        &mut self,
-        seen: &mut Seen,
-        changes: &mut Vec<(Sighting, bool)>,
-    ) -> io::Result<bool> {
+    pub fn take(&mut self, seen: &mut Seen, changes: &mut Vec<(Sighting, bool)>) -> bool {
         for _ in 0..ROUND {
             let heard = self.notifications.take(|message| {
                 match self.watch.read(message, seen, &mut self.stations) {
@@ -150,14 +180,14 @@ impl Lookout {
                     News::Doubt => self.in_doubt = true,
                     _ => {}
                 }
-            })?;
+            });
             match heard {
-                Heard::Messages => {}
-                Heard::Nothing => return Ok(true),
-                Heard::Overrun => self.in_doubt = true,
+                Ok(Heard::Messages) => {}
+                Ok(Heard::Nothing) => return true,
+                Ok(Heard::Overrun) | Err(_) => self.in_doubt = true,
             }
         }
-        Ok(false)
+        false
     }
 }
 
@@ -177,7 +207,7 @@ enum News {
 impl Watch {
     fn read(self, message: Message, seen: &Seen, stations: &mut Stations) -> News {
         match message.kind {
-            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH => stations.read(message),
+            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if self.hosts => stations.read(message),
             libc::RTM_NEWROUTE | libc::RTM_DELROUTE => match route::parse(message.payload) {
                 Some(route) if Some(route.place.table) == self.table => {
                     let what = Sighting::KernelRoute(route.prefix);

@@ -1,6 +1,7 @@
 //! The kernel's packet counters, which tell whether a drain has worked.
 
 use std::fs::read_to_string;
+use std::io::ErrorKind;
 
 use anyhow::{Context, Result};
 
@@ -10,8 +11,11 @@ pub fn forwarded() -> Result<u64> {
     let mut rows = ipv4.lines().map(str::split_whitespace);
     let mut columns = rows.next().into_iter().flatten().zip(rows.next().into_iter().flatten());
     let (_, ipv4) = columns.find(|it| it.0 == "ForwDatagrams").context("no ForwDatagrams")?;
-    // The file is missing where IPv6 is off.
-    let ipv6 = read_to_string("/proc/net/snmp6").unwrap_or_default();
+    let ipv6 = match read_to_string("/proc/net/snmp6") {
+        // IPv6 is off.
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        text => text?,
+    };
     let ipv6 = ipv6.lines().find_map(|line| line.strip_prefix("Ip6OutForwDatagrams"));
     Ok(ipv4.parse::<u64>()? + ipv6.unwrap_or("0").trim().parse::<u64>()?)
 }

@@ -38,11 +38,18 @@ impl Writer {
     /// After an error it is not known which of them took effect.
     pub fn apply(&mut self, mut ops: &[Op]) -> io::Result<Vec<Refusal>> {
         let mut refusals = Vec::new();
+        let mut most = BATCH_REQUESTS;
         while !ops.is_empty() {
-            let sent;
-            (sent, ops) = ops.split_at(self.fill_batch(ops));
-            self.netlink.send(&self.batch)?;
-            self.read_refusals(sent, &mut refusals)?;
+            let (batch, rest) = ops.split_at(self.fill_batch(&ops[..most.min(ops.len())]));
+            match self.netlink.send(&self.batch) {
+                Ok(()) => {
+                    self.read_refusals(batch, &mut refusals)?;
+                    ops = rest;
+                }
+                // None of the batch was carried out, and a smaller one may find room.
+                Err(error) if batch.len() > 1 && lacks_buffer(&error) => most = batch.len() / 2,
+                Err(error) => return Err(error),
+            }
         }
         Ok(refusals)
     }
@@ -65,7 +72,7 @@ impl Writer {
     fn fill_batch(&mut self, ops: &[Op]) -> usize {
         self.batch.clear();
         self.starts.clear();
-        for op in ops.iter().take(BATCH_REQUESTS) {
+        for op in ops {
             self.starts.push(self.batch.len() as u32);
             encode(&mut self.batch, op);
             if self.batch.len() >= BATCH_BYTES {
@@ -94,6 +101,11 @@ impl Writer {
             }
         }
     }
+}
+
+/// Whether a send was too large for the socket's buffer, or for the kernel's free memory.
+fn lacks_buffer(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMSGSIZE | libc::ENOBUFS | libc::ENOMEM))
 }
 
 fn encode(out: &mut Vec<u8>, op: &Op) {

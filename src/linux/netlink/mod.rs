@@ -26,6 +26,9 @@ const DATAGRAM: usize = 64 << 10;
 /// changes arrive as notifications in any case.
 const DUMP_TRIES: usize = 16;
 
+/// Errors in a row, with no datagram between them, after which a socket is not emptied any further.
+const READ_TRIES: usize = 64;
+
 /// The address of a netlink socket, which the kernel stamps on the notifications it causes.
 #[derive(Clone, Copy, Debug)]
 pub struct SenderId(u32);
@@ -35,7 +38,8 @@ pub struct SenderId(u32);
 pub enum Heard {
     Messages,
     Nothing,
-    /// The socket overflowed. It has been emptied, and the state must be read anew.
+    /// Messages were lost, because the socket overflowed or the kernel failed to make one. The
+    /// socket has been emptied, and the state must be read anew.
     Overrun,
 }
 
@@ -44,6 +48,8 @@ pub struct Netlink {
     socket: Socket,
     id: SenderId,
     datagram: Vec<u8>,
+    /// A dump has failed half way, and the kernel may hold more of it.
+    dump_unfinished: bool,
 }
 
 impl Netlink {
@@ -54,14 +60,12 @@ impl Netlink {
         socket.set_ext_ack(true)?;
         socket.set_cap_ack(true)?;
         socket.set_netlink_get_strict_chk(true)?;
-        let mut netlink = Netlink { socket, id, datagram: Vec::with_capacity(DATAGRAM) };
+        let datagram = Vec::with_capacity(DATAGRAM);
+        let mut netlink = Netlink { socket, id, datagram, dump_unfinished: false };
 
         // The kernel sizes the datagrams of a dump by the largest read that it has seen. Without
         // one, a wide group does not fit the first.
-        let mut nothing = Vec::new();
-        Request::new(&mut nothing, libc::NLMSG_NOOP as u16, libc::NLM_F_ACK, &[]);
-        netlink.send(&nothing)?;
-        netlink.read(0)?;
+        netlink.flush()?;
         Ok(netlink)
     }
 
@@ -70,8 +74,16 @@ impl Netlink {
         let netlink = Netlink::open()?;
         SockRef::from(&netlink.socket).attach_filter(&all_but(ours))?;
         super::enlarge_receive_buffer(&netlink.socket)?;
-        groups.iter().try_for_each(|&group| netlink.socket.add_membership(group))?;
+        netlink.join(groups)?;
         Ok(netlink)
+    }
+
+    pub fn join(&self, groups: &[u32]) -> io::Result<()> {
+        groups.iter().try_for_each(|&group| self.socket.add_membership(group))
+    }
+
+    pub fn leave(&self, groups: &[u32]) -> io::Result<()> {
+        groups.iter().try_for_each(|&group| self.socket.drop_membership(group))
     }
 
     pub fn id(&self) -> SenderId {
@@ -79,7 +91,11 @@ impl Netlink {
     }
 
     /// Sends requests. The kernel has carried them out, and queued its answers, when this returns.
-    pub fn send(&self, requests: &[u8]) -> io::Result<()> {
+    pub fn send(&mut self, requests: &[u8]) -> io::Result<()> {
+        if self.dump_unfinished {
+            self.flush()?;
+            self.dump_unfinished = false;
+        }
         self.socket.send(requests, 0).map(drop)
     }
 
@@ -93,20 +109,38 @@ impl Netlink {
 
     /// Passes the messages of one waiting datagram to `each`.
     pub fn take(&mut self, each: impl FnMut(Message)) -> io::Result<Heard> {
-        match self.read(libc::MSG_DONTWAIT) {
+        match self.read() {
             Ok(datagram) => {
                 messages(datagram).for_each(each);
                 Ok(Heard::Messages)
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(Heard::Nothing),
-            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
-                // What is queued is older than what was lost. Until the queue is empty the kernel
-                // adds nothing to it.
-                while self.read(libc::MSG_DONTWAIT).is_ok() {}
-                Ok(Heard::Overrun)
-            }
-            Err(error) => Err(error),
+            // A full socket gives ENOBUFS. But the kernel also hands its listeners whatever error
+            // kept it from making a notification: Linux 6.1 gives EMSGSIZE for an IPv4 route with
+            // many IPv6 next hops. In each case, what is queued is older than what was lost.
+            Err(_) => self.discard_queue().map(|()| Heard::Overrun),
         }
+    }
+
+    fn discard_queue(&mut self) -> io::Result<()> {
+        let mut errors = 0;
+        loop {
+            match self.read() {
+                Ok(_) => errors = 0,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                Err(error) if errors == READ_TRIES => return Err(error),
+                Err(_) => errors += 1,
+            }
+        }
+    }
+
+    /// Reads all that the kernel has for us. It goes on with a dump only when a datagram is read,
+    /// and starts no other until that one has ended, so it is first asked for an empty answer.
+    fn flush(&mut self) -> io::Result<()> {
+        let mut nothing = Vec::new();
+        Request::new(&mut nothing, libc::NLMSG_NOOP as u16, libc::NLM_F_ACK, &[]);
+        self.socket.send(&nothing, 0)?;
+        self.discard_queue()
     }
 
     /// Dumps the objects that match `header` and `attributes`, keeping what `parse` makes of them.
@@ -126,7 +160,9 @@ impl Netlink {
         for _ in 0..DUMP_TRIES {
             found.clear();
             self.send(&bytes)?;
-            if self.read_dump(|message| found.extend(parse(message)))? {
+            let consistent = self.read_dump(|message| found.extend(parse(message)));
+            self.dump_unfinished = consistent.is_err();
+            if consistent? {
                 break;
             }
         }
@@ -137,7 +173,7 @@ impl Netlink {
     fn read_dump(&mut self, mut each: impl FnMut(Message)) -> io::Result<bool> {
         let mut consistent = true;
         loop {
-            for message in messages(self.read(0)?) {
+            for message in messages(self.read()?) {
                 consistent &= !message.has_flag(libc::NLM_F_DUMP_INTR);
                 match message.verdict() {
                     None => each(message),
@@ -149,10 +185,11 @@ impl Netlink {
         }
     }
 
-    fn read(&mut self, flags: libc::c_int) -> io::Result<&[u8]> {
+    /// Never waits. The kernel queues each datagram of a dump while the one before is being read.
+    fn read(&mut self) -> io::Result<&[u8]> {
         loop {
             self.datagram.clear();
-            match self.socket.recv(&mut self.datagram, flags) {
+            match self.socket.recv(&mut self.datagram, libc::MSG_DONTWAIT) {
                 Ok(_) => return Ok(&self.datagram),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),

@@ -1,0 +1,133 @@
+//! Makes drains by command outlast the process, and tells the operator whenever they may not.
+
+use anyhow::{Context, Result};
+use tokio::sync::mpsc::Sender;
+use tokio::sync::oneshot;
+
+use super::Daemon;
+use super::commands::respond;
+use super::faults::Faults;
+use super::input::Input;
+use super::state::{State, StateFile};
+use super::state_thread::StateThread;
+use crate::control::api::Response;
+use crate::linux::checks;
+use crate::speaker::event::{Drains, Exit};
+
+pub struct DrainStore {
+    thread: StateThread,
+    boot: Option<String>,
+    /// The warning about a file that has not been read yet. The file is left as it is until it can
+    /// be read or the operator has said what holds, so a restart meanwhile warns again.
+    unreadable: Option<String>,
+}
+
+/// What the last run left behind.
+pub struct LastRun {
+    pub drains: Drains,
+    /// It ran in this boot, and did not stop for good.
+    pub warm: bool,
+}
+
+impl DrainStore {
+    /// If the file cannot be read, the node starts drained. It may be a switch that is being worked
+    /// on, and a drained node still carries all that has no other way.
+    pub fn open(
+        file: StateFile,
+        faults: Faults,
+        inputs: Sender<Input>,
+    ) -> Result<(DrainStore, LastRun)> {
+        let boot = checks::boot_id();
+        let (thread, stored) = StateThread::start(file, faults, inputs)?;
+        let (last_run, unreadable) = match stored {
+            Ok(State { running_in_boot, drains, .. }) => {
+                let warm = boot.is_some() && running_in_boot == boot;
+                (LastRun { drains, warm }, None)
+            }
+            Err(error) => {
+                let drains = Drains { node: true, ..Drains::default() };
+                let warning = format!(
+                    "{error:#}; it may have held a drain, so this node is drained until it can be \
+                     read, or until `fabricctl undrain`"
+                );
+                (LastRun { drains, warm: false }, Some(warning))
+            }
+        };
+        Ok((DrainStore { thread, boot, unreadable }, last_run))
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        self.unreadable.clone()
+    }
+
+    /// Records that a run has begun. Returns a warning if it begins with drains, since an undrain
+    /// may have been lost with the disk.
+    fn begin_run(&self, drains: &Drains) -> Option<String> {
+        if self.unreadable.is_some() {
+            return self.warning();
+        }
+        tokio::spawn(self.thread.store(State::new(self.boot.clone(), drains.clone())));
+        let node = drains.node.then_some("this node");
+        let names = Vec::from_iter(node.into_iter().chain(drains.neighbors.iter().map(|it| &**it)));
+        (!names.is_empty())
+            .then(|| format!("drained as an earlier run stored it: {}", names.join(", ")))
+    }
+
+    /// Stores the drains after a `drain` or `undrain` has taken effect, and then answers it.
+    pub fn store_and_answer(
+        &mut self,
+        drains: &Drains,
+        drained: bool,
+        reply: oneshot::Sender<Response>,
+    ) {
+        self.unreadable = None;
+        let stored = self.thread.store(State::new(self.boot.clone(), drains.clone()));
+        let caveat = match drained {
+            true => "this is in effect, but will not outlast a restart until it can be stored",
+            false => {
+                "this is in effect, but a restart brings the drain back until it can be stored"
+            }
+        };
+        tokio::spawn(async move {
+            respond(reply, stored.await.context(caveat).map(|()| Response::Done));
+        });
+    }
+
+    /// Makes a last attempt to store the drains, and records a stop for good.
+    pub async fn end_run(&self, drains: &Drains, exit: &Exit) -> Result<()> {
+        if self.unreadable.is_some() {
+            return Ok(());
+        }
+        let running_in_boot = match exit {
+            Exit::Restart => self.boot.clone(),
+            Exit::Stop { .. } => None,
+        };
+        let stored = self.thread.store(State::new(running_in_boot, drains.clone()));
+        stored.await.context("the next start may not have the latest drain or undrain")
+    }
+}
+
+impl Daemon {
+    pub(super) fn record_run(&mut self) {
+        if let Some(warning) = self.drains.begin_run(self.speaker.drains()) {
+            self.journal.warn("drain", warning);
+        }
+    }
+
+    /// Puts the drains of a file that was read late in the place of the precautionary one, unless
+    /// the operator has given an order since.
+    pub(super) fn restore_drains(&mut self, stored: Drains) {
+        if self.exit.is_some() || self.drains.unreadable.take().is_none() {
+            return;
+        }
+        self.journal.inform("drain", "the stored drains have been read".into());
+        let neighbors = stored.neighbors.iter().map(|name| (Some(name.as_str()), true));
+        // The node comes last, so that a drained link is not used in between.
+        for (neighbor, drained) in neighbors.chain([(None, stored.node)]) {
+            if let Err(refusal) = self.speaker.drain(self.clock.now(), neighbor, drained) {
+                self.journal.warn("drain", format!("not restored as it was stored: {refusal}"));
+            }
+        }
+        self.record_run();
+    }
+}
