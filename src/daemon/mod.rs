@@ -90,16 +90,29 @@ pub fn run(args: &Args, config: Config) -> Result<Exit> {
     let raised = checks::raise_descriptor_limit();
     // The reserve is made first. It so has the lowest numbers, which stay usable if the limit is
     // lowered later.
-    descriptors::check_room().context("cannot open any file")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    descriptors::check_room().map_err(cannot_start)?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
     // Turns are bounded by time, so tokio's budget of operations would only cut them short.
     runtime.block_on(tokio::task::unconstrained(async {
-        let mut daemon = Daemon::start(args, config)?;
+        let mut daemon = Daemon::start(args, config).map_err(cannot_start)?;
         if let Err(error) = raised {
             daemon.journal.warn("system", format!("cannot raise the limit on open files: {error}"));
         }
         daemon.run().await
     }))
+}
+
+/// Adds advice if descriptors ran out, which can happen at any step of the start.
+fn cannot_start(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    let code = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error);
+    match code {
+        Some(libc::EMFILE) => {
+            error.context("the limit on open files (LimitNOFILE, or ulimit -n) is too low to start")
+        }
+        _ => error,
+    }
 }
 
 struct Daemon {
