@@ -97,7 +97,7 @@ impl Daemon {
         status.rollback_in_seconds =
             self.unconfirmed.as_ref().map(|it| (it.deadline - now).as_secs());
         status.connections_refused += self.refused;
-        status.warnings.extend(Daemon::warnings(&self.config));
+        status.warnings.extend(self.warnings(&self.config));
         let lost = self.log.lost_lines();
         status
             .warnings

@@ -227,13 +227,15 @@ impl Daemon {
     }
 
     /// What is wrong with the config or the machine, without keeping the daemon from running.
-    fn warnings(config: &Config) -> Vec<String> {
+    fn warnings(&self, config: &Config) -> Vec<String> {
         let used = |family| config.neighbors.iter().any(|neighbor| neighbor.families[family]);
-        [config.warnings(), checks::wrong_sysctls(PerFamily::from_fn(used))].concat()
+        let of_node = checks::wrong_sysctls(PerFamily::from_fn(used));
+        let of_ports = checks::wrong_port_sysctls(config, self.links.values().map(|it| &it.port));
+        [config.warnings(), of_node, of_ports].concat()
     }
 
     fn log_warnings(&mut self) {
-        for warning in Daemon::warnings(&self.config) {
+        for warning in self.warnings(&self.config) {
             self.journal.warn("config", warning);
         }
     }

@@ -120,10 +120,7 @@ impl Daemon {
     }
 
     fn compare(&self, config: &Config) -> api::Reload {
-        api::Reload {
-            changes: config::diff(&self.config, config),
-            warnings: Daemon::warnings(config),
-        }
+        api::Reload { changes: config::diff(&self.config, config), warnings: self.warnings(config) }
     }
 
     /// Either all of `config` takes effect, or none.

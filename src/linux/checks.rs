@@ -1,11 +1,18 @@
 //! What the daemon needs of the machine. Settings are named when wrong, and never changed.
 
+pub mod sysctls;
+
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 
+use ipnet::IpNet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use self::sysctls::Sysctls;
 use super::netlink::{Netlink, nexthop};
+use crate::config::{Config, Peer};
 use crate::fib::kernel::NexthopId;
+use crate::speaker::event::Port;
 use crate::types::{Family, PerFamily};
 
 /// A reason why the daemon cannot run here.
@@ -48,42 +55,71 @@ pub fn kernel() -> Result<(), Unfit> {
     })
 }
 
-const COMPAT_MODE: &str = "net.ipv4.nexthop_compat_mode";
+const COMPAT_MODE: &str = "net/ipv4/nexthop_compat_mode";
 
 /// Whether replacing a group makes the kernel walk all routes. Before Linux 5.8 it always does.
 pub fn slow_replace() -> bool {
-    sysctl(COMPAT_MODE).as_deref() != Some("0")
+    numeric_sysctl(COMPAT_MODE) != Some(0)
 }
 
 /// A sentence for each setting that keeps this machine from being a good router.
 pub fn wrong_sysctls(families: PerFamily<bool>) -> Vec<String> {
-    const NO_FORWARDING: &str = "packets are not forwarded";
-    const NO_PORTS: &str = "all flows between two hosts take one path";
     const SLOW_REPAIR: &str = "a repair takes time in proportion to the table";
-    let (v4, v6) = (families[Family::Ipv4], families[Family::Ipv6]);
-    let settings = [
-        (v4, "net.ipv4.ip_forward", "0", "1", NO_FORWARDING),
-        (v6, "net.ipv6.conf.all.forwarding", "0", "1", NO_FORWARDING),
-        (v4, "net.ipv4.fib_multipath_hash_policy", "0", "1", NO_PORTS),
-        (v6, "net.ipv6.fib_multipath_hash_policy", "0", "1", NO_PORTS),
-        (v4, "net.ipv4.conf.all.rp_filter", "1", "0", "packets on a detour are dropped"),
-        (true, COMPAT_MODE, "1", "0", SLOW_REPAIR),
-    ];
-    settings
-        .into_iter()
-        .filter(|&(matters, name, bad, ..)| matters && sysctl(name).as_deref() == Some(bad))
-        .map(|(_, name, bad, good, harm)| format!("{name} is {bad}, so {harm}: set it to {good}"))
-        .collect()
+    let mut faults: Vec<String> =
+        families.iter().flat_map(|family| Sysctls(numeric_sysctl).node_faults(family)).collect();
+    if numeric_sysctl(COMPAT_MODE) == Some(1) {
+        faults.push(sysctls::fault(COMPAT_MODE, 1, SLOW_REPAIR, "0"));
+    }
+    faults
+}
+
+/// The same for those ports that lead to a neighbour with IPv4 routes. A management port may
+/// well filter.
+pub fn wrong_port_sysctls<'a>(
+    config: &Config,
+    ports: impl Iterator<Item = &'a Port>,
+) -> Vec<String> {
+    /// A distribution's default is wrong on all of a spine's hundreds of ports at once.
+    const MOST_SHOWN: usize = 8;
+    let (mut named, mut networks) = (HashSet::new(), Vec::new());
+    for neighbor in config.neighbors.iter().filter(|neighbor| neighbor.families[Family::Ipv4]) {
+        match &neighbor.peer {
+            Peer::Interface(name) | Peer::LinkLocal { interface: name, .. } => {
+                named.insert(name);
+            }
+            Peer::Address(address) => networks.push(IpNet::from(*address)),
+            Peer::Range { prefix, .. } => networks.push(*prefix),
+        }
+    }
+    let has_neighbor =
+        |own: &IpNet| networks.iter().any(|theirs| own.contains(theirs) || theirs.contains(own));
+    let mut faults = BTreeSet::new();
+    for port in ports.filter(|port| !port.loopback) {
+        if named.contains(&port.name) || port.addresses.iter().any(has_neighbor) {
+            let has_ipv4_address = port.addresses.iter().any(|own| own.addr().is_ipv4());
+            faults.extend(Sysctls(numeric_sysctl).port_faults(&port.name, has_ipv4_address));
+        }
+    }
+    let hidden = faults.len().saturating_sub(MOST_SHOWN);
+    let mut shown: Vec<String> = faults.into_iter().take(MOST_SHOWN).collect();
+    if hidden > 0 {
+        shown.push(format!("further wrong settings of ports under net.ipv4.conf: {hidden}"));
+    }
+    shown
 }
 
 /// Tells this boot from every other.
 pub fn boot_id() -> Option<String> {
-    sysctl("kernel.random.boot_id")
+    sysctl("kernel/random/boot_id")
 }
 
-fn sysctl(name: &str) -> Option<String> {
-    let text = std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?;
+fn sysctl(path: &str) -> Option<String> {
+    let text = std::fs::read_to_string(format!("/proc/sys/{path}")).ok()?;
     Some(text.trim().to_owned())
+}
+
+fn numeric_sysctl(path: &str) -> Option<u32> {
+    sysctl(path)?.parse().ok()
 }
 
 /// Raises our descriptor limit as far as allowed. The usual 1,024 are too few for

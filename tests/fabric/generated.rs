@@ -254,6 +254,54 @@ fn verify_finds_lost_sessions_narrow_ecmp_missing_prefixes_drift_and_silent_node
 }
 
 #[test]
+fn verify_names_each_port_that_filters_or_does_not_forward_on_any_daemon() {
+    let site = Site::up(&format!("{SMALL}{MIXED}"));
+    let settings = [
+        ("spine1", "down2/rp_filter", 2),
+        ("leaf1", "up1/forwarding", 0),
+        ("leaf2", "up2/rp_filter", 1),
+        ("leaf3", "all/rp_filter", 2),
+    ];
+    for (node, path, value) in settings {
+        site.shell(node, &format!("echo {value} > /proc/sys/net/ipv4/conf/{path}"));
+    }
+    site.expect_findings(&[
+        "spine1:down2: sysctl: net.ipv4.conf.down2.rp_filter is 2",
+        "leaf1:up1: sysctl: net.ipv4.conf.up1.forwarding is 0",
+        "leaf2:up2: sysctl: net.ipv4.conf.up2.rp_filter is 1",
+        "leaf3:up1: sysctl: net.ipv4.conf.all.rp_filter is 2",
+        "leaf3:up2: sysctl: net.ipv4.conf.all.rp_filter is 2",
+        ": 5 findings",
+    ]);
+    for (node, ..) in settings {
+        assert_eq!(site.shell(node, "sh /run/setup.sh"), "");
+    }
+    site.expect_verified();
+}
+
+#[test]
+fn verify_names_missing_and_old_discard_routes_and_the_setup_script_mends_both() {
+    let site = Site::up(&format!("{SMALL}nodes: {{leaf1: {{daemon: bird}}}}"));
+    let metric = fabric_gen::model::Node::DISCARD_METRIC;
+    site.shell(
+        "leaf1",
+        &format!(
+            "ip route delete blackhole 10.64.0.0/24 metric {metric}
+            ip route add blackhole 2001:db8::/32 metric {metric}
+            ip route add blackhole 198.51.100.0/24"
+        ),
+    );
+    site.expect_findings(&[
+        "leaf1: discard route: run setup.sh, since there is none for 1 prefix: 10.64.0.0/24",
+        "leaf1: discard route: run setup.sh, since an old one is left for 1 prefix: 2001:db8::/32",
+        ": 2 findings",
+    ]);
+    site.shell("leaf1", "sh /run/setup.sh");
+    site.expect_verified();
+    assert!(site.shell("leaf1", "ip route").contains("blackhole 198.51.100.0/24"));
+}
+
+#[test]
 fn apply_adds_a_leaf_and_drains_a_spine_under_traffic_with_no_loss() {
     let site = Site::up(SMALL);
     let mut net = Net::default();

@@ -10,6 +10,7 @@ mod generated;
 mod instruments;
 mod kernel;
 mod lab_command;
+mod linux_settings;
 mod lossless;
 mod model_kernel;
 mod observe;

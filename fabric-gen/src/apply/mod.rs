@@ -280,7 +280,9 @@ fn is_owed(finding: &Finding, actual: &Actual) -> bool {
             let end = actual.fabric.find_end(&format!("{}:{port}", finding.node));
             !end.is_some_and(|end| actual.broken.contains(&end))
         }
-        (Kind::ConfigDrift | Kind::DrainedByCommand | Kind::Sysctl, _) => false,
+        (Kind::ConfigDrift | Kind::DrainedByCommand | Kind::Sysctl | Kind::DiscardRoute, _) => {
+            false
+        }
         _ => true,
     }
 }

@@ -15,11 +15,9 @@ use super::namespaces::{Namespaces, on_own_thread};
 /// Where a node's fabricbgpd listens, as its programs see it.
 pub const SOCKET: &str = "/run/fabricbgpd.sock";
 
-const ROUTER_SYSCTLS: [(&str, &str); 13] = [
+const ROUTER_SYSCTLS: [(&str, &str); 11] = [
     ("net.ipv4.ip_forward", "1"),
     ("net.ipv6.conf.all.forwarding", "1"),
-    ("net.ipv4.fib_multipath_hash_policy", "1"),
-    ("net.ipv6.fib_multipath_hash_policy", "1"),
     ("net.ipv4.nexthop_compat_mode", "0"),
     ("net.ipv4.conf.all.ignore_routes_with_linkdown", "1"),
     ("net.ipv6.conf.all.ignore_routes_with_linkdown", "1"),
@@ -44,8 +42,24 @@ impl Node {
         for (key, value) in ROUTER_SYSCTLS {
             node.sysctl(key, value)?;
         }
+        node.hash_on_ports()?;
         node.ip("link set dev lo up")?;
         Ok(node)
+    }
+
+    /// Policy 1 reuses the hash that a packet brings along a veth, so every node would make the
+    /// same choice. It serves only before Linux 5.14, which brought policy 3 and its fields.
+    fn hash_on_ports(&self) -> Result<()> {
+        const ADDRESSES_PROTOCOL_AND_PORTS: &str = "0x37";
+        let has_fields = Path::new("/proc/sys/net/ipv4/fib_multipath_hash_fields").exists();
+        for family in ["ipv4", "ipv6"] {
+            let key = |name| format!("net.{family}.fib_multipath_hash_{name}");
+            if has_fields {
+                self.sysctl(&key("fields"), ADDRESSES_PROTOCOL_AND_PORTS)?;
+            }
+            self.sysctl(&key("policy"), if has_fields { "3" } else { "1" })?;
+        }
+        Ok(())
     }
 
     pub fn name(&self) -> &str {

@@ -89,15 +89,15 @@ impl Entry {
     }
 }
 
-/// From what `ip -json` prints for the routes of each family, and for the nexthop objects.
-pub fn parse_routes([ipv4, ipv6]: [&str; 2], nexthops: &str) -> Result<Routes> {
+/// Every route, from what `ip -json` prints for each family and for the nexthop objects.
+pub fn list_routes([ipv4, ipv6]: [&str; 2], nexthops: &str) -> Result<Vec<(IpNet, Route)>> {
     let read = |text| serde_json::from_str::<Vec<Entry>>(text).context("cannot read `ip -json`");
     let nexthops = by_id(read(nexthops)?);
     let resolve = |id: u32| -> Vec<Hop> {
         let members = nexthops.get(&id).into_iter().flat_map(|nexthop| &nexthop.members);
         members.chain([&id]).filter_map(|id| nexthops.get(id)?.hop.clone()).collect()
     };
-    let mut routes = Routes::new();
+    let mut routes = Vec::new();
     for (table, default) in [(ipv4, "0.0.0.0/0"), (ipv6, "::/0")] {
         for entry in read(table)? {
             let text = if entry.dst == "default" { default } else { &entry.dst };
@@ -107,11 +107,19 @@ pub fn parse_routes([ipv4, ipv6]: [&str; 2], nexthops: &str) -> Result<Routes> {
             hops.sort();
             let Entry { kind, protocol, metric, prefsrc: source, nhid: nexthop, .. } = entry;
             let kind = kind.unwrap_or_else(|| "unicast".to_owned());
-            // The kernel lists the routes to a prefix best first.
-            routes.entry(prefix).or_insert(Route { kind, protocol, metric, source, nexthop, hops });
+            routes.push((prefix, Route { kind, protocol, metric, source, nexthop, hops }));
         }
     }
     Ok(routes)
+}
+
+pub fn routes_in_use(listed: Vec<(IpNet, Route)>) -> Routes {
+    let mut routes = Routes::new();
+    for (prefix, route) in listed {
+        // The kernel lists the routes to a prefix best first.
+        routes.entry(prefix).or_insert(route);
+    }
+    routes
 }
 
 fn by_id(entries: Vec<Entry>) -> BTreeMap<u32, Nexthop> {
@@ -126,7 +134,8 @@ impl Node {
     /// The main table, in both families.
     pub fn routes(&self) -> Result<Routes> {
         let ask = |args: &[&str]| self.network_tool("ip", &[&["-json"], args].concat(), "");
-        parse_routes([&ask(&["-4", "route"])?, &ask(&["-6", "route"])?], &ask(&["nexthop"])?)
+        list_routes([&ask(&["-4", "route"])?, &ask(&["-6", "route"])?], &ask(&["nexthop"])?)
+            .map(routes_in_use)
     }
 
     pub fn nexthops(&self) -> Result<BTreeMap<u32, Nexthop>> {

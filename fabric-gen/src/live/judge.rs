@@ -87,9 +87,7 @@ impl<'a> Judge<'a> {
         let mut findings = self.sessions(id, observation, speaker);
         findings
             .extend(speaker.drift.iter().map(|drift| finding(Kind::ConfigDrift, drift.clone())));
-        findings.extend(
-            observation.sysctls_off.iter().map(|key| finding(Kind::Sysctl, format!("{key} is 0"))),
-        );
+        findings.extend(observation.setup_findings.iter().cloned());
         if node.state == State::Live
             && speaker.status.as_ref().is_some_and(|it| it.drained_by_command)
         {

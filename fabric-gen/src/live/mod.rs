@@ -3,10 +3,12 @@
 //! Cables and routes are read from each node's kernel, so they are judged alike for every daemon.
 
 mod daemons;
+mod discard_routes;
 mod expected;
 mod finding;
 mod judge;
 mod survey;
+mod sysctls;
 mod via;
 
 use std::collections::HashSet;

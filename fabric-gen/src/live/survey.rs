@@ -8,21 +8,16 @@ use serde::de::DeserializeOwned;
 
 use super::daemons::{self, Speaker};
 use super::via::{Output, Via};
-use crate::lab::{Routes, parse_routes};
+use super::{Finding, discard_routes, sysctls};
+use crate::lab::{Routes, list_routes, routes_in_use};
 use crate::model::{Fabric, NodeId};
 
 const MARK: &str = "===== fabric-gen ";
-/// Without these a node drops transit traffic, or sends each pair of hosts down one path.
-const SYSCTLS: [&str; 4] = [
-    "net/ipv4/ip_forward",
-    "net/ipv6/conf/all/forwarding",
-    "net/ipv4/fib_multipath_hash_policy",
-    "net/ipv6/fib_multipath_hash_policy",
-];
 
 pub struct Observation {
     pub ports: BTreeMap<String, PortState>,
-    pub sysctls_off: Vec<String>,
+    /// What running the node's set-up script would mend.
+    pub setup_findings: Vec<Finding>,
     pub speaker: Result<Speaker>,
 }
 
@@ -32,12 +27,23 @@ pub struct PortState {
     #[serde(rename = "address")]
     pub mac: Option<String>,
     flags: Vec<String>,
+    #[serde(default, rename = "addr_info")]
+    addresses: Vec<Address>,
     /// The MAC addresses in the kernel's neighbour tables for this port.
     #[serde(skip)]
     pub heard: Vec<String>,
 }
 
+#[derive(Deserialize)]
+struct Address {
+    family: Option<String>,
+}
+
 impl PortState {
+    pub fn has_ipv4_address(&self) -> bool {
+        self.addresses.iter().any(|address| address.family.as_deref() == Some("inet"))
+    }
+
     pub fn fault(&self) -> Option<&'static str> {
         let lacks = |flag| !self.flags.iter().any(|it| it == flag);
         let faults = [("UP", "the port is down"), ("LOWER_UP", "the port has no carrier")];
@@ -86,10 +92,9 @@ pub fn observe(
     config: &str,
 ) -> Result<(Observation, Routes)> {
     let node = &fabric.nodes[id];
-    let sysctls = format!("cd /proc/sys && grep -H . {}", SYSCTLS.join(" "));
     let mut questions = vec![
-        ("sysctls", sysctls.as_str()),
-        ("ports", "ip -json link"),
+        ("sysctls", sysctls::QUESTION),
+        ("ports", "ip -json address"),
         ("neighbours", "ip -json neighbour"),
         ("ipv4 routes", "ip -json -4 route"),
         ("ipv6 routes", "ip -json -6 route"),
@@ -99,17 +104,20 @@ pub fn observe(
     let answers = Answers::ask(via, &node.name, &questions)?;
 
     let ports: Vec<PortState> = answers.json("ports")?;
-    let off = answers.text("sysctls")?.lines().filter_map(|line| line.trim().strip_suffix(":0"));
+    let ports = ports.into_iter().map(|port| (port.ifname.clone(), port)).collect();
+    let [ipv4, ipv6, nexthops] =
+        ["ipv4 routes", "ipv6 routes", "nexthops"].map(|it| answers.text(it));
+    let routes = list_routes([ipv4?, ipv6?], nexthops?)?;
+    let mut setup_findings = sysctls::judge(fabric, id, answers.text("sysctls")?, &ports);
+    setup_findings.extend(discard_routes::judge(node, &routes));
     let mut observation = Observation {
-        ports: ports.into_iter().map(|port| (port.ifname.clone(), port)).collect(),
-        sysctls_off: off.map(|path| path.replace('/', ".")).collect(),
+        setup_findings,
+        ports,
         speaker: daemons::read(node.daemon, &answers, config),
     };
     observation.note_neighbors(&answers)?;
     observation.probe_silent_ports(via, fabric, id)?;
-    let [ipv4, ipv6, nexthops] =
-        ["ipv4 routes", "ipv6 routes", "nexthops"].map(|it| answers.text(it));
-    Ok((observation, parse_routes([ipv4?, ipv6?], nexthops?)?))
+    Ok((observation, routes_in_use(routes)))
 }
 
 impl Observation {

@@ -41,6 +41,9 @@ pub struct Node {
 }
 
 impl Node {
+    /// Loses to any other route. FRR reads the top byte as the distance, where 255 is the worst.
+    pub const DISCARD_METRIC: u32 = 0xff00_1000;
+
     /// A node with no prefixes and no ports yet.
     pub fn new(name: String, tier: Tier, place: Place, asn: Asn, router_id: RouterId) -> Node {
         Node {
@@ -75,6 +78,17 @@ impl Node {
     /// Every prefix that the node always announces.
     pub fn announced(&self) -> impl Iterator<Item = IpNet> {
         self.loopbacks.iter().chain(&self.racks).chain(&self.networks).copied()
+    }
+
+    /// The prefixes that the node's set-up gives a discard route of last resort. What a node
+    /// announces and cannot deliver, such as a rack with no carrier, would otherwise leave by a
+    /// default route or a summary, and come straight back.
+    ///
+    /// fabricbgpd makes these routes itself. The static routes of FRR and BIRD will not do: they
+    /// go in at the daemon's one metric, which is better than that of a connected IPv6 route.
+    pub fn discarded(&self) -> impl Iterator<Item = IpNet> {
+        let needs_them = self.daemon != Daemon::Fabricbgpd;
+        self.racks.iter().chain(&self.networks).copied().filter(move |_| needs_them)
     }
 
     /// The first address of each rack prefix, with the rack's length. The set-up script puts

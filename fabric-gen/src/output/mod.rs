@@ -62,9 +62,11 @@ impl<'a> Renderer<'a> {
         let context = node_context::Context::new(self.fabric, id);
         let value = Value::from(Serde(&context));
         let mut files = Vec::new();
-        for name in [node.daemon.config_file(), SETUP_SCRIPT, "sysctl.conf"] {
+        for name in [node.daemon.config_file(), SETUP_SCRIPT] {
             files.push((name.to_owned(), self.templates.render(name, &value)?));
         }
+        let standalone = context!(standalone => true, ..value.clone());
+        files.push(("sysctl.conf".to_owned(), self.templates.render("sysctl.conf", &standalone)?));
         // The planner cannot vouch for a user's template, or for the number of pins.
         let unsure = self.fabric.templates.is_some() || self.fabric.steering.pinned_paths.is_some();
         if unsure && node.daemon == Daemon::Fabricbgpd {

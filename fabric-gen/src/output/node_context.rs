@@ -49,6 +49,9 @@ pub struct Node<'a> {
     racks: &'a [IpNet],
     gateways: Vec<IpNet>,
     networks: Vec<IpNet>,
+    /// The prefixes that need a discard route of last resort, and its metric.
+    discarded: Vec<IpNet>,
+    discard_metric: u32,
     summaries: &'a [IpNet],
     border_aggregates: &'a [IpNet],
     timers: Option<Timers>,
@@ -193,6 +196,8 @@ impl<'a> Node<'a> {
             racks: &node.racks,
             gateways: node.gateways().collect(),
             networks: node.announced().collect(),
+            discarded: node.discarded().collect(),
+            discard_metric: model::Node::DISCARD_METRIC,
             summaries: &node.summaries,
             border_aggregates: &node.border_aggregates,
             timers: node.settings.timers,

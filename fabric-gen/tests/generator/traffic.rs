@@ -151,6 +151,45 @@ fn a_file_as_a_spreadsheet_saves_it_gives_the_clean_files_result() {
 }
 
 #[test]
+fn other_separators_titles_and_further_columns_give_the_clean_files_result() {
+    let desk = desk_with(FOUR_BY_FOUR);
+    let result = |text: &str| {
+        desk.write("flows.csv", text);
+        let arguments = "simulate intent.yaml --json --choices even --traffic flows.csv";
+        let output = desk.command(arguments).output().unwrap();
+        let warnings = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{text:?}: {warnings}");
+        (serde_json::from_slice::<Value>(&output.stdout).unwrap(), warnings)
+    };
+    let (clean, warnings) = result("leaf1,leaf2,2.5G\nleaf3,leaf4\n");
+    assert_eq!(
+        (Analysis(clean.clone()).choice("even")["flows"].as_u64(), &*warnings),
+        (Some(2), "")
+    );
+    assert_ne!(result("leaf1,leaf2\nleaf3,leaf4\n").0, clean);
+    for (text, warning) in [
+        ("leaf1;leaf2;2,5G\nleaf3;leaf4;\n", ""),
+        ("from\tto\trate\nleaf1\tleaf2\t2.5G\nleaf3\tleaf4\n", ""),
+        ("sep=;\nFrom;To;Rate (Gbps)\nleaf1;leaf2;2,5\nleaf3;leaf4\n", ""),
+        ("Flows, week 3\nOwner;leaf1\n;;\nfrom;to;rate\nleaf1;leaf2;2.5G\nleaf3;leaf4\n", ""),
+        ("# note\rsrc_host,dst_host,mbps\rleaf1,leaf2,2500\r# note\rleaf3,leaf4\r", ""),
+        ("from,to,rate\nleaf1,leaf2,2.5G\nfrom,to,rate\nleaf3,leaf4\n", ""),
+        (",leaf1, \"leaf2\",2.5G\n,leaf3,leaf4\n", ""),
+        ("Flows of job 7,,\nleaf1,leaf2,2.5G\nleaf3,leaf4\n", "flows.csv:1: this line is taken"),
+        ("leaf1,leaf2,2.5G,a; b; c\nleaf3,leaf4,backup\n", "columns left unread: 3, 4"),
+        (
+            "id,from,to,size,rate,date\n1,leaf1,leaf2,1G,2.5G,\"May,\n3\"\n2,leaf3,leaf4,5G,,\n",
+            "columns left unread: \"id\", \"size\", \"date\"",
+        ),
+    ] {
+        let (found, warnings) = result(text);
+        assert_eq!(found, clean, "{text:?}");
+        assert_eq!(warnings.is_empty(), warning.is_empty(), "{text:?}: {warnings}");
+        assert_has(warnings, warning);
+    }
+}
+
+#[test]
 fn a_name_takes_a_port_that_can_reach_the_other_end() {
     let desk = desk_with(FOUR_BY_FOUR);
     let [by_name, by_port] = ["leaf1", "leaf1:down2"].map(|from| {
@@ -172,7 +211,21 @@ fn a_bad_file_is_refused_with_its_line() {
             "leaf1,leaf2\nleaf1;leaf2\n",
             "flows.csv:2: write `from,to` or `from,to,rate`, with commas",
         ),
-        ("from,to,bytes\n", "flows.csv:1: there is no column \"bytes\""),
+        ("leaf1 leaf2\nleaf1,leaf2\n", "flows.csv:1: write `from,to`"),
+        ("laef1;laef2\nleaf1;leaf2\n", "flows.csv:1: there is no host or leaf \"laef1\""),
+        ("leaf1,leaf2\r# note\rleaf1,laef2\r", "flows.csv:3: there is no host or leaf"),
+        (
+            "from,too\nleaf1,leaf2\n",
+            "flows.csv:1: a header needs a column `from` and a column `to`",
+        ),
+        ("src,from,to\n", "flows.csv:1: the columns \"src\" and \"from\" both mean `from`"),
+        (
+            "from,to,rtae\nleaf1,leaf2,5G\n",
+            "flows.csv:2: \"5g\" in column \"rtae\" looks like a rate",
+        ),
+        ("leaf1;leaf2;1,500M\n", "flows.csv:1: the comma in \"1,500m\" may mark decimals or"),
+        ("leaf1,leaf2,2,5G\n", "flows.csv:1: \"2\" is not a rate"),
+        ("leaf1,leaf2,5G,\"big\nleaf3,leaf4\n", "flows.csv:1: a quote in column 4 takes in"),
         ("leaf1,leaf2,5\n", "flows.csv:1: \"5\" is not a rate"),
         ("leaf1:down1,leaf1:down1\n", "flows.csv:1: a flow needs two ports"),
         ("from,to\n", "flows.csv has no flows"),

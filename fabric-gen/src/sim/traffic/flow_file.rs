@@ -1,136 +1,124 @@
-//! Reads a CSV of flows: from, to, and perhaps a rate.
+//! Reads a table of flows, as a person types it or a spreadsheet saves it: from, to, and perhaps
+//! a rate.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+mod columns;
+mod names;
+
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use fabricbgpd::text::{closest, printable};
+use anyhow::{Context, Result, ensure};
+use fabricbgpd::text::printable;
 use fabricbgpd::yaml;
 
+use self::columns::Columns;
+use self::names::Names;
 use super::flows::{Flow, MAX_FLOWS};
 use super::hosts::{Hosts, gigabits};
+use crate::wording::{complain, some_of};
 
-const HEADINGS: [&[&str]; 3] =
-    [&["from", "source", "src"], &["to", "destination", "dst", "dest"], &["rate"]];
+/// A tie goes to the earlier one.
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How far down the table may begin.
+const MOST_TITLE_ROWS: usize = 100;
 
-struct Names<'a> {
-    hosts: &'a Hosts,
-    meanings: BTreeMap<String, Meaning>,
+struct Row {
+    line: usize,
+    /// Trimmed, and in lower case.
+    cells: Vec<String>,
 }
 
 pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
     let (text, name) = (yaml::read(file)?, printable(&file.to_string_lossy()));
-    let text = text.trim_start_matches('\u{feff}');
+    // The CSV reader ends a comment only at a line feed.
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let names = Names::of(hosts);
-    let mut columns = None;
-    let mut flows = Vec::new();
-    let mut reader = csv::ReaderBuilder::new();
-    reader.has_headers(false).flexible(true).trim(csv::Trim::All).comment(Some(b'#'));
-    for record in reader.from_reader(text.as_bytes()).records() {
-        let record = record.with_context(|| name.clone())?;
-        let place = || format!("{name}:{}", line_of(&record, text));
-        let cells: Vec<_> = record.iter().map(str::to_lowercase).collect();
-        if cells.iter().all(String::is_empty) {
-            continue;
-        }
-        if columns.is_none() && cells.iter().any(|cell| column(cell).is_some()) {
-            columns = Some(header(&cells).with_context(place)?);
-            continue;
-        }
-        ensure!(flows.len() < MAX_FLOWS, "{}: the limit is {MAX_FLOWS} flows", place());
-        let flow = names.flow(&cells, *columns.get_or_insert([0, 1, 2])).with_context(place)?;
-        flows.push(Flow { serial: flows.len() as u32, ..flow });
+    let separator = separator(&text, &names);
+    let place = |row: &Row| format!("{name}:{}", row.line);
+    let no_flows = || format!("{name} has no flows: write a line `from,to` for each");
+
+    let top: Vec<Row> = rows(&text, separator).take(MOST_TITLE_ROWS).collect();
+    let start = table_start(&top, &names);
+    let first = top.get(start).with_context(no_flows)?;
+    let columns = Columns::of(&first.cells).with_context(|| place(first))?;
+    let header = columns.has_header().then_some(&first.cells);
+
+    let (mut flows, mut unread_columns) = (Vec::new(), BTreeSet::new());
+    // The header comes again where two files were joined.
+    for row in rows(&text, separator).skip(start).filter(|row| Some(&row.cells) != header) {
+        ensure!(flows.len() < MAX_FLOWS, "{}: the limit is {MAX_FLOWS} flows", place(&row));
+        let mut read_flow = || {
+            let entry = columns.read(&row.cells, &names)?;
+            unread_columns.extend(entry.unread_columns);
+            let gigabits = entry.rate.map(|rate| gigabits(Some(rate)) as f32);
+            let serial = flows.len() as u32;
+            anyhow::Ok(Flow { serial, gigabits, ..names.flow(entry.from, entry.to)? })
+        };
+        flows.push(read_flow().with_context(|| place(&row))?);
     }
-    ensure!(!flows.is_empty(), "{name} has no flows: write a line `from,to` for each");
+    ensure!(!flows.is_empty(), no_flows());
+
+    for title in top[..start].iter().filter(|_| header.is_none()) {
+        complain(format_args!("warning: {}: this line is taken for a title", place(title)));
+    }
+    if !unread_columns.is_empty() {
+        let labels: Vec<_> = unread_columns.into_iter().map(|it| columns.label(it)).collect();
+        complain(format_args!("warning: {name}: columns left unread: {}", some_of(&labels, 8)));
+    }
     Ok(flows)
 }
 
-/// The reader starts a record where the last one ended, before any blank lines and comments.
-fn line_of(record: &csv::StringRecord, text: &str) -> usize {
-    let (before, rest) = text.split_at(record.position().map_or(0, |it| it.byte() as usize));
-    let skipped = rest.lines().take_while(|line| line.is_empty() || line.starts_with('#'));
-    1 + before.matches('\n').count() + skipped.count()
+/// The rows that are neither empty nor a comment.
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
+    let mut reader = csv::ReaderBuilder::new();
+    reader.delimiter(separator).has_headers(false).flexible(true).comment(Some(b'#'));
+    let (mut counted_bytes, mut line) = (0, 1);
+    let rows = reader.from_reader(text.as_bytes()).into_records().map(move |record| {
+        let record = record.expect("UTF-8 in memory can be read, and any row length is allowed");
+        // The reader starts a record where the last one ended, before blank lines and comments.
+        let start = record.position().map_or(0, |position| position.byte() as usize);
+        line += text[counted_bytes..start].matches('\n').count();
+        counted_bytes = start;
+        let skipped = text[start..].lines().take_while(|it| it.is_empty() || it.starts_with('#'));
+        // After `, ` a quote is part of the cell to the reader.
+        let cells = record.iter().map(|cell| cell.trim().trim_matches('"').to_lowercase());
+        Row { line: line + skipped.count(), cells: cells.collect() }
+    });
+    rows.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
+        .filter(|row| !row.cells[0].starts_with('#'))
 }
 
-fn column(heading: &str) -> Option<usize> {
-    HEADINGS.iter().position(|names| names.contains(&heading))
-}
-
-/// Where the three columns are.
-fn header(cells: &[String]) -> Result<[usize; 3]> {
-    let mut columns = [usize::MAX; 3];
-    for (index, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
-        let column = column(cell)
-            .with_context(|| format!("there is no column {cell:?}, only from, to and rate"))?;
-        ensure!(columns[column] == usize::MAX, "the column {cell:?} is there twice");
-        columns[column] = index;
-    }
-    Ok(columns)
-}
-
-impl<'a> Names<'a> {
-    fn of(hosts: &'a Hosts) -> Self {
-        let mut meanings = BTreeMap::<_, Meaning>::new();
-        for (number, host) in hosts.all.iter().enumerate() {
-            let ports = std::iter::once(&host.port).chain(&host.nic);
-            let nodes = ports.clone().filter_map(|port| Some(port.split_once(':')?.0));
-            let addresses: Vec<_> =
-                host.own_addresses.iter().map(|it| it.addr().to_string()).collect();
-            for name in
-                ports.map(String::as_str).chain(nodes).chain(addresses.iter().map(String::as_str))
-            {
-                meanings.entry(name.to_lowercase()).or_default().ports.push(number);
-            }
-        }
-        Names { hosts, meanings }
-    }
-
-    fn flow(&self, cells: &[String], columns: [usize; 3]) -> Result<Flow> {
-        let [from, to, rate] = columns.map(|at| cells.get(at).filter(|cell| !cell.is_empty()));
-        let given = cells.iter().filter(|cell| !cell.is_empty()).count();
-        let (Some(from), Some(to), true) = (from, to, given == 2 + usize::from(rate.is_some()))
-        else {
-            bail!("write `from,to` or `from,to,rate`, with commas between them");
+/// The separator that splits one of the first rows into a header, or into two names.
+fn separator(text: &str, names: &Names) -> u8 {
+    let best_row = |separator: &u8| {
+        let top = rows(text, *separator).take(MOST_TITLE_ROWS);
+        let score = |row: Row| match columns::is_header(&row.cells) {
+            true => 2,
+            false => name_count(&row, names).min(2),
         };
-        let unreadable = |rate| format!("{rate:?} is not a rate: write 1M to 100T, such as 25G");
-        let rate = rate.map(|it| it.parse().ok().with_context(|| unreadable(it))).transpose()?;
-        let all = &self.hosts.all;
-        let joined = |a: usize, b: usize| a != b && all[a].shares_plane_with(&all[b]);
-        let (senders, receivers) = (self.meaning(from)?, self.meaning(to)?);
-        let source = senders
-            .next(0, |it| receivers.ports.iter().any(|&other| joined(it, other)))
-            .with_context(|| {
-            format!("a flow needs two ports on one plane, and {from} and {to} are not")
-        })?;
-        let destination = receivers.next(1, |it| joined(source, it)).expect("the source has one");
-        let gigabits = rate.map(|rate| gigabits(Some(rate)) as f32);
-        Ok(Flow { gigabits, ..Flow::new(source, destination) })
-    }
-
-    fn meaning(&self, name: &str) -> Result<&Meaning> {
-        self.meanings.get(name).with_context(|| {
-            let hint = match closest(name, self.meanings.keys().map(String::as_str)) {
-                Some(meant) => format!("did you mean {meant}?"),
-                None => format!("name a leaf, or a host such as {}", self.hosts.all[0].name()),
-            };
-            format!("there is no host or leaf {name:?}: {hint}")
-        })
-    }
+        top.map(score).max()
+    };
+    SEPARATORS.into_iter().rev().max_by_key(best_row).unwrap_or(SEPARATORS[0])
 }
 
-/// The name of a leaf, or of a host with several ports, means each of its ports in turn.
-#[derive(Default)]
-struct Meaning {
-    ports: Vec<usize>,
-    /// Those taken as a source, and as a destination.
-    turns: [Cell<usize>; 2],
+/// The index of the header, or else of the first flow.
+///
+/// Whatever stands above a header is a title. With no header, only a lone cell that does not begin
+/// with a name is one, so that a misspelt first flow is refused and not left out.
+fn table_start(top: &[Row], names: &Names) -> usize {
+    let mut above_flows = top.iter().take_while(|row| name_count(row, names) < 2);
+    let is_title = |row: &&Row| {
+        let filled: Vec<_> = row.cells.iter().filter(|cell| !cell.is_empty()).collect();
+        filled.len() == 1 && !names.has_first_word_of(filled[0])
+    };
+    let header = above_flows.position(|row| columns::is_header(&row.cells));
+    header.unwrap_or_else(|| match top.iter().take_while(is_title).count() {
+        // With nothing but titles, the first one's fault is what to report.
+        titles if titles == top.len() => 0,
+        titles => titles,
+    })
 }
 
-impl Meaning {
-    fn next(&self, end: usize, fits: impl Fn(usize) -> bool) -> Option<usize> {
-        let turn = &self.turns[end];
-        let in_turn = self.ports.iter().map(|_| turn.replace(turn.get() + 1) % self.ports.len());
-        in_turn.map(|index| self.ports[index]).find(|&port| fits(port))
-    }
+fn name_count(row: &Row, names: &Names) -> usize {
+    row.cells.iter().filter(|cell| names.has(cell)).count()
 }
