@@ -17,7 +17,7 @@ use super::{
 use crate::text::closest;
 use crate::ports::Ports;
 use crate::types::{Family, RouterId, is_link_local};
-use crate::yaml::{At, Problem, ShortOr, Span, Text};
+use crate::yaml::{At, List, Problem, ShortOr, Span, Text};
 
 pub type Checked<T> = Result<T, Problem>;
 pub type ReadKey<'a> = &'a dyn Fn(&Path) -> Result<Secret, String>;
@@ -26,6 +26,7 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_secs(3600);
 /// The longest hostname that Linux allows.
 pub const MAX_NAME: usize = 64;
+const MAX_ANNOUNCED_PORTS: usize = 65_536;
 
 pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
     let Text(router_id) = file.router_id.value;

@@ -11,12 +11,14 @@ use super::input::Input;
 use super::state::{State, StateFile};
 use super::state_thread::StateThread;
 use crate::control::api::Response;
+use crate::fib::kernel::Place;
 use crate::linux::checks;
 use crate::speaker::event::{Drains, Exit};
 
 pub struct DrainStore {
     thread: StateThread,
     boot: Option<String>,
+    places: Vec<Place>,
     /// The warning about a file that has not been read yet. The file is left as it is until it can
     /// be read or the operator has said what holds, so a restart meanwhile warns again.
     unreadable: Option<String>,
@@ -27,6 +29,8 @@ pub struct LastRun {
     pub drains: Drains,
     /// It ran in this boot, and did not stop for good.
     pub warm: bool,
+    /// Where it may have left routes.
+    pub places: Vec<Place>,
 }
 
 impl DrainStore {
@@ -40,9 +44,9 @@ impl DrainStore {
         let boot = checks::boot_id();
         let (thread, stored) = StateThread::start(file, faults, inputs)?;
         let (last_run, unreadable) = match stored {
-            Ok(State { running_in_boot, drains, .. }) => {
+            Ok(State { running_in_boot, drains, places, .. }) => {
                 let warm = boot.is_some() && running_in_boot == boot;
-                (LastRun { drains, warm }, None)
+                (LastRun { drains, warm, places: if warm { places } else { Vec::new() } }, None)
             }
             Err(error) => {
                 let drains = Drains { node: true, ..Drains::default() };
@@ -50,10 +54,21 @@ impl DrainStore {
                     "{error:#}; it may have held a drain, so this node is drained until it can be \
                      read, or until `fabricctl undrain`"
                 );
-                (LastRun { drains, warm: false }, Some(warning))
+                (LastRun { drains, warm: false, places: Vec::new() }, Some(warning))
             }
         };
-        Ok((DrainStore { thread, boot, unreadable }, last_run))
+        Ok((DrainStore { thread, boot, places: Vec::new(), unreadable }, last_run))
+    }
+
+    fn running(&self, drains: &Drains) -> State {
+        State::new(self.boot.clone(), drains.clone(), self.places.clone())
+    }
+
+    /// Records where our routes are, so that a run with another table, metric or protocol finds them.
+    pub fn set_places(&mut self, places: &[Place], drains: &Drains) {
+        if std::mem::replace(&mut self.places, places.to_vec()) != places && self.unreadable.is_none() {
+            tokio::spawn(self.thread.store(self.running(drains)));
+        }
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -66,7 +81,7 @@ impl DrainStore {
         if self.unreadable.is_some() {
             return self.warning();
         }
-        tokio::spawn(self.thread.store(State::new(self.boot.clone(), drains.clone())));
+        tokio::spawn(self.thread.store(self.running(drains)));
         let node = drains.node.then_some("this node");
         let names = Vec::from_iter(node.into_iter().chain(drains.neighbors.iter().map(|it| &**it)));
         (!names.is_empty())
@@ -81,7 +96,7 @@ impl DrainStore {
         reply: oneshot::Sender<Response>,
     ) {
         self.unreadable = None;
-        let stored = self.thread.store(State::new(self.boot.clone(), drains.clone()));
+        let stored = self.thread.store(self.running(drains));
         let caveat = match drained {
             true => "this is in effect, but will not outlast a restart until it can be stored",
             false => {
@@ -98,11 +113,10 @@ impl DrainStore {
         if self.unreadable.is_some() {
             return Ok(());
         }
-        let running_in_boot = match exit {
-            Exit::Restart => self.boot.clone(),
-            Exit::Stop { .. } => None,
-        };
-        let stored = self.thread.store(State::new(running_in_boot, drains.clone()));
+        let stored = self.thread.store(match exit {
+            Exit::Restart => self.running(drains),
+            Exit::Stop { .. } => State::new(None, drains.clone(), Vec::new()),
+        });
         stored.await.context("the next start may not have the latest drain or undrain")
     }
 }

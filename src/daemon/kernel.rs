@@ -17,13 +17,12 @@ use tokio::sync::watch;
 use super::clock::Clock;
 use super::faults::{Faults, Part, RETRY};
 use super::input::{Input, spawn_thread};
-use crate::config::Config;
-use crate::fib::kernel::{Audit, Op, Place, Refusal, Snapshot};
+use crate::fib::kernel::{Audit, Op, Refusal, Snapshot};
 use crate::linux::monitor::{Link, Monitor};
 use crate::linux::readiness::{self, Readable};
-use crate::linux::sightings::{Lookout, Seen, Watch};
+use crate::linux::sightings::{Lookout, Seen};
 use crate::linux::writer::Writer;
-use crate::speaker::event::{Event, Sighting};
+use crate::speaker::event::{Address, Event, Sighting, Watch};
 
 /// Far more jobs than the speaker ever has outstanding.
 const JOBS: usize = 4096;
@@ -39,19 +38,19 @@ const TRIES_AT_START: usize = 10;
 
 enum Job {
     Apply(Vec<Op>),
-    Audit(Audit, u8),
+    Audit(Audit, Vec<u8>),
     Measure(Clock),
 }
 
 pub struct Kernel {
     jobs: SyncSender<Job>,
-    place: watch::Sender<Place>,
     watch: watch::Sender<Watch>,
 }
 
 /// What the kernel held at the start.
 pub struct Found {
     pub links: Vec<Link>,
+    pub addresses: Vec<Address>,
     pub seen: Vec<Sighting>,
     pub snapshot: Snapshot,
 }
@@ -59,7 +58,7 @@ pub struct Found {
 impl Kernel {
     /// Sightings go to `inputs`, and all else to `urgent`.
     pub fn start(
-        config: &Config,
+        watch: Watch,
         urgent: &Sender<Input>,
         inputs: &Sender<Input>,
         faults: &Faults,
@@ -67,25 +66,26 @@ impl Kernel {
         let mut writer = Writer::open().context("cannot open a netlink socket")?;
         let ours = writer.id();
         let monitor = Monitor::open(ours).context("cannot read the kernel's ports")?;
-        let mut lookout = Lookout::open(watch_of(config), ours)?;
+        let mut lookout = Lookout::open(watch.clone(), ours)?;
         let mut seen = Seen::new();
         // A table that the kernel cannot dump, as when one route is too wide for a datagram, must
         // not keep the daemon from starting. The threads go on trying.
         faults.report(Part::Announcements, &insist(|| lookout.scan(&mut seen, &mut Vec::new())));
-        let protocol = config.kernel.protocol;
-        let snapshot = insist(|| writer.audit(Audit::Everything, protocol)).or_else(|error| {
+        let protocols = watch.protocols();
+        let snapshot = insist(|| writer.audit(Audit::Everything, &protocols)).or_else(|error| {
             faults.begin(Part::Audit, error);
-            writer.audit(Audit::Nexthops, protocol).context("cannot read the kernel's nexthops")
+            writer.audit(Audit::Nexthops, &[]).context("cannot read the kernel's nexthops")
         })?;
         let found = Found {
             links: monitor.links().cloned().collect(),
+            addresses: monitor.addresses().collect(),
             seen: seen.iter().copied().collect(),
             snapshot,
         };
 
         let (jobs, queue) = sync_channel(JOBS);
-        let (place, our_place) = watch::channel(place_of(config));
-        let (watch, wanted) = watch::channel(watch_of(config));
+        let (watch, wanted) = watch::channel(watch);
+        let watched = wanted.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let news = {
             let _runtime = runtime.enter();
@@ -100,16 +100,15 @@ impl Kernel {
             Ok(())
         })?;
         spawn_thread("monitor", urgent.clone(), move |to| {
-            follow(monitor, our_place, to, &following);
+            follow(monitor, watched, to, &following);
             Ok(())
         })?;
-        Ok((Kernel { jobs, place, watch }, found))
+        Ok((Kernel { jobs, watch }, found))
     }
 
-    pub fn reconfigure(&self, config: &Config) {
-        self.place.send_replace(place_of(config));
-        if *self.watch.borrow() != watch_of(config) {
-            self.watch.send_replace(watch_of(config));
+    pub fn reconfigure(&self, watch: Watch) {
+        if *self.watch.borrow() != watch {
+            self.watch.send_replace(watch);
         }
     }
 
@@ -118,7 +117,7 @@ impl Kernel {
     }
 
     pub fn audit(&self, audit: Audit) -> Result<()> {
-        self.submit(Job::Audit(audit, self.place.borrow().protocol))
+        self.submit(Job::Audit(audit, self.watch.borrow().protocols()))
     }
 
     pub fn measure_ports(&self, clock: Clock) -> Result<()> {
@@ -139,19 +138,6 @@ fn insist<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         }
     }
     read()
-}
-
-fn place_of(config: &Config) -> Place {
-    let kernel = config.kernel;
-    Place { table: kernel.table, metric: kernel.metric, protocol: kernel.protocol }
-}
-
-fn watch_of(config: &Config) -> Watch {
-    Watch {
-        table: config.announce.kernel.as_ref().map(|from| from.table),
-        protocol: config.kernel.protocol,
-        hosts: config.announce.hosts.is_some(),
-    }
 }
 
 fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &Faults) {
@@ -178,13 +164,13 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &F
                     tell(Event::KernelDisturbed(Audit::Everything));
                 }
             },
-            Job::Audit(audit, protocol) => {
-                let snapshot = match writer.audit(audit, protocol) {
+            Job::Audit(audit, protocols) => {
+                let snapshot = match writer.audit(audit, &protocols) {
                     Ok(snapshot) => snapshot,
                     Err(error) => {
                         faults.begin(Part::Audit, error);
                         audit_again.get_or_insert(Instant::now() + RETRY);
-                        read_nexthops(&mut writer, protocol)
+                        read_nexthops(&mut writer)
                     }
                 };
                 if snapshot.routes.is_some() {
@@ -202,9 +188,9 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &F
 }
 
 /// The least answer to an audit. The planner writes nothing more until it has one.
-fn read_nexthops(writer: &mut Writer, protocol: u8) -> Snapshot {
+fn read_nexthops(writer: &mut Writer) -> Snapshot {
     loop {
-        match writer.audit(Audit::Nexthops, protocol) {
+        match writer.audit(Audit::Nexthops, &[]) {
             Ok(snapshot) => return snapshot,
             Err(_) => std::thread::sleep(READ_RETRY),
         }
@@ -213,12 +199,12 @@ fn read_nexthops(writer: &mut Writer, protocol: u8) -> Snapshot {
 
 fn follow(
     mut monitor: Monitor,
-    place: watch::Receiver<Place>,
+    watch: watch::Receiver<Watch>,
     to: &Sender<Input>,
     faults: &Faults,
 ) {
     while !to.is_closed() {
-        let place = *place.borrow();
+        let place = watch.borrow().place();
         let taken = monitor.take(place, |change| _ = to.blocking_send(Input::Change(change)));
         faults.report(Part::Ports, &taken);
         if taken.and_then(|()| monitor.wait()).is_err() {
@@ -236,11 +222,17 @@ async fn look_out(
     faults: &Faults,
 ) -> io::Result<()> {
     let mut changes = Vec::new();
+    let mut unscanned = None;
     let mut rested = Instant::now();
     loop {
+        let mut has_scanned = false;
         tokio::select! {
             changed = wanted.changed() => match changed {
-                Ok(()) => lookout.set_watch(*wanted.borrow()),
+                Ok(()) => {
+                    let watch = wanted.borrow_and_update().clone();
+                    lookout.set_watch(watch.clone());
+                    unscanned = Some(watch);
+                }
                 Err(_) => return Ok(()),
             },
             // A notification that the kernel failed to make leaves an error, and nothing to read.
@@ -254,12 +246,16 @@ async fn look_out(
                 let began = Instant::now();
                 let scanned = lookout.scan(&mut seen, &mut changes);
                 faults.report(Part::Announcements, &scanned);
-                let least_rest = if scanned.is_ok() { SCAN_REST } else { RETRY };
+                has_scanned = scanned.is_ok();
+                let least_rest = if has_scanned { SCAN_REST } else { RETRY };
                 rested = Instant::now() + began.elapsed().max(least_rest);
             }
         }
         for (what, present) in std::mem::take(&mut changes) {
             let _ = to.send(Input::Event(Event::Seen { what, present })).await;
+        }
+        if let Some(watch) = unscanned.take_if(|_| has_scanned) {
+            let _ = to.send(Input::Event(Event::Rescanned(watch))).await;
         }
     }
 }

@@ -34,12 +34,12 @@ use tokio::sync::mpsc::{self, Receiver};
 
 use crate::config::Config;
 use crate::control::{self, Call};
-use crate::linux::checks::{self, Unfit};
+use crate::linux::checks::{self, Abilities, Unfit};
 use crate::linux::monitor::Link;
 use crate::linux::{descriptors, is_shortage};
 use crate::speaker::Speaker;
-use crate::speaker::event::{Exit, Start};
-use crate::types::{IfIndex, PerFamily, Time};
+use crate::speaker::event::{Exit, Start, Watch};
+use crate::types::{IfIndex, Pace, PerFamily, Time};
 use alarm::Alarm;
 use clock::Clock;
 use connections::Connections;
@@ -117,6 +117,7 @@ fn cannot_start(error: impl Into<anyhow::Error>) -> anyhow::Error {
 
 struct Daemon {
     clock: Clock,
+    abilities: Abilities,
     config: Arc<Config>,
     speaker: Speaker,
     links: HashMap<IfIndex, Link>,
@@ -155,7 +156,8 @@ impl Daemon {
         let clock = Clock::start();
         let config = Arc::new(config);
         let supervisor = Supervisor::new().context("cannot handle signals")?;
-        checks::kernel()?;
+        let abilities = checks::kernel()?;
+        abilities.suffice_for(&config)?;
         let faults = Faults::default();
         let log = Log::start(config.log, faults.clone());
 
@@ -167,23 +169,28 @@ impl Daemon {
         let listeners = Listeners::open(to_inputs.clone(), faults.clone()).map_err(|error| {
             Unfit::because("listening on TCP port 179", "CAP_NET_BIND_SERVICE", error)
         })?;
-        let (kernel, found) = Kernel::start(&config, &to_urgent, &to_inputs, &faults)?;
+        let state = StateFile::new(args.state_dir.as_deref(), &args.socket);
+        let (drains, last_run) = DrainStore::open(state, faults.clone(), to_inputs.clone())?;
+        let watch = Watch::of(&config, last_run.places.iter().copied());
+        let (kernel, found) = Kernel::start(watch, &to_urgent, &to_inputs, &faults)?;
         let mut services = Services::new(clock, to_urgent, to_calls);
         services.provide(&config)?;
 
-        let state = StateFile::new(args.state_dir.as_deref(), &args.socket);
-        let (drains, last_run) = DrainStore::open(state, faults.clone(), to_inputs.clone())?;
         let start = Start {
             ports: found.links.iter().map(|link| link.port.clone()).collect(),
+            addresses: found.addresses,
             seen: found.seen,
             kernel: found.snapshot,
+            earlier_places: last_run.places,
             warm: last_run.warm,
             drains: last_run.drains,
             slow_replace: checks::slow_replace(),
+            pace: Pace::default(),
             seed: fastrand::u64(..),
         };
         let mut daemon = Daemon {
             clock,
+            abilities,
             speaker: Speaker::new(clock.now(), config.clone(), start),
             config,
             links: found.links.into_iter().map(|link| (link.port.index, link)).collect(),
@@ -209,6 +216,7 @@ impl Daemon {
             control,
             log,
         };
+        daemon.follow_watch();
         match daemon.set_keys() {
             Err(error) if is_shortage(&error) => daemon.faults.begin(Part::Keys, error),
             outcome => outcome?,
@@ -259,6 +267,14 @@ impl Daemon {
         }
     }
 
+    /// Has the kernel's threads look for what the speaker now needs, and tells the next run where
+    /// our routes are.
+    fn follow_watch(&mut self) {
+        let watch = self.speaker.watch();
+        self.drains.set_places(&watch.ours, self.speaker.drains());
+        self.kernel.reconfigure(watch);
+    }
+
     /// Sets the keys where a failure cannot be handed to anybody, and so has to be tried again.
     fn keep_keys(&mut self) {
         let outcome = self.set_keys();
@@ -271,14 +287,17 @@ impl Daemon {
     }
 
     /// What is wrong with the config or the machine, without keeping the daemon from running.
-    fn warnings(config: &Config) -> Vec<String> {
+    fn warnings(&self, config: &Config) -> Vec<String> {
         let used = |family| config.neighbors.iter().any(|neighbor| neighbor.families[family]);
-        let sysctls = descriptors::with_loan(|| checks::wrong_sysctls(PerFamily::from_fn(used)));
+        let sysctls = descriptors::with_loan(|| {
+            let of_ports = checks::wrong_port_sysctls(config, self.speaker.ports());
+            [checks::wrong_sysctls(PerFamily::from_fn(used)), of_ports].concat()
+        });
         [config.warnings(), sysctls].concat()
     }
 
     fn log_warnings(&mut self) {
-        for warning in Daemon::warnings(&self.config) {
+        for warning in self.warnings(&self.config) {
             self.journal.warn("config", warning);
         }
     }

@@ -107,6 +107,7 @@ impl Daemon {
     }
 
     fn reload(&mut self, config: Config, reload: &Reload) -> Result<api::Reload> {
+        self.abilities.suffice_for(&config)?;
         if reload.dry_run {
             return Ok(self.compare(&config));
         }
@@ -124,10 +125,7 @@ impl Daemon {
     }
 
     fn compare(&self, config: &Config) -> api::Reload {
-        api::Reload {
-            changes: config::diff(&self.config, config),
-            warnings: Daemon::warnings(config),
-        }
+        api::Reload { changes: config::diff(&self.config, config), warnings: self.warnings(config) }
     }
 
     /// Either all of `config` takes effect, or none.
@@ -146,9 +144,9 @@ impl Daemon {
             return Err(error);
         }
         self.log.reconfigure(config.log);
-        self.kernel.reconfigure(&config);
         self.journal.inform("config", format!("{verb}: {}", summary(&report.changes)));
         self.speaker.reload(self.clock.now(), config);
+        self.follow_watch();
         self.log_warnings();
         Ok(report)
     }

@@ -1,4 +1,5 @@
-//! The little that outlives the process: drains by command, and whether it stopped for good.
+//! The little that outlives the process: drains by command, whether it stopped for good, and where
+//! its routes are.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::fib::kernel::Place;
 use crate::speaker::event::Drains;
 
 const VERSION: u32 = 1;
@@ -20,11 +22,14 @@ pub struct State {
     /// The boot in which a run began that has not stopped for good.
     pub running_in_boot: Option<String>,
     pub drains: Drains,
+    /// Where that run and those before it have kept routes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub places: Vec<Place>,
 }
 
 impl State {
-    pub fn new(running_in_boot: Option<String>, drains: Drains) -> State {
-        State { version: VERSION, running_in_boot, drains }
+    pub fn new(running_in_boot: Option<String>, drains: Drains, places: Vec<Place>) -> State {
+        State { version: VERSION, running_in_boot, drains, places }
     }
 }
 
@@ -112,7 +117,7 @@ mod tests {
         assert_eq!(file.load().unwrap(), State::default());
 
         let drains = Drains { node: false, neighbors: ["swp1".to_owned()].into() };
-        let state = State::new(Some("boot".into()), drains);
+        let state = State::new(Some("boot".into()), drains, vec![Place { table: 254, metric: 20, protocol: 186 }]);
         file.save(&state).unwrap();
         assert_eq!(file.load().unwrap(), state);
 

@@ -168,8 +168,10 @@ impl Daemon {
                         self.handle(Event::Closed { connection: id, reason: error.to_string() });
                     }
                 }
-                Action::Discover(port, source) => {
-                    discovery.into_iter().for_each(|it| it.search(self.clock.now(), port, source));
+                Action::Discover(port, advertising) => {
+                    if let Some(discovery) = discovery {
+                        discovery.search(self.clock.now(), port, advertising);
+                    }
                 }
                 Action::StopDiscovery(port) => discovery.into_iter().for_each(|it| it.stop(port)),
                 Action::StartBfd(ends, timers) => {
@@ -189,6 +191,8 @@ impl Daemon {
     fn follow(&mut self, change: Change) {
         let (event, renamed) = match change {
             Change::Disturbed(audit) => (Event::KernelDisturbed(audit), false),
+            Change::Address(address) => (Event::Address(address), false),
+            Change::AddressGone(address) => (Event::AddressGone(address), false),
             Change::Gone(index) => (Event::PortGone(index), self.links.remove(&index).is_some()),
             Change::Link(link) => {
                 let port = link.port.clone();

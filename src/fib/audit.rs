@@ -198,11 +198,7 @@ impl Fib {
         let mut ours: Vec<_> = self.groups.iter().map(|(_, group)| group.nexthop).collect();
         ours.extend(self.gateways.ready().map(|(_, id)| id));
         ours.sort_unstable();
-        // Those with an earlier protocol number need not be in the snapshot.
-        self.leftovers.retain(|_, places| {
-            places.retain(|earlier| earlier.protocol != place.protocol);
-            !places.is_empty()
-        });
+        self.leftovers.clear();
         let mut seen = PrefixSet::default();
         for actual in routes {
             // Another daemon may use our protocol number, so that alone proves nothing.
@@ -243,10 +239,7 @@ impl Fib {
             self.record_installed(id, true);
         }
         for (id, _) in prefixes.iter() {
-            // One that waits to be rewritten with a new protocol number is not in the snapshot.
-            let route = &self.routes[id];
-            let is_hidden = route.protocol != place.protocol && !self.leftovers.contains_key(&id);
-            if route.installed && !is_hidden && !seen.contains(id) {
+            if self.routes[id].installed && !seen.contains(id) {
                 self.counters.repairs += 1;
                 self.record_installed(id, false);
                 self.express.push(id);

@@ -28,6 +28,13 @@ pub struct Place {
     pub protocol: u8,
 }
 
+impl Place {
+    /// Where the discard routes of last resort go: at the worst metric, so that any other wins.
+    pub fn for_discards(self) -> Place {
+        Place { metric: u32::MAX - u32::from(self.metric == u32::MAX), ..self }
+    }
+}
+
 /// Where a route sends packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -135,10 +142,10 @@ pub enum Audit {
 pub struct Snapshot {
     /// Every nexthop object, other programs' too.
     pub nexthops: Vec<KernelNexthop>,
-    /// The routes of all tables that carry our protocol number and have a [`Target`].
+    /// The routes of all tables that carry one of our protocol numbers and have a [`Target`].
     /// `None` for [`Audit::Nexthops`].
     pub routes: Option<Vec<KernelRoute>>,
-    /// Those with our protocol number. Read only together with the routes.
+    /// Those with one of our protocol numbers. Read only together with the routes.
     pub rules: Vec<Rule>,
 }
 

@@ -26,11 +26,8 @@ impl Rules {
     }
 
     /// Takes what an audit has found of ours.
-    pub fn found(&mut self, now: Time, protocol: u8, present: impl Iterator<Item = Rule>) {
-        // An audit shows only the rules with the present protocol number.
-        self.present.retain(|rule| rule.protocol != protocol);
-        self.present.extend(present);
-        self.due = Some(now);
+    pub fn found(&mut self, now: Time, present: impl Iterator<Item = Rule>) {
+        (self.present, self.due) = (present.collect(), Some(now));
     }
 
     pub fn plan(&mut self, now: Time) -> Option<Vec<Op>> {

@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::address::{AddressHeader, AddressHeaderFlags};
 use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
 
-use super::netlink::message::{Message, address, attributes, text};
+use super::netlink::message::{Message, attributes, number, text};
 use super::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
-use super::netlink::{Heard, Netlink, SenderId, route, rule};
+use super::netlink::{Heard, Netlink, SenderId, address, route, rule};
+use crate::config::MAIN_TABLE;
 use crate::fib::kernel::{Audit, Place};
-use crate::speaker::event::Port;
+use crate::speaker::event::{Address, Port};
 use crate::types::IfIndex;
 
-/// The sizes of `struct ifinfomsg` and `struct ifaddrmsg`.
+/// The size of `struct ifinfomsg`.
 pub(super) const LINK_HEADER: usize = 16;
-const ADDRESS_HEADER: usize = 8;
+/// In the data of a VRF and in that of its ports alike.
+const IFLA_VRF_TABLE: u16 = 1;
 
 /// The groups that tell of links, addresses, nexthops, routes and rules.
 pub(super) const GROUPS: [u32; 8] = [
@@ -47,7 +49,10 @@ pub struct Link {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Link(Link),
+    /// Its addresses go with it.
     Gone(IfIndex),
+    Address(Address),
+    AddressGone(Address),
     Disturbed(Audit),
 }
 
@@ -70,7 +75,11 @@ impl Monitor {
     }
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
-        self.links.0.values()
+        self.links.by_index.values()
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = Address> {
+        self.links.addresses.values().flat_map(BTreeMap::values).copied()
     }
 
     /// Waits until there are changes to [`take`](Self::take).
@@ -111,11 +120,16 @@ impl Monitor {
 
     fn read_anew(&mut self, report: &mut impl FnMut(Change)) -> io::Result<()> {
         let links = Links::read(&mut self.requests, self.notifications.as_fd())?;
-        let before = std::mem::replace(&mut self.links, links).0;
-        let gone = before.keys().filter(|index| !self.links.0.contains_key(index));
+        let before = std::mem::replace(&mut self.links, links);
+        let gone = before.by_index.keys().filter(|index| !self.links.by_index.contains_key(index));
         gone.copied().map(Change::Gone).for_each(&mut *report);
-        let changed = self.links().filter(|link| before.get(&link.port.index) != Some(link));
-        changed.cloned().map(Change::Link).for_each(report);
+        let changed = self.links().filter(|it| before.by_index.get(&it.port.index) != Some(it));
+        changed.cloned().map(Change::Link).for_each(&mut *report);
+        let changed = self.addresses().filter(|address| before.address(address) != Some(address));
+        changed.map(Change::Address).for_each(&mut *report);
+        let earlier = before.addresses.values().flat_map(BTreeMap::values);
+        let gone = earlier.filter(|address| self.links.address(address).is_none());
+        gone.copied().map(Change::AddressGone).for_each(report);
         Ok(())
     }
 }
@@ -137,9 +151,18 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
 }
 
 #[derive(Default)]
-struct Links(BTreeMap<IfIndex, Link>);
+struct Links {
+    by_index: BTreeMap<IfIndex, Link>,
+    /// The usable ones.
+    addresses: BTreeMap<IfIndex, BTreeMap<(IpAddr, IpNet), Address>>,
+}
 
 impl Links {
+    /// What is known of this address, whatever its properties.
+    fn address(&self, address: &Address) -> Option<&Address> {
+        self.addresses.get(&address.port)?.get(&(address.local, address.subnet))
+    }
+
     /// Here and below, `socket` is any socket, by which to ask a driver for its speed.
     fn read(netlink: &mut Netlink, socket: BorrowedFd) -> io::Result<Links> {
         let mut links = Links::default();
@@ -147,7 +170,7 @@ impl Links {
             netlink.dump(kind, header, &[], |message| links.apply(message, socket).and(None::<()>))
         };
         dump(libc::RTM_GETLINK, &[0; LINK_HEADER])?;
-        dump(libc::RTM_GETADDR, &[0; ADDRESS_HEADER])?;
+        dump(libc::RTM_GETADDR, &[0; address::HEADER])?;
         Ok(links)
     }
 
@@ -167,7 +190,8 @@ impl Links {
         }
         let index = IfIndex(header.index);
         if message.kind == libc::RTM_DELLINK {
-            return self.0.remove(&index).map(|_| Change::Gone(index));
+            self.addresses.remove(&index);
+            return self.by_index.remove(&index).map(|_| Change::Gone(index));
         }
         let attribute = |wanted| {
             attributes(message.payload, LINK_HEADER).find(|&(kind, _)| kind == wanted).map(|a| a.1)
@@ -181,31 +205,33 @@ impl Links {
             name,
             up,
             loopback: header.flags.contains(LinkFlags::Loopback),
-            addresses: self.0.remove(&index).map(|link| link.port.addresses).unwrap_or_default(),
+            table: attribute(libc::IFLA_LINKINFO).and_then(vrf_table).unwrap_or(MAIN_TABLE),
         };
         let mac = attribute(libc::IFLA_ADDRESS).and_then(|value| value.try_into().ok());
         let link = Link { port, mac };
-        self.0.insert(index, link.clone());
+        self.by_index.insert(index, link.clone());
         Some(Change::Link(link))
     }
 
     fn apply_address(&mut self, message: Message) -> Option<Change> {
-        let header = AddressHeader::parse(message.payload).ok()?;
-        // On a point-to-point link `IFA_ADDRESS` is the far end, and `IFA_LOCAL` ours.
-        let (_, value) = attributes(message.payload, ADDRESS_HEADER)
-            .filter(|&(kind, _)| matches!(kind, libc::IFA_ADDRESS | libc::IFA_LOCAL))
-            .max_by_key(|&(kind, _)| kind == libc::IFA_LOCAL)?;
-        let address = IpNet::new(address(value)?, header.prefix_len).ok()?;
-        let unusable = AddressHeaderFlags::Tentative | AddressHeaderFlags::Dadfailed;
-        let usable = message.kind == libc::RTM_NEWADDR && !header.flags.intersects(unusable);
-
-        let link = self.0.get_mut(&IfIndex(header.index))?;
-        let addresses = &mut link.port.addresses;
-        match (usable, addresses.iter().position(|&held| held == address)) {
-            (true, None) => addresses.push(address),
-            (false, Some(position)) => _ = addresses.remove(position),
-            _ => return None,
+        let (address, is_usable) = address::parse(message.payload)?;
+        self.by_index.get(&address.port)?;
+        let known = self.addresses.entry(address.port).or_default();
+        let key = (address.local, address.subnet);
+        if message.kind == libc::RTM_NEWADDR && is_usable {
+            (known.insert(key, address) != Some(address)).then_some(Change::Address(address))
+        } else {
+            known.remove(&key).map(Change::AddressGone)
         }
-        Some(Change::Link(link.clone()))
     }
+}
+
+/// The table of a VRF or of one of its ports, from the link's `IFLA_LINKINFO`.
+fn vrf_table(info: &[u8]) -> Option<u32> {
+    let find = |bytes, wanted| attributes(bytes, 0).find(|it| it.0 == wanted).map(|it| it.1);
+    let own = (libc::IFLA_INFO_KIND, libc::IFLA_INFO_DATA);
+    let masters = (libc::IFLA_INFO_SLAVE_KIND, libc::IFLA_INFO_SLAVE_DATA);
+    let is_vrf = |&(kind, _): &(u16, u16)| find(info, kind).is_some_and(|it| text(it) == "vrf");
+    let (_, data) = [own, masters].into_iter().find(is_vrf)?;
+    number(find(find(info, data)?, IFLA_VRF_TABLE)?)
 }

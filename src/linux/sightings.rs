@@ -1,6 +1,6 @@
 //! Follows what the config asks us to announce: other programs' routes, and ARP and ND entries.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,7 +13,8 @@ use super::monitor::{GROUPS, LINK_HEADER, Mac};
 use super::netlink::message::{Message, address, attributes, number};
 use super::netlink::route::{self, Route, Selection};
 use super::netlink::{Heard, Netlink, SenderId, nexthop};
-use crate::speaker::event::Sighting;
+use crate::fib::kernel::Place;
+use crate::speaker::event::{Sighting, Watch};
 use crate::types::IfIndex;
 
 /// The size of `struct ndmsg`.
@@ -24,15 +25,7 @@ const NDA_MASTER: u16 = 9;
 /// Notifications read in one go.
 const ROUND: usize = 1024;
 
-/// What to look for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Watch {
-    /// The table whose routes count.
-    pub table: Option<u32>,
-    /// Routes with this protocol number are our own.
-    pub protocol: u8,
-    pub hosts: bool,
-}
+const LOCAL_TABLE: u32 = libc::RT_TABLE_LOCAL as u32;
 
 /// What is in sight.
 pub type Seen = HashSet<Sighting>;
@@ -111,7 +104,7 @@ impl Lookout {
     }
 
     fn subscribe(&mut self) -> io::Result<()> {
-        let routes = (&GROUPS[..], self.watch.table.is_some());
+        let routes = (&GROUPS[..], !self.watch.tables().is_empty());
         let hosts = (&[libc::RTNLGRP_NEIGH][..], self.watch.hosts);
         for (groups, wanted) in [routes, hosts] {
             match wanted {
@@ -136,13 +129,18 @@ impl Lookout {
         }
         let netlink = &mut self.requests;
         let mut now = Seen::new();
-        if let Some(table) = self.watch.table {
+        let tables = self.watch.tables();
+        if !tables.is_empty() {
             // The kernel tells of a lost address before it has removed the routes through it. A
             // dump of nexthops waits for it to finish, and one of routes does not.
             nexthop::dump(netlink)?;
-            let keep =
-                |route| self.watch.counts(route).then_some(Sighting::KernelRoute(route.prefix));
-            now.extend(route::dump(netlink, Selection::Table(table), keep)?);
+        }
+        for table in tables {
+            let keep = |route| {
+                let found = self.watch.sightings(route);
+                (self.watch.counts(route) && found != [None; 2]).then_some(found)
+            };
+            now.extend(route::dump(netlink, Selection::Table(table), keep)?.into_iter().flatten().flatten());
         }
         if self.watch.hosts {
             let mut header = [0; NEIGHBOR_HEADER];
@@ -174,11 +172,13 @@ impl Lookout {
     pub fn take(&mut self, seen: &mut Seen, changes: &mut Vec<(Sighting, bool)>) -> bool {
         for _ in 0..ROUND {
             let heard = self.notifications.take(|message| {
-                match self.watch.read(message, seen, &mut self.stations) {
-                    News::Present(what) if seen.insert(what) => changes.push((what, true)),
-                    News::Absent(what) if seen.remove(&what) => changes.push((what, false)),
-                    News::Doubt => self.in_doubt = true,
-                    _ => {}
+                for news in self.watch.read(message, seen, &mut self.stations) {
+                    match news {
+                        News::Present(what) if seen.insert(what) => changes.push((what, true)),
+                        News::Absent(what) if seen.remove(&what) => changes.push((what, false)),
+                        News::Doubt => self.in_doubt = true,
+                        _ => {}
+                    }
                 }
             });
             match heard {
@@ -205,32 +205,55 @@ enum News {
 }
 
 impl Watch {
-    fn read(self, message: Message, seen: &Seen, stations: &mut Stations) -> News {
+    /// The tables in which routes are looked for.
+    fn tables(&self) -> BTreeSet<u32> {
+        let covering = [self.place().table, LOCAL_TABLE];
+        covering.into_iter().filter(|_| !self.networks.is_empty()).chain(self.table).collect()
+    }
+
+    fn read(&self, message: Message, seen: &Seen, stations: &mut Stations) -> [News; 2] {
         match message.kind {
-            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if self.hosts => stations.read(message),
-            libc::RTM_NEWROUTE | libc::RTM_DELROUTE => match route::parse(message.payload) {
-                Some(route) if Some(route.place.table) == self.table => {
-                    let what = Sighting::KernelRoute(route.prefix);
-                    if message.kind == libc::RTM_NEWROUTE && self.counts(route) {
-                        News::Present(what)
-                    } else if seen.contains(&what) {
-                        // Another route to the prefix may remain.
-                        News::Doubt
-                    } else {
-                        News::None
-                    }
-                }
-                _ => News::None,
-            },
-            // Links, addresses and nexthops take IPv4 routes with them, and nothing is said.
-            _ => News::Doubt,
+            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if self.hosts => [stations.read(message), News::None],
+            libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
+                let Some(route) = route::parse(message.payload) else { return [News::None, News::None] };
+                let is_there = message.kind == libc::RTM_NEWROUTE && self.counts(route);
+                self.sightings(route).map(|what| match what {
+                    Some(what) if is_there => News::Present(what),
+                    // Another route to the prefix may remain.
+                    Some(what) if seen.contains(&what) => News::Doubt,
+                    _ => News::None,
+                })
+            }
+            // Links, addresses and nexthops take IPv4 routes with them, and nothing is said. If only
+            // covering routes are looked for, that matters just while there is one to lose.
+            _ if self.table.is_some() || !seen.is_empty() => [News::Doubt, News::None],
+            _ => [News::None, News::None],
         }
     }
 
-    fn counts(self, route: Route) -> bool {
-        use RouteType::{BlackHole, Prohibit, Unicast, Unreachable};
-        ![self.protocol, libc::RTPROT_KERNEL].contains(&route.place.protocol)
-            && matches!(route.kind, Unicast | BlackHole | Unreachable | Prohibit)
+    /// What a route to this prefix in this table would be a sighting of.
+    fn sightings(&self, Route { prefix, place, .. }: Route) -> [Option<Sighting>; 2] {
+        let can_cover = [self.place().table, LOCAL_TABLE].contains(&place.table) && prefix.prefix_len() > 0;
+        [
+            (Some(place.table) == self.table).then_some(Sighting::KernelRoute(prefix)),
+            (can_cover && self.covers_a_network(prefix)).then_some(Sighting::CoveringRoute(prefix)),
+        ]
+    }
+
+    /// Whether the route is another program's, and in force.
+    fn counts(&self, route: Route) -> bool {
+        use RouteType::{BlackHole, Local, Prohibit, Unicast, Unreachable};
+        let Place { table, protocol, .. } = route.place;
+        // An earlier protocol number of ours may since have gone to another program, at another metric.
+        let is_ours = protocol == self.place().protocol
+            || self.ours.iter().any(|&ours| [ours, ours.for_discards()].contains(&route.place));
+        let is_of_a_kind = match table {
+            LOCAL_TABLE => route.kind == Local,
+            _ => matches!(route.kind, Unicast | BlackHole | Unreachable | Prohibit),
+        };
+        !is_ours
+            && protocol != libc::RTPROT_KERNEL
+            && is_of_a_kind
             && !route.dead
             && is_of_use_elsewhere(route.prefix.addr())
     }

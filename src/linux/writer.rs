@@ -54,14 +54,19 @@ impl Writer {
         Ok(refusals)
     }
 
-    /// Reads every nexthop and, for a full audit, the routes that carry `protocol`.
-    pub fn audit(&mut self, audit: Audit, protocol: u8) -> io::Result<Snapshot> {
+    /// Reads every nexthop and, for a full audit, the routes and rules that carry one of `protocols`.
+    pub fn audit(&mut self, audit: Audit, protocols: &[u8]) -> io::Result<Snapshot> {
         let nexthops = nexthop::dump(&mut self.netlink)?;
-        let routes = (audit == Audit::Everything)
-            .then(|| route::dump(&mut self.netlink, Selection::Protocol(protocol), Route::planned))
-            .transpose()?;
-        let rules = routes.as_ref().map(|_| rule::dump(&mut self.netlink, protocol)).transpose()?;
-        Ok(Snapshot { nexthops, routes, rules: rules.unwrap_or_default() })
+        if audit == Audit::Nexthops {
+            return Ok(Snapshot { nexthops, ..Snapshot::default() });
+        }
+        let mut routes = Vec::new();
+        for &protocol in protocols {
+            let found = route::dump(&mut self.netlink, Selection::Protocol(protocol), Route::planned)?;
+            if routes.is_empty() { routes = found } else { routes.extend(found) }
+        }
+        let rules = rule::dump(&mut self.netlink, protocols)?;
+        Ok(Snapshot { nexthops, routes: Some(routes), rules })
     }
 
     pub fn port_counters(&mut self) -> io::Result<BTreeMap<IfIndex, PortCounters>> {

@@ -12,7 +12,6 @@ use ipnet::IpNet;
 use super::Speaker;
 use super::kernel::SideTable;
 use crate::config::Role;
-use crate::fib::kernel::Place;
 use crate::rib::{Path, Source};
 use crate::types::Time;
 
@@ -23,11 +22,6 @@ pub(super) struct Discards {
 }
 
 impl Discards {
-    /// Where they go, if other routes go to `main`.
-    pub fn place(main: Place) -> Place {
-        Place { metric: u32::MAX - u32::from(main.metric == u32::MAX), ..main }
-    }
-
     pub fn is_installed(&self, network: &IpNet) -> bool {
         self.table.prefixes.find(network).is_some_and(|id| self.table.fib.installed(id).is_some())
     }
@@ -71,9 +65,7 @@ impl Speaker {
             return None;
         }
         for shorter in std::iter::successors(network.supernet(), IpNet::supernet) {
-            // A static default route is no sign that the network is anywhere.
-            let is_routed = shorter.prefix_len() > 0 && self.discards.covering.contains(&shorter);
-            if is_routed || self.is_on_subnet(&shorter) {
+            if self.discards.covering.contains(&shorter) || self.is_on_subnet(&shorter) {
                 return Some(false);
             }
             let Some(id) = self.rib.prefixes.find(&shorter) else { continue };

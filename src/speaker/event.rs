@@ -112,6 +112,7 @@ pub enum Sighting {
     /// At least one route to this prefix, not ours and not a connected one, in the watched table.
     KernelRoute(IpNet),
     /// Likewise in our own table or the local one, to a prefix that has one of `networks` inside.
+    /// A default route does not count, as it is no sign that the network is anywhere.
     CoveringRoute(IpNet),
     /// A resolved ARP or ND entry.
     Host(IfIndex, IpAddr),

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::discards::Discards;
 use super::event::{Action, Topic};
 use super::{NOTE_INTERVAL, Speaker};
 use crate::config;
@@ -148,7 +147,7 @@ impl Speaker {
                 Planner::Main => self.fib_settings(),
                 Planner::Discards => {
                     let main = self.fib_settings();
-                    fib::Settings { place: Discards::place(main.place), ..main }
+                    fib::Settings { place: main.place.for_discards(), ..main }
                 }
                 Planner::Pins(index) => self.pin_settings(index),
             };

@@ -30,7 +30,7 @@ use std::time::Duration;
 
 use self::discards::Discards;
 use self::drain::Draining;
-use self::event::{Action, ConnectionId, Drains, Event, Note, Start, Topic};
+use self::event::{Action, Address, ConnectionId, Drains, Event, Note, Port, Start, Topic};
 use self::kernel::{Asker, SideTable};
 use self::neighbor::Neighbors;
 use self::origin::Origins;
@@ -39,6 +39,7 @@ use self::ports::Ports;
 use self::restart::Phase;
 use self::steering::Adapting;
 use crate::config::{self, Config};
+use crate::fib::kernel::Place;
 use crate::fib::{self, Fib};
 use crate::rib::Rib;
 use crate::session::ConnectionKey;
@@ -96,11 +97,11 @@ impl Speaker {
         let mut fib = Fib::new(settings);
         fib.adopt(&mut prefixes, &start.kernel, &start.earlier_places);
 
-        let place = Discards::place(settings.place);
+        let place = settings.place.for_discards();
         let discard_fib = Fib::numbered(config::MAX_PIN_SETS + 1, fib::Settings { place, ..settings });
         let mut discards = SideTable::new(discard_fib);
         let earlier: Vec<_> = fib.earlier_places().collect();
-        let earlier_discards: Vec<_> = earlier.iter().copied().map(Discards::place).collect();
+        let earlier_discards: Vec<_> = earlier.iter().copied().map(Place::for_discards).collect();
         discards.fib.adopt(&mut discards.prefixes, &start.kernel, &earlier_discards);
 
         let mut speaker = Speaker {
@@ -168,6 +169,11 @@ impl Speaker {
 
     pub fn receive(&mut self, now: Time, connection: ConnectionId, bytes: &[u8]) {
         self.with_session(now, connection, |session, key| session.receive(now, key, bytes));
+    }
+
+    /// Each port, with its addresses.
+    pub fn ports(&self) -> impl Iterator<Item = (&Port, Vec<Address>)> {
+        self.ports.iter().map(|port| (port, self.ports.addresses_of(port.index).collect()))
     }
 
     /// The settings of the neighbour that a connection belongs to.

@@ -45,6 +45,22 @@ impl Watch {
             ours: earlier.into_iter().chain([place]).collect(),
         }
     }
+
+    /// Where our routes go now.
+    pub fn place(&self) -> Place {
+        *self.ours.last().expect("the present place is always listed")
+    }
+
+    /// The protocol numbers that our entries may carry.
+    pub fn protocols(&self) -> Vec<u8> {
+        Vec::from_iter(self.ours.iter().map(|place| place.protocol).collect::<BTreeSet<_>>())
+    }
+
+    /// Whether this prefix has one of `networks` inside, and is not just that network.
+    pub fn covers_a_network(&self, prefix: IpNet) -> bool {
+        let next = self.networks.get(self.networks.partition_point(|network| *network <= prefix));
+        next.is_some_and(|network| prefix.contains(network))
+    }
 }
 
 impl Speaker {
@@ -74,9 +90,7 @@ impl Speaker {
 
     pub(super) fn rescanned(&mut self, now: Time, watch: &Watch) {
         // A later reload may have overtaken the scan.
-        let latest = self.watch();
-        if (watch.table, watch.ours.last(), &watch.networks)
-            == (latest.table, latest.ours.last(), &latest.networks)
+        if *watch == self.watch()
         {
             self.origins.is_rescanning = false;
             self.configure_discards(now);

@@ -72,7 +72,7 @@ impl Speaker {
         let is_ours = |rule: &Rule| tables.contains(&rule.table) && protocols.contains(&rule.protocol);
         if snapshot.routes.is_some() {
             let ours = snapshot.rules.iter().copied().filter(is_ours);
-            self.pinning.rules.found(now, self.config.kernel.protocol, ours);
+            self.pinning.rules.found(now, ours);
         }
     }
 

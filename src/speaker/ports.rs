@@ -117,6 +117,10 @@ impl Ports {
         self.get(index).map_or_else(|| format!("if{}", index.0), |port| port.name.clone())
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Port> {
+        self.by_index.values()
+    }
+
     fn is_up(&self, index: IfIndex) -> bool {
         self.get(index).is_some_and(|port| port.up)
     }

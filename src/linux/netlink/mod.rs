@@ -3,6 +3,7 @@
 //! The socket is driven directly and not through an `rtnetlink::Handle`, which awaits one request
 //! at a time, queues notifications without bound and drops those about nexthops.
 
+pub mod address;
 pub mod message;
 pub mod nexthop;
 pub mod route;

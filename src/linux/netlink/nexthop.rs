@@ -11,6 +11,7 @@ use crate::types::{Family, IfIndex};
 pub const RTM_NEWNEXTHOP: u16 = 104;
 pub const RTM_DELNEXTHOP: u16 = 105;
 pub const RTM_GETNEXTHOP: u16 = 106;
+const RTM_GETNEXTHOPBUCKET: u16 = 118;
 
 pub const NHA_ID: u16 = 1;
 const NHA_GROUP: u16 = 2;
@@ -86,6 +87,11 @@ pub fn put_group(
 
 pub fn delete(out: &mut Vec<u8>, id: NexthopId) {
     Request::new(out, RTM_DELNEXTHOP, 0, &header(0, 0)).u32(NHA_ID, id.0);
+}
+
+/// Asks about a resilient group's bucket, which a kernel without such groups does not understand.
+pub fn get_bucket(out: &mut Vec<u8>, group: NexthopId) {
+    Request::new(out, RTM_GETNEXTHOPBUCKET, 0, &header(0, 0)).u32(NHA_ID, group.0);
 }
 
 /// Reads every nexthop object, whoever made it.

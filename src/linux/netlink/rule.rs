@@ -37,8 +37,8 @@ fn write(out: &mut Vec<u8>, kind: u16, flags: libc::c_int, Rule { from, table, p
 }
 
 /// Reads the rules that are of our kind and carry `protocol`.
-pub fn dump(netlink: &mut Netlink, protocol: u8) -> io::Result<Vec<Rule>> {
-    let ours = |payload: &[u8]| parse(payload).filter(|rule| rule.protocol == protocol);
+pub fn dump(netlink: &mut Netlink, protocols: &[u8]) -> io::Result<Vec<Rule>> {
+    let ours = |payload: &[u8]| parse(payload).filter(|rule| protocols.contains(&rule.protocol));
     match netlink.dump(libc::RTM_GETRULE, &[0; HEADER], &[], |message| ours(message.payload)) {
         // A kernel that was built without policy routing has none.
         Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok(Vec::new()),

@@ -65,8 +65,6 @@ impl Discovery {
         let socket = datagram::open(Family::Ipv6, Type::RAW, Protocol::ICMPV6)?;
         socket.attach_filter(&router_packets_only())?;
         super::enlarge_receive_buffer(&socket)?;
-        // What comes from our own address is then another program's.
-        socket.set_multicast_loop_v6(false)?;
         socket.set_send_buffer_size(2 << 20)?;
         let buffer = vec![0; LONGEST_PACKET].into();
         Ok(Discovery { socket, ports: HashMap::new(), agenda: BTreeSet::new(), buffer })
