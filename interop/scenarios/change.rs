@@ -1,11 +1,12 @@
 //! What operators do on purpose.
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use fabricbgpd::wire::{Message, RefreshKind};
 use support::{
     Clos, Daemon, Features, Kind, Router, ensure, eventually, expect_eq, expect_no_loss,
-    expect_recovery, must,
+    expect_recovery, must, throughout,
 };
 
 use super::{Cell, Part};
@@ -101,8 +102,7 @@ pub fn graceful_restart(cell: Cell) {
     leaf1.expect_route("10.9.9.9/32", &["spine1"]);
     expect_eq(|| cell.part == Part::Spine || leaf1.status().converged, true);
     let mut monitor = Command::new("ip");
-    let mut monitor =
-        must(spine.spawn(monitor.args(["monitor", "route", "neigh"]).stdout(Stdio::piped())));
+    let mut monitor = must(spine.spawn(monitor.args(["monitor", "route"]).stdout(Stdio::piped())));
     let traffic = clos.traffic("leaf1", far.name());
     let operations = || (cell.part == Part::Leaf).then(|| leaf1.status().kernel.operations);
     let operations_before = operations();
@@ -119,16 +119,44 @@ pub fn graceful_restart(cell: Cell) {
     // As helper, we have touched nothing but the one withdrawn route.
     assert_eq!(operations(), operations_before.map(|before| before + 1));
 
-    // FRR ends its restart by deleting its own kernel entries and adding them again. The packets
-    // that it loses so are not ours to keep, but that has to be seen in its kernel.
+    // FRR ends its restart by deleting its own routes and adding them again. The packets that it
+    // loses so are not ours to keep, but its kernel has to show that their very route was deleted.
     must(monitor.kill());
     let changes = String::from_utf8_lossy(&must(monitor.wait_with_output()).stdout).into_owned();
-    let in_use = |line: &&str| line.starts_with("Deleted") && !line.contains("10.9.9.9");
-    match changes.lines().find(in_use).filter(|_| frr_restarts) {
-        Some(deletion) => {
-            println!("{} in its own kernel: {deletion}", cell.peer);
-            expect_recovery(traffic);
+    let mut traffic = traffic.into_iter();
+    for leaf1_address in ["10.0.0.1", "fd00::1"] {
+        let (from_leaf1, to_leaf1) = (traffic.next(), traffic.next());
+        expect_no_loss(from_leaf1);
+        if frr_restarts && changes.contains(&format!("Deleted {leaf1_address} ")) {
+            println!("{} deleted its own route to {leaf1_address}", cell.peer);
+            expect_recovery(to_leaf1);
+        } else {
+            expect_no_loss(to_leaf1);
         }
-        None => expect_no_loss(traffic),
     }
+}
+
+/// With BFD on, our daemon restarts on the only path, and stays away for longer than BFD would wait.
+pub fn restart_with_bfd(cell: Cell) {
+    const DETECTION_TIME: Duration = Duration::from_millis(3 * 300);
+    let features = Features { graceful_restart: true, bfd_ms: Some(300), ..Features::NONE };
+    let mut clos = cell.clos(1, 2, features);
+    let ours = clos.node(if cell.part == Part::Leaf { "leaf1" } else { "spine1" });
+    clos.expect_quiet();
+    let traffic = clos.traffic("leaf1", "leaf2");
+
+    ours.exit_for_restart();
+    throughout(4 * DETECTION_TIME, || must(clos.check_shortest_paths()));
+    ours.start();
+    clos.expect_quiet();
+    // Once more, with no pause, on the BFD session that the second run has made or taken over.
+    ours.restart();
+    clos.expect_quiet();
+    throughout(2 * DETECTION_TIME, || must(clos.check_shortest_paths()));
+    expect_no_loss(traffic);
+    assert_eq!(ours.flaps(), 0);
+
+    // BFD guards the link again, at both ends.
+    clos.silence("leaf1", "spine1");
+    clos.expect_shortest_paths();
 }

@@ -32,6 +32,7 @@ pub const WITH_ROUTERS: &[Scenario] = scenarios![
     change::route_refresh,
     change::drain,
     change::graceful_restart,
+    change::restart_with_bfd,
     failure::far_link_failure,
     failure::double_link_failure,
     failure::bfd,

@@ -10,6 +10,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 pub use packet::{Diagnostic, Packet, State};
 use session::Session;
@@ -54,17 +55,22 @@ impl Table {
 
     /// Starts a session, or gives a running one new timers without disturbing it.
     pub fn start(&mut self, now: Time, endpoints: Endpoints, timers: BfdTimers) {
-        let discriminator = *self.discriminators.entry(endpoints).or_insert_with(|| {
-            let mut candidates = std::iter::repeat_with(|| self.random.u32(1..));
-            let free = candidates.find(|it| !self.sessions.contains_key(it));
-            let discriminator = free.expect("the candidates never end");
-            self.sessions.insert(discriminator, (endpoints, Session::new(discriminator, timers)));
-            discriminator
-        });
+        let running = self.discriminators.get(&endpoints).copied();
+        let discriminator = running.unwrap_or_else(|| self.insert(endpoints, timers));
         self.update(now, discriminator, |session| {
             session.enable(timers);
             None
         });
+    }
+
+    /// Makes a session with a free discriminator, which it returns.
+    fn insert(&mut self, endpoints: Endpoints, timers: BfdTimers) -> u32 {
+        let mut candidates = std::iter::repeat_with(|| self.random.u32(1..));
+        let free = candidates.find(|it| !self.sessions.contains_key(it));
+        let discriminator = free.expect("the candidates never end");
+        self.sessions.insert(discriminator, (endpoints, Session::new(discriminator, timers)));
+        self.discriminators.insert(endpoints, discriminator);
+        discriminator
     }
 
     /// Says AdminDown, so that the neighbour does not take the silence that follows for a failure.
@@ -83,9 +89,41 @@ impl Table {
         }
     }
 
+    /// Stops every session for a graceful restart, in a way that no neighbour takes for a failure.
+    ///
+    /// AdminDown alone would do by RFC 5882 3.2, but BIRD 2.0 drops its BGP session and our routes
+    /// whenever BFD leaves Up. So each session first raises the neighbour's detection time to
+    /// `restart_time`. The AdminDown then comes from a new session, with a new discriminator and
+    /// none of the neighbour's. Most routers match that by its address, and go down in peace.
+    /// BIRD discards it and stays up, until our next run [takes over](Self::receive).
+    pub fn stop_for_restart(&mut self, now: Time, restart_time: Duration) {
+        for (endpoints, discriminator) in self.discriminators.clone() {
+            let (_, session) = &self.sessions[&discriminator];
+            if let Some(packet) = session.announce_pause(restart_time) {
+                self.outputs.push_back(Output::Send(endpoints, packet.encode()));
+                if let Some(at) = session.next_deadline() {
+                    self.deadlines.remove(&(at, discriminator));
+                }
+                self.insert(endpoints, session.timers());
+                self.sessions.remove(&discriminator);
+            }
+            self.stop(now, endpoints);
+        }
+    }
+
     /// Takes a datagram that came to [`PORT`] and crossed no router. False if it was discarded.
+    ///
+    /// A neighbour that is still up with our previous run names a discriminator that we do not
+    /// know. Its packet counts as a Down, so we answer with Init. That tells it our new
+    /// discriminator (RFC 5880 6.3) and leaves it up, and its next packet brings us up too.
     pub fn receive(&mut self, now: Time, endpoints: Endpoints, datagram: &[u8]) -> bool {
-        let Some(packet) = Packet::decode(datagram) else { return false };
+        let Some(mut packet) = Packet::decode(datagram) else { return false };
+        let is_for_previous_run = packet.state == State::Up
+            && !self.sessions.contains_key(&packet.your_discriminator)
+            && self.state(endpoints) == Some(State::Down);
+        if is_for_previous_run {
+            packet = Packet { state: State::Down, your_discriminator: 0, ..packet };
+        }
         let discriminator = match packet.your_discriminator {
             0 => self.discriminators.get(&endpoints).copied(),
             // A packet that came over another link says nothing about this one.

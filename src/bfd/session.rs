@@ -86,6 +86,19 @@ impl Session {
         self.ends_at.get_or_insert(now + self.advertised.tx * self.timers.multiplier.into());
     }
 
+    pub fn timers(&self) -> BfdTimers {
+        self.timers
+    }
+
+    /// A last packet, after which the neighbour waits `restart_time` for the next (RFC 5882
+    /// 4.3.2.2). None if the neighbour cannot be up.
+    pub fn announce_pause(&self, restart_time: Duration) -> Option<Packet> {
+        let desired_min_tx =
+            self.advertised.tx.max(restart_time / u32::from(self.timers.multiplier));
+        let packet = Packet { is_poll: true, desired_min_tx, ..self.packet() };
+        matches!(self.state, State::Init | State::Up).then_some(packet)
+    }
+
     pub fn is_finished(&self, now: Time) -> bool {
         self.ends_at.is_some_and(|at| at <= now)
     }
@@ -163,9 +176,8 @@ impl Session {
         }
     }
 
-    /// The next packet that is due: an answer to a poll, news, or a periodic one.
-    pub fn transmit(&mut self, now: Time, random: &mut fastrand::Rng) -> Option<Packet> {
-        let packet = Packet {
+    fn packet(&self) -> Packet {
+        Packet {
             diagnostic: self.diagnostic,
             state: self.state,
             is_poll: false,
@@ -176,7 +188,12 @@ impl Session {
             your_discriminator: self.remote.map_or(0, |remote| remote.my_discriminator),
             desired_min_tx: self.advertised.tx,
             required_min_rx: self.advertised.rx,
-        };
+        }
+    }
+
+    /// The next packet that is due: an answer to a poll, news, or a periodic one.
+    pub fn transmit(&mut self, now: Time, random: &mut fastrand::Rng) -> Option<Packet> {
+        let packet = self.packet();
         if std::mem::take(&mut self.owes_final) {
             return Some(Packet { is_final: true, ..packet });
         }

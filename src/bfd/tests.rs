@@ -24,6 +24,8 @@ struct Pair {
     tables: [Table; 2],
     /// The ports on which a side's packets are lost.
     dropping: [Vec<u32>; 2],
+    /// Whether a side discards the packets whose Your Discriminator is 0.
+    needs_discriminator: [bool; 2],
     changes: [Vec<(Time, u32, BfdChange)>; 2],
     sent: [Vec<(Time, Packet)>; 2],
 }
@@ -34,6 +36,7 @@ impl Pair {
             now: Time::START,
             tables: [1, 2].map(Table::new),
             dropping: Default::default(),
+            needs_discriminator: [false; 2],
             changes: Default::default(),
             sent: Default::default(),
         }
@@ -72,8 +75,11 @@ impl Pair {
     fn step(&mut self, side: usize) -> bool {
         match self.tables[side].poll(self.now) {
             Some(Output::Send(Endpoints { port: Some(IfIndex(port)), .. }, bytes)) => {
-                self.sent[side].push((self.now, Packet::decode(&bytes).unwrap()));
-                if !self.dropping[side].contains(&port) {
+                let packet = Packet::decode(&bytes).unwrap();
+                self.sent[side].push((self.now, packet));
+                let is_discarded =
+                    self.needs_discriminator[1 - side] && packet.your_discriminator == 0;
+                if !self.dropping[side].contains(&port) && !is_discarded {
                     self.tables[1 - side].receive(self.now, endpoints(1 - side, port), &bytes);
                 }
             }
@@ -153,6 +159,60 @@ fn a_session_stopped_and_started_at_once_comes_back_without_a_failure() {
     pair.start(1, 1, FAST);
     pair.advance(ms(10_000));
     assert_eq!(pair.take_changes(0), [BfdChange::AdminDown, BfdChange::Up]);
+}
+
+#[test]
+fn a_restart_is_no_failure_to_a_neighbour_that_honours_admin_down() {
+    let mut pair = Pair::up(&[1, 2], [FAST; 2]);
+    pair.tables[1].stop_for_restart(pair.now, ms(120_000));
+    pair.advance(ms(1));
+    pair.tables[1] = Table::new(3);
+    pair.advance(ms(200_000));
+    assert_eq!(pair.take_changes(0), [BfdChange::AdminDown; 2]);
+
+    pair.start(1, 1, FAST);
+    pair.advance(ms(10_000));
+    assert_eq!([0, 1].map(|side| pair.take_changes(side)), [[BfdChange::Up]; 2]);
+}
+
+/// Side 1 exits for a restart. Like BIRD, side 0 discards its packets that name no session.
+fn exit_beside_bird(restart_time: Duration) -> Pair {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.needs_discriminator[0] = true;
+    pair.tables[1].stop_for_restart(pair.now, restart_time);
+    pair.advance(ms(1));
+    pair.tables[1] = Table::new(3);
+    pair
+}
+
+#[test]
+fn a_neighbour_that_stayed_up_over_a_restart_is_taken_over_and_guards_the_link_again() {
+    let mut pair = exit_beside_bird(ms(120_000));
+    pair.advance(ms(119_000));
+    pair.start(1, 1, FAST);
+    pair.advance(ms(10_000));
+    assert_eq!([0, 1].map(|side| pair.take_changes(side)), [vec![], vec![BfdChange::Up]]);
+
+    pair.dropping = [vec![1], vec![1]];
+    pair.advance(ms(30));
+    assert_eq!([0, 1].map(|side| pair.take_changes(side)), [[BfdChange::Failed]; 2]);
+}
+
+#[test]
+fn a_neighbour_that_stayed_up_waits_no_longer_than_the_restart_time() {
+    let mut pair = exit_beside_bird(ms(120_000));
+    pair.advance(ms(120_000));
+    assert_eq!(pair.take_changes(0), [BfdChange::Failed]);
+}
+
+#[test]
+fn packets_for_a_previous_run_never_bring_a_session_up() {
+    let mut pair = Pair::up(&[1], [FAST; 2]);
+    pair.tables[1] = Table::new(3);
+    pair.dropping[1].push(1);
+    pair.start(1, 1, FAST);
+    pair.advance(ms(10_000));
+    assert_eq!(pair.changes[1], []);
 }
 
 #[test]

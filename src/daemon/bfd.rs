@@ -39,11 +39,16 @@ struct Order {
     then_start: Option<BfdTimers>,
 }
 
-type Orders = Arc<Mutex<BTreeMap<Endpoints, Order>>>;
+#[derive(Default)]
+struct Orders {
+    /// The restart time, if the daemon is about to restart. It goes ahead of the other orders.
+    restart: Option<Duration>,
+    sessions: BTreeMap<Endpoints, Order>,
+}
 
 /// The speaker's side of the thread.
 pub struct Bfd {
-    orders: Orders,
+    orders: Arc<Mutex<Orders>>,
     bell: UnixStream,
     thread: JoinHandle<()>,
 }
@@ -64,7 +69,7 @@ impl Bfd {
         let (bell, rung) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         rung.set_nonblocking(true)?;
-        let orders = Orders::default();
+        let orders = Arc::<Mutex<Orders>>::default();
         let worker = Worker {
             clock,
             table: Table::new(fastrand::u64(..)),
@@ -78,12 +83,18 @@ impl Bfd {
     }
 
     pub fn start_session(&self, ends: Endpoints, timers: BfdTimers) {
-        lock(&self.orders).entry(ends).or_default().then_start = Some(timers);
+        lock(&self.orders).sessions.entry(ends).or_default().then_start = Some(timers);
         self.ring();
     }
 
     pub fn stop_session(&self, ends: Endpoints) {
-        lock(&self.orders).insert(ends, Order { stop: true, then_start: None });
+        lock(&self.orders).sessions.insert(ends, Order { stop: true, then_start: None });
+        self.ring();
+    }
+
+    /// Call it before the sessions are stopped one by one.
+    pub fn stop_for_restart(&self, restart_time: Duration) {
+        lock(&self.orders).restart = Some(restart_time);
         self.ring();
     }
 
@@ -102,7 +113,7 @@ impl Bfd {
 struct Worker {
     clock: Clock,
     table: Table,
-    orders: Orders,
+    orders: Arc<Mutex<Orders>>,
     rung: UnixStream,
     receivers: Vec<Socket>,
     /// A socket for each session gives it a source port of its own (RFC 5881 4), and keeps the
@@ -149,7 +160,10 @@ impl Worker {
         let open = !matches!(self.rung.read(&mut [0; 1024]), Ok(0));
         let orders = std::mem::take(&mut *lock(&self.orders));
         let now = self.clock.now();
-        for (ends, order) in orders {
+        if let Some(restart_time) = orders.restart {
+            self.table.stop_for_restart(now, restart_time);
+        }
+        for (ends, order) in orders.sessions {
             if order.stop {
                 self.table.stop(now, ends);
                 self.unreported.remove(&ends);

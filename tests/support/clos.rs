@@ -310,7 +310,7 @@ impl Clos {
         eventually(|| ours().chain(ours()).try_for_each(check));
     }
 
-    /// Steady traffic between two nodes' loopbacks, both ways and in each family.
+    /// Steady traffic between two nodes' loopbacks, from `a` and then from `b`, in each family.
     #[track_caller]
     pub fn traffic(&self, a: &str, b: &str) -> Vec<Traffic> {
         let start = |from: &str, to: &str, family| {
