@@ -115,7 +115,7 @@ fn flows(source: IpAddr, prefixes: &[IpNet]) -> Flows {
         prefixes.iter().filter_map(|prefix| prefix.hosts().nth(1)).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut destinations);
     destinations.truncate(MOST_FLOWS);
-    Flows { source, destinations, source_ports: 64, interval: INTERVAL }
+    Flows { source, destinations, source_ports: 64, interval: INTERVAL, repeat_after_race: false }
 }
 
 fn loss_during(from: &Node, to: &Node, flows: &Flows, change: impl FnOnce(&Traffic)) -> Report {

@@ -1,7 +1,9 @@
 //! The instruments that the other tests judge by, checked on networks whose behaviour is known.
 
+use std::time::Duration;
+
 use fabricbgpd::wire::Message;
-use support::{Net, PATIENCE, Peer, must, open, parse};
+use support::{Flows, Net, PATIENCE, Peer, Traffic, ensure, eventually, must, open, parse};
 
 /// Two nodes on two cables, with static routes to each other's loopback over both.
 fn static_pair() -> Net {
@@ -35,6 +37,26 @@ fn traffic_spreads_over_ecmp_and_counts_only_real_loss() {
     must(traffic.wait_until_clean(PATIENCE));
     let report = must(traffic.stop());
     assert!(0 < report.lost && report.lost < report.sent, "{report}");
+}
+
+#[test]
+fn a_route_that_is_deleted_and_added_at_once_loses_packets_and_none_is_repeated() {
+    let net = static_pair();
+    let [a, b] = net.nodes(["a", "b"]);
+    a.expect_ping("10.0.0.0", "10.0.0.1");
+    let flap = "route delete 10.0.0.1/32\nroute add 10.0.0.1/32 via 10.1.0.1\n";
+    a.write("flaps", &flap.repeat(2000));
+    let interval = Duration::from_micros(100);
+    let flows = Flows { interval, ..Flows::new(parse("10.0.0.0"), parse("10.0.0.1")) };
+
+    eventually(|| {
+        let traffic = must(Traffic::start(&a, &b, flows.clone()));
+        a.shell("ip -batch /run/flaps");
+        let report = must(traffic.stop());
+        assert_eq!(report.repeated, 0, "the traffic {report}");
+        ensure!(report.lost > 0, "no packet has met a gap");
+        Ok(())
+    });
 }
 
 #[test]

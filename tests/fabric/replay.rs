@@ -1,6 +1,5 @@
 //! UPDATEs that other routers sent, from public MRT files, played into a live daemon.
 
-use std::io::Write;
 use std::path::Path;
 
 use fabricbgpd::control::api::Route;
@@ -21,13 +20,10 @@ fn updates(mut file: &[u8]) -> Vec<&[u8]> {
 }
 
 #[test]
+#[ignore = "needs ../shared/captures; `make test` runs it where that exists"]
 fn recorded_updates_are_taken_or_refused_and_disturb_nobody_else() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/captures/mrtparse");
-    if !folder.is_dir() {
-        // Written past the test harness, which would swallow it.
-        let notice = format!("NOT REPLAYED: {} does not exist\n", folder.display());
-        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
+    assert!(folder.is_dir(), "{} does not exist", folder.display());
     // All were recorded on iBGP sessions of AS 65000.
     let hub = Hub::new(2);
     hub.node.start_with(&Hub::config("", &["role: lateral, remote_asn: 65000", "role: downlink"]));

@@ -160,12 +160,28 @@ fn routes_to_dynamic_neighbors_stay_in_the_kernel_over_a_restart() {
     hub.node.start_with(
         "{asn: 65000, router_id: 10.0.0.1, neighbors: [{prefix: 10.255.0.0/16, role: downlink}]}",
     );
-    let host = hub.dial(1);
-    host.announce(&["10.1.0.0/24"]);
+    hub.far(1).add_address("lo", "10.1.0.1/32");
+    let host = graceful_peer(&hub, 1, 120, false);
+    host.announce(&["10.1.0.0/24", "10.2.0.0/24"]);
+    host.end_of_rib();
     hub.node.expect_route("10.1.0.0/24", &["e1"]);
+    hub.node.expect_route("10.2.0.0/24", &["e1"]);
+    let traffic = hub.node.send_traffic("10.255.1.0", &hub.far(1), "10.1.0.1");
 
-    hub.node.exit_for_restart();
+    // The new run has no such neighbour until the host dials again, and must wait for it.
+    hub.node.restart();
+    throughout(Duration::from_secs(1), || {
+        assert!(hub.node.status().restarting);
+        assert_eq!(hub.node.ports_to("10.2.0.0/24"), ["e1"]);
+    });
+    let host = graceful_peer(&hub, 1, 120, false);
+    host.announce(&["10.1.0.0/24"]);
+    host.end_of_rib();
+
+    hub.node.expect_no_route("10.2.0.0/24");
+    expect_eq(|| hub.node.status().restarting, false);
     assert_eq!(hub.node.ports_to("10.1.0.0/24"), ["e1"]);
+    expect_no_loss([traffic]);
 }
 
 #[test]

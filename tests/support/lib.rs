@@ -12,6 +12,7 @@ mod node;
 mod peer;
 
 use std::fmt::Debug;
+use std::io::Write;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
@@ -75,6 +76,11 @@ pub fn expect_no_loss(traffic: impl IntoIterator<Item = Traffic>) {
     for traffic in traffic {
         let report = must(traffic.stop());
         assert_eq!(report.lost, 0, "the traffic {report}");
+        if report.repeated > 0 {
+            // Written past the test harness, which shows nothing of a test that passes.
+            let test = std::thread::current().name().unwrap_or_default().to_owned();
+            must(writeln!(std::io::stderr(), "{test}: the traffic {report}"));
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! One thread both sends and receives, so that a busy machine slows the traffic down but never
 //! overflows a socket: every lost packet was lost by the fabric.
 
+mod race;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::IoSliceMut;
@@ -19,6 +21,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, socko
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::{Node, wait_for};
+use race::RaceDetector;
 
 /// How long an answer or a straggler may take, for instance behind neighbour discovery.
 const GRACE: Duration = Duration::from_millis(1500);
@@ -57,12 +60,21 @@ pub struct Flows {
     pub source_ports: usize,
     /// Between two packets, of whichever flows.
     pub interval: Duration,
+    /// Repeat a send that Linux refused only because its route was being replaced. To know that,
+    /// the sender reads every change of its node's routes, which slows a large table down.
+    pub repeat_after_race: bool,
 }
 
 impl Flows {
     pub fn new(source: IpAddr, destination: IpAddr) -> Flows {
         let interval = Duration::from_millis(1);
-        Flows { source, destinations: vec![destination], source_ports: 64, interval }
+        Flows {
+            source,
+            destinations: vec![destination],
+            source_ports: 64,
+            interval,
+            repeat_after_race: true,
+        }
     }
 
     fn count(&self) -> usize {
@@ -74,6 +86,8 @@ impl Flows {
 pub struct Report {
     pub sent: usize,
     pub lost: usize,
+    /// The sends that were made a second time: see [`Flows::repeat_after_race`].
+    pub repeated: usize,
     /// From the first lost packet to the last.
     pub outage: Duration,
     /// How many flows arrived on each port of the receiver.
@@ -85,6 +99,9 @@ impl fmt::Display for Report {
         write!(f, "lost {} of {} packets", self.lost, self.sent)?;
         if self.lost > 0 {
             write!(f, ", {:.1?} from the first to the last", self.outage)?;
+        }
+        if self.repeated > 0 {
+            write!(f, ", and repeated {} that raced with a route's replacement", self.repeated)?;
         }
         Ok(())
     }
@@ -112,12 +129,14 @@ impl Traffic {
         let senders = from.enter(|| {
             (0..flows.source_ports).map(|_| bind(flows.source)).collect::<Result<Vec<_>>>()
         })?;
+        let open_detector = || from.enter(|| RaceDetector::open(flows.source));
+        let race = flows.repeat_after_race.then(open_detector).transpose()?;
         let (shared, count) = (Arc::new(Shared::default()), flows.count());
         let thread = to.enter(|| {
             let (receiver, shared) = (receiver(flows.source)?, shared.clone());
             let port = receiver.local_addr()?.port();
-            let (packets, arrivals) = Default::default();
-            let probe = Probe { flows, senders, receiver, port, packets, arrivals };
+            let (repeated, packets, arrivals) = Default::default();
+            let probe = Probe { flows, senders, race, repeated, receiver, port, packets, arrivals };
             Ok(thread::spawn(move || probe.run(&shared)))
         })?;
         let traffic = Traffic { shared, flows: count, thread: Some(thread) };
@@ -185,6 +204,8 @@ fn receiver(like: IpAddr) -> Result<UdpSocket> {
 struct Probe {
     flows: Flows,
     senders: Vec<UdpSocket>,
+    race: Option<RaceDetector>,
+    repeated: usize,
     receiver: UdpSocket,
     port: u16,
     /// When each packet left, until it arrives.
@@ -197,14 +218,7 @@ impl Probe {
     fn run(mut self, shared: &Shared) -> Report {
         let (mut sent, mut next) = (0, Instant::now());
         while !shared.stop.load(Ordering::SeqCst) {
-            let flow = sent % self.flows.count();
-            let destination = self.flows.destinations[flow % self.flows.destinations.len()];
-            self.packets.insert(sent, Instant::now());
-            let sender = &self.senders[flow % self.senders.len()];
-            let send = || sender.send_to(&sent.to_be_bytes(), (destination, self.port));
-            // A packet that has no route is as lost as any other. But Linux can also fail a look-up
-            // that races with a route's replacement, so a refusal counts only if it is repeated.
-            _ = send().or_else(|_| send());
+            self.send(sent);
             sent += 1;
             // Keep the rate over short delays, but send no burst after a long one.
             next = (next + self.flows.interval).max(Instant::now() - 4 * self.flows.interval);
@@ -219,6 +233,25 @@ impl Probe {
             self.receive();
         }
         self.report(sent)
+    }
+
+    /// A packet that the sender's kernel refuses is as lost as any other.
+    fn send(&mut self, packet: usize) {
+        let flow = packet % self.flows.count();
+        let destination = self.flows.destinations[flow % self.flows.destinations.len()];
+        let sender = &self.senders[flow % self.senders.len()];
+        let send = || sender.send_to(&packet.to_be_bytes(), (destination, self.port));
+        if let Some(race) = &mut self.race {
+            race.before_send();
+        }
+        self.packets.insert(packet, Instant::now());
+        if let Err(error) = send()
+            && let Some(race) = &mut self.race
+            && race.explains(&error, destination)
+        {
+            self.repeated += 1;
+            _ = send();
+        }
     }
 
     fn receive(&mut self) {
@@ -249,6 +282,7 @@ impl Probe {
             let name = if_indextoname(ifindex).map(|name| name.to_string_lossy().into_owned());
             (name.unwrap_or_else(|_| ifindex.to_string()), flows.len())
         });
-        Report { sent, lost: self.packets.len(), outage, flows_by_port: ports.collect() }
+        let (lost, repeated) = (self.packets.len(), self.repeated);
+        Report { sent, lost, repeated, outage, flows_by_port: ports.collect() }
     }
 }

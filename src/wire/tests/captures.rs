@@ -1,6 +1,5 @@
 //! Public captures from the tcpdump project, decoded by us and by tshark.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use std::str::FromStr;
@@ -11,13 +10,10 @@ use super::attributes::sorted_set;
 use super::*;
 
 #[test]
+#[ignore = "needs ../shared/captures; `make test` runs it where that exists"]
 fn every_captured_message_decodes_as_tshark_decodes_it() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/captures/tcpdump");
-    let Ok(entries) = folder.read_dir() else {
-        // Written past the test harness, which would swallow it.
-        let notice = format!("NOT CHECKED against tshark: {} does not exist\n", folder.display());
-        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    };
+    let entries = folder.read_dir().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
     let mut count = 0;
     for file in entries.map(|entry| entry.unwrap().path()).filter(|it| it.extension().is_some()) {
         for frame in tshark(&file) {

@@ -88,9 +88,11 @@ fn a_far_failure_of_20_000_prefixes_is_one_group_replacement() {
     let (cut_off, bystanders) = (many(0..20_000), many(20_000..21_000));
     load(&star, &uplinks, 65200, &cut_off);
     load(&star, &uplinks, 65201, &bystanders);
-    // They share one group, unless the machine stalled while they were being announced.
+    // They share one group. A machine that stalls in the middle of an uplink's announcements can
+    // split a second off, and so there is at most one for each uplink.
     let routes = star.leaf.routes();
     let groups: BTreeSet<_> = cut_off.iter().filter_map(|prefix| routes[prefix].nexthop).collect();
+    assert!((1..=uplinks.len()).contains(&groups.len()), "one origin has the groups {groups:?}");
     let replacements: Vec<_> = groups.iter().map(|&id| Change::Nexthop(NexthopId(id))).collect();
     let operations = star.leaf.status().kernel.operations;
     let mut watch = Watch::start(&star.leaf);
