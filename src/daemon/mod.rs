@@ -212,6 +212,12 @@ impl Daemon {
                 self.journal.warn("config", "the unconfirmed reload is not rolled back".into());
             }
             self.supervisor.stopping();
+            if exit == Exit::Restart
+                && let Some(graceful_restart) = self.config.graceful_restart
+                && let Some(bfd) = &self.services.bfd
+            {
+                bfd.stop_for_restart(graceful_restart.restart_time);
+            }
             self.speaker.exit(self.clock.now(), exit.clone());
             self.exit = Some(exit);
         }
