@@ -1,6 +1,6 @@
 //! Sessions of each kind come up, and the fabric forwards over them.
 
-use support::{Daemon, Features, expect_no_loss, must};
+use support::{Daemon, Features, expect_no_loss, stop_traffic};
 
 use super::Cell;
 
@@ -15,7 +15,7 @@ pub fn numbered_ecmp(cell: Cell) {
 fn flows_use_both_spines(cell: Cell, features: Features) {
     let clos = cell.clos(2, 2, features);
     for traffic in clos.traffic("leaf1", "leaf2") {
-        let report = must(traffic.stop());
+        let report = stop_traffic(traffic);
         assert_eq!(report.lost, 0);
         assert_eq!(report.flows_by_port.keys().collect::<Vec<_>>(), ["spine1", "spine2"]);
     }

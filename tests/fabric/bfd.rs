@@ -37,6 +37,21 @@ fn field_case_25_a_planned_restart_loses_nothing_and_a_dead_link_still_goes() {
 }
 
 #[test]
+fn a_planned_restart_loses_nothing_beside_bird_2_which_takes_admin_down_for_a_failure() {
+    let clos = Clos::running(&[OURS], &[Daemon::BIRD2; 2], WITH_BFD);
+    let spine = clos.node("spine1");
+    clos.expect_quiet();
+
+    let traffic = clos.traffic("leaf1", "leaf2");
+    spine.exit_for_restart();
+    throughout(TWO_DETECTION_TIMES, || must(clos.check_shortest_paths()));
+    spine.start();
+    clos.expect_quiet();
+    throughout(TWO_DETECTION_TIMES, || must(clos.check_shortest_paths()));
+    expect_no_loss(traffic);
+}
+
+#[test]
 fn field_case_26_bgp_stays_up_when_bfd_never_comes_up() {
     let mut clos = Clos::plan(Net::default(), &[OURS], &[OURS], WITH_BFD);
     clos.build();

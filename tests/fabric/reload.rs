@@ -4,7 +4,9 @@ use fabricbgpd::config::digest;
 use fabricbgpd::control::api::{Drain, Reload};
 use fabricbgpd::wire::{Community, ErrorCode, Message};
 use ipnet::IpNet;
-use support::{Daemon, Hub, Node, Peer, Signal, assert_has, expect_eq, must, parse};
+use support::{
+    Daemon, Hub, Node, Peer, Signal, assert_has, expect_eq, expect_no_loss, must, parse,
+};
 
 fn save(node: &Node, config: &str) {
     must(node.configure(Daemon::OURS, config));
@@ -211,7 +213,7 @@ fn a_drain_is_not_done_while_a_neighbor_ignores_it() {
     assert_has(hub.node.ctl_fails("drain --wait --timeout 0"), "this node still carries");
     assert_has(hub.node.ctl_fails("drain e2 --wait --timeout 0"), "e2 still carries");
 
-    assert_eq!(must(traffic.stop()).lost, 0);
+    expect_no_loss([traffic]);
     hub.node.ctl("drain --wait");
     hub.node.ctl("drain e2 --wait");
 }

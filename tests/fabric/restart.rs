@@ -5,7 +5,8 @@ use std::time::Duration;
 use fabricbgpd::types::PerFamily;
 use fabricbgpd::wire::{GracefulRestart, Open};
 use support::{
-    Clos, Daemon, Features, Hub, Peer, expect_eq, expect_no_loss, must, open, throughout,
+    Clos, Daemon, Features, Hub, Peer, expect_eq, expect_no_loss, must, open, stop_traffic,
+    throughout,
 };
 
 const OURS: Daemon = Daemon::OURS;
@@ -150,7 +151,7 @@ fn field_case_30_a_cold_spine_draws_only_what_it_can_forward() {
     spine1.start();
     clos.expect_quiet();
 
-    let report = must(traffic.stop());
+    let report = stop_traffic(traffic);
     assert_eq!((report.lost, report.flows_by_port.len()), (0, 2), "{report:?}");
 }
 

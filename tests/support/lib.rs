@@ -70,17 +70,24 @@ pub fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
     text.parse().expect(text)
 }
 
+/// Stops the traffic, and tells of any send that it repeated.
+#[track_caller]
+pub fn stop_traffic(traffic: Traffic) -> Report {
+    let report = must(traffic.stop());
+    if report.repeated > 0 {
+        // Written past the test harness, which shows nothing of a test that passes.
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        must(writeln!(std::io::stderr(), "{test}: the traffic {report}"));
+    }
+    report
+}
+
 /// Stops the traffic, of which nothing may have been lost.
 #[track_caller]
 pub fn expect_no_loss(traffic: impl IntoIterator<Item = Traffic>) {
     for traffic in traffic {
-        let report = must(traffic.stop());
+        let report = stop_traffic(traffic);
         assert_eq!(report.lost, 0, "the traffic {report}");
-        if report.repeated > 0 {
-            // Written past the test harness, which shows nothing of a test that passes.
-            let test = std::thread::current().name().unwrap_or_default().to_owned();
-            must(writeln!(std::io::stderr(), "{test}: the traffic {report}"));
-        }
     }
 }
 
@@ -89,7 +96,7 @@ pub fn expect_no_loss(traffic: impl IntoIterator<Item = Traffic>) {
 pub fn expect_recovery(traffic: impl IntoIterator<Item = Traffic>) -> Duration {
     let outage = |traffic: Traffic| {
         must(traffic.wait_until_clean(PATIENCE));
-        must(traffic.stop()).outage
+        stop_traffic(traffic).outage
     };
     traffic.into_iter().map(outage).max().unwrap_or_default()
 }

@@ -90,7 +90,7 @@ fn field_case_09_a_killed_daemon_adopts_what_stands_and_sweeps_the_rest() {
     // One gateway and one group are left of ours.
     expect_eq(|| leaf.nexthops().len(), foreign.len() + 2);
     assert!(leaf.nexthops().into_iter().take(foreign.len()).eq(foreign));
-    assert_eq!(must(traffic.stop()).lost, 0);
+    expect_no_loss([traffic]);
     let standing: [IpNet; 2] = [parse(V4), parse(V6)];
     for change in watch.changes() {
         assert!(!matches!(change, Change::RouteGone(prefix, _) if standing.contains(&prefix)));
