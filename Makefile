@@ -5,7 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
 export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
 
-.PHONY: build deb demo peers test matrix chaos bench images interop topologies lint
+.PHONY: build deb demo peers test kernels matrix chaos bench images interop topologies lint
 
 build:
 	@scripts/setup demo
@@ -26,6 +26,16 @@ test:
 	@scripts/setup test
 	$(CARGO) build --release --locked --bins --examples --tests
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-4} $(CARGO) test --release --locked --no-fail-fast
+ifneq ($(wildcard ../shared/captures),)
+	$(CARGO) test --release --locked --lib --test fabric -- --ignored wire::tests::captures:: replay::
+endif
+
+# The tests that depend on the kernel, on Debian's kernels under QEMU. KERNEL_TESTS=short runs a few.
+KERNELS ?= 5.10 6.1 6.12
+KERNEL_TESTS ?= full
+kernels: build
+	$(CARGO) test --release --locked --test fabric \
+		--config 'target."cfg(all())".runner = "$(CURDIR)/scripts/kernels"' -- $(KERNEL_TESTS) $(KERNELS)
 
 # Every interop scenario against every peer, in network namespaces.
 matrix: build peers
