@@ -34,8 +34,8 @@ endif
 KERNELS ?= 5.10 6.1 6.12
 KERNEL_TESTS ?= full
 kernels: build
-	$(CARGO) test --release --locked --test fabric \
-		--config 'target."cfg(all())".runner = "$(CURDIR)/scripts/kernels"' -- $(KERNEL_TESTS) $(KERNELS)
+	KERNELS="$(KERNELS)" $(CARGO) test --release --locked --test fabric \
+		--config 'target."cfg(all())".runner = "$(CURDIR)/scripts/kernels"' -- $(KERNEL_TESTS)
 
 # Every interop scenario against every peer, in network namespaces.
 matrix: build peers

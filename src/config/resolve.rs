@@ -14,8 +14,8 @@ use super::{
     Aggregate, Announce, Config, FromPorts, FromTable, GracefulRestart, Kernel, Log, MAIN_TABLE,
     Secret, Source, neighbors,
 };
-use crate::text::closest;
 use crate::ports::Ports;
+use crate::text::closest;
 use crate::types::{Family, RouterId, is_link_local};
 use crate::yaml::{At, List, Problem, ShortOr, Span, Text};
 

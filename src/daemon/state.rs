@@ -117,7 +117,11 @@ mod tests {
         assert_eq!(file.load().unwrap(), State::default());
 
         let drains = Drains { node: false, neighbors: ["swp1".to_owned()].into() };
-        let state = State::new(Some("boot".into()), drains, vec![Place { table: 254, metric: 20, protocol: 186 }]);
+        let state = State::new(
+            Some("boot".into()),
+            drains,
+            vec![Place { table: 254, metric: 20, protocol: 186 }],
+        );
         file.save(&state).unwrap();
         assert_eq!(file.load().unwrap(), state);
 

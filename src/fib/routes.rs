@@ -236,7 +236,13 @@ impl Fib {
         let leftovers = self.leftovers.get(&id).map_or(&[][..], Vec::as_slice);
         if undo.group.is_none_or(|(_, nexthop)| target != Target::Nexthop(nexthop)) {
             for &place in leftovers {
-                self.pipeline.push(Op::Route { prefix, place, target, source, mode: Mode::Replace });
+                self.pipeline.push(Op::Route {
+                    prefix,
+                    place,
+                    target,
+                    source,
+                    mode: Mode::Replace,
+                });
             }
         }
         if owns_key || !leftovers.is_empty() {

@@ -22,7 +22,9 @@ pub enum Unfit {
     Privilege { need: &'static str, capability: &'static str },
     #[error("this kernel has no nexthop objects: Linux 5.3 or later is needed")]
     NoNexthops,
-    #[error("steering.resilient_hashing needs Linux 5.13 or later: this kernel has no resilient groups")]
+    #[error(
+        "steering.resilient_hashing needs Linux 5.13 or later: this kernel has no resilient groups"
+    )]
     NoResilientGroups,
     #[error("{need} failed: {error}")]
     Failed { need: &'static str, error: io::Error },
@@ -116,8 +118,9 @@ pub fn wrong_port_sysctls<'a>(
             Peer::Range { prefix, .. } => networks.push(*prefix),
         }
     }
-    let has_neighbor =
-        |own: &Address| networks.iter().any(|it| own.subnet.contains(it) || it.contains(&own.subnet));
+    let has_neighbor = |own: &Address| {
+        networks.iter().any(|it| own.subnet.contains(it) || it.contains(&own.subnet))
+    };
     let mut faults = BTreeSet::new();
     for (port, addresses) in ports.filter(|(port, _)| !port.loopback) {
         if named.contains(&port.name) || addresses.iter().any(has_neighbor) {

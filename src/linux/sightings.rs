@@ -140,7 +140,12 @@ impl Lookout {
                 let found = self.watch.sightings(route);
                 (self.watch.counts(route) && found != [None; 2]).then_some(found)
             };
-            now.extend(route::dump(netlink, Selection::Table(table), keep)?.into_iter().flatten().flatten());
+            now.extend(
+                route::dump(netlink, Selection::Table(table), keep)?
+                    .into_iter()
+                    .flatten()
+                    .flatten(),
+            );
         }
         if self.watch.hosts {
             let mut header = [0; NEIGHBOR_HEADER];
@@ -213,9 +218,13 @@ impl Watch {
 
     fn read(&self, message: Message, seen: &Seen, stations: &mut Stations) -> [News; 2] {
         match message.kind {
-            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if self.hosts => [stations.read(message), News::None],
+            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if self.hosts => {
+                [stations.read(message), News::None]
+            }
             libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
-                let Some(route) = route::parse(message.payload) else { return [News::None, News::None] };
+                let Some(route) = route::parse(message.payload) else {
+                    return [News::None, News::None];
+                };
                 let is_there = message.kind == libc::RTM_NEWROUTE && self.counts(route);
                 self.sightings(route).map(|what| match what {
                     Some(what) if is_there => News::Present(what),
@@ -233,7 +242,8 @@ impl Watch {
 
     /// What a route to this prefix in this table would be a sighting of.
     fn sightings(&self, Route { prefix, place, .. }: Route) -> [Option<Sighting>; 2] {
-        let can_cover = [self.place().table, LOCAL_TABLE].contains(&place.table) && prefix.prefix_len() > 0;
+        let can_cover =
+            [self.place().table, LOCAL_TABLE].contains(&place.table) && prefix.prefix_len() > 0;
         [
             (Some(place.table) == self.table).then_some(Sighting::KernelRoute(prefix)),
             (can_cover && self.covers_a_network(prefix)).then_some(Sighting::CoveringRoute(prefix)),

@@ -62,7 +62,8 @@ impl Writer {
         }
         let mut routes = Vec::new();
         for &protocol in protocols {
-            let found = route::dump(&mut self.netlink, Selection::Protocol(protocol), Route::planned)?;
+            let found =
+                route::dump(&mut self.netlink, Selection::Protocol(protocol), Route::planned)?;
             if routes.is_empty() { routes = found } else { routes.extend(found) }
         }
         let rules = rule::dump(&mut self.netlink, protocols)?;

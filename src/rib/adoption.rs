@@ -106,12 +106,19 @@ impl Adoption {
     }
 
     /// How to forward the prefix while it waits, or `None` if it does not.
-    pub(super) fn interim(&mut self, id: PrefixId, selection: &Selection, fib: &Fib) -> Option<Want> {
+    pub(super) fn interim(
+        &mut self,
+        id: PrefixId,
+        selection: &Selection,
+        fib: &Fib,
+    ) -> Option<Want> {
         let old = fib.wanted(id).filter(|_| self.waiting.contains(id)).cloned();
-        let is_unconfirmed =
-            |gateway| self.gateways.get(gateway).is_some_and(|it| it.unconfirmed.contains(id));
+        let is_unconfirmed = |gateway: &Gateway| {
+            self.gateways.get(gateway).is_some_and(|it| it.unconfirmed.contains(id))
+        };
         let is_ours = selection.best.as_ref().is_some_and(|best| best.is_local());
-        let waits = |old: &Want| self.discards.contains(id) || old.gateways.iter().any(is_unconfirmed);
+        let waits =
+            |old: &Want| self.discards.contains(id) || old.gateways.iter().any(is_unconfirmed);
         let Some(old) = old.as_ref().filter(|old| !is_ours && waits(old)) else {
             self.waiting.remove(id);
             self.discards.remove(id);

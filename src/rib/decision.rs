@@ -104,7 +104,11 @@ impl Contest<'_> {
 ///
 /// A winner whose gateway the kernel refuses is disqualified, and the contest is run again. So
 /// only paths that would otherwise be in use lose at [`Step::Kernel`].
-fn decide(paths: &[Interned<Path>], max_paths: usize, refused: &BTreeSet<Gateway>) -> Vec<Standing> {
+fn decide(
+    paths: &[Interned<Path>],
+    max_paths: usize,
+    refused: &BTreeSet<Gateway>,
+) -> Vec<Standing> {
     let is_refused = |path: &Path| path.gateway().is_some_and(|it| refused.contains(&it));
     let mut disqualified = Vec::new();
     loop {
@@ -118,7 +122,11 @@ fn decide(paths: &[Interned<Path>], max_paths: usize, refused: &BTreeSet<Gateway
     }
 }
 
-fn run_contest(paths: &[Interned<Path>], max_paths: usize, disqualified: &[Source]) -> Vec<Standing> {
+fn run_contest(
+    paths: &[Interned<Path>],
+    max_paths: usize,
+    disqualified: &[Source],
+) -> Vec<Standing> {
     let standings = vec![Standing::Equal; paths.len()];
     let mut contest = Contest { paths, standings, left: (0..paths.len()).collect() };
     contest.remove(Step::Import, |path| !path.is_usable());
@@ -172,7 +180,8 @@ impl Selection {
         let config = &*rib.config;
         let paths = set.map_or(&[][..], |set| &set.0);
         let standings = decide(paths, config.max_paths, fib.refused_gateways());
-        let refused = paths.iter().zip(&standings).filter(|it| *it.1 == Standing::Lost(Step::Kernel));
+        let refused =
+            paths.iter().zip(&standings).filter(|it| *it.1 == Standing::Lost(Step::Kernel));
         let refused = refused.filter_map(|(path, _)| path.gateway()).collect();
         let selection = Selection { set: set.cloned(), standings, refused, ..Selection::default() };
         let best = selection.paths().find(|(_, standing)| *standing == Standing::Best);

@@ -407,7 +407,8 @@ impl Rib {
             let entry = &self.entries[id];
             // One that is still offered is a default route, and its next evaluation brings it back.
             let offered = self.neighbors.iter().any(|it| it.outbox.offered.contains(id));
-            if entry.paths.is_some() || offered || self.adoption.holds(id) || self.is_connected(id) {
+            if entry.paths.is_some() || offered || self.adoption.holds(id) || self.is_connected(id)
+            {
                 continue;
             }
             let in_use = entry.settling.running

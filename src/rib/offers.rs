@@ -1,8 +1,8 @@
 //! Carries a changed prefix from the decision process to the kernel, and then to the neighbours.
 
+use super::Rib;
 use super::decision::Selection;
 use super::rules::{Case, Change, Hold, Reach, Recipient, Verdict};
-use super::Rib;
 use crate::fib::{Fib, Progress};
 use crate::store::PrefixId;
 use crate::types::{Family, NeighborId, Time};
@@ -65,9 +65,10 @@ impl Rib {
     pub(super) fn withdraw_earlier_offer(&mut self, neighbor: NeighborId, id: PrefixId) {
         let outbox = &mut self.neighbors[neighbor.index()].outbox;
         let family = Family::of(&self.prefixes[id]);
-        let could_have_it = outbox.terms.as_ref().is_some_and(|terms| {
-            terms.families[family] && !terms.originates(&self.prefixes[id])
-        });
+        let could_have_it = outbox
+            .terms
+            .as_ref()
+            .is_some_and(|terms| terms.families[family] && !terms.originates(&self.prefixes[id]));
         if could_have_it && !outbox.offered.contains(id) {
             if !outbox.has_news() {
                 self.woken.push(neighbor);

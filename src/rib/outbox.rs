@@ -6,9 +6,9 @@
 use hashbrown::HashMap;
 use ipnet::IpNet;
 
-use super::{Entry, Rib};
 use super::path::Path;
 use super::rules::{Recipient, Terms};
+use super::{Entry, Rib};
 use crate::config::Role;
 use crate::policy::Outcome;
 use crate::steer::bandwidth;
@@ -133,7 +133,8 @@ impl<'a> Export<'a> {
             None if terms.settings.role == Role::External => return None,
             None => None,
         };
-        let is_detour = entry.descended && matches!(terms.settings.role, Role::Uplink | Role::Lateral);
+        let is_detour =
+            entry.descended && matches!(terms.settings.role, Role::Uplink | Role::Lateral);
         Some(Export { path: Some(offer?), outcome, is_detour })
     }
 

@@ -56,12 +56,12 @@ impl Speaker {
     /// Whether the next shorter route leads to a neighbour that we announce the network to.
     /// `None` while that cannot be told: that route is an adopted one, or others are being read.
     fn would_loop(&self, network: IpNet) -> Option<bool> {
-        let is_own_address = network.prefix_len() == network.max_prefix_len()
-            && self.is_on_subnet(&network);
+        let is_own_address =
+            network.prefix_len() == network.max_prefix_len() && self.is_on_subnet(&network);
         if is_own_address || self.config.networks.binary_search(&network).is_err() {
             return Some(false);
         }
-        if self.origins.is_rescanning {
+        if self.origins.is_rescanning() {
             return None;
         }
         for shorter in std::iter::successors(network.supernet(), IpNet::supernet) {

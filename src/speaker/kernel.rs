@@ -127,7 +127,9 @@ impl Speaker {
     }
 
     pub(super) fn configure_side_tables(&mut self, now: Time) {
-        self.rib.log_changes(!(self.config.steering.pins.is_empty() && self.config.networks.is_empty()));
+        self.rib.log_changes(
+            !(self.config.steering.pins.is_empty() && self.config.networks.is_empty()),
+        );
         self.configure_pins(now);
         self.configure_discards(now);
     }

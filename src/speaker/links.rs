@@ -71,8 +71,9 @@ impl Speaker {
             false => self.ports.remove_address(address),
         }
         let port = self.ports.get(address.port);
-        let affected =
-            self.neighbors.ids(|it| port.is_some_and(|port| it.is_on(port)) || it.could_use(&address));
+        let affected = self
+            .neighbors
+            .ids(|it| port.is_some_and(|port| it.is_on(port)) || it.could_use(&address));
         self.follow_addresses(now, &affected, &[address]);
     }
 
@@ -187,7 +188,8 @@ impl Speaker {
         remote: IpAddr,
     ) -> Result<(IfIndex, IpAddr), String> {
         // A session stays where it is while it can, whichever addresses come and go around it.
-        let in_use = neighbor.port().filter(|_| neighbor.up.is_some() || neighbor.stale_until.is_some());
+        let in_use =
+            neighbor.port().filter(|_| neighbor.up.is_some() || neighbor.stale_until.is_some());
         let in_use = in_use.and_then(|it| self.ports.get(it).zip(self.ports.source_on(it, remote)));
         let (port, source) = in_use.or_else(|| self.ports.towards(remote)).ok_or_else(|| {
             format!(
@@ -239,12 +241,16 @@ impl Speaker {
         let (mut source, mut lifetime) = (None, Duration::ZERO);
         let (mut everyone, mut routers) = (false, BTreeSet::new());
         for (_, neighbor) in self.neighbors.iter() {
-            let Some(from) = neighbor.discovery.from.filter(|from| from.0 == port) else { continue };
+            let Some(from) = neighbor.discovery.from.filter(|from| from.0 == port) else {
+                continue;
+            };
             source.get_or_insert(from.1);
             let Some(own_lifetime) = neighbor.settings.router_lifetime else { continue };
             lifetime = lifetime.max(own_lifetime);
             match neighbor.peer {
-                Peer::LinkLocal { address, .. } if own_lifetime.is_zero() => _ = routers.insert(address),
+                Peer::LinkLocal { address, .. } if own_lifetime.is_zero() => {
+                    _ = routers.insert(address)
+                }
                 _ => everyone = true,
             }
         }

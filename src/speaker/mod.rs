@@ -98,7 +98,8 @@ impl Speaker {
         fib.adopt(&mut prefixes, &start.kernel, &start.earlier_places);
 
         let place = settings.place.for_discards();
-        let discard_fib = Fib::numbered(config::MAX_PIN_SETS + 1, fib::Settings { place, ..settings });
+        let discard_fib =
+            Fib::numbered(config::MAX_PIN_SETS + 1, fib::Settings { place, ..settings });
         let mut discards = SideTable::new(discard_fib);
         let earlier: Vec<_> = fib.earlier_places().collect();
         let earlier_discards: Vec<_> = earlier.iter().copied().map(Place::for_discards).collect();
@@ -231,7 +232,7 @@ impl Speaker {
         };
         self.phase == Phase::Running
             && self.rechecking.is_empty()
-            && !self.origins.is_rescanning
+            && !self.origins.is_rescanning()
             && self.rib.is_settled()
             && !self.has_side_work()
             && self.fibs().all(Fib::is_right)

@@ -21,9 +21,15 @@ use crate::wire::Attributes;
 pub(super) struct Origins {
     kernel: BTreeSet<IpNet>,
     hosts: BTreeSet<(IpAddr, IfIndex)>,
-    /// A reload has changed what is looked for, so `kernel` may still hold routes of another table.
-    /// None is announced anew until that has been put right.
-    pub is_rescanning: bool,
+    /// What a reload has made us look for, until the scan for it is done.
+    pub awaited_scan: Option<Watch>,
+}
+
+impl Origins {
+    /// Whether `kernel` may still hold routes of another table. None is announced anew meanwhile.
+    pub fn is_rescanning(&self) -> bool {
+        self.awaited_scan.is_some()
+    }
 }
 
 fn set_member<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
@@ -90,9 +96,7 @@ impl Speaker {
 
     pub(super) fn rescanned(&mut self, now: Time, watch: &Watch) {
         // A later reload may have overtaken the scan.
-        if *watch == self.watch()
-        {
-            self.origins.is_rescanning = false;
+        if self.origins.awaited_scan.take_if(|awaited| awaited == watch).is_some() {
             self.configure_discards(now);
             for prefix in self.origins.kernel.clone() {
                 self.originate_kernel_route(prefix);
@@ -139,7 +143,8 @@ impl Speaker {
         self.rib.set_connected(subnet, self.is_on_subnet(&subnet));
         let config = self.config.clone();
         let from = config.announce.connected.as_ref();
-        let from = from.filter(|from| self.ports.on_subnet(&subnet).any(|it| from.includes(&it.name)));
+        let from =
+            from.filter(|from| self.ports.on_subnet(&subnet).any(|it| from.includes(&it.name)));
         self.originate(subnet, Local::Connected, from.map(|from| &from.policy));
     }
 
@@ -147,7 +152,7 @@ impl Speaker {
         let config = self.config.clone();
         let from =
             config.announce.kernel.as_ref().filter(|_| self.origins.kernel.contains(&prefix));
-        if from.is_none() || !self.origins.is_rescanning {
+        if from.is_none() || !self.origins.is_rescanning() {
             self.originate(prefix, Local::Kernel, from.map(|from| &from.policy));
         }
     }

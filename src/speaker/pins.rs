@@ -69,7 +69,8 @@ impl Speaker {
     pub(super) fn rules_found(&mut self, now: Time, snapshot: &Snapshot) {
         let tables = table_number(0)..table_number(MAX_PIN_SETS);
         let protocols: Vec<_> = self.places().iter().map(|place| place.protocol).collect();
-        let is_ours = |rule: &Rule| tables.contains(&rule.table) && protocols.contains(&rule.protocol);
+        let is_ours =
+            |rule: &Rule| tables.contains(&rule.table) && protocols.contains(&rule.protocol);
         if snapshot.routes.is_some() {
             let ours = snapshot.rules.iter().copied().filter(is_ours);
             self.pinning.rules.found(now, ours);

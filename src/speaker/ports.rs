@@ -175,7 +175,9 @@ impl Ports {
         let subnets = std::iter::successors(Some(IpNet::from(remote)), IpNet::supernet);
         let ports = subnets.filter_map(|subnet| self.subnets.get(&subnet)).flatten();
         let ports = ports.filter(move |&(&port, _)| !self.has_on(port, remote));
-        ports.filter_map(|(_, ranked)| ranked.values().next()).filter(move |it| it.subnet.contains(&remote))
+        ports
+            .filter_map(|(_, ranked)| ranked.values().next())
+            .filter(move |it| it.subnet.contains(&remote))
     }
 
     /// Our address for a neighbour on this port, if it is on one of the port's subnets.
@@ -229,7 +231,8 @@ impl Ports {
             NextHop::from(link.local)
         } else {
             let kept = before.0.iter().find_map(|it| it.as_ref()?.link_local);
-            let link_local = kept.filter(|&it| exists(&it.into())).or_else(|| self.link_local(port));
+            let link_local =
+                kept.filter(|&it| exists(&it.into())).or_else(|| self.link_local(port));
             NextHop { global: global(Family::Ipv6), link_local }
         };
         let ipv6 = Some(ipv6).filter(|ipv6| *ipv6 != NextHop::default());

@@ -28,7 +28,9 @@ impl Speaker {
         self.rib.configure(config.clone());
         self.configure_fibs();
         self.configure_side_tables(now);
-        self.origins.is_rescanning |= self.watch() != watch;
+        if self.watch() != watch || self.origins.is_rescanning() {
+            self.origins.awaited_scan = Some(self.watch());
+        }
         self.originate_all(&old.networks);
         for id in self.neighbors.ids(|_| true) {
             match self.settings_in(&config, id) {

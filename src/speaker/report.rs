@@ -50,7 +50,7 @@ impl Speaker {
                     + kernel.nexthop_deletions,
                 repairs: self.fibs().map(|fib| fib.counters.repairs).sum(),
                 refusals: self.fibs().map(|fib| fib.counters.refusals).sum::<u64>()
-+ self.pinning.rules.refusals,
+                    + self.pinning.rules.refusals,
             },
             adaptive: self.adaptive_status(),
             pinned_routes: self.pinning.tables.iter().map(|table| table.fib.route_count()).sum(),

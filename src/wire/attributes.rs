@@ -87,7 +87,8 @@ impl Attributes {
     pub fn set_large_community(&mut self, community: LargeCommunity, present: bool) {
         if self.large_communities.contains(&community) != present {
             let others = self.large_communities.iter().copied().filter(|&it| it != community);
-            self.large_communities = sorted_set(others.chain(present.then_some(community)).collect());
+            self.large_communities =
+                sorted_set(others.chain(present.then_some(community)).collect());
         }
     }
 

@@ -65,7 +65,9 @@ impl NextHop {
         match form {
             LinkLocalForm::Twice => self,
             LinkLocalForm::Once => NextHop { global: Some(address.into()), link_local: None },
-            LinkLocalForm::ZeroFirst => NextHop { global: Some(Ipv6Addr::UNSPECIFIED.into()), ..self },
+            LinkLocalForm::ZeroFirst => {
+                NextHop { global: Some(Ipv6Addr::UNSPECIFIED.into()), ..self }
+            }
         }
     }
 

@@ -1,11 +1,12 @@
 //! The simulator's model of the kernel, held against the real one.
 
 use fabric_gen::sim::Kernel;
+use fabricbgpd::config::MAIN_TABLE;
 use fabricbgpd::fib::kernel::{
     Audit, Gateway, Mode, NexthopId, Op, Place, Rule, Snapshot, Spread, Target,
 };
 use fabricbgpd::linux::writer::Writer;
-use fabricbgpd::speaker::event::Port;
+use fabricbgpd::speaker::event::{Address, Port};
 use fabricbgpd::steer::weights::unless_equal;
 use fabricbgpd::types::IfIndex;
 use fastrand::Rng;
@@ -67,12 +68,12 @@ fn the_model_refuses_and_forgets_what_linux_does() {
     let (node, far) = (net.node("a"), net.node("b"));
     node.add_address("e1", "10.255.0.0/31");
     let mut real = must(node.enter(|| Ok(Writer::open()?)));
-    let mut ports =
-        [("e1", vec![parse("10.255.0.0/31")]), ("e2", vec![])].map(|(name, addresses)| {
-            let index = IfIndex(must(node.enter(|| Ok(nix::net::if_::if_nametoindex(name)?))));
-            Port { index, name: name.into(), up: true, loopback: false, speed: None, addresses }
-        });
+    let mut ports = ["e1", "e2"].map(|name| {
+        let index = IfIndex(must(node.enter(|| Ok(nix::net::if_::if_nametoindex(name)?))));
+        Port { index, name: name.into(), up: true, loopback: false, speed: None, table: MAIN_TABLE }
+    });
     let mut model = Kernel::default();
+    model.add_address(Address::plain(ports[0].index, parse("10.255.0.0/31")));
     let random = &mut Rng::with_seed(1);
     for round in 0..12 {
         // One port has no carrier in every third round.
@@ -91,7 +92,7 @@ fn the_model_refuses_and_forgets_what_linux_does() {
             let op = operation(random, &ports);
             let refusals = must(real.apply(std::slice::from_ref(&op)));
             assert_eq!(model.apply(vec![op.clone()]).len(), refusals.len(), "{op:?} {refusals:?}");
-            let found = must(real.audit(Audit::Everything, PROTOCOL));
+            let found = must(real.audit(Audit::Everything, &[PROTOCOL]));
             assert_eq!(sorted(model.snapshot(Audit::Everything)), sorted(found), "{op:?}");
         }
     }

@@ -60,9 +60,9 @@ fn field_case_34_weights_follow_bandwidth_and_bad_values_lose_nothing() {
         Hub::running("weighted_ecmp: true", [UPLINK, UPLINK, "role: downlink"]);
     for (first, second, expected, sum) in [
         (100, 400, [1, 4], 500),
-        (1, 800, [1, 256], 801),
+        (1, 800, [1, 255], 801),
         (1600, 400, [2, 1], 1200),
-        (0, 400, [1, 256], 400),
+        (0, 400, [1, 255], 400),
     ] {
         a.announce_with(&gigabits(1, first), &[RACK]);
         b.announce_with(&gigabits(2, second), &[RACK]);

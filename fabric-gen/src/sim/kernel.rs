@@ -8,7 +8,7 @@ use fabricbgpd::fib::kernel::{
     Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Refusal, Rule,
     Snapshot, Target,
 };
-use fabricbgpd::speaker::event::Port;
+use fabricbgpd::speaker::event::{Address, Port};
 use fabricbgpd::steer::weights;
 use fabricbgpd::types::{Family, IfIndex, PerFamily, is_link_local};
 use ipnet::IpNet;
@@ -29,6 +29,7 @@ struct Nexthop {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kernel {
     ports: BTreeMap<IfIndex, Port>,
+    addresses: Vec<Address>,
     nexthops: BTreeMap<NexthopId, Nexthop>,
     /// By prefix, table and metric.
     routes: BTreeMap<(IpNet, u32, u32), KernelRoute>,
@@ -51,6 +52,18 @@ impl Kernel {
 
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.values()
+    }
+
+    pub fn add_address(&mut self, address: Address) {
+        self.addresses.push(address);
+    }
+
+    pub fn addresses(&self) -> &[Address] {
+        &self.addresses
+    }
+
+    pub fn addresses_on(&self, port: IfIndex) -> impl Iterator<Item = &Address> {
+        self.addresses.iter().filter(move |address| address.port == port)
     }
 
     /// Loses every route and nexthop.
@@ -186,18 +199,16 @@ impl Kernel {
     }
 
     fn is_local(&self, address: IpAddr) -> bool {
-        self.ports().flat_map(|port| &port.addresses).any(|own| own.addr() == address)
+        self.addresses.iter().any(|own| own.local == address)
     }
 
     fn check_gateway(&self, Gateway { port, address }: Gateway) -> Outcome {
-        let port = self.ports.get(&port).ok_or("Invalid device index")?;
-
-        if !port.up {
+        if !self.ports.get(&port).ok_or("Invalid device index")?.up {
             Err("Carrier for nexthop device is down")
-        } else if address.is_ipv6() && port.addresses.iter().any(|own| own.addr() == address) {
+        } else if address.is_ipv6() && self.addresses_on(port).any(|own| own.local == address) {
             Err("Gateway can not be a local address")
         } else if !is_link_local(address)
-            && !port.addresses.iter().any(|own| own.contains(&address))
+            && !self.addresses_on(port).any(|own| own.subnet.contains(&address))
         {
             Err("Nexthop has invalid gateway")
         } else {

@@ -94,11 +94,13 @@ impl Discovery {
     /// Reads one packet, and returns its port and sender if it is a router's advertisement.
     pub fn receive(&mut self, now: Time) -> io::Result<Option<(IfIndex, Ipv6Addr)>> {
         let received = datagram::receive(&self.socket, &mut self.buffer)?;
-        let Some((Endpoints { port: Some(port), remote: IpAddr::V6(router), .. }, bytes)) = received
+        let Some((Endpoints { port: Some(port), remote: IpAddr::V6(router), .. }, bytes)) =
+            received
         else {
             return Ok(None);
         };
-        let (Some(packet), Some(advertiser)) = (Packet::parse(router, bytes), self.ports.get_mut(&port))
+        let (Some(packet), Some(advertiser)) =
+            (Packet::parse(router, bytes), self.ports.get_mut(&port))
         else {
             return Ok(None);
         };
@@ -121,7 +123,8 @@ impl Discovery {
         while let Some(&(due, port)) = self.agenda.first()
             && due <= now
         {
-            for packet in self.reschedule(port, |schedule| schedule.fire(now)).unwrap_or_default() {
+            for &packet in self.reschedule(port, |schedule| schedule.fire(now)).unwrap_or_default()
+            {
                 let advertiser = &self.ports[&port];
                 let source = advertiser.advertising.source;
                 let bytes = packet.build(mac(port), advertiser.lifetime());

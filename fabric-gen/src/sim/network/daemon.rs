@@ -50,6 +50,8 @@ impl Network {
         }
         let start = Start {
             ports: switch.kernel.ports().cloned().collect(),
+            addresses: switch.kernel.addresses().to_vec(),
+            earlier_places: switch.places.clone(),
             kernel: switch.kernel.snapshot(Audit::Everything),
             warm: std::mem::replace(&mut switch.warm, true),
             drains: switch.drains.clone(),
@@ -84,7 +86,7 @@ impl Network {
         switch.warm = warm;
         let Some(daemon) = switch.daemon.take() else { return };
         switch.run += 1;
-        switch.drains = daemon.speaker.drains().clone();
+        (switch.drains, switch.places) = (daemon.speaker.drains().clone(), daemon.speaker.places());
         daemon.sockets.into_values().for_each(|socket| self.close(socket, &[]));
     }
 

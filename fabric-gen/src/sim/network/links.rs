@@ -199,8 +199,9 @@ impl Network {
         let connection = |socket| self.sockets.get(&socket).map(|it| it.connection);
         match content {
             Content::Advertisement { solicits } => {
-                let source =
-                    ends[1 - way.to].1.addresses.iter().find_map(|it| link_local(it.addr()));
+                let (sender, sending_port) = &ends[1 - way.to];
+                let addresses = self.kernel(*sender).addresses_on(sending_port.index);
+                let source = addresses.filter_map(|it| link_local(it.local)).next();
                 if let Some(source) = source.filter(|_| self.is_discovering(way)) {
                     self.tell(switch, Event::RouterAdvertised(port, source));
                 }

@@ -12,10 +12,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fabricbgpd::config::Config;
-use fabricbgpd::fib::kernel::{Audit, Gateway};
+use fabricbgpd::config::{Config, MAIN_TABLE};
+use fabricbgpd::fib::kernel::{Audit, Gateway, Place};
 use fabricbgpd::speaker::Speaker;
-use fabricbgpd::speaker::event::{Drains, Event, Exit, Port};
+use fabricbgpd::speaker::event::{Address, Drains, Event, Exit, Port};
 use fabricbgpd::types::{IfIndex, Time, is_link_local};
 use ipnet::IpNet;
 
@@ -78,6 +78,7 @@ struct Switch {
     /// What the daemon leaves on disk for its next run.
     warm: bool,
     drains: Drains,
+    places: Vec<Place>,
     kernel_operations: u64,
 }
 
@@ -119,6 +120,7 @@ impl Network {
             run: 0,
             warm: false,
             drains: Drains::default(),
+            places: Vec::new(),
             kernel_operations: 0,
         };
         let mut switches: Vec<_> = topology.configs.into_iter().map(switch).collect();
@@ -132,9 +134,12 @@ impl Network {
                     plug.addresses.push(IpNet::new_assert(address.into(), 64));
                 }
                 let index = IfIndex(switch.ports.len() as u32);
-                let (name, addresses) = (plug.port, plug.addresses);
-                let port = Port { index, name, up: false, loopback: false, speed: None, addresses };
+                let (name, table) = (plug.port, MAIN_TABLE);
+                let port = Port { index, name, up: false, loopback: false, speed: None, table };
                 switch.kernel.set_port(port.clone());
+                for address in plug.addresses {
+                    switch.kernel.add_address(Address::plain(index, address));
+                }
                 (plug.switch, port)
             });
             cables.push(Wire { ends, cut: false, silent: false, breaks: 0 });
@@ -182,6 +187,9 @@ impl Network {
             Change::Reload(switch, config) => {
                 self.switches[switch].config = config.clone();
                 self.with_speaker(switch, |speaker| speaker.reload(now, config));
+                if let Some(watch) = self.speaker(switch).map(Speaker::watch) {
+                    self.notify(switch, Event::Rescanned(watch));
+                }
             }
             Change::Drain { switch, neighbor, drained } => {
                 let drain =
@@ -303,7 +311,8 @@ impl Network {
     pub fn follow(&self, switch: SwitchId, gateway: Gateway) -> Option<(CableId, SwitchId)> {
         let (cable, end) = self.plug(switch, gateway.port);
         let (far, port) = &self.cables[cable].ends[1 - end];
-        let answers = port.addresses.iter().any(|own| own.addr() == gateway.address);
+        let mut addresses = self.kernel(*far).addresses_on(port.index);
+        let answers = addresses.any(|own| own.local == gateway.address);
         (answers && self.carries(cable)).then_some((cable, *far))
     }
 
