@@ -84,7 +84,7 @@ impl<'a> Simulation<'a> {
                 .map(|node| config(&renderer, fabric, node))
                 .collect::<Result<_>>()?,
             cables: cables.iter().map(|ends| ends.map(plug)).collect(),
-            slow_replace: false,
+            ..Topology::default()
         };
         let network = Network::new(topology, Delays::default(), seed);
         Ok(Simulation { fabric, cables, racks: Racks::of(&network), network })
@@ -139,7 +139,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    pub fn start(&mut self, watch: impl FnMut(&Network)) -> Result<Activity> {
+    pub fn start(&mut self, watch: impl FnMut(&Network, SwitchId)) -> Result<Activity> {
         self.network.start_all();
         self.network.settle_watching(QUIET, watch)
     }

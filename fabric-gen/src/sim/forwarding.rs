@@ -1,5 +1,6 @@
 //! Follows the kernels' routes, hop by hop and along every ECMP member.
 
+use fabricbgpd::fib::kernel::Gateway;
 use ipnet::IpNet;
 
 use super::{Network, SwitchId};
@@ -16,17 +17,35 @@ pub enum Fate {
 pub struct Forwarding<'a> {
     network: &'a Network,
     prefix: IpNet,
+    /// In place of the kernels' ordinary routes.
+    next_hops: Option<&'a dyn Fn(SwitchId) -> Vec<Gateway>>,
     fates: Vec<Option<Fate>>,
 }
 
 impl<'a> Forwarding<'a> {
     pub fn towards(network: &'a Network, prefix: IpNet) -> Self {
-        Forwarding { network, prefix, fates: vec![None; network.switch_count()] }
+        Forwarding { network, prefix, next_hops: None, fates: vec![None; network.switch_count()] }
+    }
+
+    #[cfg(test)]
+    pub fn by(
+        network: &'a Network,
+        prefix: IpNet,
+        next_hops: &'a dyn Fn(SwitchId) -> Vec<Gateway>,
+    ) -> Self {
+        Forwarding { next_hops: Some(next_hops), ..Forwarding::towards(network, prefix) }
+    }
+
+    fn gateways(&self, switch: SwitchId) -> Vec<Gateway> {
+        match self.next_hops {
+            Some(next_hops) => next_hops(switch),
+            None => self.network.kernel(switch).lookup(self.prefix),
+        }
     }
 
     /// The number of ECMP members at a switch.
     pub fn width(&self, switch: SwitchId) -> usize {
-        self.network.kernel(switch).lookup(self.prefix).len()
+        self.gateways(switch).len()
     }
 
     pub fn fate(&mut self, switch: SwitchId) -> Fate {
@@ -36,7 +55,7 @@ impl<'a> Forwarding<'a> {
         // That is what it means to meet this switch again before its fate is known.
         self.fates[switch] = Some(Fate::Looped);
         let (network, prefix) = (self.network, self.prefix);
-        let gateways = network.kernel(switch).lookup(prefix).into_iter();
+        let gateways = self.gateways(switch).into_iter();
         let onward =
             |gateway| match network.follow(switch, gateway).map(|(_, next)| self.fate(next)) {
                 Some(Fate::Delivered { hops }) => Fate::Delivered { hops: hops + 1 },

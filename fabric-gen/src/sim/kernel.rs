@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use fabricbgpd::config::{FIRST_PIN_TABLE, MAX_PIN_SETS};
 use fabricbgpd::fib::kernel::{
     Audit, Gateway, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Refusal, Rule,
     Snapshot, Target,
@@ -13,10 +14,17 @@ use fabricbgpd::steer::weights;
 use fabricbgpd::types::{Family, IfIndex, PerFamily, is_link_local};
 use ipnet::IpNet;
 
+use super::Refusing;
+
 type Outcome = Result<(), &'static str>;
 
 const EXISTS: &str = "File exists";
 const NO_IPV4: &str = "IPv6 routes can not use an IPv4 nexthop";
+
+/// Whether packets get to the table without a rule of ours.
+pub(super) fn is_ordinary(table: u32) -> bool {
+    !(FIRST_PIN_TABLE..FIRST_PIN_TABLE + MAX_PIN_SETS as u32).contains(&table)
+}
 
 #[derive(Clone, Debug, PartialEq)]
 struct Nexthop {
@@ -34,20 +42,43 @@ pub struct Kernel {
     /// By prefix, table and metric.
     routes: BTreeMap<(IpNet, u32, u32), KernelRoute>,
     rules: BTreeSet<Rule>,
+    refusing: Option<Refusing>,
 }
 
 impl Kernel {
     /// A port without carrier loses its nexthops.
     pub fn set_port(&mut self, port: Port) {
         if !port.up {
-            let on_port = |(&id, nexthop): (&NexthopId, &Nexthop)| {
-                matches!(nexthop.kind, NexthopKind::Gateway(it) if it.port == port.index)
-                    .then_some(id)
-            };
-            let doomed: Vec<_> = self.nexthops.iter().filter_map(on_port).collect();
-            doomed.into_iter().for_each(|id| self.delete_nexthop(id));
+            self.delete_gateways_on(port.index);
         }
         self.ports.insert(port.index, port);
+    }
+
+    fn delete_gateways_on(&mut self, port: IfIndex) {
+        let on_port = |(&id, nexthop): (&NexthopId, &Nexthop)| {
+            matches!(nexthop.kind, NexthopKind::Gateway(it) if it.port == port).then_some(id)
+        };
+        let doomed: Vec<_> = self.nexthops.iter().filter_map(on_port).collect();
+        doomed.into_iter().for_each(|id| self.delete_nexthop(id));
+    }
+
+    /// Begins or ends a refusal. The gateways or routes that it names are deleted as it begins.
+    pub fn refuse(&mut self, refusing: Option<Refusing>) {
+        self.refusing = refusing;
+        match refusing {
+            Some(Refusing::Gateways(port)) => self.delete_gateways_on(port),
+            Some(Refusing::Route(prefix)) => {
+                let to_prefix = self.routes.extract_if(.., |_, route| route.prefix == prefix);
+                for (_, route) in to_prefix.collect::<Vec<_>>() {
+                    self.count_use(Some(route), -1);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn refusing(&self) -> Option<Refusing> {
+        self.refusing
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
@@ -74,9 +105,15 @@ impl Kernel {
     }
 
     pub fn apply(&mut self, ops: Vec<Op>) -> Vec<Refusal> {
-        let refusal =
-            |op| self.apply_one(&op).err().map(|reason| Refusal { op, reason: reason.into() });
-        ops.into_iter().filter_map(refusal).collect()
+        ops.into_iter().filter_map(|op| self.try_one(op)).collect()
+    }
+
+    pub(super) fn try_one(&mut self, op: Op) -> Option<Refusal> {
+        let outcome = match self.refusing.is_some_and(|refusing| refusing.forbids(&op)) {
+            true => Err("Operation not supported"),
+            false => self.apply_one(&op),
+        };
+        outcome.err().map(|reason| Refusal { op, reason: reason.into() })
     }
 
     pub fn snapshot(&self, audit: Audit) -> Snapshot {
@@ -94,7 +131,7 @@ impl Kernel {
 
     /// Where the longest match sends packets for `prefix`: nowhere, if that is a discard route.
     pub fn lookup(&self, prefix: IpNet) -> Vec<Gateway> {
-        match self.longest_match(prefix, |table| self.is_ordinary(table)) {
+        match self.longest_match(prefix, is_ordinary) {
             Some(Target::Nexthop(id)) => self.gateways(id),
             Some(Target::Discard) | None => Vec::new(),
         }
@@ -114,7 +151,7 @@ impl Kernel {
     pub(super) fn group_for(&self, tables: &[u32], to: IpAddr) -> Option<NexthopId> {
         let pinned =
             tables.iter().find_map(|&table| self.longest_match(to.into(), |it| it == table));
-        match pinned.or_else(|| self.longest_match(to.into(), |table| self.is_ordinary(table)))? {
+        match pinned.or_else(|| self.longest_match(to.into(), is_ordinary))? {
             Target::Nexthop(id) => Some(id),
             Target::Discard => None,
         }
@@ -127,10 +164,6 @@ impl Kernel {
         };
         let weights = weights.iter().copied().chain(std::iter::repeat(1));
         self.gateways(id).into_iter().zip(weights).collect()
-    }
-
-    fn is_ordinary(&self, table: u32) -> bool {
-        self.rules.iter().all(|rule| rule.table != table)
     }
 
     fn longest_match(&self, prefix: IpNet, in_table: impl Fn(u32) -> bool) -> Option<Target> {

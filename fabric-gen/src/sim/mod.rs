@@ -9,6 +9,7 @@ mod forwarding;
 mod kernel;
 mod network;
 mod reach;
+mod refusing;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -20,4 +21,5 @@ pub use fabric::without_drained;
 pub use kernel::Kernel;
 pub use network::{Activity, Change, Delays, Network};
 pub use reach::{Pair, Reach};
+pub use refusing::Refusing;
 pub use topology::{Cable, CableId, Plug, SwitchId, Topology};

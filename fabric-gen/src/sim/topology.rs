@@ -1,6 +1,7 @@
 //! What is simulated: each switch's config, and the cables between their ports.
 
 use fabricbgpd::config::Config;
+use fabricbgpd::types::Pace;
 use ipnet::IpNet;
 
 /// A position in [`Topology::configs`].
@@ -14,6 +15,9 @@ pub struct Topology {
     pub cables: Vec<Cable>,
     /// The kernels have `net.ipv4.nexthop_compat_mode=1`, which the speakers plan around.
     pub slow_replace: bool,
+    pub pace: Pace,
+    /// The most bytes that a socket takes at once, if not all.
+    pub largest_write: Option<usize>,
 }
 
 pub type Cable = [Plug; 2];

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabricbgpd::fib::kernel::{Audit, Op};
+use fabricbgpd::fib::kernel::{Audit, Op, Refusal};
 use fabricbgpd::speaker::Speaker;
 use fabricbgpd::speaker::event::{Action, ConnectionId, Event, Exit, Start};
 use fabricbgpd::types::{IfIndex, Time};
 
 use super::links::SocketId;
-use super::{Job, Network};
+use super::{Job, Network, Watch};
 use crate::sim::SwitchId;
 
 pub(super) struct Daemon {
@@ -16,18 +16,12 @@ pub(super) struct Daemon {
     pub sockets: BTreeMap<ConnectionId, SocketId>,
     /// The ports on which it advertises and listens for a router.
     pub discovering: BTreeSet<IfIndex>,
-    exit: Option<Exit>,
+    pub exit: Option<Exit>,
     turn_at: Option<Time>,
     /// When the latest of each of three ordered streams is due.
     last_request: Time,
     last_answer: Time,
     last_notification: Time,
-}
-
-impl Daemon {
-    pub fn is_busy(&self) -> bool {
-        self.exit.is_some() || !self.speaker.is_converged()
-    }
 }
 
 pub(super) enum Task {
@@ -56,6 +50,7 @@ impl Network {
             warm: std::mem::replace(&mut switch.warm, true),
             drains: switch.drains.clone(),
             slow_replace: self.slow_replace,
+            pace: self.pace,
             seed: self.schedule.random.u64(..),
             ..Start::default()
         };
@@ -115,8 +110,9 @@ impl Network {
         self.plan(id, at, Task::Tell(Box::new(event)));
     }
 
-    fn plan(&mut self, switch: SwitchId, at: Time, task: Task) {
-        if !matches!(task, Task::Turn | Task::Write(_)) {
+    pub(super) fn plan(&mut self, switch: SwitchId, at: Time, task: Task) {
+        let is_retrying = self.switches[switch].kernel.refusing().is_some();
+        if !matches!(task, Task::Turn | Task::Write(_)) && !is_retrying {
             self.active_at = self.active_at.max(at);
         }
         self.schedule.push(at, Job::Task { switch, run: self.switches[switch].run, task });
@@ -132,25 +128,32 @@ impl Network {
         }
     }
 
-    pub(super) fn run_task(&mut self, id: SwitchId, task: Task) {
-        let switch = &mut self.switches[id];
+    pub(super) fn run_task(&mut self, id: SwitchId, task: Task, watch: Watch) {
         let answer = match task {
             Task::Turn => return self.turn(id),
             Task::Write(connection) => return self.write(id, connection),
             Task::Tell(event) => return self.tell(id, *event),
-            Task::Audit(audit) => Event::KernelSnapshot(switch.kernel.snapshot(audit)),
-            Task::Apply(ops) => {
-                switch.kernel_operations += ops.len() as u64;
-                self.activity.kernel_operations += ops.len() as u64;
-                let refusals = switch.kernel.apply(ops);
-                self.record_progress();
-                Event::KernelDone(refusals)
-            }
+            Task::Audit(audit) => Event::KernelSnapshot(self.kernel(id).snapshot(audit)),
+            Task::Apply(ops) => Event::KernelDone(self.apply(id, ops, watch)),
         };
         if let Some(daemon) = &mut self.switches[id].daemon {
             let at = self.schedule.in_order(&mut daemon.last_answer, self.schedule.delays.kernel);
             self.plan(id, at, Task::Tell(Box::new(answer)));
         }
+    }
+
+    fn apply(&mut self, id: SwitchId, ops: Vec<Op>, watch: Watch) -> Vec<Refusal> {
+        if self.kernel(id).refusing().is_none() {
+            self.activity.kernel_operations += ops.len() as u64;
+            self.record_progress();
+        }
+        let mut refusals = Vec::new();
+        for op in ops {
+            self.switches[id].kernel_operations += 1;
+            refusals.extend(self.switches[id].kernel.try_one(op));
+            watch(self, id);
+        }
+        refusals
     }
 
     fn turn(&mut self, id: SwitchId) {
@@ -185,7 +188,7 @@ impl Network {
             let (at, task) = match action {
                 Action::Kernel(ops) => request(Task::Apply(ops)),
                 Action::Audit(audit) => request(Task::Audit(audit)),
-                // No packets flow here, so adaptive weights stay even.
+                // The answer is a `Change::Measure`, if any.
                 Action::MeasurePorts => continue,
                 Action::Writable(connection) => {
                     (self.schedule.after(delays.daemon), Task::Write(connection))

@@ -7,8 +7,12 @@ use fabricbgpd::speaker::event::{Action, ConnectionId, Endpoints, Event, Port};
 use fabricbgpd::types::{Time, is_link_local, link_local};
 use fabricbgpd::wire::MessageType;
 
+use super::daemon::Task;
 use super::{Job, Network};
 use crate::sim::{CableId, SwitchId};
+
+/// How much quicker than a daemon's turn a full socket has room again.
+const WRITES_PER_TURN: u32 = 10;
 
 /// The two ends of a connection differ in the lowest bit.
 pub(super) type SocketId = u64;
@@ -18,6 +22,8 @@ pub(super) struct Socket {
     connection: ConnectionId,
     way: Way,
     last_sent: Time,
+    /// The start of a message that is only partly sent.
+    unfinished: Vec<u8>,
 }
 
 /// One direction of a cable, as it was between two breaks.
@@ -122,14 +128,19 @@ impl Network {
         let at = self.schedule.in_order(&mut socket.last_sent, self.schedule.delays.link);
         let way = socket.way;
         if let Content::Data(_, bytes) = &content {
-            for message in messages(bytes).filter(|it| it[18] != MessageType::Keepalive as u8) {
-                self.active_at = self.active_at.max(at);
+            socket.unfinished.extend(bytes);
+            let mut rest = &socket.unfinished[..];
+            while let Some(message) = take_message(&mut rest) {
+                if message[18] != MessageType::Keepalive as u8 {
+                    self.active_at = self.active_at.max(at);
+                }
                 if message[18] == MessageType::Update as u8 {
                     self.activity.updates += 1;
                     self.activity.announcements += u64::from(announces(message));
                     self.activity.time = self.activity.time.max(at - self.counting_since);
                 }
             }
+            socket.unfinished = rest.to_vec();
         }
         if self.is_open(way) {
             self.schedule.push(at, Job::Packet(Packet { way, content }));
@@ -165,7 +176,8 @@ impl Network {
     fn open(&mut self, id: SocketId, switch: SwitchId, connection: ConnectionId, way: Way) {
         if let Some(daemon) = &mut self.switches[switch].daemon {
             daemon.sockets.insert(connection, id);
-            self.sockets.insert(id, Socket { switch, connection, way, last_sent: Time::START });
+            let (last_sent, unfinished) = Default::default();
+            self.sockets.insert(id, Socket { switch, connection, way, last_sent, unfinished });
         }
     }
 
@@ -180,10 +192,17 @@ impl Network {
         let Some(daemon) = &mut self.switches[switch].daemon else { return };
         let Some(&socket) = daemon.sockets.get(&connection) else { return };
         let mut bytes = Vec::new();
-        while let ready @ [_, ..] = daemon.speaker.transmit(now, connection) {
-            let count = ready.len();
-            bytes.extend_from_slice(ready);
+        while bytes.len() < self.largest_write
+            && let ready @ [_, ..] = daemon.speaker.transmit(now, connection)
+        {
+            let count = ready.len().min(self.largest_write - bytes.len());
+            bytes.extend_from_slice(&ready[..count]);
             daemon.speaker.sent(now, connection, count);
+        }
+        if bytes.len() == self.largest_write {
+            // The speaker is not writable anew before it has run dry.
+            let soon = self.schedule.after(self.schedule.delays.daemon / WRITES_PER_TURN);
+            self.plan(switch, soon, Task::Write(connection));
         }
         self.send(socket, Content::Data(socket ^ 1, bytes));
         self.with_speaker(switch, |_| {});
@@ -253,12 +272,10 @@ impl Network {
     }
 }
 
-/// Splits bytes that a speaker has written, which end with a whole message.
-fn messages(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let length = u16::from_be_bytes(*bytes.get(16..)?.first_chunk()?);
-        bytes.split_off(..usize::from(length))
-    })
+/// Splits off the first message, if all of it is there.
+fn take_message<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = u16::from_be_bytes(*bytes.get(16..)?.first_chunk()?);
+    bytes.split_off(..usize::from(length))
 }
 
 /// Whether an UPDATE withdraws nothing, and has a first attribute other than MP_UNREACH_NLRI.

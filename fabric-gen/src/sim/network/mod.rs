@@ -6,7 +6,7 @@ mod daemon;
 mod links;
 mod schedule;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,15 +15,15 @@ use anyhow::{Context, Result, ensure};
 use fabricbgpd::config::{Config, MAIN_TABLE};
 use fabricbgpd::fib::kernel::{Audit, Gateway, Place};
 use fabricbgpd::speaker::Speaker;
-use fabricbgpd::speaker::event::{Address, Drains, Event, Exit, Port};
-use fabricbgpd::types::{IfIndex, Time, is_link_local};
+use fabricbgpd::speaker::event::{Address, Drains, Event, Exit, Port, PortCounters};
+use fabricbgpd::types::{IfIndex, Pace, Time, is_link_local};
 use ipnet::IpNet;
 
 use self::daemon::{Daemon, Task};
 use self::links::{Packet, Socket, SocketId};
 pub use self::schedule::Delays;
 use self::schedule::Schedule;
-use super::{CableId, Kernel, SwitchId, Topology};
+use super::{CableId, Kernel, Refusing, SwitchId, Topology};
 
 /// A fabric that is still talking after this much virtual time will never stop.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -52,6 +52,9 @@ pub enum Change {
     },
     /// Another program deletes all of the kernel's nexthops.
     Flush(SwitchId),
+    Refuse(SwitchId, Option<Refusing>),
+    /// No packets flow here, so this is the only way for a daemon to see a load on its ports.
+    Measure(SwitchId, BTreeMap<IfIndex, PortCounters>),
 }
 
 /// What the fabric has done since it was last asked.
@@ -82,6 +85,18 @@ struct Switch {
     kernel_operations: u64,
 }
 
+impl Switch {
+    fn is_busy(&self) -> bool {
+        self.daemon.as_ref().is_some_and(|daemon| {
+            daemon.exit.is_some()
+                || !daemon.speaker.is_converged() && self.kernel.refusing().is_none()
+        })
+    }
+}
+
+/// Told which switch's kernel has just carried out an operation.
+type Watch<'a> = &'a mut dyn FnMut(&Network, SwitchId);
+
 struct Wire {
     ends: [(SwitchId, Port); 2],
     cut: bool,
@@ -101,6 +116,8 @@ pub struct Network {
     sockets: HashMap<SocketId, Socket>,
     next_socket: SocketId,
     slow_replace: bool,
+    pace: Pace,
+    largest_write: usize,
     schedule: Schedule<Job>,
     activity: Activity,
     counting_since: Time,
@@ -150,6 +167,8 @@ impl Network {
             sockets: HashMap::new(),
             next_socket: 0,
             slow_replace: topology.slow_replace,
+            pace: topology.pace,
+            largest_write: topology.largest_write.unwrap_or(usize::MAX),
             schedule: Schedule::new(delays, seed),
             activity: Activity::default(),
             counting_since: Time::START,
@@ -201,37 +220,46 @@ impl Network {
                 self.switches[switch].kernel.flush();
                 self.notify(switch, Event::KernelDisturbed(Audit::Everything));
             }
+            Change::Refuse(switch, refusing) => {
+                self.switches[switch].kernel.refuse(refusing);
+                if matches!(refusing, Some(Refusing::Gateways(_) | Refusing::Route(_))) {
+                    self.notify(switch, Event::KernelDisturbed(Audit::Everything));
+                }
+            }
+            Change::Measure(switch, counters) => {
+                self.tell(switch, Event::PortsMeasured(now, counters));
+            }
         }
         Ok(())
     }
 
     pub fn run_for(&mut self, span: Duration) {
+        self.run_watching(span, |_, _| {});
+    }
+
+    /// Calls `watch` after each operation in a switch's kernel.
+    pub fn run_watching(&mut self, span: Duration, mut watch: impl FnMut(&Network, SwitchId)) {
         let until = self.now() + span;
-        while self.step(until) {}
+        while self.step(until, &mut watch) {}
     }
 
-    /// Runs until every daemon has converged and nothing has happened for `quiet`.
+    /// Runs until every daemon has converged and nothing has happened for `quiet`. A daemon whose
+    /// kernel is [refusing](Refusing) never stops trying, so only what it sends counts.
     pub fn settle(&mut self, quiet: Duration) -> Result<Activity> {
-        self.settle_watching(quiet, |_| {})
+        self.settle_watching(quiet, |_, _| {})
     }
 
-    /// Like [`Self::settle`], and calls `watch` after each batch of kernel operations.
+    /// Like [`Self::settle`], and calls `watch` after each operation in a switch's kernel.
     pub fn settle_watching(
         &mut self,
         quiet: Duration,
-        mut watch: impl FnMut(&Network),
+        mut watch: impl FnMut(&Network, SwitchId),
     ) -> Result<Activity> {
         let give_up = self.now() + PATIENCE;
         let mut since = self.now();
         loop {
-            let mut seen = self.activity.kernel_operations;
-            while self.step((self.active_at.max(since) + quiet).min(give_up)) {
-                if std::mem::replace(&mut seen, self.activity.kernel_operations) != seen {
-                    watch(self);
-                }
-            }
-            let busy =
-                self.switches.iter().find(|it| it.daemon.as_ref().is_some_and(Daemon::is_busy));
+            while self.step((self.active_at.max(since) + quiet).min(give_up), &mut watch) {}
+            let busy = self.switches.iter().find(|switch| switch.is_busy());
             ensure!(
                 self.now() < give_up,
                 "the fabric did not fall silent within {} of simulated time{}",
@@ -247,10 +275,10 @@ impl Network {
     }
 
     /// Does the next job that is due by `until`, or else moves the clock there.
-    fn step(&mut self, until: Time) -> bool {
+    fn step(&mut self, until: Time, watch: Watch) -> bool {
         match self.schedule.pop(until) {
             Some(Job::Task { switch, run, task }) if self.switches[switch].run == run => {
-                self.run_task(switch, task);
+                self.run_task(switch, task, watch);
             }
             Some(Job::Task { .. }) => {}
             Some(Job::Packet(packet)) => self.arrive(packet),
@@ -314,6 +342,12 @@ impl Network {
         let mut addresses = self.kernel(*far).addresses_on(port.index);
         let answers = addresses.any(|own| own.local == gateway.address);
         (answers && self.carries(cable)).then_some((cable, *far))
+    }
+
+    /// The port of a switch that a cable is in.
+    pub fn port(&self, switch: SwitchId, cable: CableId) -> IfIndex {
+        let ends = &self.cables[cable].ends;
+        ends[usize::from(ends[1].0 == switch)].1.index
     }
 
     fn plug(&self, switch: SwitchId, port: IfIndex) -> (CableId, usize) {

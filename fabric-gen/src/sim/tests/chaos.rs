@@ -1,27 +1,38 @@
-//! Random fabrics under random, overlapping changes. After each round the fabric must fall silent
-//! with exactly the next hops that the oracle finds, which also rules out a loop.
+//! Random fabrics under random, overlapping changes, in rounds of three kinds.
 //!
+//! - Planned changes, which must lose no packet at any step.
+//! - Failures, which may harm only the flows that ran over them, and only for so long.
+//! - Anything at all, where only the end is judged.
+//!
+//! After each round the fabric must fall silent with exactly the expected next hops.
 //! `SIM_CASES` sets the number of cases, and `SIM_SEED` the seed of the first.
 
+use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 
+use fabricbgpd::config::Config;
+use fabricbgpd::speaker::event::PortCounters;
 use fastrand::Rng;
 
-use super::design::rack;
+use super::design::{Node, Side};
+use super::story::Story;
 use super::*;
-
-const ANYCAST: &str = "192.0.2.0/24";
+use crate::parallel;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
 }
 
 #[test]
-fn random_fabrics_end_on_their_shortest_paths() {
-    let first = setting("SIM_SEED", 0);
-    let seeds = first..first + setting("SIM_CASES", 400);
-    let failed: Vec<_> =
-        seeds.filter(|&seed| catch_unwind(|| run(seed, |_| {})).is_err()).take(10).collect();
+fn random_fabrics_keep_their_packets_and_end_on_their_best_paths() {
+    let (first, cases) = (setting("SIM_SEED", 0), setting("SIM_CASES", 400));
+    let outcomes = parallel::map(cases as usize, parallel::cores(), |index| {
+        let seed = first + index as u64;
+        catch_unwind(|| run(seed, |_| {}).excused).map_err(|_| seed)
+    });
+    let excused = outcomes.iter().flatten().filter(|&&excused| excused > 0).count();
+    println!("in {excused} of {cases} cases, crossing UPDATEs cost packets in a planned change");
+    let failed: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}; run one with SIM_SEED=N SIM_CASES=1");
 }
 
@@ -38,214 +49,311 @@ fn a_seed_always_gives_the_same_run() {
     }
 }
 
-fn run(seed: u64, edit: fn(&mut fabricbgpd::config::Config)) -> Vec<Activity> {
-    let random = &mut Rng::with_seed(seed);
-    let (design, prefixes) = design(random);
-    let delays = delays(random);
-    let mut chaos =
-        Chaos { bench: Bench::new(design.with(edit), delays, seed), prefixes, log: Vec::new() };
-    chaos.bench.network.start_all();
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    rounds: Vec<Activity>,
+    excused: u64,
+}
+
+fn run(seed: u64, edit: fn(&mut Config)) -> Outcome {
+    let mut random = Rng::with_seed(seed);
+    let mut case = draw::case(&mut random);
+    case.design = case.design.with(edit);
+    let mut chaos = Chaos { story: Story::begin(case, seed), random };
     let mut rounds = Vec::new();
-    for round in 0..4 {
-        let changes = if round == 0 && random.bool() { 0 } else { random.usize(1..=6) };
-        for _ in 0..changes {
-            chaos.disturb(random);
-            let longest = [0, 2, 150, 150, 2000][random.usize(..5)];
-            let pause = Duration::from_micros(random.u64(..=longest * 1000));
-            chaos.bench.network.run_for(pause);
-            chaos.log.push(format!("wait {pause:?}"));
+    for round in 0..5 {
+        match chaos.random.u8(..3) {
+            0 => chaos.anything(),
+            _ if round == 0 => {}
+            1 => chaos.planned_changes(),
+            _ => chaos.failures(),
         }
-        chaos.log.push("settle".into());
-        rounds.push(chaos.bench.settle());
+        rounds.push(chaos.story.settle());
+        if chaos.end_refusals() {
+            rounds.push(chaos.story.settle());
+        }
     }
-    let afterwards = chaos.bench.network.settle(QUIET).unwrap();
+    let afterwards = chaos.story.bench.network.settle(QUIET).unwrap();
     assert_eq!(afterwards, Activity::default(), "the fabric has not stayed silent");
-    rounds
-}
-
-fn shape(random: &mut Rng) -> Design {
-    let mut between = |least, most| random.usize(least..=most);
-    match between(0, 5) {
-        0 => Design::two_tiers(between(2, 4), between(2, 6), 1),
-        1 => Design::two_tiers(between(1, 3), between(2, 4), between(2, 3)),
-        2 => Design::three_tiers(between(2, 3), 2, 2, between(1, 2), false),
-        3 => Design::three_tiers(2, between(1, 3), 2, between(2, 3), true),
-        4 => Design::torus(between(2, 4), between(3, 4)),
-        _ => {
-            let (mut design, count) = (Design::default(), between(3, 12));
-            for switch in 0..count {
-                design.add(between(0, 2) as u8, 1);
-                for _ in 0..between(1, 3).min(switch) {
-                    design.join(switch, between(0, switch - 1));
-                }
-            }
-            design
-        }
-    }
-}
-
-/// A fabric, and the prefixes that its switches may come to announce or filter.
-fn design(random: &mut Rng) -> (Design, Vec<IpNet>) {
-    let mut design = shape(random);
-    let count = design.nodes.len();
-    let mut prefixes = vec![prefix(ANYCAST), prefix("0.0.0.0/0")];
-    match random.u8(..4) {
-        0 => design = design.numbered(),
-        _ => prefixes.push(prefix("fd00::/64")),
-    }
-    for &prefix in &prefixes {
-        for _ in 0..random.usize(..3) {
-            design.nodes[random.usize(..count)].networks.push(prefix);
-        }
-    }
-    for switch in random.choose_multiple(0..count, 3) {
-        design.nodes[switch].networks.push(rack(switch));
-        prefixes.push(rack(switch));
-    }
-    // Enough of one origin for the FIB to see a burst.
-    if random.u8(..6) == 0 {
-        let many = prefix("172.16.0.0/19").subnets(24).unwrap();
-        design.nodes[random.usize(..count)].networks.extend(many);
-        prefixes.extend(["172.16.0.0/24", "172.16.9.0/24"].map(prefix));
-    }
-    design.favourite = (random.u8(..5) == 0).then(|| random.usize(..count));
-    design.keepalives = random.u8(..5) == 0;
-    design.slow_replace = random.u8(..8) == 0;
-    let plain = if random.u8(..3) == 0 { count.div_ceil(4) } else { 0 };
-    for switch in random.choose_multiple(0..count, plain) {
-        design.nodes[switch].settings.offer_rules = false;
-    }
-    for settings in design.nodes.iter_mut().map(|node| &mut node.settings) {
-        match random.u8(..24) {
-            0 => settings.graceful_restart = None,
-            1 => settings.kernel.max_groups = 2,
-            2 => settings.settle_time = Duration::from_millis(random.u64(1..400)),
-            _ => {}
-        }
-    }
-    (design, prefixes)
-}
-
-/// In a third of the cases, something takes longer than the settle time.
-fn delays(random: &mut Rng) -> Delays {
-    let mut delays = Delays::default();
-    match random.u8(..9) {
-        0 | 1 => delays.link = SETTLE_TIME * 3,
-        2 => (delays.kernel, delays.daemon) = (SETTLE_TIME * 2, SETTLE_TIME / 2),
-        3 => delays.link = SETTLE_TIME / 3,
-        4 => delays.kernel = SETTLE_TIME / 5,
-        5 => delays.daemon = SETTLE_TIME / 5,
-        _ => {}
-    }
-    delays
+    Outcome { rounds, excused: chaos.story.excused() }
 }
 
 struct Chaos {
-    bench: Bench,
-    prefixes: Vec<IpNet>,
-    log: Vec<String>,
+    story: Story,
+    random: Rng,
 }
 
+/// The rounds.
 impl Chaos {
-    fn disturb(&mut self, random: &mut Rng) {
-        let Bench { design, network } = &self.bench;
-        let switch = random.usize(..design.nodes.len());
-        let node = &design.nodes[switch];
-        let side = &node.sides[random.usize(..node.sides.len())];
-        let broken: Vec<_> = (0..design.cable_count()).filter(|&it| !network.carries(it)).collect();
-        let down: Vec<_> =
-            (0..design.nodes.len()).filter(|&it| network.speaker(it).is_none()).collect();
-        let is_running = network.speaker(switch).is_some();
-        let change = match random.u8(..26) {
-            0 | 1 if design.keepalives => Change::Silence(side.cable),
-            0..5 => Change::Cut(side.cable),
-            5 => Change::Blink(side.cable),
-            6..9 => Change::Mend(random.choice(broken).unwrap_or(side.cable)),
-            9 | 10 => Change::PowerOff(switch),
-            11..14 => Change::Start(random.choice(down).unwrap_or(switch)),
-            14 => Change::Exit(switch, Exit::Stop { reason: "test".into() }),
-            15 => Change::Flush(switch),
-            16 if is_running => Change::Drain { switch, neighbor: None, drained: !node.drained },
-            17 if is_running => {
+    fn planned_changes(&mut self) {
+        let restarting = if self.random.u8(..3) == 0 { self.interrupt_some() } else { Vec::new() };
+        let mut restarting = restarting.into_iter();
+        for _ in 0..self.random.usize(1..=4) {
+            self.planned_change();
+            self.pause(150);
+            restarting.next().into_iter().for_each(|switch| self.story.resume(switch));
+        }
+        restarting.for_each(|switch| self.story.resume(switch));
+    }
+
+    fn failures(&mut self) {
+        if self.random.u8(..4) == 0 {
+            let restarting = self.interrupt_some();
+            self.pause(150);
+            restarting.into_iter().for_each(|switch| self.story.resume(switch));
+            self.pause(2000);
+        }
+        for _ in 0..self.random.usize(1..=2) {
+            self.failure();
+            self.pause(2000);
+        }
+    }
+
+    fn anything(&mut self) {
+        self.story.promise_nothing();
+        for _ in 0..self.random.usize(1..=6) {
+            match self.random.u8(..12) {
+                0..4 => self.failure(),
+                4..8 => self.planned_change(),
+                8 => self.crash(),
+                9 => self.refuse_everything_briefly(),
+                10 => self.lower_a_limit_briefly(),
+                _ => self.change_a_filter(),
+            }
+            self.pause(2000);
+        }
+    }
+
+    /// Returns whether there were any.
+    fn end_refusals(&mut self) -> bool {
+        let refusing = self.switches(|network, switch| network.kernel(switch).refusing().is_some());
+        refusing.iter().for_each(|&switch| self.story.plan(Change::Refuse(switch, None), ""));
+        !refusing.is_empty()
+    }
+}
+
+/// The changes.
+impl Chaos {
+    fn planned_change(&mut self) {
+        let (switch, side) = self.place();
+        let (network, node) = (&self.story.bench.network, self.node(switch));
+        let (is_running, is_drained) = (network.speaker(switch).is_some(), node.drained);
+        let change = match self.random.u8(..16) {
+            0..3 => {
+                let Bench { design, network } = &self.story.bench;
+                let broken = (0..design.cable_count()).filter(|&cable| !network.carries(cable));
+                Change::Mend(self.random.choice(Vec::from_iter(broken)).unwrap_or(side.cable))
+            }
+            3..5 => {
+                let mut down = Vec::from_iter(0..self.story.bench.design.nodes.len());
+                down.retain(|it| !self.node(*it).running && !self.story.absent.contains(it));
+                let Some(switch) = self.random.choice(down) else { return };
+                Change::Start(switch)
+            }
+            5..7 if is_running => Change::Drain { switch, neighbor: None, drained: !is_drained },
+            7..9 if is_running && !side.dynamic => {
                 Change::Drain { switch, neighbor: Some(side.name()), drained: !side.drained }
             }
-            18 | 19 => return self.restart(random, switch),
-            _ => return self.reload(random, switch),
-        };
-        self.apply(change);
-    }
-
-    fn apply(&mut self, change: Change) {
-        self.log.push(format!("{change:?}"));
-        self.bench.change(change);
-    }
-
-    fn restart(&mut self, random: &mut Rng, switch: SwitchId) {
-        self.apply(if random.bool() {
-            Change::Kill(switch)
-        } else {
-            Change::Exit(switch, Exit::Restart)
-        });
-        self.bench.network.run_for(Duration::from_millis(random.u64(..300)));
-        if random.u8(..4) > 0 {
-            self.apply(Change::Start(switch));
-        }
-    }
-
-    fn reload(&mut self, random: &mut Rng, switch: SwitchId) {
-        let prefix = self.prefixes[random.usize(..self.prefixes.len())];
-        let log = &mut self.log;
-        self.bench.reload(switch, |node| {
-            let side = random.usize(..node.sides.len());
-            let filter = Filter {
-                prepend: random.u8(..3),
-                reject: random.bool().then_some(prefix),
-                local_pref: None,
-            };
-            let (cable, networks) = (node.sides[side].cable, &mut node.networks);
-            let what = match random.u8(..12) {
-                0..3 => {
-                    networks.push(prefix);
-                    format!("announce {prefix}")
-                }
-                3..6 => {
-                    let kept =
-                        networks.len().saturating_sub(random.usize(1..=networks.len().max(1)));
-                    format!("withdraw {:?}", networks.split_off(kept))
-                }
-                6 | 7 => {
-                    node.sides[side].import = filter;
-                    format!("import on cable {cable}: {filter:?}")
-                }
-                8 | 9 => {
-                    node.sides[side].export = filter;
-                    format!("export on cable {cable}: {filter:?}")
-                }
-                10 => {
-                    node.settings.kernel.metric ^= 1;
-                    "another metric".into()
-                }
-                _ => {
-                    node.settings.offer_rules ^= true;
-                    format!("offer_rules: {}", node.settings.offer_rules)
-                }
-            };
-            log.push(format!("Reload({switch}) {what}"));
-        });
-    }
-}
-
-/// Tells the story of a case that fails.
-impl Drop for Chaos {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            for (switch, node) in self.bench.design.nodes.iter().enumerate() {
-                let cables: Vec<_> =
-                    node.sides.iter().map(|it| (it.cable, it.role, it.far)).collect();
-                let plain = if node.settings.offer_rules { "" } else { " (plain)" };
-                println!("n{switch}{plain} announces {:?} with {cables:?}", node.networks);
+            9 if self.story.bench.network.kernel(switch).refusing().is_none() => {
+                use Refusing::*;
+                let kinds = [Groups, WeightedGroups, ResilientGroups, GroupChanges, Rules];
+                Change::Refuse(switch, self.random.choice(kinds))
             }
-            println!("{}", self.log.join("\n"));
+            10 => return self.congest(),
+            _ => return self.planned_reload(switch),
+        };
+        if matches!(change, Change::Drain { drained: true, .. }) {
+            self.story.allow_crossing();
         }
+        self.story.plan(change, "");
+    }
+
+    fn planned_reload(&mut self, switch: SwitchId) {
+        let (prefix, random) = (self.prefix(), &mut self.random);
+        let Story { bench, prefixes, .. } = &mut self.story;
+        let node = &mut bench.design.nodes[switch];
+        let mut worsens = false;
+        let what = match random.u8(..8) {
+            0..3 => {
+                node.networks.push(prefix);
+                format!("announce {prefix}")
+            }
+            3 => {
+                node.settings.kernel.metric ^= 1;
+                "another metric".into()
+            }
+            4 => {
+                node.settings.kernel.protocol ^= 1;
+                "another protocol".into()
+            }
+            5 => {
+                node.settings.steering = draw::steering(random, node, prefixes);
+                worsens = node.settings.steering.capacity_floor.next_hops.is_some();
+                format!("{:?}", node.settings.steering)
+            }
+            6 => {
+                let side = random.choice(&mut node.sides).unwrap();
+                let filter = if random.bool() { &mut side.import } else { &mut side.export };
+                // In iBGP that would be our own ASN.
+                filter.prepend = random.u8(..3) * u8::from(side.settings.remote_asn.is_none());
+                worsens = true;
+                format!("on cable {}: {:?} in, {:?} out", side.cable, side.import, side.export)
+            }
+            _ => {
+                node.settings.offer_rules ^= true;
+                format!("offer_rules: {}", node.settings.offer_rules)
+            }
+        };
+        if worsens {
+            self.story.allow_crossing();
+        }
+        self.story.plan(self.reload(switch), &what);
+    }
+
+    /// Shows a switch with adaptive weights one full uplink, which makes it try other weights.
+    fn congest(&mut self) {
+        let adapting =
+            self.switches(|network, it| network.config(it).steering.adaptive_interval.is_some());
+        let Some(switch) = self.random.choice(adapting) else { return };
+        let ports = Vec::from_iter(self.story.bench.network.kernel(switch).ports().map(|it| it.index));
+        let full = ports[self.random.usize(..ports.len())];
+        for reading in 0..8 {
+            let counters = |&port| {
+                let load = if port == full { reading } else { 0 };
+                (port, PortCounters { sent_bytes: load << 31, drops: load, queued_bytes: 0 })
+            };
+            let counters: BTreeMap<_, _> = ports.iter().map(counters).collect();
+            self.story.bench.change(Change::Measure(switch, counters));
+            self.story.wait(draw::ADAPTIVE_INTERVAL);
+        }
+    }
+
+    /// Ends one, a few or all of the daemons whose neighbours will wait for them, and returns them.
+    fn interrupt_some(&mut self) -> Vec<SwitchId> {
+        let is_graceful = |network: &Network, switch| network.config(switch).graceful_restart.is_some();
+        let able = self.switches(|network, switch| {
+            network.speaker(switch).is_some()
+                && is_graceful(network, switch)
+                && network.cables_at(switch).all(|(_, far)| is_graceful(network, far))
+        });
+        let count = self.random.choice([1, 1, 2, 3, able.len()]).unwrap();
+        let chosen = self.random.choose_multiple(able.into_iter(), count);
+        for &switch in &chosen {
+            let end = self.restart_or_kill(switch);
+            self.story.interrupt(end);
+        }
+        chosen
+    }
+
+    fn restart_or_kill(&mut self, switch: SwitchId) -> Change {
+        if self.random.bool() { Change::Kill(switch) } else { Change::Exit(switch, Exit::Restart) }
+    }
+
+    fn failure(&mut self) {
+        let (switch, Side { cable, .. }) = self.place();
+        let port = self.story.bench.network.port(switch, cable);
+        let is_refusing = self.story.bench.network.kernel(switch).refusing().is_some();
+        // The kernel's state is read back at most every 20 ms, and twice if a repair is refused.
+        let (at_once, audit) = (Duration::ZERO, Duration::from_millis(50));
+        let (change, unseen) = match self.random.u8(..14) {
+            0 | 1 if self.story.bench.design.keepalives => {
+                (Change::Silence(cable), fabricbgpd::config::Timers::default().hold)
+            }
+            0..5 => (Change::Cut(cable), at_once),
+            5 => (Change::Blink(cable), audit),
+            6 | 7 => (Change::PowerOff(switch), at_once),
+            8 => (Change::Exit(switch, Exit::Stop { reason: "test".into() }), at_once),
+            9 => (Change::Flush(switch), audit),
+            10 if !is_refusing => (Change::Refuse(switch, Some(Refusing::Gateways(port))), audit),
+            11 if !is_refusing => {
+                (Change::Refuse(switch, Some(Refusing::Route(self.prefix()))), audit)
+            }
+            _ => return self.withdraw(switch),
+        };
+        let is_of_cable = matches!(change, Change::Silence(_) | Change::Cut(_) | Change::Blink(_));
+        self.story.fail(change, "", unseen, |footprint| match is_of_cable {
+            true => footprint.has_cable(cable),
+            false => footprint.switches.contains(&switch),
+        });
+    }
+
+    fn withdraw(&mut self, switch: SwitchId) {
+        let networks = &mut self.story.bench.design.nodes[switch].networks;
+        let kept = networks.len().saturating_sub(self.random.usize(1..=networks.len().max(1)));
+        let what = format!("withdraw {:?}", networks.split_off(kept));
+        self.story.fail(self.reload(switch), &what, Duration::ZERO, |_| false);
+    }
+
+    /// A daemon ends, and may not come back.
+    fn crash(&mut self) {
+        let (switch, _) = self.place();
+        let end = self.restart_or_kill(switch);
+        self.story.plan(end, "");
+        self.story.wait(Duration::from_millis(self.random.u64(..300)));
+        if self.random.u8(..4) > 0 && !self.story.absent.contains(&switch) {
+            self.story.plan(Change::Start(switch), "");
+        }
+    }
+
+    fn refuse_everything_briefly(&mut self) {
+        let (switch, _) = self.place();
+        self.story.plan(Change::Refuse(switch, Some(Refusing::Everything)), "");
+        self.failure();
+        self.planned_change();
+        self.pause(2000);
+        self.story.plan(Change::Refuse(switch, None), "");
+    }
+
+    fn lower_a_limit_briefly(&mut self) {
+        let (switch, side) = self.place();
+        for limit in [Some(0), side.settings.max_prefixes] {
+            self.side_mut(switch, side.cable).settings.max_prefixes = limit;
+            let what = format!("max_prefixes on cable {}: {limit:?}", side.cable);
+            self.story.plan(self.reload(switch), &what);
+            self.pause(2000);
+        }
+    }
+
+    fn change_a_filter(&mut self) {
+        let (switch, Side { cable, .. }) = self.place();
+        let reject = Some(self.prefix()).filter(|_| self.random.u8(..4) > 0);
+        let is_import = self.random.bool();
+        let side = self.side_mut(switch, cable);
+        if is_import { &mut side.import } else { &mut side.export }.reject = reject;
+        let what = format!("on cable {cable}: {:?} in, {:?} out", side.import, side.export);
+        self.story.plan(self.reload(switch), &what);
+    }
+
+    fn pause(&mut self, most_milliseconds: u64) {
+        let longest = self.random.choice([0, 2, 150, 150, most_milliseconds]).unwrap();
+        self.story.wait(Duration::from_micros(self.random.u64(..=longest * 1000)));
+    }
+
+    fn place(&mut self) -> (SwitchId, Side) {
+        let nodes = &self.story.bench.design.nodes;
+        let switch = self.random.usize(..nodes.len());
+        (switch, self.random.choice(&nodes[switch].sides).unwrap().clone())
+    }
+
+    fn prefix(&mut self) -> IpNet {
+        *self.random.choice(&self.story.prefixes).unwrap()
+    }
+
+    fn switches(&self, keep: impl Fn(&Network, SwitchId) -> bool) -> Vec<SwitchId> {
+        let network = &self.story.bench.network;
+        (0..network.switch_count()).filter(|&switch| keep(network, switch)).collect()
+    }
+
+    fn node(&self, switch: SwitchId) -> &Node {
+        &self.story.bench.design.nodes[switch]
+    }
+
+    fn side_mut(&mut self, switch: SwitchId, cable: CableId) -> &mut Side {
+        let sides = &mut self.story.bench.design.nodes[switch].sides;
+        sides.iter_mut().find(|side| side.cable == cable).unwrap()
+    }
+
+    fn reload(&self, switch: SwitchId) -> Change {
+        Change::Reload(switch, Arc::new(self.story.bench.design.config(switch)))
     }
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use fabricbgpd::config::{Config, GracefulRestart, Neighbor, Peer, Timers};
 use fabricbgpd::policy::{Action, Changes, Condition, Policy, Rule};
-use fabricbgpd::types::{Asn, RouterId};
+use fabricbgpd::types::{Asn, Pace, RouterId};
 
 use super::*;
 
@@ -15,19 +15,23 @@ pub struct Design {
     /// Every switch gives the routes from this one a higher local preference.
     pub favourite: Option<SwitchId>,
     pub slow_replace: bool,
+    pub pace: Pace,
+    pub largest_write: Option<usize>,
     /// Keepalives are most of the work of a short run, and only a silent cable needs them.
     pub keepalives: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    /// Counted from the leaves. Cables within a tier are lateral.
-    pub tier: u8,
+    /// Counted from the leaves, so -1 for a host. Cables within a tier are lateral.
+    pub tier: i8,
     pub networks: Vec<IpNet>,
     pub sides: Vec<Side>,
     /// By command.
     pub drained: bool,
-    /// All else that the config says. The oracle does not look here.
+    /// Its daemon runs, or is about to be back from a planned restart.
+    pub running: bool,
+    /// All else that the config says.
     pub settings: Config,
 }
 
@@ -36,19 +40,23 @@ pub struct Node {
 pub struct Side {
     pub cable: CableId,
     pub far: SwitchId,
-    pub role: Role,
     /// Ours and theirs.
-    addresses: Option<[Ipv4Addr; 2]>,
+    pub addresses: Option<[Ipv4Addr; 2]>,
+    /// We wait for the far end to dial in from a range.
+    pub dynamic: bool,
     pub import: Filter,
     pub export: Filter,
     /// By command.
     pub drained: bool,
+    /// All else that the config says of the neighbour.
+    pub settings: Neighbor,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Filter {
     pub prepend: u8,
     pub reject: Option<IpNet>,
+    pub reject_all: bool,
     pub local_pref: Option<u32>,
 }
 
@@ -58,8 +66,11 @@ impl Side {
     }
 
     fn peer(&self) -> Peer {
-        self.addresses
-            .map_or(Peer::Interface(self.port()), |[_, theirs]| Peer::Address(theirs.into()))
+        match self.addresses.map(|[_, theirs]| IpAddr::V4(theirs)) {
+            Some(theirs) if self.dynamic => Peer::Range { prefix: theirs.into(), max: 1 },
+            Some(theirs) => Peer::Address(theirs),
+            None => Peer::Interface(self.port()),
+        }
     }
 
     pub fn name(&self) -> String {
@@ -68,8 +79,12 @@ impl Side {
 }
 
 impl Filter {
-    fn policy(self, favourite: Option<SwitchId>) -> Option<Arc<Policy>> {
-        let Filter { prepend, reject, local_pref } = self;
+    pub fn passes(self, prefix: IpNet) -> bool {
+        !self.reject_all && self.reject != Some(prefix)
+    }
+
+    fn policy(self, role: Role, favourite: Option<SwitchId>) -> Option<Arc<Policy>> {
+        let Filter { prepend, reject, reject_all, local_pref } = self;
         let rule = |conditions, local_pref, action| Rule {
             conditions,
             changes: Changes { prepend, local_pref, ..Changes::default() },
@@ -83,10 +98,15 @@ impl Filter {
             let from_it = Condition::OriginAsn { asns: vec![asn(switch)], own: false };
             rule(vec![from_it], Some(200), Action::Accept)
         });
-        let rules =
-            rejection.into_iter().chain(favour).chain([rule(vec![], local_pref, Action::Accept)]);
-        let policy = Policy::new("test", rules.collect()).unwrap();
-        (self != Filter::default() || favourite.is_some()).then(|| Arc::new(policy))
+        let rules = match reject_all {
+            true => vec![rule(vec![], None, Action::Reject)],
+            false => {
+                let rest = rule(vec![], local_pref, Action::Accept);
+                rejection.into_iter().chain(favour).chain([rest]).collect()
+            }
+        };
+        let is_needed = self != Filter::default() || favourite.is_some() || role == Role::External;
+        is_needed.then(|| Arc::new(Policy::new("test", rules).unwrap()))
     }
 }
 
@@ -138,7 +158,7 @@ impl Design {
         design
     }
 
-    pub fn add(&mut self, tier: u8, count: usize) -> Vec<SwitchId> {
+    pub fn add(&mut self, tier: i8, count: usize) -> Vec<SwitchId> {
         let added: Vec<_> = (self.nodes.len()..).take(count).collect();
         for &switch in &added {
             // The multiplier scatters the identifiers, which break ties.
@@ -155,6 +175,7 @@ impl Design {
                 networks: Vec::new(),
                 sides: Vec::new(),
                 drained: false,
+                running: true,
                 settings,
             });
         }
@@ -176,11 +197,12 @@ impl Design {
             let side = Side {
                 cable: self.cables,
                 far,
-                role,
                 addresses: None,
+                dynamic: false,
                 import,
                 export,
                 drained: false,
+                settings: Neighbor::new(Peer::Interface(String::new()), role),
             };
             self.nodes[near].sides.push(side);
         }
@@ -188,7 +210,7 @@ impl Design {
     }
 
     /// Gives each switch up to this tier its prefix.
-    pub fn announcing(mut self, tier: u8) -> Design {
+    pub fn announcing(mut self, tier: i8) -> Design {
         for (switch, node) in self.nodes.iter_mut().enumerate().filter(|(_, it)| it.tier <= tier) {
             node.networks.push(rack(switch));
         }
@@ -224,14 +246,22 @@ impl Design {
         self.nodes[side.far].sides.iter().find(|other| other.cable == side.cable).unwrap()
     }
 
+    /// Both ends of the newest cable, the lower-numbered node's first.
+    pub fn last_sides(&mut self) -> [&mut Side; 2] {
+        let sides = self.nodes.iter_mut().flat_map(|node| &mut node.sides);
+        let sides: Vec<_> = sides.filter(|side| side.cable + 1 == self.cables).collect();
+        sides.try_into().unwrap()
+    }
+
     pub fn config(&self, switch: SwitchId) -> Config {
         let node = &self.nodes[switch];
         let hold = if self.keepalives { Timers::default().hold } else { Duration::ZERO };
         let neighbor = |side: &Side| Neighbor {
             timers: Timers { hold, ..Timers::default() },
-            import: side.import.policy(self.favourite),
-            export: side.export.policy(None),
-            ..Neighbor::new(side.peer(), side.role)
+            peer: side.peer(),
+            import: side.import.policy(side.settings.role, self.favourite),
+            export: side.export.policy(side.settings.role, None),
+            ..side.settings.clone()
         };
         let mut config = node.settings.clone();
         config.networks.clone_from(&node.networks);
@@ -258,6 +288,8 @@ impl Design {
             configs: (0..self.nodes.len()).map(|switch| self.config(switch)).collect(),
             cables: cables.into_iter().map(|(_, cable)| cable).collect(),
             slow_replace: self.slow_replace,
+            pace: self.pace,
+            largest_write: self.largest_write,
         }
     }
 }

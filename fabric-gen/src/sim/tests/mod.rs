@@ -2,10 +2,14 @@
 
 mod chaos;
 mod design;
+mod draw;
+mod expected;
 mod kernel_work;
 mod no_loss;
 mod offer_rules;
 mod oracle;
+mod packets;
+mod story;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +18,7 @@ use fabricbgpd::config::Role;
 use fabricbgpd::speaker::event::Exit;
 use ipnet::IpNet;
 
-use self::design::{Design, Filter};
+use self::design::Design;
 use super::forwarding::{Fate, Forwarding};
 use super::*;
 
@@ -47,14 +51,18 @@ impl Bench {
     }
 
     fn change(&mut self, change: Change) -> &mut Bench {
-        if let Change::Drain { switch, neighbor, drained } = &change {
-            let node = &mut self.design.nodes[*switch];
-            match neighbor {
-                Some(name) => {
-                    node.sides.iter_mut().find(|it| it.name() == *name).unwrap().drained = *drained
-                }
-                None => node.drained = *drained,
+        let nodes = &mut self.design.nodes;
+        match change {
+            Change::Drain { switch, neighbor: None, drained } => nodes[switch].drained = drained,
+            Change::Drain { switch, neighbor: Some(ref name), drained } => {
+                let side = nodes[switch].sides.iter_mut().find(|side| side.name() == *name);
+                side.unwrap().drained = drained;
             }
+            Change::Start(switch) => nodes[switch].running = true,
+            Change::PowerOff(switch) | Change::Exit(switch, _) | Change::Kill(switch) => {
+                nodes[switch].running = false;
+            }
+            _ => {}
         }
         self.network.change(change).unwrap();
         self
@@ -74,8 +82,8 @@ impl Bench {
         self.settle_watching(|_| {})
     }
 
-    fn settle_watching(&mut self, watch: impl FnMut(&Network)) -> Activity {
-        let activity = self.network.settle_watching(QUIET, watch).unwrap();
+    fn settle_watching(&mut self, mut watch: impl FnMut(&Network)) -> Activity {
+        let activity = self.network.settle_watching(QUIET, |network, _| watch(network)).unwrap();
         oracle::check(&self.design, &self.network);
         activity
     }

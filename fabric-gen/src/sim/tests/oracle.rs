@@ -1,97 +1,114 @@
-//! What every kernel should hold, worked out by a graph search that knows nothing of BGP messages.
+//! Holds the kernels of a fabric that has fallen silent against what is [`Expected`] of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabricbgpd::control::api::Lookup;
-use fabricbgpd::fib::kernel::{Audit, NexthopKind, Target};
+use fabricbgpd::fib::kernel::{Audit, Gateway, KernelRoute, NexthopKind, Target};
 
-use super::design::Side;
+use super::expected::{Expected, Route};
 use super::*;
+use crate::sim::kernel::is_ordinary;
 
-/// Lower is better, field by field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Cost {
-    drained: bool,
-    not_favourite: bool,
-    length: usize,
-}
-
-/// The cables that each switch should use for a prefix: none for an origin, or if it has no path.
-fn next_hops(design: &Design, network: &Network, prefix: IpNet) -> Vec<BTreeSet<CableId>> {
-    let is_origin = |switch: SwitchId| design.nodes[switch].networks.contains(&prefix);
-    let is_running = |switch: &SwitchId| network.speaker(*switch).is_some();
-    let across = |costs: &[Option<Cost>], near: SwitchId, side: &Side| {
-        let (cost, back) = (costs[side.far]?, design.opposite(side));
-        let passes = ![side.import, back.export].iter().any(|it| it.reject == Some(prefix));
-        let drained =
-            cost.drained || design.nodes[side.far].drained || side.drained || back.drained;
-        let length = cost.length + 1 + usize::from(side.import.prepend + back.export.prepend);
-        let is_usable = passes && network.carries(side.cable) && !is_origin(near);
-        is_usable.then_some(Cost { drained, length, ..cost })
-    };
-
-    // Dijkstra's search from all the origins at once.
-    let mut costs = vec![None; design.nodes.len()];
-    let own = |switch| Cost {
-        drained: false,
-        not_favourite: design.favourite != Some(switch),
-        length: 0,
-    };
-    let origins = (0..costs.len()).filter(|&switch| is_origin(switch));
-    let mut frontier: BTreeSet<_> = origins.map(|switch| (own(switch), switch)).collect();
-    while let Some((cost, switch)) = frontier.pop_first() {
-        if costs[switch].is_none() && is_running(&switch) {
-            costs[switch] = Some(cost);
-            for side in &design.nodes[switch].sides {
-                frontier.extend(
-                    across(&costs, side.far, design.opposite(side)).map(|it| (it, side.far)),
-                );
-            }
-        }
-    }
-    let cables = |(switch, node): (SwitchId, &design::Node)| {
-        let is_best =
-            |side: &&Side| costs[switch].is_some() && across(&costs, switch, side) == costs[switch];
-        node.sides.iter().filter(is_best).map(|side| side.cable).collect()
-    };
-    design.nodes.iter().enumerate().map(cables).collect()
-}
-
-/// Each running switch has exactly its best next hops, and no nexthop object beyond them.
+/// Each running switch has exactly its best next hops, and no kernel entry beyond them.
 pub fn check(design: &Design, network: &Network) {
-    let prefixes: BTreeSet<_> = design.nodes.iter().flat_map(|node| &node.networks).collect();
-    let mut expected = vec![BTreeMap::new(); design.nodes.len()];
-    for &prefix in prefixes {
-        for (routes, cables) in expected.iter_mut().zip(next_hops(design, network, prefix)) {
-            routes.extend((!cables.is_empty()).then_some((prefix, cables)));
-        }
-    }
-    for (switch, expected) in expected.iter().enumerate() {
-        if let Some(speaker) = network.speaker(switch) {
-            let why = |&prefix| speaker.explain(network.now(), Lookup::Prefix(prefix));
-            let found = routes(network, switch);
-            for prefix in found.keys().chain(expected.keys()) {
-                let (found, expected) = (found.get(prefix), expected.get(prefix));
-                assert_eq!(found, expected, "n{switch}'s cables to {prefix}: {:?}", why(prefix));
-            }
+    let expected = Expected::of(design, network);
+    for switch in (0..design.nodes.len()).filter(|&switch| design.nodes[switch].running) {
+        check_routes(&expected, network, switch);
+        check_own_networks(design, network, switch);
+        if network.kernel(switch).refusing().is_none() {
+            check_pins(design, &expected, network, switch);
             check_for_leaks(network, switch);
         }
     }
 }
 
-/// The cables that each of the kernel's routes uses.
-pub fn routes(network: &Network, switch: SwitchId) -> BTreeMap<IpNet, BTreeSet<CableId>> {
-    let kernel = network.kernel(switch);
+fn check_routes(expected: &Expected, network: &Network, switch: SwitchId) {
+    let speaker = network.speaker(switch).expect("it is running");
+    let found = routes(network, switch);
+    let why = |&prefix| speaker.explain(network.now(), Lookup::Prefix(prefix));
+    for prefix in found.keys().chain(expected.0.keys()) {
+        let route = expected.0.get(prefix).and_then(|routes| routes[switch].as_ref());
+        let cables = match route {
+            Some(Route::Via(cables)) => Some(cables.keys().copied().collect::<BTreeSet<_>>()),
+            Some(Route::Discard) => Some(BTreeSet::new()),
+            Some(Route::Own | Route::Refused) | None => None,
+        };
+        let found = found.get(prefix);
+        // The best that a kernel without groups can do is one of the cables.
+        let is_narrowed = network.kernel(switch).refusing() == Some(Refusing::Groups)
+            && found.zip(cables.as_ref()).is_some_and(|(found, cables)| {
+                !found.is_empty() && found.len() < cables.len() && found.is_subset(cables)
+            });
+        if is_narrowed || route == Some(&Route::Refused) {
+            assert!(!speaker.is_converged(), "n{switch} hides that its route to {prefix} is wrong");
+        }
+        if !is_narrowed {
+            assert_eq!(found, cables.as_ref(), "n{switch}'s cables to {prefix}: {:?}", why(prefix));
+        }
+    }
+}
+
+fn cables(network: &Network, switch: SwitchId, gateways: Vec<Gateway>) -> BTreeSet<CableId> {
     let cable = |gateway| match network.follow(switch, gateway) {
         Some((cable, _)) => cable,
         None => panic!("n{switch} forwards to {gateway:?}, where nobody is"),
     };
-    let routes = kernel.snapshot(Audit::Everything).routes.unwrap();
-    let cables = |prefix| kernel.lookup(prefix).into_iter().map(cable).collect();
+    gateways.into_iter().map(cable).collect()
+}
+
+fn is_last_resort(route: &KernelRoute) -> bool {
+    route.place.metric == u32::MAX
+}
+
+fn all_routes(network: &Network, switch: SwitchId) -> Vec<KernelRoute> {
+    network.kernel(switch).snapshot(Audit::Everything).routes.unwrap()
+}
+
+/// The cables that each of the kernel's ordinary routes uses.
+pub fn routes(network: &Network, switch: SwitchId) -> BTreeMap<IpNet, BTreeSet<CableId>> {
+    let mut routes = all_routes(network, switch);
+    routes.retain(|route| is_ordinary(route.place.table) && !is_last_resort(route));
+    let cables = |prefix| cables(network, switch, network.kernel(switch).lookup(prefix));
     let by_prefix: BTreeMap<_, _> =
         routes.iter().map(|it| (it.prefix, cables(it.prefix))).collect();
     assert_eq!(by_prefix.len(), routes.len(), "n{switch} has a prefix twice");
     by_prefix
+}
+
+/// The model has no connected routes, so each of `networks` is like a rack whose port is down.
+/// Its packets must not go to a neighbour that would send them back.
+fn check_own_networks(design: &Design, network: &Network, switch: SwitchId) {
+    let node = &design.nodes[switch];
+    for &prefix in &node.networks {
+        let onward = cables(network, switch, network.kernel(switch).lookup(prefix));
+        let mut sides = node.sides.iter().filter(|side| onward.contains(&side.cable));
+        let is_refused = matches!(network.kernel(switch).refusing(), Some(Refusing::Route(_)));
+        assert!(is_refused || !sides.any(|it| it.export.passes(prefix)), "n{switch} loops {prefix}");
+    }
+    for route in all_routes(network, switch).iter().filter(|route| is_last_resort(route)) {
+        assert!(node.networks.contains(&route.prefix), "n{switch} has left {route:?}");
+    }
+}
+
+/// A pinned destination goes to the pinned neighbours among its next hops, or else to them all.
+fn check_pins(design: &Design, expected: &Expected, network: &Network, switch: SwitchId) {
+    let node = &design.nodes[switch];
+    for (to, names) in node.settings.steering.pins.iter().flat_map(|pins| &pins.via) {
+        let Some((_, Route::Via(all))) = expected.longest_match(switch, to.addr()) else {
+            let has_pin = all_routes(network, switch).iter().any(|route| route.prefix == *to);
+            assert!(!has_pin, "n{switch} pins {to}, to which it has no next hop");
+            continue;
+        };
+        let pinned = node.sides.iter().filter(|side| names.contains(&side.name()));
+        let mut wanted: BTreeSet<_> =
+            pinned.map(|side| side.cable).filter(|cable| all.contains_key(cable)).collect();
+        if wanted.is_empty() {
+            wanted.extend(all.keys());
+        }
+        let members = network.kernel(switch).forward(packets::source(to.addr()), to.addr());
+        let gateways = members.into_iter().map(|(gateway, _)| gateway).collect();
+        assert_eq!(cables(network, switch, gateways), wanted, "n{switch}'s pin to {to}");
+    }
 }
 
 fn check_for_leaks(network: &Network, switch: SwitchId) {

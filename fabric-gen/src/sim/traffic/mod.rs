@@ -110,7 +110,7 @@ impl Study<'_> {
         let fabric = Fabric { steering, ..self.fabric.clone() };
         let mut simulation = Simulation::new(&fabric, self.seed)?;
         let parts = simulation.find_all(self.failures)?;
-        simulation.start(|_| {})?;
+        simulation.start(|_, _| {})?;
         let before = Tables::of(&fabric, &simulation.network);
         simulation.set_failed(&parts, true)?;
         Ok([before, Tables::of(&fabric, &simulation.network)])

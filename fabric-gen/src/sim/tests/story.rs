@@ -1,0 +1,193 @@
+//! One random case as it unfolds: each change, and what it promises to the packets.
+
+use std::collections::BTreeMap;
+
+use fabricbgpd::types::Time;
+
+use super::draw::Case;
+use super::expected::Expected;
+use super::packets::{Flow, Footprint, Packets};
+use super::*;
+
+pub struct Story {
+    pub bench: Bench,
+    pub prefixes: Vec<IpNet>,
+    pub absent: Vec<SwitchId>,
+    delays: Delays,
+    packets: Packets,
+    /// Those of the flows that should arrive now.
+    footprints: BTreeMap<Flow, Footprint>,
+    /// When the daemons that were restarted in this round have their sessions back.
+    reconnected: Option<Time>,
+    log: Vec<String>,
+}
+
+impl Story {
+    pub fn begin(Case { design, delays, prefixes, absent }: Case, seed: u64) -> Story {
+        let packets = Packets::to(&prefixes, design.nodes.len());
+        let mut bench = Bench::new(design, delays, seed);
+        bench.network.start_all();
+        absent.iter().for_each(|&host| _ = bench.change(Change::Kill(host)));
+        let (footprints, reconnected, log) = Default::default();
+        Story { bench, prefixes, absent, delays, packets, footprints, reconnected, log }
+    }
+
+    pub fn excused(&self) -> u64 {
+        self.packets.excused
+    }
+
+    fn note(&mut self, text: String) {
+        self.log.push(format!("{:?}: {text}", self.bench.network.now()));
+    }
+
+    pub fn wait(&mut self, span: Duration) {
+        let packets = &mut self.packets;
+        self.bench.network.run_watching(span, |network, switch| packets.look_at(network, switch));
+        self.packets.look_at_all(&self.bench.network);
+    }
+
+    /// Ends a round. From then on no flow may lose a packet, until a change says otherwise.
+    pub fn settle(&mut self) -> Activity {
+        self.note("settle".into());
+        let (Bench { design, network }, packets) = (&mut self.bench, &mut self.packets);
+        let settled = network.settle_watching(QUIET, |network, it| packets.look_at(network, it));
+        let activity = settled.unwrap();
+        oracle::check(design, network);
+        packets.look_at_all(network);
+        self.footprints = packets.footprints(&Expected::of(design, network));
+        packets.deadlines = self.footprints.keys().map(|&flow| (flow, Time::START)).collect();
+        (packets.tolerance, self.reconnected) = (Duration::ZERO, None);
+        packets.look_at_all(network);
+        activity
+    }
+
+    /// Only the end of this round is judged.
+    pub fn promise_nothing(&mut self) {
+        self.packets.deadlines.clear();
+    }
+
+    /// Makes a change, and returns the footprints from before it.
+    fn apply(&mut self, change: Change, what: &str) -> BTreeMap<Flow, Footprint> {
+        self.note(match &change {
+            Change::Reload(switch, _) => format!("Reload({switch}) {what}"),
+            change => format!("{change:?}"),
+        });
+        let Bench { design, network } = self.bench.change(change);
+        if self.packets.deadlines.is_empty() {
+            return BTreeMap::new();
+        }
+        let footprints = self.packets.footprints(&Expected::of(design, network));
+        self.packets.deadlines.retain(|flow, _| footprints.contains_key(flow));
+        std::mem::replace(&mut self.footprints, footprints)
+    }
+
+    /// A flow that should arrive both before and after it loses nothing.
+    pub fn plan(&mut self, change: Change, what: &str) {
+        self.apply(change, what);
+        self.packets.look_at_all(&self.bench.network);
+    }
+
+    /// Ends a daemon that is about to be started again. That is no news to anybody's routes.
+    pub fn interrupt(&mut self, change: Change) {
+        self.note(format!("{change:?}, to return"));
+        self.bench.network.change(change).unwrap();
+    }
+
+    pub fn resume(&mut self, switch: SwitchId) {
+        self.plan(Change::Start(switch), "");
+        let dialled = Duration::from_millis(500) + self.message_time() * 4;
+        self.reconnected = Some(self.bench.network.now() + dialled);
+    }
+
+    /// The longest that a whole table's news takes from one switch's kernel to the next one's.
+    fn message_time(&self) -> Duration {
+        let design = &self.bench.design;
+        let networks = design.nodes.iter().map(|node| node.networks.len());
+        let prefixes = networks.sum::<usize>() + self.prefixes.len();
+        let Delays { link, kernel, daemon } = self.delays;
+        let slices = 1 + prefixes / design.pace.slice;
+        let batches = 2 + prefixes / design.pace.batch;
+        let writes = design.largest_write.map_or(0, |largest| 1 + prefixes * 10 / largest);
+        link + daemon * (1 + slices + writes) as u32 + (2 * kernel + daemon) * batches as u32
+    }
+
+    /// And from one end of the fabric to the other.
+    fn spread_time(&self) -> Duration {
+        self.message_time() * self.bench.design.nodes.len().min(12) as u32
+    }
+
+    /// Whether all nodes are in tiers, with the offer rules, and quicker than their settle time.
+    fn is_brisk_clos(&self) -> bool {
+        self.bench.design.nodes.iter().all(|node| {
+            node.settings.offer_rules
+                && node.settings.settle_time > self.spread_time()
+                && node.sides.iter().all(|side| side.settings.role != Role::Lateral)
+        })
+    }
+
+    /// Excuses one cause of loss for the rest of the round: UPDATEs that cross.
+    ///
+    /// When a path gets worse, a switch may move to a backup whose own bad news is on its way. No
+    /// BGP speaker can know, and the loop or gap lasts until that news has arrived. In a Clos the
+    /// offer rules keep such backups from being there.
+    pub fn allow_crossing(&mut self) {
+        if !self.is_brisk_clos() {
+            self.packets.tolerance = self.spread_time() + self.detour_time();
+        }
+    }
+
+    fn detour_time(&self) -> Duration {
+        let nodes = &self.bench.design.nodes;
+        let settle_time = nodes.iter().map(|node| node.settings.settle_time).max().unwrap();
+        let waits = if self.is_brisk_clos() { 3 } else { nodes.len() };
+        (settle_time + self.spread_time()) * waits as u32
+    }
+
+    /// A flow that did not rely on what has failed loses nothing. One that has some of its paths
+    /// left waits for no timer, and any other for a detour. `unseen` is how long it takes to notice.
+    pub fn fail(
+        &mut self,
+        change: Change,
+        what: &str,
+        unseen: Duration,
+        relied_on_it: impl Fn(&Footprint) -> bool,
+    ) {
+        let before = self.apply(change, what);
+        let now = self.bench.network.now();
+        let repaired = now.max(self.reconnected.unwrap_or(now)) + unseen + self.spread_time();
+        // A daemon that has restarted takes no detour before it has resumed.
+        let deferral = if self.reconnected.is_some() { RESUME_TIME } else { Duration::ZERO };
+        let detoured = repaired + deferral + self.detour_time();
+        for (flow, deadline) in &mut self.packets.deadlines {
+            let (before, after) = (&before[flow], &self.footprints[flow]);
+            let is_waiting = *deadline > now;
+            if !after.is_within(before) || is_waiting {
+                *deadline = detoured.max(*deadline);
+            } else if before != after || relied_on_it(before) {
+                *deadline = repaired;
+            }
+        }
+        self.packets.look_at_all(&self.bench.network);
+    }
+}
+
+/// The longest that a restarted daemon of a [`Design`] waits for its neighbours.
+const RESUME_TIME: Duration = Duration::from_secs(8);
+
+/// Tells the story of a case that fails.
+impl Drop for Story {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let design = &self.bench.design;
+        for (switch, node) in design.nodes.iter().enumerate() {
+            let cables = node.sides.iter().map(|it| (it.cable, it.settings.role, it.far));
+            let plain = if node.settings.offer_rules { "" } else { " (plain)" };
+            let networks = &node.networks[..node.networks.len().min(6)];
+            println!("n{switch}{plain} announces {networks:?} with {:?}", Vec::from_iter(cables));
+        }
+        println!("{:?}, {:?}, writes of {:?}", self.delays, design.pace, design.largest_write);
+        println!("{}", self.log.join("\n"));
+    }
+}
