@@ -128,7 +128,8 @@ pub struct Fib {
     queue: PrefixQueue,
     /// Routes that cannot be written until the kernel has answered.
     postponed: PrefixSet,
-    /// Routes whose gateways are all lost, and whose new wants are about to come.
+    /// Routes whose gateways are all lost, and whose new wants are about to come, and those whose
+    /// new group was refused, until an audit has shown why.
     stranded: PrefixSet,
     /// Routes that the kernel refused, or whose gateways it refused. They wait for the next retry.
     refused: PrefixSet,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::Fib;
 use super::groups::{Form, GroupId};
-use super::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Refusal, Snapshot, Spread};
+use super::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Refusal, Snapshot, Spread, Target};
 use crate::store::{PrefixId, Prefixes};
 use crate::types::Time;
 
@@ -97,9 +97,10 @@ impl Fib {
         }
         for refusal in refusals {
             match refusal.op {
-                Op::Route { prefix, place, mode, .. } => {
+                Op::Route { prefix, place, mode, target, .. } => {
                     if let Some(id) = prefixes.find(&prefix) {
                         self.route_refused(id, place, mode, undo.get(&id));
+                        self.hold_back(id, target);
                     }
                 }
                 Op::Gateway { id, gateway, mode: Mode::Create, .. } => {
@@ -133,17 +134,25 @@ impl Fib {
     }
 
     fn route_refused(&mut self, id: PrefixId, place: Place, mode: Mode, undo: Option<&Undo>) {
-        match (mode, undo) {
-            (Mode::Create, _) => self.record_installed(id, false),
-            (Mode::Replace, Some(undo)) => self.put_back(undo),
-            (Mode::Replace, None) => {}
+        if mode == Mode::Create {
+            return self.record_installed(id, false);
         }
-        if mode == Mode::Replace && (self.routes[id].seat.is_none() || place != self.settings.place)
-        {
+        if undo.is_some_and(|undo| self.put_back(undo)) && place == self.settings.place {
+            // The mirror may have lost the route since, with the group that it never reached.
+            self.record_installed(id, true);
+        } else {
             // The mirror has no way to say what the kernel now holds.
             self.refusals.audit_at_retry(Audit::Everything);
         }
-        if self.routes[id].want.is_some() {
+    }
+
+    /// Keeps a refused route from being written again at once. If it was only its group that the
+    /// kernel did not take, a simpler one is tried first, and the route stays advertised meanwhile.
+    fn hold_back(&mut self, id: PrefixId, target: Target) {
+        let is_target = |op: &Op| matches!(*op, Op::Group { id, .. } if target == Target::Nexthop(id));
+        if self.refusals.groups.iter().any(is_target) {
+            self.stranded.insert(id);
+        } else if self.routes[id].want.is_some() {
             self.refuse_route(id);
         }
     }
@@ -156,7 +165,7 @@ impl Fib {
             Mode::Create => {
                 for route in self.dissolve(id) {
                     self.routes[route].outdated = true;
-                    self.postponed.insert(route);
+                    self.stranded.insert(route);
                 }
             }
         }

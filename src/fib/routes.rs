@@ -44,10 +44,13 @@ impl Place {
 
 impl Fib {
     pub fn set(&mut self, now: Time, id: PrefixId, want: Option<&Want>) {
+        let seat = self.routes[id].seat;
+        let is_shared = seat.is_some_and(|seat| self.groups[seat.group].shared);
         // With a group of its own, a route never has to move, which would rehash all its flows.
-        let own =
-            want.filter(|_| self.settings.buckets.is_some()).map(|it| self.retag(it, Some(id.0)));
-        let want = own.as_ref().or(want);
+        let own_tag = self.settings.buckets.map(|_| id.0);
+        let tag = if is_shared { Some(None) } else { own_tag.map(Some) };
+        let retagged = want.zip(tag).map(|(want, tag)| self.retag(want, tag));
+        let want = retagged.as_ref().or(want);
         if self.routes[id].want.as_ref() == want {
             return;
         }
@@ -55,12 +58,11 @@ impl Fib {
         if self.refused.remove(id) {
             self.queue.push(id);
         }
-        let route = &mut self.routes[id];
-        if let (Some(seat), Some(_)) = (route.seat, want.filter(|want| want.gateways.is_empty())) {
+        if let (Some(seat), Some(_)) = (seat, want.filter(|want| want.gateways.is_empty())) {
             // The route points at its group until the discard route has been written.
             self.groups[seat.group].vacated = self.pipeline.sent + 1;
         }
-        let (Some(seat), Some(want)) = (route.seat, want.filter(|want| !want.gateways.is_empty()))
+        let (Some(seat), Some(want)) = (seat, want.filter(|want| !want.gateways.is_empty()))
         else {
             self.unseat(id);
             self.routes[id].want = want.cloned();
@@ -68,17 +70,13 @@ impl Fib {
             self.queue.push(id);
             return;
         };
-        let want = match self.groups[seat.group].shared {
-            true => self.retag(want, None),
-            false => want.clone(),
-        };
         let group = &mut self.groups[seat.group];
         if let Some(old) = self.routes[id].want.replace(want.clone()) {
             group.uncount(&old);
         }
-        group.count(id, &want);
+        group.count(id, want);
         group.changing = Some((group.changing.map_or(now, |(began, _)| began), now));
-        if !overlap(&group.members, &want) {
+        if !overlap(&group.members, want) {
             self.express.push(id);
         }
         self.groups.touched.insert(seat.group);
@@ -256,7 +254,8 @@ impl Fib {
     }
 
     /// The kernel has refused to replace a route, which is therefore still on its old group.
-    pub(super) fn put_back(&mut self, undo: &Undo) {
+    /// Returns false if the mirror has no such group.
+    pub(super) fn put_back(&mut self, undo: &Undo) -> bool {
         let id = undo.route;
         self.unseat(id);
         let route = &mut self.routes[id];
@@ -267,13 +266,14 @@ impl Fib {
         });
         let (Some(want), Some((group, _))) = (want, old_group) else {
             route.outdated = true;
-            return;
+            return false;
         };
         route.outdated = undo.outdated;
         self.take_seat(id, group);
         self.groups[group].count(id, &want);
         self.groups.touched.insert(group);
         self.routes[id].want = Some(want);
+        true
     }
 
     fn delete_route(&mut self, id: PrefixId, prefix: IpNet) {

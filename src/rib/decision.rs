@@ -19,6 +19,7 @@ pub enum Step {
     Import,
     Kernel,
     Local,
+    Staying,
     Drain,
     LocalPref,
     PathLength,
@@ -35,6 +36,7 @@ impl fmt::Display for Step {
             Step::Import => "rejected",
             Step::Kernel => "the kernel refuses its next hop",
             Step::Local => "we originate the prefix",
+            Step::Staying => "the paths in use were just drained, and stay for the settle time",
             Step::Drain => "drained (GRACEFUL_SHUTDOWN)",
             Step::LocalPref => "lower local preference",
             Step::PathLength => "longer AS path",
@@ -100,19 +102,26 @@ impl Contest<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Limits {
+    max_paths: usize,
+    /// Drained paths are preferred for now. See [`Selection::has_only_drained_at`].
+    staying: bool,
+}
+
 /// The standing of each path. It does not depend on the order in which they arrived.
 ///
 /// A winner whose gateway the kernel refuses is disqualified, and the contest is run again. So
 /// only paths that would otherwise be in use lose at [`Step::Kernel`].
 fn decide(
     paths: &[Interned<Path>],
-    max_paths: usize,
+    limits: Limits,
     refused: &BTreeSet<Gateway>,
 ) -> Vec<Standing> {
     let is_refused = |path: &Path| path.gateway().is_some_and(|it| refused.contains(&it));
     let mut disqualified = Vec::new();
     loop {
-        let standings = run_contest(paths, max_paths, &disqualified);
+        let standings = run_contest(paths, limits, &disqualified);
         let winners = paths.iter().zip(&standings).filter(|(_, standing)| standing.is_used());
         let before = disqualified.len();
         disqualified.extend(winners.filter(|(it, _)| is_refused(it)).map(|(it, _)| it.source));
@@ -122,11 +131,7 @@ fn decide(
     }
 }
 
-fn run_contest(
-    paths: &[Interned<Path>],
-    max_paths: usize,
-    disqualified: &[Source],
-) -> Vec<Standing> {
+fn run_contest(paths: &[Interned<Path>], limits: Limits, disqualified: &[Source]) -> Vec<Standing> {
     let standings = vec![Standing::Equal; paths.len()];
     let mut contest = Contest { paths, standings, left: (0..paths.len()).collect() };
     contest.remove(Step::Import, |path| !path.is_usable());
@@ -135,6 +140,9 @@ fn run_contest(
         Source::Local(kind) => (false, Some(kind)),
         Source::Neighbor(_) => (true, None),
     });
+    if limits.staying {
+        contest.keep_lowest(Step::Staying, |path| !path.is_drained());
+    }
     contest.keep_lowest(Step::Drain, Path::is_drained);
     contest.keep_lowest(Step::LocalPref, |path| Reverse(path.local_pref()));
     contest.keep_lowest(Step::PathLength, |path| path.attributes().as_path.len());
@@ -149,7 +157,7 @@ fn run_contest(
     if let Some(&best) = left.first() {
         standings[best] = Standing::Best;
     }
-    for &index in left.iter().skip(max_paths) {
+    for &index in left.iter().skip(limits.max_paths) {
         standings[index] = Standing::Lost(Step::MaxPaths);
     }
     standings
@@ -171,15 +179,24 @@ pub struct Selection {
     /// It has come down from an uplink, to this switch or to one before it.
     pub descended: bool,
     pub below_floor: bool,
+    /// Whether any usable path is drained, and whether those in use are.
+    has_drained: bool,
+    pub uses_drained: bool,
     /// The gateways that would be in use if the kernel took them.
     pub refused: Vec<Gateway>,
 }
 
 impl Selection {
-    pub(super) fn of(set: Option<&Interned<PathSet>>, rib: &Rib, fib: &Fib) -> Selection {
+    pub(super) fn of(
+        set: Option<&Interned<PathSet>>,
+        staying: bool,
+        rib: &Rib,
+        fib: &Fib,
+    ) -> Selection {
         let config = &*rib.config;
         let paths = set.map_or(&[][..], |set| &set.0);
-        let standings = decide(paths, config.max_paths, fib.refused_gateways());
+        let limits = Limits { max_paths: config.max_paths, staying };
+        let standings = decide(paths, limits, fib.refused_gateways());
         let refused =
             paths.iter().zip(&standings).filter(|it| *it.1 == Standing::Lost(Step::Kernel));
         let refused = refused.filter_map(|(path, _)| path.gateway()).collect();
@@ -206,9 +223,26 @@ impl Selection {
             }
         };
         let marked = capacity.as_ref().and_then(|capacity| capacity.mark(best, config));
+        let has_drained = paths.iter().any(|path| path.is_usable() && path.is_drained());
+        let uses_drained = best.is_drained();
         let best = Some(marked.map_or_else(|| best.clone(), |path| rib.intern(path)));
         let below_floor = capacity.is_some_and(|capacity| capacity.below_floor);
-        Selection { best, want, rising, from_uplinks, descended, below_floor, ..selection }
+        Selection { best, want, rising, from_uplinks, descended, below_floor, has_drained, uses_drained, ..selection }
+    }
+
+    /// Whether these gateways still offer the prefix, and all of them as drained.
+    ///
+    /// When that happens to the gateways in use, the prefix *stays* on drained paths for the settle
+    /// time. They still forward, while an undrained path may lead through the same drain and be
+    /// about to say so. A spine that moved to a leaf's detour at once would meet that leaf moving
+    /// to the spine, and packets would loop between the two until their UPDATEs had crossed.
+    pub(super) fn has_only_drained_at(&self, gateways: &[Gateway]) -> bool {
+        let paths = self.paths().map(|(path, _)| path);
+        let mut theirs = paths
+            .filter(|path| path.gateway().is_some_and(|it| gateways.binary_search(&it).is_ok()));
+        self.has_drained
+            && theirs.next().is_some_and(|first| first.is_drained())
+            && theirs.all(|path| path.is_drained())
     }
 
     pub fn paths(&self) -> impl Iterator<Item = (&Interned<Path>, Standing)> {
@@ -261,7 +295,7 @@ mod tests {
     fn standings(paths: impl IntoIterator<Item = Path>, max_paths: usize) -> Vec<Standing> {
         let interner = Interner::default();
         let paths: Vec<_> = paths.into_iter().map(|it| interner.intern(it)).collect();
-        decide(&paths, max_paths, &BTreeSet::new())
+        decide(&paths, Limits { max_paths, staying: false }, &BTreeSet::new())
     }
 
     #[test]

@@ -47,6 +47,8 @@ struct Entry {
     offer: Option<Interned<Path>>,
     /// The offer has come down from an uplink, so it is marked when it goes up or sideways.
     descended: bool,
+    /// It is forwarded on drained paths.
+    drained: bool,
     settling: Settling,
 }
 
@@ -85,7 +87,8 @@ pub struct Rib {
     path_sets: Interner<PathSet>,
     neighbors: Vec<NeighborTables>,
     last_transition: Option<Transition>,
-    last_selection: Rc<Selection>,
+    /// The latest for an ordinary prefix, and for one that stays on drained paths.
+    last_selections: [Rc<Selection>; 2],
 
     /// Prefixes to evaluate: those that lost a path, which go first, and all others.
     urgent: Lanes<Source>,
@@ -131,7 +134,7 @@ impl Rib {
             path_sets: Interner::default(),
             neighbors: Vec::new(),
             last_transition: None,
-            last_selection: Rc::default(),
+            last_selections: Default::default(),
             urgent: Lanes::default(),
             pending: PrefixQueue::default(),
             evaluations: 0,
@@ -181,7 +184,7 @@ impl Rib {
     }
 
     fn reselect(&mut self, affected: impl Fn(&PathSet) -> bool) {
-        self.last_selection = Rc::default();
+        self.last_selections = Default::default();
         for (id, _) in self.prefixes.iter() {
             if self.entries[id].paths.as_deref().is_some_and(&affected) {
                 self.pending.push(id);
@@ -211,7 +214,7 @@ impl Rib {
             self.reselect(|paths| paths.0.iter().any(|path| is_refused(path)));
         }
         if news.lost {
-            self.last_selection = Rc::default();
+            self.last_selections = Default::default();
             self.degraded.iter().for_each(|id| self.pending.push(id));
         }
         if fib.is_retry_due(now) {
@@ -463,15 +466,17 @@ impl Rib {
     }
 
     fn select(&mut self, id: PrefixId, fib: &Fib) -> Rc<Selection> {
-        self.last_selection = self.selection(id, fib);
-        self.last_selection.clone()
+        let selection = self.selection(id, fib);
+        self.last_selections[usize::from(self.entries[id].settling.staying)] = selection.clone();
+        selection
     }
 
     pub fn selection(&self, id: PrefixId, fib: &Fib) -> Rc<Selection> {
-        let set = &self.entries[id].paths;
-        match self.last_selection.set == *set {
-            true => self.last_selection.clone(),
-            false => Rc::new(Selection::of(set.as_ref(), self, fib)),
+        let Entry { paths: set, settling, .. } = &self.entries[id];
+        let last = &self.last_selections[usize::from(settling.staying)];
+        match last.set == *set {
+            true => last.clone(),
+            false => Rc::new(Selection::of(set.as_ref(), settling.staying, self, fib)),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Carries a changed prefix from the decision process to the kernel, and then to the neighbours.
 
+use std::rc::Rc;
+
 use super::Rib;
 use super::decision::Selection;
 use super::rules::{Case, Change, Hold, Reach, Recipient, Verdict};
@@ -18,7 +20,7 @@ enum Pass {
 
 impl Rib {
     pub(super) fn evaluate(&mut self, now: Time, id: PrefixId, fib: &mut Fib) {
-        let selection = self.select(id, fib);
+        let selection = self.select_following_drains(now, id, fib);
         if let Some(changes) = &mut self.changes {
             changes.push(self.prefixes[id]);
         }
@@ -58,6 +60,22 @@ impl Rib {
             }
             progress => self.release(now, id, &selection, progress),
         }
+    }
+
+    /// Begins the prefix's stay on its paths if they have just been drained.
+    fn select_following_drains(&mut self, now: Time, id: PrefixId, fib: &Fib) -> Rc<Selection> {
+        let mut selection = self.select(id, fib);
+        let entry = &mut self.entries[id];
+        if self.config.offer_rules
+            && !entry.drained
+            && fib.wanted(id).is_some_and(|want| selection.has_only_drained_at(&want.gateways))
+        {
+            entry.settling.staying = true;
+            self.deadlines.restart(id, &mut entry.settling, now + self.config.settle_time);
+            selection = self.select(id, fib);
+        }
+        self.entries[id].drained = selection.uses_drained;
+        selection
     }
 
     /// The neighbour may hold an offer of the prefix from before our restart. It would keep that

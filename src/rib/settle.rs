@@ -23,6 +23,8 @@ pub(super) struct Settling {
     pub swapped: bool,
     /// A neighbour has withdrawn or lengthened its path since the offers were last made.
     pub retreat: bool,
+    /// The paths in use have just been drained, and no undrained one may replace them yet.
+    pub staying: bool,
 }
 
 /// Has one entry for each running deadline, at or before it.
@@ -56,6 +58,7 @@ impl Deadlines {
             return false;
         }
         (settling.running, settling.over, settling.doubt) = (false, true, None);
+        settling.staying = false;
         true
     }
 }

@@ -15,7 +15,7 @@ use fabricbgpd::speaker::event::PortCounters;
 use fastrand::Rng;
 
 use super::design::{Node, Side};
-use super::story::Story;
+use super::story::{Effect, Story};
 use super::*;
 use crate::parallel;
 
@@ -127,7 +127,7 @@ impl Chaos {
     /// Returns whether there were any.
     fn end_refusals(&mut self) -> bool {
         let refusing = self.switches(|network, switch| network.kernel(switch).refusing().is_some());
-        refusing.iter().for_each(|&switch| self.story.plan(Change::Refuse(switch, None), ""));
+        refusing.iter().for_each(|&switch| self.story.plan(Change::Refuse(switch, None), "", Effect::Improves));
         !refusing.is_empty()
     }
 }
@@ -162,20 +162,23 @@ impl Chaos {
             10 => return self.congest(),
             _ => return self.planned_reload(switch),
         };
-        if matches!(change, Change::Drain { drained: true, .. }) {
-            self.story.allow_crossing();
-        }
-        self.story.plan(change, "");
+        let effect = match change {
+            Change::Drain { drained: true, .. } => Effect::Drains,
+            Change::Refuse(..) => Effect::None,
+            _ => Effect::Improves,
+        };
+        self.story.plan(change, "", effect);
     }
 
     fn planned_reload(&mut self, switch: SwitchId) {
         let (prefix, random) = (self.prefix(), &mut self.random);
         let Story { bench, prefixes, .. } = &mut self.story;
         let node = &mut bench.design.nodes[switch];
-        let mut worsens = false;
+        let mut effect = Effect::None;
         let what = match random.u8(..8) {
             0..3 => {
                 node.networks.push(prefix);
+                effect = Effect::Improves;
                 format!("announce {prefix}")
             }
             3 => {
@@ -187,8 +190,11 @@ impl Chaos {
                 "another protocol".into()
             }
             5 => {
-                node.settings.steering = draw::steering(random, node, prefixes);
-                worsens = node.settings.steering.capacity_floor.next_hops.is_some();
+                let new = draw::steering(random, node, prefixes);
+                if new.capacity_floor != node.settings.steering.capacity_floor {
+                    effect = Effect::Drains;
+                }
+                node.settings.steering = new;
                 format!("{:?}", node.settings.steering)
             }
             6 => {
@@ -196,7 +202,7 @@ impl Chaos {
                 let filter = if random.bool() { &mut side.import } else { &mut side.export };
                 // In iBGP that would be our own ASN.
                 filter.prepend = random.u8(..3) * u8::from(side.settings.remote_asn.is_none());
-                worsens = true;
+                effect = Effect::Lengthens;
                 format!("on cable {}: {:?} in, {:?} out", side.cable, side.import, side.export)
             }
             _ => {
@@ -204,10 +210,7 @@ impl Chaos {
                 format!("offer_rules: {}", node.settings.offer_rules)
             }
         };
-        if worsens {
-            self.story.allow_crossing();
-        }
-        self.story.plan(self.reload(switch), &what);
+        self.story.plan(self.reload(switch), &what, effect);
     }
 
     /// Shows a switch with adaptive weights one full uplink, which makes it try other weights.
@@ -288,20 +291,20 @@ impl Chaos {
     fn crash(&mut self) {
         let (switch, _) = self.place();
         let end = self.restart_or_kill(switch);
-        self.story.plan(end, "");
+        self.story.force(end, "");
         self.story.wait(Duration::from_millis(self.random.u64(..300)));
         if self.random.u8(..4) > 0 && !self.story.absent.contains(&switch) {
-            self.story.plan(Change::Start(switch), "");
+            self.story.force(Change::Start(switch), "");
         }
     }
 
     fn refuse_everything_briefly(&mut self) {
         let (switch, _) = self.place();
-        self.story.plan(Change::Refuse(switch, Some(Refusing::Everything)), "");
+        self.story.force(Change::Refuse(switch, Some(Refusing::Everything)), "");
         self.failure();
         self.planned_change();
         self.pause(2000);
-        self.story.plan(Change::Refuse(switch, None), "");
+        self.story.force(Change::Refuse(switch, None), "");
     }
 
     fn lower_a_limit_briefly(&mut self) {
@@ -309,7 +312,7 @@ impl Chaos {
         for limit in [Some(0), side.settings.max_prefixes] {
             self.side_mut(switch, side.cable).settings.max_prefixes = limit;
             let what = format!("max_prefixes on cable {}: {limit:?}", side.cable);
-            self.story.plan(self.reload(switch), &what);
+            self.story.force(self.reload(switch), &what);
             self.pause(2000);
         }
     }
@@ -321,7 +324,7 @@ impl Chaos {
         let side = self.side_mut(switch, cable);
         if is_import { &mut side.import } else { &mut side.export }.reject = reject;
         let what = format!("on cable {cable}: {:?} in, {:?} out", side.import, side.export);
-        self.story.plan(self.reload(switch), &what);
+        self.story.force(self.reload(switch), &what);
     }
 
     fn pause(&mut self, most_milliseconds: u64) {

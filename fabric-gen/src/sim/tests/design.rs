@@ -1,5 +1,6 @@
 //! Fabrics of any shape, described simply enough for the oracle to work out their routes.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use fabricbgpd::config::{Config, GracefulRestart, Neighbor, Peer, Timers};
@@ -291,5 +292,43 @@ impl Design {
             pace: self.pace,
             largest_write: self.largest_write,
         }
+    }
+}
+
+/// What sets a node apart, on one line.
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Config { offer_rules, steering, aggregates, settle_time, .. } = &self.settings;
+        let remarks = [
+            (!self.running, "not running".into()),
+            (self.drained, "drained".into()),
+            (!offer_rules, "plain BGP".into()),
+            (*settle_time != SETTLE_TIME, format!("settles in {settle_time:?}")),
+            (steering.capacity_floor.next_hops.is_some(), "floor".into()),
+            (steering.weighted_ecmp, "weighted".into()),
+            (!steering.pins.is_empty(), "pins".into()),
+            (!aggregates.is_empty(), format!("{aggregates:?}")),
+        ];
+        write!(f, "{:?}", &self.networks[..self.networks.len().min(6)])?;
+        for (_, remark) in remarks.iter().filter(|(applies, _)| *applies) {
+            write!(f, ", {remark}")?;
+        }
+        self.sides.iter().try_for_each(|side| write!(f, "; {side}"))
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let prepends = (self.import.prepend, self.export.prepend);
+        let remarks = [
+            (self.drained, "drained".into()),
+            (self.settings.remote_asn.is_some(), "iBGP".into()),
+            (self.settings.default_originate, "default only".into()),
+            (!self.settings.transit, "no transit".into()),
+            (prepends != (0, 0), format!("prepends {prepends:?}")),
+        ];
+        write!(f, "{} n{} by e{}", self.settings.role, self.far, self.cable)?;
+        let mut remarks = remarks.iter().filter(|(applies, _)| *applies);
+        remarks.try_for_each(|(_, remark): &(bool, String)| write!(f, " ({remark})"))
     }
 }

@@ -40,11 +40,10 @@ pub fn case(random: &mut Rng) -> Case {
     }
     let hosts = if one_in(random, 2) { add_hosts(random, &mut design) } else { Vec::new() };
     let absent = hosts.into_iter().filter(|_| one_in(random, 3)).collect();
-    let is_numbered = one_in(random, 4);
-    if is_numbered {
+    if one_in(random, 4) {
         design = design.numbered();
     }
-    let prefixes = announce(random, &mut design, !is_numbered);
+    let prefixes = announce(random, &mut design);
     if one_in(random, 4) {
         add_aggregates(random, &mut design, switches);
     }
@@ -141,10 +140,9 @@ fn add_hosts(random: &mut Rng, design: &mut Design) -> Vec<SwitchId> {
 }
 
 /// Gives the switches their networks, and returns the prefixes of [`Case::prefixes`].
-fn announce(random: &mut Rng, design: &mut Design, with_ipv6: bool) -> Vec<IpNet> {
+fn announce(random: &mut Rng, design: &mut Design) -> Vec<IpNet> {
     let count = design.nodes.len();
-    let mut prefixes = vec![prefix(ANYCAST), prefix("0.0.0.0/0")];
-    prefixes.extend(with_ipv6.then(|| prefix("fd00::/64")));
+    let mut prefixes = vec![prefix(ANYCAST), prefix("0.0.0.0/0"), prefix("fd00::/64")];
     for &prefix in &prefixes {
         for _ in 0..random.usize(..3) {
             design.nodes[random.usize(..count)].networks.push(prefix);

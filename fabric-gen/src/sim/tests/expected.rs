@@ -66,11 +66,9 @@ impl Search<'_> {
                 aggregate.summary_only && is_inside(prefix, aggregate.prefix)
             });
         let port = self.network.port(near, side.cable);
-        let has_next_hop = side.addresses.is_none() || Family::of(&prefix) == Family::Ipv4;
         let is_usable = far.running
             && self.network.carries(side.cable)
             && self.network.kernel(near).refusing() != Some(Refusing::Gateways(port))
-            && has_next_hop
             && side.import.passes(prefix)
             && !is_summarised
             && (is_own || side.settings.transit)

@@ -112,7 +112,7 @@ pub struct Packets {
     pub deadlines: BTreeMap<Flow, Time>,
     /// Since when each flow has been losing packets after its deadline.
     harmed: BTreeMap<Flow, (Time, Fate)>,
-    /// How long such a loss may last. See [`Story::allow_crossing`](super::story::Story).
+    /// How long such a loss may last. It is zero unless UPDATEs can cross.
     pub tolerance: Duration,
     /// The losses that `tolerance` has excused.
     pub excused: u64,

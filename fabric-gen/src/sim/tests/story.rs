@@ -17,9 +17,28 @@ pub struct Story {
     packets: Packets,
     /// Those of the flows that should arrive now.
     footprints: BTreeMap<Flow, Footprint>,
-    /// When the daemons that were restarted in this round have their sessions back.
-    reconnected: Option<Time>,
+    round: Round,
     log: Vec<String>,
+}
+
+/// What has happened since the fabric was last silent.
+#[derive(Default)]
+struct Round {
+    /// When the restarted daemons have their sessions back.
+    reconnected: Option<Time>,
+    /// When every failure has been noticed.
+    noticed: Time,
+    /// What the planned changes have done to the paths.
+    effects: Vec<Effect>,
+}
+
+/// What a planned change does to the paths.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    None,
+    Improves,
+    Drains,
+    Lengthens,
 }
 
 impl Story {
@@ -28,8 +47,8 @@ impl Story {
         let mut bench = Bench::new(design, delays, seed);
         bench.network.start_all();
         absent.iter().for_each(|&host| _ = bench.change(Change::Kill(host)));
-        let (footprints, reconnected, log) = Default::default();
-        Story { bench, prefixes, absent, delays, packets, footprints, reconnected, log }
+        let (footprints, round, log) = Default::default();
+        Story { bench, prefixes, absent, delays, packets, footprints, round, log }
     }
 
     pub fn excused(&self) -> u64 {
@@ -56,7 +75,7 @@ impl Story {
         packets.look_at_all(network);
         self.footprints = packets.footprints(&Expected::of(design, network));
         packets.deadlines = self.footprints.keys().map(|&flow| (flow, Time::START)).collect();
-        (packets.tolerance, self.reconnected) = (Duration::ZERO, None);
+        (packets.tolerance, self.round) = Default::default();
         packets.look_at_all(network);
         activity
     }
@@ -82,9 +101,18 @@ impl Story {
     }
 
     /// A flow that should arrive both before and after it loses nothing.
-    pub fn plan(&mut self, change: Change, what: &str) {
+    pub fn plan(&mut self, change: Change, what: &str, effect: Effect) {
         self.apply(change, what);
+        self.round.effects.extend(Some(effect).filter(|&effect| effect != Effect::None));
+        if self.can_updates_cross() {
+            self.packets.tolerance = self.spread_time() + self.detour_time();
+        }
         self.packets.look_at_all(&self.bench.network);
+    }
+
+    /// A change in a round that promises nothing.
+    pub fn force(&mut self, change: Change, what: &str) {
+        self.apply(change, what);
     }
 
     /// Ends a daemon that is about to be started again. That is no news to anybody's routes.
@@ -94,9 +122,9 @@ impl Story {
     }
 
     pub fn resume(&mut self, switch: SwitchId) {
-        self.plan(Change::Start(switch), "");
+        self.plan(Change::Start(switch), "", Effect::None);
         let dialled = Duration::from_millis(500) + self.message_time() * 4;
-        self.reconnected = Some(self.bench.network.now() + dialled);
+        self.round.reconnected = Some(self.bench.network.now() + dialled);
     }
 
     /// The longest that a whole table's news takes from one switch's kernel to the next one's.
@@ -116,30 +144,33 @@ impl Story {
         self.message_time() * self.bench.design.nodes.len().min(12) as u32
     }
 
-    /// Whether all nodes are in tiers, with the offer rules, and quicker than their settle time.
-    fn is_brisk_clos(&self) -> bool {
-        self.bench.design.nodes.iter().all(|node| {
-            node.settings.offer_rules
-                && node.settings.settle_time > self.spread_time()
-                && node.sides.iter().all(|side| side.settings.role != Role::Lateral)
-        })
+    /// Whether all nodes follow the offer rules, and news spreads within their settle time.
+    fn is_brisk(&self) -> bool {
+        let mut nodes = self.bench.design.nodes.iter().map(|node| &node.settings);
+        nodes.all(|node| node.offer_rules && node.settle_time > self.spread_time())
     }
 
-    /// Excuses one cause of loss for the rest of the round: UPDATEs that cross.
+    fn is_in_tiers(&self) -> bool {
+        let mut sides = self.bench.design.nodes.iter().flat_map(|node| &node.sides);
+        sides.all(|side| side.settings.role != Role::Lateral)
+    }
+
+    /// The one cause of loss that is excused in a planned change.
     ///
     /// When a path gets worse, a switch may move to a backup whose own bad news is on its way. No
-    /// BGP speaker can know, and the loop or gap lasts until that news has arrived. In a Clos the
-    /// offer rules keep such backups from being there.
-    pub fn allow_crossing(&mut self) {
-        if !self.is_brisk_clos() {
-            self.packets.tolerance = self.spread_time() + self.detour_time();
+    /// BGP speaker can know, and the loop or gap lasts until that news has arrived. For a drain,
+    /// a switch gives the news the settle time, which is enough unless another change follows.
+    fn can_updates_cross(&self) -> bool {
+        match &self.round.effects[..] {
+            [Effect::Drains] => !self.is_brisk(),
+            effects => effects.iter().any(|&effect| effect != Effect::Improves),
         }
     }
 
     fn detour_time(&self) -> Duration {
         let nodes = &self.bench.design.nodes;
         let settle_time = nodes.iter().map(|node| node.settings.settle_time).max().unwrap();
-        let waits = if self.is_brisk_clos() { 3 } else { nodes.len() };
+        let waits = if self.is_in_tiers() { 3 } else { nodes.len() };
         (settle_time + self.spread_time()) * waits as u32
     }
 
@@ -152,11 +183,15 @@ impl Story {
         unseen: Duration,
         relied_on_it: impl Fn(&Footprint) -> bool,
     ) {
+        let (now, reconnected) = (self.bench.network.now(), self.round.reconnected);
+        // With no session, a daemon that stops cannot tell its neighbours.
+        let is_untold = matches!(change, Change::Exit(..)) && reconnected > Some(now);
+        let unseen = if is_untold { RESTART_TIME } else { unseen };
         let before = self.apply(change, what);
-        let now = self.bench.network.now();
-        let repaired = now.max(self.reconnected.unwrap_or(now)) + unseen + self.spread_time();
+        self.round.noticed = self.round.noticed.max(now.max(reconnected.unwrap_or(now)) + unseen);
+        let repaired = self.round.noticed + self.spread_time();
         // A daemon that has restarted takes no detour before it has resumed.
-        let deferral = if self.reconnected.is_some() { RESUME_TIME } else { Duration::ZERO };
+        let deferral = if reconnected.is_some() { RESUME_TIME } else { Duration::ZERO };
         let detoured = repaired + deferral + self.detour_time();
         for (flow, deadline) in &mut self.packets.deadlines {
             let (before, after) = (&before[flow], &self.footprints[flow]);
@@ -174,6 +209,9 @@ impl Story {
 /// The longest that a restarted daemon of a [`Design`] waits for its neighbours.
 const RESUME_TIME: Duration = Duration::from_secs(8);
 
+/// And that they wait for it.
+const RESTART_TIME: Duration = Duration::from_secs(10);
+
 /// Tells the story of a case that fails.
 impl Drop for Story {
     fn drop(&mut self) {
@@ -182,10 +220,7 @@ impl Drop for Story {
         }
         let design = &self.bench.design;
         for (switch, node) in design.nodes.iter().enumerate() {
-            let cables = node.sides.iter().map(|it| (it.cable, it.settings.role, it.far));
-            let plain = if node.settings.offer_rules { "" } else { " (plain)" };
-            let networks = &node.networks[..node.networks.len().min(6)];
-            println!("n{switch}{plain} announces {networks:?} with {:?}", Vec::from_iter(cables));
+            println!("n{switch}: {node}");
         }
         println!("{:?}, {:?}, writes of {:?}", self.delays, design.pace, design.largest_write);
         println!("{}", self.log.join("\n"));
