@@ -292,7 +292,7 @@ impl Fib {
         }
         if self.pipeline.ops.is_empty() && self.pipeline.outstanding() == 0 {
             self.delete_leftovers(prefixes);
-            if self.groups.are_settled() {
+            if self.groups.are_settled() && !self.refusals.awaits_diagnosis() {
                 for id in self.gateways.take_unused() {
                     self.pipeline.push(Op::DeleteNexthop(id));
                 }

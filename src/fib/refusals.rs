@@ -56,13 +56,17 @@ pub struct GatewayNews {
 
 impl Refusals {
     pub fn deadline(&self) -> Option<Time> {
-        self.retry_at.filter(|_| self.groups.is_empty())
+        self.retry_at.filter(|_| !self.awaits_diagnosis())
     }
 
-    fn note(&mut self, now: Time, refusal: Refusal) {
+    /// Whether a group was refused. Its gateways must stay until an audit has shown why.
+    pub fn awaits_diagnosis(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    fn schedule_retry(&mut self, now: Time) {
         let wait = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.retries));
         self.retry_at.get_or_insert(now + wait.min(SLOWEST_RETRY));
-        self.last = Some(refusal);
     }
 
     fn audit_at_retry(&mut self, scope: Audit) {
@@ -124,7 +128,8 @@ impl Fib {
                 self.refusals.audit_at_retry(Audit::Nexthops);
             }
             self.counters.refusals += 1;
-            self.refusals.note(now, refusal);
+            self.refusals.last = Some(refusal);
+            self.refusals.schedule_retry(now);
         }
         self.refusals.keep_gateways(|gateway| !self.gateways.is_made(gateway, &self.pipeline));
         while let Some(id) = self.postponed.pop() {
@@ -225,6 +230,10 @@ impl Fib {
         let needed = std::mem::take(&mut self.refusals.needed);
         self.refusals.keep_gateways(|it| needed.contains(it) && !self.gateways.is_banned(it));
         self.probes.extend(&self.refusals.gateways);
+        if !self.probes.is_empty() {
+            // A probe can come to nothing, if its neighbour goes down and returns meanwhile.
+            self.refusals.schedule_retry(now);
+        }
         self.try_again();
     }
 

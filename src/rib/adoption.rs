@@ -30,6 +30,8 @@ pub struct Adoption {
     discards: PrefixSet,
     /// Adopted prefixes that have turned out to have no path.
     lost: PrefixSet,
+    /// And those that have turned out to need a gateway that they did not have.
+    moved: PrefixSet,
 }
 
 impl Adoption {
@@ -131,6 +133,19 @@ impl Adoption {
         let shares = old.gateways.iter().zip(weights);
         let kept = shares.filter(|(it, _)| is_unconfirmed(it) || selected.contains(it));
         Some(fib.weighted_want(kept.map(|(&it, weight)| (it, weight)).collect(), old.tag))
+    }
+
+    /// Whether the offers that the neighbours still hold of this prefix may be wrong.
+    pub(super) fn has_moved(&self, id: PrefixId) -> bool {
+        self.moved.contains(id)
+    }
+
+    /// Records how a prefix that no longer waits is to be forwarded.
+    pub(super) fn follow(&mut self, id: PrefixId, want: Option<&Want>) {
+        let is_new = |gateway| self.gateways.get(gateway).is_none_or(|it| !it.prefixes.contains(id));
+        if self.adopted.contains(id) && want.is_some_and(|want| want.gateways.iter().any(is_new)) {
+            self.moved.insert(id);
+        }
     }
 
     /// Records whether a prefix that no longer waits has a path. Returns true if it is an adopted

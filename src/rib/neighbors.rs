@@ -74,7 +74,7 @@ impl Rib {
     pub fn resend(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
         let outbox = &mut self.neighbors[neighbor.index()].outbox;
         let Some(terms) = &outbox.terms else { return };
-        let originates = terms.settings.default_originate;
+        let originates = terms.default_originate;
         for family in Family::ALL.into_iter().filter(|&family| families[family]) {
             let default = family.default_route();
             outbox.owed.add_all(&self.reachable[family]);

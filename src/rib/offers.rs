@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use super::Rib;
+use super::path::{Path, Source};
 use super::decision::Selection;
-use super::rules::{Case, Change, Hold, Reach, Recipient, Verdict};
+use super::rules::{Case, Change, Hold, Reach, Reason, Recipient, Verdict};
 use crate::fib::{Fib, Progress};
 use crate::store::PrefixId;
 use crate::types::{Family, NeighborId, Time};
@@ -37,6 +38,7 @@ impl Rib {
                 self.withdraw_earlier_offer(NeighborId(index as u32), id);
             }
         }
+        self.adoption.follow(id, selection.want.as_ref());
         if selection.best.is_none() {
             self.unused.insert(id);
         }
@@ -62,12 +64,17 @@ impl Rib {
         }
     }
 
-    /// Begins the prefix's stay on its paths if they have just been drained.
+    /// Begins the prefix's stay on its paths if they have just been drained. It stays on for as
+    /// long as it would move to a restarting neighbour, which cannot follow the drain.
     fn select_following_drains(&mut self, now: Time, id: PrefixId, fib: &Fib) -> Rc<Selection> {
         let mut selection = self.select(id, fib);
+        let is_stale = |path: &Path| match path.source {
+            Source::Neighbor(neighbor) => self.neighbors[neighbor.index()].inbox.stale.contains(id),
+            Source::Local(_) => false,
+        };
         let entry = &mut self.entries[id];
         if self.config.offer_rules
-            && !entry.drained
+            && (!entry.drained || !selection.uses_drained && selection.used().any(is_stale))
             && fib.wanted(id).is_some_and(|want| selection.has_only_drained_at(&want.gateways))
         {
             entry.settling.staying = true;
@@ -164,12 +171,13 @@ impl Rib {
             Pass::Everyone(change) => (change, 0..self.neighbors.len()),
             Pass::Only(neighbor) => (Change::None, neighbor.index()..neighbor.index() + 1),
         };
+        let has_moved = self.adoption.has_moved(id);
         let settling = &mut self.entries[id].settling;
         let (mut needs_deadline, mut needs_whole_time) = (false, false);
         for index in neighbors {
             let neighbor = NeighborId(index as u32);
             let outbox = &mut self.neighbors[index].outbox;
-            if pass == Pass::Withdrawals && !outbox.offered.contains(id) {
+            if pass == Pass::Withdrawals && !outbox.offered.contains(id) && !has_moved {
                 continue;
             }
             let Some(to) = outbox.recipient(neighbor, id) else { continue };
@@ -178,6 +186,10 @@ impl Rib {
             let waits_for_swap = change == Change::Swap && terms.follows_rules(&config);
             let differs = change != Change::None && !terms.originates(&case.prefix);
             let had_news = outbox.has_news();
+            let is_ruled_out = match verdict {
+                Verdict::Suppressed(reason) => reason != Reason::Family,
+                verdict => verdict == Verdict::Held(Hold::Doubt),
+            };
             match verdict {
                 Verdict::Offer if pass == Pass::Withdrawals => continue,
                 Verdict::Offer => {
@@ -202,6 +214,10 @@ impl Rib {
                     outbox.held.remove(id);
                     outbox.retract(id);
                 }
+            }
+            if has_moved && is_ruled_out {
+                // It may hold an offer from before our restart, as in `withdraw_earlier_offer`.
+                outbox.withdraw_unsent(id);
             }
             if !had_news && outbox.has_news() {
                 self.woken.push(neighbor);

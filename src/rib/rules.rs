@@ -28,6 +28,8 @@ pub struct Terms {
     /// Those that were negotiated and for which we have a next hop to name.
     pub families: PerFamily<bool>,
     pub drained: bool,
+    /// It is sent a default route whether or not we have one.
+    pub default_originate: bool,
 }
 
 impl Terms {
@@ -37,7 +39,7 @@ impl Terms {
     }
 
     pub fn originates(&self, prefix: &IpNet) -> bool {
-        self.settings.default_originate && prefix.prefix_len() == 0
+        self.default_originate && prefix.prefix_len() == 0
     }
 
     /// Whether the same path would look different to the neighbour under `other`.
@@ -46,7 +48,7 @@ impl Terms {
             || self.settings.export != other.settings.export
             || self.settings.link_local_next_hop != other.settings.link_local_next_hop
             || self.settings.link_bandwidth != other.settings.link_bandwidth
-            || self.settings.default_originate != other.settings.default_originate
+            || self.default_originate != other.default_originate
     }
 }
 

@@ -135,7 +135,7 @@ impl Speaker {
     }
 
     pub(super) fn has_side_work(&self) -> bool {
-        self.side_tables().any(|table| !table.due.is_empty())
+        self.pinning.is_moving() || self.side_tables().any(|table| !table.due.is_empty())
     }
 
     /// Where this run and those before it have kept routes, for the next run to look.

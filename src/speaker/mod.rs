@@ -65,6 +65,8 @@ pub struct Speaker {
     phase: Phase,
     /// The start-up still waits for neighbours that have not connected.
     awaiting_absent: bool,
+    /// After a cold start, `default_originate` waits until we can forward what it would draw.
+    holding_default: bool,
     /// We kept forwarding while no daemon ran.
     warm: bool,
     drains: Drains,
@@ -120,6 +122,7 @@ impl Speaker {
             actions: VecDeque::new(),
             phase: Phase::Cold,
             awaiting_absent: true,
+            holding_default: false,
             drains: start.drains,
             draining: None,
             timers: BTreeSet::new(),
@@ -195,6 +198,7 @@ impl Speaker {
             self.update_side_tables(now);
         }
         self.advance_phase(now);
+        self.release_default(now);
         self.finish_purges();
         self.plan_kernel(now);
         self.wake_writers();
@@ -217,6 +221,7 @@ impl Speaker {
             self.kernel_deadline(),
             self.measurement_deadline(),
             self.phase_deadline(),
+            self.default_deadline(),
             self.drain_deadline(),
         ]
         .into_iter()
@@ -231,6 +236,7 @@ impl Speaker {
             neighbor.up.as_ref().is_none_or(|up| up.complete && self.rib.is_up_to_date(id))
         };
         self.phase == Phase::Running
+            && !self.holding_default
             && self.rechecking.is_empty()
             && !self.origins.is_rescanning()
             && self.rib.is_settled()

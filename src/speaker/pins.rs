@@ -20,6 +20,14 @@ pub(super) struct Pinning {
     /// One for each entry of `pins`, and for each that an earlier config had.
     pub tables: Vec<SideTable>,
     pub rules: Rules,
+    /// Pins, by table, that have given up a neighbour and have yet to take on another.
+    narrowed: Vec<(usize, PrefixId)>,
+}
+
+impl Pinning {
+    pub fn is_moving(&self) -> bool {
+        !self.narrowed.is_empty()
+    }
 }
 
 fn table_number(index: usize) -> u32 {
@@ -80,6 +88,7 @@ impl Speaker {
     /// Brings the rules and every pin into line with the config.
     pub(super) fn configure_pins(&mut self, now: Time) {
         let config = self.config.clone();
+        self.pinning.narrowed.clear();
         let all = if self.phase.is_exiting() { &[] } else { &config.steering.pins[..] };
         self.add_pin_tables(all.len());
         let rules = all
@@ -101,13 +110,25 @@ impl Speaker {
     }
 
     pub(super) fn update_pins(&mut self, now: Time) {
+        for (index, id) in std::mem::take(&mut self.pinning.narrowed) {
+            self.pinning.tables[index].due.push(id);
+        }
         for index in 0..self.pinning.tables.len() {
             for _ in 0..self.pace.slice.div_ceil(self.pinning.tables.len()) {
                 let table = &mut self.pinning.tables[index];
                 let Some(id) = table.due.pop() else { break };
-                let gateways = self.pinned_gateways(index, id).filter(|it| !it.is_empty());
+                let mut gateways = self.pinned_gateways(index, id).unwrap_or_default();
                 let fib = &mut self.pinning.tables[index].fib;
-                fib.set(now, id, gateways.map(|it| fib.want(it, None)).as_ref());
+                // A neighbour that is no longer a next hop is about to be offered the route, so the
+                // pin leaves it at once, and does not wait for the kernel to make a new gateway.
+                let old = fib.wanted(id).map_or(&[][..], |want| &want.gateways);
+                if old.iter().any(|gateway| !gateways.contains(gateway))
+                    && gateways.extract_if(.., |gateway| !old.contains(gateway)).count() > 0
+                {
+                    self.pinning.narrowed.push((index, id));
+                }
+                let want = (!gateways.is_empty()).then(|| fib.want(gateways, None));
+                fib.set(now, id, want.as_ref());
             }
         }
     }

@@ -38,6 +38,8 @@ impl Speaker {
             self.phase = Phase::Resuming;
             self.rib.start_aggregating();
         }
+        self.holding_default =
+            !self.warm && self.config.neighbors.iter().any(|neighbor| neighbor.default_originate);
         if self.warm {
             let text = format!("resuming on {} routes in the kernel", self.fib.route_count());
             self.note(Topic::Restart, None, text);
@@ -104,6 +106,34 @@ impl Speaker {
         }
     }
 
+    pub(super) fn default_deadline(&self) -> Option<Time> {
+        let wait = if self.awaiting_absent { COLD_WAIT } else { WARM_WAIT };
+        self.holding_default.then_some(self.started + wait)
+    }
+
+    /// Begins to originate the default route once the kernel has the routes from above. Before
+    /// that, a host with a second leaf would send us packets that we could only drop.
+    pub(super) fn release_default(&mut self, now: Time) {
+        if !self.holding_default {
+            return;
+        }
+        self.awaiting_absent = now < self.started + COLD_WAIT;
+        let is_awaited = |(_, neighbor): (_, &Neighbor)| {
+            neighbor.settings.role != Role::Downlink
+                && neighbor.up.as_ref().map_or(self.may_yet_connect(neighbor), |up| !up.complete)
+        };
+        let is_ready = self.rib.has_offered_all() && !self.neighbors.iter().any(is_awaited);
+        if is_ready || now >= self.started + WARM_WAIT {
+            self.holding_default = false;
+            self.neighbors.ids(|_| true).into_iter().for_each(|id| self.update_terms(id));
+        }
+    }
+
+    fn may_yet_connect(&self, neighbor: &Neighbor) -> bool {
+        let is_cabled = neighbor.link.is_ok() || neighbor.discovery.from.is_some();
+        is_cabled && self.awaiting_absent
+    }
+
     fn is_waiting(&self) -> bool {
         let has_more_to_say = match self.phase {
             Phase::Cold => !self.rib.has_offered_all(),
@@ -129,10 +159,7 @@ impl Speaker {
             }
             (Some(up), _) => !up.complete,
             (None, Some(_)) => neighbor.stale_until.is_some(),
-            (None, None) => {
-                let cabled = neighbor.link.is_ok() || neighbor.discovery.from.is_some();
-                cabled && self.awaiting_absent
-            }
+            (None, None) => self.may_yet_connect(neighbor),
         }
     }
 

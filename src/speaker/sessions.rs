@@ -292,6 +292,7 @@ impl Speaker {
             internal: agreed.asn == self.config.asn,
             families: PerFamily::from_fn(|it| agreed.families[it] && next_hops[it].is_some()),
             drained,
+            default_originate: neighbor.settings.default_originate && !self.holding_default,
         };
         self.rib.set_terms(id, terms);
         if let Some(up) = &mut neighbor.up {

@@ -173,12 +173,13 @@ impl Chaos {
     fn planned_reload(&mut self, switch: SwitchId) {
         let (prefix, random) = (self.prefix(), &mut self.random);
         let Story { bench, prefixes, .. } = &mut self.story;
-        let node = &mut bench.design.nodes[switch];
+        let (favourite, node) = (bench.design.favourite, &mut bench.design.nodes[switch]);
         let mut effect = Effect::None;
         let what = match random.u8(..8) {
             0..3 => {
                 node.networks.push(prefix);
-                effect = Effect::Improves;
+                // Our own route replaces the favourite's, and the neighbours like it less.
+                effect = if favourite.is_some() { Effect::Lengthens } else { Effect::Improves };
                 format!("announce {prefix}")
             }
             3 => {

@@ -171,6 +171,15 @@ impl Expected {
         expected
     }
 
+    /// Each aggregate, with each switch that originates it.
+    pub fn aggregates(&self) -> Vec<(IpNet, SwitchId)> {
+        let routes = self.0.iter().flat_map(|(&prefix, routes)| {
+            routes.iter().enumerate().map(move |(switch, route)| (prefix, switch, route))
+        });
+        let discards = routes.filter(|(.., route)| **route == Some(Route::Discard));
+        discards.map(|(prefix, switch, _)| (prefix, switch)).collect()
+    }
+
     /// The route that a switch has for an address, and its prefix.
     pub fn longest_match(&self, switch: SwitchId, address: IpAddr) -> Option<(IpNet, &Route)> {
         let mut covering = self.0.iter().rev().filter(|(prefix, _)| prefix.contains(&address));

@@ -17,6 +17,8 @@ pub struct Story {
     packets: Packets,
     /// Those of the flows that should arrive now.
     footprints: BTreeMap<Flow, Footprint>,
+    /// Those that should be originated now, and where.
+    aggregates: Vec<(IpNet, SwitchId)>,
     round: Round,
     log: Vec<String>,
 }
@@ -24,7 +26,8 @@ pub struct Story {
 /// What has happened since the fabric was last silent.
 #[derive(Default)]
 struct Round {
-    /// When the restarted daemons have their sessions back.
+    /// Whether daemons are restarted, and when they have their sessions back.
+    restarts: bool,
     reconnected: Option<Time>,
     /// When every failure has been noticed.
     noticed: Time,
@@ -47,8 +50,8 @@ impl Story {
         let mut bench = Bench::new(design, delays, seed);
         bench.network.start_all();
         absent.iter().for_each(|&host| _ = bench.change(Change::Kill(host)));
-        let (footprints, round, log) = Default::default();
-        Story { bench, prefixes, absent, delays, packets, footprints, round, log }
+        let (footprints, aggregates, round, log) = Default::default();
+        Story { bench, prefixes, absent, delays, packets, footprints, aggregates, round, log }
     }
 
     pub fn excused(&self) -> u64 {
@@ -95,17 +98,29 @@ impl Story {
         if self.packets.deadlines.is_empty() {
             return BTreeMap::new();
         }
-        let footprints = self.packets.footprints(&Expected::of(design, network));
+        let expected = Expected::of(design, network);
+        let footprints = self.packets.footprints(&expected);
+        self.aggregates = expected.aggregates();
         self.packets.deadlines.retain(|flow, _| footprints.contains_key(flow));
         std::mem::replace(&mut self.footprints, footprints)
     }
 
     /// A flow that should arrive both before and after it loses nothing.
     pub fn plan(&mut self, change: Change, what: &str, effect: Effect) {
-        self.apply(change, what);
+        let before = self.apply(change, what);
+        // An aggregate appears with its first contributor, and from then on its switch discards
+        // what it used to send on by a route as short.
+        let (aggregates, deadlines) = (&self.aggregates, &mut self.packets.deadlines);
+        deadlines.retain(|flow, _| {
+            let mut hops = before[flow].hops.iter().filter(|(prefix, ..)| *prefix != flow.to);
+            !hops.any(|&(prefix, switch, _)| {
+                aggregates.iter().any(|&(aggregate, at)| at == switch && prefix.contains(&aggregate))
+            })
+        });
         self.round.effects.extend(Some(effect).filter(|&effect| effect != Effect::None));
         if self.can_updates_cross() {
-            self.packets.tolerance = self.spread_time() + self.detour_time();
+            let frozen = if self.round.restarts { RESUME_TIME } else { Duration::ZERO };
+            self.packets.tolerance = frozen + self.spread_time() + self.detour_time();
         }
         self.packets.look_at_all(&self.bench.network);
     }
@@ -119,6 +134,7 @@ impl Story {
     pub fn interrupt(&mut self, change: Change) {
         self.note(format!("{change:?}, to return"));
         self.bench.network.change(change).unwrap();
+        self.round.restarts = true;
     }
 
     pub fn resume(&mut self, switch: SwitchId) {
@@ -155,6 +171,12 @@ impl Story {
         sides.all(|side| side.settings.role != Role::Lateral)
     }
 
+    /// Among these, a new path can swap a prefix for its summary, and two prefixes move one by one.
+    fn has_summaries(&self) -> bool {
+        let mut aggregates = self.bench.design.nodes.iter().flat_map(|it| &it.settings.aggregates);
+        aggregates.any(|aggregate| aggregate.summary_only)
+    }
+
     /// The one cause of loss that is excused in a planned change.
     ///
     /// When a path gets worse, a switch may move to a backup whose own bad news is on its way. No
@@ -162,7 +184,8 @@ impl Story {
     /// a switch gives the news the settle time, which is enough unless another change follows.
     fn can_updates_cross(&self) -> bool {
         match &self.round.effects[..] {
-            [Effect::Drains] => !self.is_brisk(),
+            [Effect::Drains] => !self.is_brisk() || self.round.restarts && !self.is_in_tiers(),
+            [_, ..] if self.has_summaries() && !self.is_in_tiers() => true,
             effects => effects.iter().any(|&effect| effect != Effect::Improves),
         }
     }
@@ -184,8 +207,9 @@ impl Story {
         relied_on_it: impl Fn(&Footprint) -> bool,
     ) {
         let (now, reconnected) = (self.bench.network.now(), self.round.reconnected);
-        // With no session, a daemon that stops cannot tell its neighbours.
-        let is_untold = matches!(change, Change::Exit(..)) && reconnected > Some(now);
+        // With no session, no NOTIFICATION or hold timer tells of it.
+        let is_untold =
+            matches!(change, Change::Exit(..) | Change::Silence(_)) && reconnected > Some(now);
         let unseen = if is_untold { RESTART_TIME } else { unseen };
         let before = self.apply(change, what);
         self.round.noticed = self.round.noticed.max(now.max(reconnected.unwrap_or(now)) + unseen);
