@@ -17,18 +17,26 @@ impl Neighbor {
         let link = self.link.as_ref().ok()?;
         Some(Gateway { port: link.port?, address: link.remote })
     }
-
-    /// Whether it is at this gateway, or has named it as a next hop.
-    pub(super) fn may_be_at(&self, gateway: &Gateway) -> bool {
-        self.own_gateway() == Some(*gateway) || self.gateways.contains(gateway)
-    }
 }
 
 impl Speaker {
+    /// Whether the neighbour is at this gateway, has named it as a next hop, or is the only one
+    /// that could: the gateway is of the other family, on a port that it has to itself.
+    pub(super) fn may_be_at(&self, id: NeighborId, gateway: &Gateway) -> bool {
+        let neighbor = &self.neighbors[id];
+        let is_alone = |port| {
+            self.neighbors.iter().all(|(other, it)| other == id || it.port() != Some(port))
+        };
+        neighbor.gateways.contains(gateway)
+            || neighbor.own_gateway().is_some_and(|own| {
+                let is_of_other_family = own.address.is_ipv4() != gateway.address.is_ipv4();
+                own == *gateway || own.port == gateway.port && is_of_other_family && is_alone(own.port)
+            })
+    }
+
     pub(super) fn confirm_adopted(&mut self, from: NeighborId, update: &Update) {
-        let neighbor = &self.neighbors[from];
-        let gateways: BTreeSet<_> =
-            neighbor.gateways.iter().copied().chain(neighbor.own_gateway()).collect();
+        let awaited = self.rib.adoption().awaited_gateways();
+        let gateways: Vec<_> = awaited.filter(|gateway| self.may_be_at(from, gateway)).collect();
         let announced = update.announced.iter().flat_map(|(_, prefixes)| prefixes);
         for prefix in announced.chain(&update.withdrawn) {
             gateways.iter().for_each(|&gateway| self.rib.confirm_adopted(gateway, prefix));
@@ -50,7 +58,8 @@ impl Speaker {
         // A dynamic neighbour does not exist before it calls.
         for settings in self.config.neighbors.iter().filter(|_| self.awaiting_absent) {
             if let Peer::Range { prefix, .. } = settings.peer {
-                awaited_ports.extend(self.ports.overlapping(prefix));
+                let ports = self.ports.overlapping(prefix);
+                awaited_ports.extend(ports.filter(|&port| self.ports.is_up(port)));
             }
         }
         let is_awaited = |gateway: &Gateway| {

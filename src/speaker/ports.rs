@@ -121,7 +121,7 @@ impl Ports {
         self.by_index.values()
     }
 
-    fn is_up(&self, index: IfIndex) -> bool {
+    pub fn is_up(&self, index: IfIndex) -> bool {
         self.get(index).is_some_and(|port| port.up)
     }
 

@@ -172,7 +172,7 @@ impl Speaker {
             Phase::Resuming => {
                 self.rib.held_count(id) == 0
                     && self.rib.has_offered_all()
-                    && self.rib.adoption().waits_only_through(|it| self.neighbors[id].may_be_at(it))
+                    && self.rib.adoption().waits_only_through(|it| self.may_be_at(id, it))
             }
             Phase::Running => true,
         }

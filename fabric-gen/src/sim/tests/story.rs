@@ -171,6 +171,10 @@ impl Story {
         sides.all(|side| side.settings.role != Role::Lateral)
     }
 
+    fn has_two_tiers(&self) -> bool {
+        self.is_in_tiers() && self.bench.design.nodes.iter().all(|node| node.tier != 2)
+    }
+
     /// Among these, a new path can swap a prefix for its summary, and two prefixes move one by one.
     fn has_summaries(&self) -> bool {
         let mut aggregates = self.bench.design.nodes.iter().flat_map(|it| &it.settings.aggregates);
@@ -181,10 +185,11 @@ impl Story {
     ///
     /// When a path gets worse, a switch may move to a backup whose own bad news is on its way. No
     /// BGP speaker can know, and the loop or gap lasts until that news has arrived. For a drain,
-    /// a switch gives the news the settle time, which is enough unless another change follows.
+    /// a switch gives the news the settle time, which is enough unless another change follows,
+    /// or a restarting switch that is not a neighbour holds the news up.
     fn can_updates_cross(&self) -> bool {
         match &self.round.effects[..] {
-            [Effect::Drains] => !self.is_brisk() || self.round.restarts && !self.is_in_tiers(),
+            [Effect::Drains] => !self.is_brisk() || self.round.restarts && !self.has_two_tiers(),
             [_, ..] if self.has_summaries() && !self.is_in_tiers() => true,
             effects => effects.iter().any(|&effect| effect != Effect::Improves),
         }
