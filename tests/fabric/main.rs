@@ -1,10 +1,13 @@
 //! The binaries, tested from outside in network namespaces. One module a topic.
 
 mod abuse;
+mod addresses;
 mod admission;
+mod advertisements;
 mod bfd;
 mod chaos;
 mod convergence;
+mod dialects;
 mod forwarding;
 mod generated;
 mod instruments;
@@ -15,6 +18,7 @@ mod lossless;
 mod model_kernel;
 mod observe;
 mod origination;
+mod overlaps;
 mod overrun;
 mod policy;
 mod process;

@@ -122,3 +122,22 @@ fn links_that_share_a_link_local_address_each_have_their_own_md5_key() {
         assert_eq!(socket.contains("md5keys"), signed, "{socket}");
     }
 }
+
+#[test]
+fn port_ranges_for_millions_of_neighbours_are_refused_in_little_memory() {
+    let mut net = support::Net::default();
+    let node = net.add("leaf");
+    let ranges = |form: fn(String) -> String| {
+        String::from_iter((0..10_000).map(|number| form(format!("a{number}x1-4096"))))
+    };
+    let neighbors = ranges(|range| format!("- {{interface: {range}, role: uplink}}\n"));
+    let announced = ranges(|range| format!("    - {range}\n"));
+    for (rest, cause) in [
+        (format!("neighbors:\n{neighbors}"), "more than 4096"),
+        (format!("announce:\n  connected:\n    interfaces:\n{announced}"), "more than 65536"),
+    ] {
+        node.write("huge.yaml", &format!("asn: 1\nrouter_id: 1.1.1.1\n{rest}"));
+        let check = "ulimit -v 500000; fabricbgpd --check --config /run/huge.yaml";
+        support::assert_has(node.fails(check), cause);
+    }
+}

@@ -285,6 +285,8 @@ fn adaptive_weights_part_two_elephants_and_hold_under_one() {
     let (hub, peers) = Hub::running("adaptive_weights: {interval: 300ms}", uplinks);
     let node = &hub.node;
     node.add_address("lo", "10.0.0.1/32");
+    // Under policy 3, `ip route get` hashes otherwise than the packets that it stands for.
+    must(node.sysctl("net.ipv4.fib_multipath_hash_policy", "1"));
     for (n, peer) in (1..).zip(&peers) {
         node.shell(&format!("tc qdisc add dev e{n} root tbf rate 2mbit burst 4000 limit 1mb"));
         peer.announce_with(&via(n, None), &[RACK]);

@@ -1,6 +1,7 @@
 //! The daemon and the kernel: what it writes, what it repairs, and what it leaves alone.
 
 mod ownership;
+mod refusals;
 mod repair;
 mod scale;
 mod settings;

@@ -101,3 +101,32 @@ fn every_daemon_restarts_in_turn_and_no_kernel_changes() {
         }
     }
 }
+
+#[test]
+fn a_leaf_is_drained_while_a_drained_spine_holds_detours_to_it() {
+    for seed in SEEDS {
+        let mut bench = Bench::small(false, seed);
+        for switch in [4, 0] {
+            bench.without_loss(Change::Drain { switch, neighbor: None, drained: true });
+        }
+    }
+}
+
+#[test]
+fn a_leaf_that_starts_cold_sends_a_host_no_default_route_before_it_can_forward() {
+    for seed in SEEDS {
+        let mut design = Design::two_tiers(2, 3, 1).announcing(0);
+        let host = design.add(-1, 1)[0];
+        for leaf in [0, 1] {
+            design.join(leaf, host);
+            let [side, _] = design.last_sides();
+            (side.settings.default_originate, side.export.reject_all) = (true, true);
+        }
+        let mut bench = Bench::running(design, seed);
+        bench.change(Change::PowerOff(0)).settle();
+        bench.change(Change::Start(0)).settle_watching(|network| {
+            let fate = Forwarding::towards(network, rack(2)).fate(host);
+            assert_eq!(fate, Fate::Delivered { hops: 3 }, "seed {seed}");
+        });
+    }
+}

@@ -104,6 +104,34 @@ fn with_detours_off_no_packet_goes_down_and_up_again() {
     assert_eq!(bench.fate(0, rack(1)), Fate::Dropped);
 }
 
+/// Whether some packet from this switch goes up after it has gone down.
+fn has_valley(bench: &Bench, from: SwitchId, to: IpNet, has_fallen: bool) -> bool {
+    let (network, tier) = (&bench.network, |switch: SwitchId| bench.design.nodes[switch].tier);
+    network.kernel(from).lookup(to).into_iter().any(|gateway| {
+        let (_, next) = network.follow(from, gateway).unwrap();
+        has_fallen && tier(next) > tier(from)
+            || has_valley(bench, next, to, has_fallen || tier(next) < tier(from))
+    })
+}
+
+#[test]
+fn with_detours_off_no_packet_goes_down_across_and_up_after_any_three_cuts() {
+    let mut design = Design::two_tiers(2, 4, 1).announcing(0).with(|config| config.detours = false);
+    design.join(0, 1);
+    for cuts in (0..1u32 << 8).filter(|cuts| cuts.count_ones() == 3) {
+        let mut bench = Bench::new(design.clone(), Delays::default(), cuts.into());
+        bench.network.start_all();
+        bench.network.settle(QUIET).unwrap();
+        for cable in (0..8).filter(|cable| cuts >> cable & 1 == 1) {
+            bench.change(Change::Cut(cable));
+        }
+        bench.network.settle(QUIET).unwrap();
+        for (from, to) in (0..4).flat_map(|from| (0..4).map(move |to| (from, to))) {
+            assert!(!has_valley(&bench, from, rack(to), false), "n{from} to n{to}, {cuts:08b}");
+        }
+    }
+}
+
 /// Rule 4.
 #[test]
 fn losing_one_of_several_equal_paths_is_not_told_onwards_at_once() {
