@@ -11,10 +11,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use fabricbgpd::config::Config;
+use fabricbgpd::config::{Config, MAIN_TABLE};
 use fabricbgpd::fib::kernel::Audit;
 use fabricbgpd::speaker::Speaker;
-use fabricbgpd::speaker::event::{Action, ConnectionId, Endpoints, Event, Port, Start};
+use fabricbgpd::speaker::event::{Action, Address, ConnectionId, Endpoints, Event, Port, Start};
 use fabricbgpd::types::{Asn, Family, IfIndex, PerFamily, RouterId, Time};
 use fabricbgpd::wire::{
     AsPath, Attributes, Capabilities, Codec, Community, GracefulRestart, Message, NextHop, Open,
@@ -52,16 +52,8 @@ fn address(neighbor: u8, host: u8) -> IpAddr {
 }
 
 fn port(neighbor: u8, up: bool) -> Port {
-    let own = [IpNet::new_assert(address(neighbor, 0), 24), "fe80::1/64".parse().unwrap()];
-    let index = IfIndex(u32::from(neighbor) + 2);
-    Port {
-        index,
-        name: format!("e{neighbor}"),
-        up,
-        loopback: false,
-        speed: None,
-        addresses: own.into(),
-    }
+    let (index, name) = (IfIndex(u32::from(neighbor) + 2), format!("e{neighbor}"));
+    Port { index, name, up, loopback: false, speed: None, table: MAIN_TABLE }
 }
 
 /// A few prefixes of each family, so that the neighbours often speak of the same one.
@@ -84,8 +76,16 @@ struct World {
 impl World {
     fn new() -> World {
         let mut kernel = Kernel::default();
-        (0..=LISTENER).for_each(|neighbor| kernel.set_port(port(neighbor, true)));
-        let start = Start { ports: kernel.ports().cloned().collect(), ..Start::default() };
+        for neighbor in 0..=LISTENER {
+            let port = port(neighbor, true);
+            for own in [IpNet::new_assert(address(neighbor, 0), 24), "fe80::1/64".parse().unwrap()]
+            {
+                kernel.add_address(Address::plain(port.index, own));
+            }
+            kernel.set_port(port);
+        }
+        let (ports, addresses) = (kernel.ports().cloned().collect(), kernel.addresses().to_vec());
+        let start = Start { ports, addresses, ..Start::default() };
         let speaker = Speaker::new(Time::START, CONFIG.clone(), start);
         World { now: Time::START, speaker, kernel, connections: [None; 5], heard: BTreeSet::new() }
     }

@@ -347,7 +347,9 @@ impl Fib {
     pub(super) fn group_vanished(&mut self, id: GroupId) {
         for route in self.dissolve(id) {
             self.record_installed(route, false);
-            self.refused.remove(route);
+            if self.refused.remove(route) {
+                self.revised.insert(route);
+            }
             self.queue.push(route);
         }
     }

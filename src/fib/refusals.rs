@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use super::Fib;
 use super::groups::{Form, GroupId};
-use super::kernel::{Audit, Gateway, Mode, NexthopId, Op, Place, Refusal, Snapshot, Spread, Target};
+use super::kernel::{
+    Audit, Gateway, Mode, NexthopId, Op, Place, Refusal, Snapshot, Spread, Target,
+};
 use crate::store::{PrefixId, Prefixes};
 use crate::types::Time;
 
@@ -154,7 +156,8 @@ impl Fib {
     /// Keeps a refused route from being written again at once. If it was only its group that the
     /// kernel did not take, a simpler one is tried first, and the route stays advertised meanwhile.
     fn hold_back(&mut self, id: PrefixId, target: Target) {
-        let is_target = |op: &Op| matches!(*op, Op::Group { id, .. } if target == Target::Nexthop(id));
+        let is_target =
+            |op: &Op| matches!(*op, Op::Group { id, .. } if target == Target::Nexthop(id));
         if self.refusals.groups.iter().any(is_target) {
             self.stranded.insert(id);
         } else if self.routes[id].want.is_some() {

@@ -62,8 +62,7 @@ impl Fib {
             // The route points at its group until the discard route has been written.
             self.groups[seat.group].vacated = self.pipeline.sent + 1;
         }
-        let (Some(seat), Some(want)) = (seat, want.filter(|want| !want.gateways.is_empty()))
-        else {
+        let (Some(seat), Some(want)) = (seat, want.filter(|want| !want.gateways.is_empty())) else {
             self.unseat(id);
             self.routes[id].want = want.cloned();
             self.routes[id].outdated = true;

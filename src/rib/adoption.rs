@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use super::decision::Selection;
 use crate::fib::kernel::Gateway;
-use crate::fib::{Fib, Want};
+use crate::fib::{Fib, Progress, Want};
 use crate::store::{PrefixId, PrefixSet, Prefixes};
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Adoption {
     discards: PrefixSet,
     /// Adopted prefixes that have turned out to have no path.
     lost: PrefixSet,
-    /// And those that have turned out to need a gateway that they did not have.
+    /// And those that need a gateway that they did not have, or whose route the kernel refuses.
     moved: PrefixSet,
 }
 
@@ -121,7 +121,8 @@ impl Adoption {
         let is_ours = selection.best.as_ref().is_some_and(|best| best.is_local());
         let waits =
             |old: &Want| self.discards.contains(id) || old.gateways.iter().any(is_unconfirmed);
-        let Some(old) = old.as_ref().filter(|old| !is_ours && waits(old)) else {
+        let is_refused = fib.progress(id) == Progress::Refused;
+        let Some(old) = old.as_ref().filter(|old| !is_ours && !is_refused && waits(old)) else {
             self.waiting.remove(id);
             self.discards.remove(id);
             return None;
@@ -141,9 +142,13 @@ impl Adoption {
     }
 
     /// Records how a prefix that no longer waits is to be forwarded.
-    pub(super) fn follow(&mut self, id: PrefixId, want: Option<&Want>) {
-        let is_new = |gateway| self.gateways.get(gateway).is_none_or(|it| !it.prefixes.contains(id));
-        if self.adopted.contains(id) && want.is_some_and(|want| want.gateways.iter().any(is_new)) {
+    pub(super) fn follow(&mut self, id: PrefixId, fib: &Fib) {
+        let is_new =
+            |gateway| self.gateways.get(gateway).is_none_or(|it| !it.prefixes.contains(id));
+        if self.adopted.contains(id)
+            && (fib.progress(id) == Progress::Refused
+                || fib.wanted(id).is_some_and(|want| want.gateways.iter().any(is_new)))
+        {
             self.moved.insert(id);
         }
     }

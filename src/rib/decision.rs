@@ -113,11 +113,7 @@ struct Limits {
 ///
 /// A winner whose gateway the kernel refuses is disqualified, and the contest is run again. So
 /// only paths that would otherwise be in use lose at [`Step::Kernel`].
-fn decide(
-    paths: &[Interned<Path>],
-    limits: Limits,
-    refused: &BTreeSet<Gateway>,
-) -> Vec<Standing> {
+fn decide(paths: &[Interned<Path>], limits: Limits, refused: &BTreeSet<Gateway>) -> Vec<Standing> {
     let is_refused = |path: &Path| path.gateway().is_some_and(|it| refused.contains(&it));
     let mut disqualified = Vec::new();
     loop {
@@ -227,7 +223,17 @@ impl Selection {
         let uses_drained = best.is_drained();
         let best = Some(marked.map_or_else(|| best.clone(), |path| rib.intern(path)));
         let below_floor = capacity.is_some_and(|capacity| capacity.below_floor);
-        Selection { best, want, rising, from_uplinks, descended, below_floor, has_drained, uses_drained, ..selection }
+        Selection {
+            best,
+            want,
+            rising,
+            from_uplinks,
+            descended,
+            below_floor,
+            has_drained,
+            uses_drained,
+            ..selection
+        }
     }
 
     /// Whether these gateways still offer the prefix, and all of them as drained.

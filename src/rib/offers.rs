@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::Rib;
-use super::path::{Path, Source};
 use super::decision::Selection;
+use super::path::{Path, Source};
 use super::rules::{Case, Change, Hold, Reach, Reason, Recipient, Verdict};
 use crate::fib::{Fib, Progress};
 use crate::store::PrefixId;
@@ -38,11 +38,11 @@ impl Rib {
                 self.withdraw_earlier_offer(NeighborId(index as u32), id);
             }
         }
-        self.adoption.follow(id, selection.want.as_ref());
         if selection.best.is_none() {
             self.unused.insert(id);
         }
         fib.set(now, id, selection.want.as_ref().filter(|_| !self.connected.contains(id)));
+        self.adoption.follow(id, fib);
         self.count_contribution(id, selection.best.is_some());
         match selection.refused.is_empty() {
             true => self.degraded.remove(id),

@@ -24,13 +24,13 @@ impl Speaker {
     /// that could: the gateway is of the other family, on a port that it has to itself.
     pub(super) fn may_be_at(&self, id: NeighborId, gateway: &Gateway) -> bool {
         let neighbor = &self.neighbors[id];
-        let is_alone = |port| {
-            self.neighbors.iter().all(|(other, it)| other == id || it.port() != Some(port))
-        };
+        let is_alone =
+            |port| self.neighbors.iter().all(|(other, it)| other == id || it.port() != Some(port));
         neighbor.gateways.contains(gateway)
             || neighbor.own_gateway().is_some_and(|own| {
                 let is_of_other_family = own.address.is_ipv4() != gateway.address.is_ipv4();
-                own == *gateway || own.port == gateway.port && is_of_other_family && is_alone(own.port)
+                own == *gateway
+                    || own.port == gateway.port && is_of_other_family && is_alone(own.port)
             })
     }
 
@@ -52,7 +52,10 @@ impl Speaker {
             if self.waits_for(neighbor) {
                 awaited.extend(neighbor.own_gateway());
                 awaited_ports.extend(neighbor.port().or(neighbor.discovery.from.map(|it| it.0)));
-                awaits_internal |= neighbor.settings.remote_asn == Some(self.config.asn);
+                // One that is restarting too would wait for us in turn (RFC 4724 4.1).
+                let theirs = neighbor.agreed.as_ref().and_then(|agreed| agreed.graceful_restart);
+                awaits_internal |= neighbor.settings.remote_asn == Some(self.config.asn)
+                    && !theirs.is_some_and(|capability| capability.restarting);
             }
         }
         // A dynamic neighbour does not exist before it calls.

@@ -1,6 +1,6 @@
 //! Fabrics made from an intent forward, whichever daemon plays which part.
 
-use support::{Daemon, Kind, Net, Node, ensure, eventually, must};
+use support::{Daemon, Kind, Net, Node, ensure, eventually, expect_eq, must};
 
 /// Sends flows between all racks in each family, and sees them come down from every spine.
 fn expect_flows_on_every_uplink(intent: &str) {
@@ -83,9 +83,13 @@ external: {{wan: {{asn: 64999, accept: [0.0.0.0/0, '::/0'], links: [{{at: 'leaf1
         }
 
         server.cut("eth0");
+        expect_eq(|| leaf.ip("link show dev rack").contains("NO-CARRIER"), true);
+        pairs.iter().for_each(|(_, address)| expect_way(&leaf, address, Some("rack")));
+        leaf.cut("rack");
         for address in [pairs[0].1, pairs[1].1, "203.0.113.53", "2001:db8::53"] {
             expect_way(&leaf, address, None);
         }
+        leaf.restore("rack");
         // The rack is still announced, and its gateway still answers.
         other.expect_ping("10.64.0.1", "10.64.1.1");
 

@@ -20,7 +20,8 @@ fn detours_end_no_session_whose_limit_has_room_only_for_its_own_prefixes() {
     let mut clos = Clos::running(&[OURS; 2], &[OURS; 4], Features::NONE);
     for name in ["spine1", "spine2"] {
         let config = clos.config(&clos.routers[name]);
-        clos.node(name).reload(&config.replace("role: downlink", "role: downlink, max_prefixes: 2"));
+        clos.node(name)
+            .reload(&config.replace("role: downlink", "role: downlink\n    max_prefixes: 2"));
     }
     clos.node("spine1").ctl("drain --wait");
     clos.node("spine1").ctl("undrain");
@@ -36,7 +37,8 @@ fn detours_end_no_session_whose_limit_has_room_only_for_its_own_prefixes() {
 fn an_external_cannot_pass_its_limit_by_marking_routes_as_detours() {
     let external = "role: external, import: accept-all, export: reject-all, max_prefixes: 1";
     let (_hub, [peer]) = Hub::running("", [external]);
-    let marked = Attributes { large_communities: [LargeCommunity::DETOUR].into(), ..path(&[65001]) };
+    let marked =
+        Attributes { large_communities: [LargeCommunity::DETOUR].into(), ..path(&[65001]) };
     peer.announce_with(&marked, &["10.1.0.0/24", "10.2.0.0/24"]);
     assert_eq!(peer.expect_notification().code, ErrorCode::MAX_PREFIXES);
 }
@@ -58,7 +60,8 @@ fn all_daemons_restart_together_beside_an_absent_server_and_lose_nothing() {
 
 #[test]
 fn a_far_failure_is_repaired_while_a_restarted_leaf_still_waits_for_a_server() {
-    let (hub, [a, b, server]) = Hub::running("", ["role: uplink", "role: uplink", "role: downlink"]);
+    let (hub, [a, b, server]) =
+        Hub::running("", ["role: uplink", "role: uplink", "role: downlink"]);
     [&a, &b].iter().for_each(|spine| spine.announce(&["10.64.0.0/24", "10.65.0.0/24"]));
     server.announce(&["10.66.0.0/24"]);
     hub.node.expect_route("10.66.0.0/24", &["e3"]);
@@ -67,7 +70,8 @@ fn a_far_failure_is_repaired_while_a_restarted_leaf_still_waits_for_a_server() {
     // The server is back, and never finishes its table.
     hub.node.restart();
     let _server = crate::restart::graceful_peer(&hub, 3, 120, false);
-    let [a, b] = [1, 2].map(|n| Peer::dial(&hub.far(n), &format!("10.255.{n}.0"), &open(65000 + n)));
+    let [a, b] =
+        [1, 2].map(|n| Peer::dial(&hub.far(n), &format!("10.255.{n}.0"), &open(65000 + n)));
     [&a, &b].iter().for_each(|spine| spine.announce(&["10.64.0.0/24", "10.65.0.0/24"]));
     a.withdraw(&["10.64.0.0/24"]);
 
@@ -126,9 +130,11 @@ fn a_default_route_fails_over_to_a_longer_one_from_the_same_origin_without_settl
 
 #[test]
 fn a_new_table_to_announce_leaks_nothing_of_the_old_one_under_the_new_policy() {
-    const POLICY: &str = "policies: {pods: [{match: {prefix: 10.244.0.0/16 le 32}, action: accept}]}";
+    const POLICY: &str =
+        "policies: {pods: [{match: {prefix: 10.244.0.0/16 le 32}, action: accept}]}";
     let roles = ["role: uplink"];
-    let (hub, [peer]) = Hub::running(&format!("announce: {{kernel: {{policy: pods}}}}\n{POLICY}"), roles);
+    let (hub, [peer]) =
+        Hub::running(&format!("announce: {{kernel: {{policy: pods}}}}\n{POLICY}"), roles);
     hub.node.ip("route add blackhole 10.244.1.0/24
          route add blackhole 192.168.0.0/24
          route add blackhole 10.7.0.0/24 table 7");

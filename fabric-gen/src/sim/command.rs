@@ -84,7 +84,8 @@ fn simulate(fabric: &Fabric, args: &Args) -> Result<Report> {
     let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "starting: {human_pos} kernel writes, {elapsed}",
     )?);
-    let start = Case::new(Vec::new(), simulation.start(|_, _| progress.inc(1))?, simulation.reach());
+    let start =
+        Case::new(Vec::new(), simulation.start(|_, _| progress.inc(1))?, simulation.reach());
     progress.set_style(ProgressStyle::with_template(
         "{wide_bar} {human_pos}/{human_len} cases, {eta} left",
     )?);

@@ -70,7 +70,12 @@ fn ready(client: &Client, wanted: &Wait) -> Result<Progress<Status>, ClientError
         }
         return Ok(Err(missing));
     }
-    Ok(if status.converged { Ok(status) } else { Err("routes are still changing".into()) })
+    if status.converged {
+        return Ok(Ok(status));
+    }
+    // A warning may be the cause, as when the kernel refuses a route.
+    let warnings = status.warnings.iter().take(MOST_NAMED).map(|it| format!("; warning: {it}"));
+    Ok(Err(format!("routes are still changing{}", warnings.collect::<String>())))
 }
 
 /// Watches the packet counters for a moment, since a neighbour is free to ignore a drain.

@@ -127,7 +127,9 @@ impl Chaos {
     /// Returns whether there were any.
     fn end_refusals(&mut self) -> bool {
         let refusing = self.switches(|network, switch| network.kernel(switch).refusing().is_some());
-        refusing.iter().for_each(|&switch| self.story.plan(Change::Refuse(switch, None), "", Effect::Improves));
+        refusing.iter().for_each(|&switch| {
+            self.story.plan(Change::Refuse(switch, None), "", Effect::Improves)
+        });
         !refusing.is_empty()
     }
 }
@@ -219,7 +221,8 @@ impl Chaos {
         let adapting =
             self.switches(|network, it| network.config(it).steering.adaptive_interval.is_some());
         let Some(switch) = self.random.choice(adapting) else { return };
-        let ports = Vec::from_iter(self.story.bench.network.kernel(switch).ports().map(|it| it.index));
+        let ports =
+            Vec::from_iter(self.story.bench.network.kernel(switch).ports().map(|it| it.index));
         let full = ports[self.random.usize(..ports.len())];
         for reading in 0..8 {
             let counters = |&port| {
@@ -234,7 +237,8 @@ impl Chaos {
 
     /// Ends one, a few or all of the daemons whose neighbours will wait for them, and returns them.
     fn interrupt_some(&mut self) -> Vec<SwitchId> {
-        let is_graceful = |network: &Network, switch| network.config(switch).graceful_restart.is_some();
+        let is_graceful =
+            |network: &Network, switch| network.config(switch).graceful_restart.is_some();
         let able = self.switches(|network, switch| {
             network.speaker(switch).is_some()
                 && is_graceful(network, switch)

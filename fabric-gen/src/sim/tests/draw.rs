@@ -133,7 +133,8 @@ fn add_hosts(random: &mut Rng, design: &mut Design) -> Vec<SwitchId> {
             design.join(leaf, host);
             let [side, _] = design.last_sides();
             (side.settings.transit, side.dynamic) = (transit, dynamic);
-            (side.settings.default_originate, side.export.reject_all) = (default_only, default_only);
+            (side.settings.default_originate, side.export.reject_all) =
+                (default_only, default_only);
         }
     }
     hosts

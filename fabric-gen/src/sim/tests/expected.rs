@@ -62,9 +62,11 @@ impl Search<'_> {
         };
         let through_pair = through_pair || !internal && self.is_paired(side.far);
         let is_summarised = matches!(back.settings.role, Role::Uplink | Role::External)
-            && far.settings.aggregates.iter().any(|aggregate| {
-                aggregate.summary_only && is_inside(prefix, aggregate.prefix)
-            });
+            && far
+                .settings
+                .aggregates
+                .iter()
+                .any(|aggregate| aggregate.summary_only && is_inside(prefix, aggregate.prefix));
         let port = self.network.port(near, side.cable);
         let is_usable = far.running
             && self.network.carries(side.cable)
@@ -142,7 +144,8 @@ impl Expected {
     pub fn of(design: &Design, network: &Network) -> Expected {
         let nodes = || design.nodes.iter();
         let networks = nodes().flat_map(|node| node.networks.iter().copied());
-        let aggregates = nodes().flat_map(|node| node.settings.aggregates.iter().map(|it| it.prefix));
+        let aggregates =
+            nodes().flat_map(|node| node.settings.aggregates.iter().map(|it| it.prefix));
         let defaults = Family::ALL.map(Family::default_route);
         let mut prefixes = Vec::from_iter(networks.chain(aggregates).chain(defaults));
         // An aggregate depends on the longer prefixes.
@@ -172,7 +175,7 @@ impl Expected {
     }
 
     /// Each aggregate, with each switch that originates it.
-    pub fn aggregates(&self) -> Vec<(IpNet, SwitchId)> {
+    pub fn aggregates(&self) -> BTreeSet<(IpNet, SwitchId)> {
         let routes = self.0.iter().flat_map(|(&prefix, routes)| {
             routes.iter().enumerate().map(move |(switch, route)| (prefix, switch, route))
         });

@@ -6,6 +6,13 @@ use super::*;
 const LEAVES: usize = 4;
 const SEEDS: std::ops::Range<u64> = 0..8;
 
+fn expect_all_delivered(network: &Network, change: &dyn std::fmt::Debug) {
+    for (from, to) in (0..LEAVES).flat_map(|from| (0..LEAVES).map(move |to| (from, to))) {
+        let fate = Forwarding::towards(network, rack(to)).fate(from);
+        assert!(matches!(fate, Fate::Delivered { .. }), "n{from} to n{to}: {fate:?} in {change:?}");
+    }
+}
+
 impl Bench {
     /// Two spines, 4 and 5. With `detour`, leaves 0 and 1 have no spine in common.
     fn small(detour: bool, seed: u64) -> Bench {
@@ -17,15 +24,7 @@ impl Bench {
     }
 
     fn without_loss(&mut self, change: Change) -> Activity {
-        let check = |network: &Network| {
-            for (from, to) in (0..LEAVES).flat_map(|from| (0..LEAVES).map(move |to| (from, to))) {
-                let fate = Forwarding::towards(network, rack(to)).fate(from);
-                assert!(
-                    matches!(fate, Fate::Delivered { .. }),
-                    "n{from} to n{to}: {fate:?} in {change:?}"
-                );
-            }
-        };
+        let check = |network: &Network| expect_all_delivered(network, &change);
         check(&self.change(change.clone()).network);
         self.settle_watching(check)
     }
@@ -121,6 +120,7 @@ fn a_leaf_that_starts_cold_sends_a_host_no_default_route_before_it_can_forward()
             design.join(leaf, host);
             let [side, _] = design.last_sides();
             (side.settings.default_originate, side.export.reject_all) = (true, true);
+            side.settings.transit = false;
         }
         let mut bench = Bench::running(design, seed);
         bench.change(Change::PowerOff(0)).settle();
@@ -128,5 +128,20 @@ fn a_leaf_that_starts_cold_sends_a_host_no_default_route_before_it_can_forward()
             let fate = Forwarding::towards(network, rack(2)).fate(host);
             assert_eq!(fate, Fate::Delivered { hops: 3 }, "seed {seed}");
         });
+    }
+}
+
+#[test]
+fn any_switch_is_drained_while_any_other_restarts() {
+    let switches = || 0..LEAVES + 2;
+    for (drained, restarting) in switches().flat_map(|a| switches().map(move |b| (a, b))) {
+        let mut bench = Bench::small(false, (drained * 8 + restarting) as u64);
+        bench.network.change(Change::Kill(restarting)).unwrap();
+        if drained != restarting {
+            bench.change(Change::Drain { switch: drained, neighbor: None, drained: true });
+        }
+        let span = Duration::from_secs(1);
+        bench.network.run_watching(span, |network, _| expect_all_delivered(network, &drained));
+        bench.without_loss(Change::Start(restarting));
     }
 }

@@ -83,7 +83,10 @@ fn check_own_networks(design: &Design, network: &Network, switch: SwitchId) {
         let onward = cables(network, switch, network.kernel(switch).lookup(prefix));
         let mut sides = node.sides.iter().filter(|side| onward.contains(&side.cable));
         let is_refused = matches!(network.kernel(switch).refusing(), Some(Refusing::Route(_)));
-        assert!(is_refused || !sides.any(|it| it.export.passes(prefix)), "n{switch} loops {prefix}");
+        assert!(
+            is_refused || !sides.any(|it| it.export.passes(prefix)),
+            "n{switch} loops {prefix}"
+        );
     }
     for route in all_routes(network, switch).iter().filter(|route| is_last_resort(route)) {
         assert!(node.networks.contains(&route.prefix), "n{switch} has left {route:?}");

@@ -120,8 +120,7 @@ pub struct Packets {
 
 impl Packets {
     pub fn to(prefixes: &[IpNet], switches: usize) -> Packets {
-        let probe =
-            |&to| Probe { to, gateways: vec![Vec::new(); switches] };
+        let probe = |&to| Probe { to, gateways: vec![Vec::new(); switches] };
         let (deadlines, harmed, tolerance, excused) = Default::default();
         let probes = prefixes.iter().map(probe).collect();
         Packets { probes, deadlines, harmed, tolerance, excused }

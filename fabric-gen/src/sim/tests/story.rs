@@ -1,6 +1,6 @@
 //! One random case as it unfolds: each change, and what it promises to the packets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabricbgpd::types::Time;
 
@@ -18,7 +18,7 @@ pub struct Story {
     /// Those of the flows that should arrive now.
     footprints: BTreeMap<Flow, Footprint>,
     /// Those that should be originated now, and where.
-    aggregates: Vec<(IpNet, SwitchId)>,
+    aggregates: BTreeSet<(IpNet, SwitchId)>,
     round: Round,
     log: Vec<String>,
 }
@@ -76,7 +76,8 @@ impl Story {
         let activity = settled.unwrap();
         oracle::check(design, network);
         packets.look_at_all(network);
-        self.footprints = packets.footprints(&Expected::of(design, network));
+        let expected = Expected::of(design, network);
+        (self.footprints, self.aggregates) = (packets.footprints(&expected), expected.aggregates());
         packets.deadlines = self.footprints.keys().map(|&flow| (flow, Time::START)).collect();
         (packets.tolerance, self.round) = Default::default();
         packets.look_at_all(network);
@@ -107,16 +108,23 @@ impl Story {
 
     /// A flow that should arrive both before and after it loses nothing.
     pub fn plan(&mut self, change: Change, what: &str, effect: Effect) {
-        let before = self.apply(change, what);
-        // An aggregate appears with its first contributor, and from then on its switch discards
-        // what it used to send on by a route as short.
-        let (aggregates, deadlines) = (&self.aggregates, &mut self.packets.deadlines);
-        deadlines.retain(|flow, _| {
-            let mut hops = before[flow].hops.iter().filter(|(prefix, ..)| *prefix != flow.to);
-            !hops.any(|&(prefix, switch, _)| {
-                aggregates.iter().any(|&(aggregate, at)| at == switch && prefix.contains(&aggregate))
-            })
-        });
+        let old_aggregates = self.aggregates.clone();
+        let starting = if let Change::Start(switch) = change { Some(switch) } else { None };
+        self.apply(change, what);
+        for &(aggregate, switch) in self.aggregates.difference(&old_aggregates) {
+            // An aggregate appears with its first contributor, and its switch discards the rest of
+            // it until that has come too. Only a start-up waits for those, and only from below.
+            let is_from_below = |&(_, at, cable): &(IpNet, SwitchId, CableId)| {
+                let sides = &self.bench.design.nodes[at].sides;
+                sides.iter().any(|side| side.cable == cable && side.settings.role == Role::Downlink)
+            };
+            self.packets.deadlines.retain(|flow, _| {
+                let after = &self.footprints[flow];
+                let mut specific = after.hops.iter().filter(|hop| hop.0 == flow.to);
+                let is_awaited = starting == Some(switch) && specific.all(is_from_below);
+                !aggregate.contains(&flow.to) || !after.switches.contains(&switch) || is_awaited
+            });
+        }
         self.round.effects.extend(Some(effect).filter(|&effect| effect != Effect::None));
         if self.can_updates_cross() {
             let frozen = if self.round.restarts { RESUME_TIME } else { Duration::ZERO };
@@ -171,10 +179,6 @@ impl Story {
         sides.all(|side| side.settings.role != Role::Lateral)
     }
 
-    fn has_two_tiers(&self) -> bool {
-        self.is_in_tiers() && self.bench.design.nodes.iter().all(|node| node.tier != 2)
-    }
-
     /// Among these, a new path can swap a prefix for its summary, and two prefixes move one by one.
     fn has_summaries(&self) -> bool {
         let mut aggregates = self.bench.design.nodes.iter().flat_map(|it| &it.settings.aggregates);
@@ -189,7 +193,7 @@ impl Story {
     /// or a restarting switch that is not a neighbour holds the news up.
     fn can_updates_cross(&self) -> bool {
         match &self.round.effects[..] {
-            [Effect::Drains] => !self.is_brisk() || self.round.restarts && !self.has_two_tiers(),
+            [Effect::Drains] => !self.is_brisk() || self.round.restarts,
             [_, ..] if self.has_summaries() && !self.is_in_tiers() => true,
             effects => effects.iter().any(|&effect| effect != Effect::Improves),
         }
@@ -212,9 +216,10 @@ impl Story {
         relied_on_it: impl Fn(&Footprint) -> bool,
     ) {
         let (now, reconnected) = (self.bench.network.now(), self.round.reconnected);
-        // With no session, no NOTIFICATION or hold timer tells of it.
-        let is_untold =
-            matches!(change, Change::Exit(..) | Change::Silence(_)) && reconnected > Some(now);
+        // With no session, no message or hold timer tells of it.
+        let needs_session =
+            matches!(change, Change::Exit(..) | Change::Silence(_) | Change::Reload(..));
+        let is_untold = needs_session && reconnected > Some(now);
         let unseen = if is_untold { RESTART_TIME } else { unseen };
         let before = self.apply(change, what);
         self.round.noticed = self.round.noticed.max(now.max(reconnected.unwrap_or(now)) + unseen);
