@@ -110,9 +110,7 @@ impl Fib {
                     }
                 }
                 Op::Gateway { id, gateway, mode: Mode::Create, .. } => {
-                    if self.gateways.refuse(gateway, id) {
-                        self.refusals.gateway_news.gained |= self.refusals.gateways.insert(gateway);
-                    }
+                    self.gateway_refused(gateway, id);
                 }
                 Op::Group { id, mode, .. } => {
                     self.group_refused(id, mode);
@@ -162,6 +160,12 @@ impl Fib {
             self.stranded.insert(id);
         } else if self.routes[id].want.is_some() {
             self.refuse_route(id);
+        }
+    }
+
+    fn gateway_refused(&mut self, gateway: Gateway, id: NexthopId) {
+        if self.gateways.refuse(gateway, id) {
+            self.refusals.gateway_news.gained |= self.refusals.gateways.insert(gateway);
         }
     }
 
