@@ -8,7 +8,7 @@
 //! `SIM_CASES` sets the number of cases, and `SIM_SEED` the seed of the first.
 
 use std::collections::BTreeMap;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fabricbgpd::config::Config;
 use fabricbgpd::speaker::event::PortCounters;
@@ -40,6 +40,24 @@ fn random_fabrics_keep_their_packets_and_end_on_their_best_paths() {
 fn the_oracle_notices_when_detours_are_taken_out() {
     let fails = |seed| catch_unwind(|| run(seed, |config| config.detours = false)).is_err();
     assert!((0..20).any(fails));
+}
+
+#[test]
+fn the_packets_notice_a_cut_that_is_passed_off_as_harmless() {
+    let loses = |cut: fn(&mut Story)| {
+        let (design, prefixes) = (Design::two_tiers(2, 3, 1).announcing(0), vec![design::rack(0)]);
+        let case = draw::Case { design, delays: Delays::default(), prefixes, absent: Vec::new() };
+        let run = AssertUnwindSafe(|| {
+            let mut story = Story::begin(case, 0);
+            story.settle();
+            cut(&mut story);
+            story.settle();
+        });
+        catch_unwind(run).is_err()
+    };
+    assert!(loses(|story| story.plan(Change::Cut(0), "", Effect::None)));
+    assert!(loses(|story| story.fail(Change::Blink(0), "", Duration::ZERO, |_| false)));
+    assert!(!loses(|story| story.fail(Change::Cut(0), "", Duration::ZERO, |it| it.has_cable(0))));
 }
 
 #[test]
@@ -245,7 +263,7 @@ impl Chaos {
                 && network.cables_at(switch).all(|(_, far)| is_graceful(network, far))
         });
         let count = self.random.choice([1, 1, 2, 3, able.len()]).unwrap();
-        let chosen = self.random.choose_multiple(able.into_iter(), count);
+        let chosen = self.random.choose_multiple(able, count);
         for &switch in &chosen {
             let end = self.restart_or_kill(switch);
             self.story.interrupt(end);

@@ -1,5 +1,6 @@
 //! The speaker's main test bed.
 
+mod bounds;
 mod chaos;
 mod design;
 mod draw;

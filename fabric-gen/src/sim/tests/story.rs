@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fabricbgpd::types::Time;
 
+use super::bounds::{Bounds, RESTART_TIME, RESUME_TIME};
 use super::draw::Case;
 use super::expected::Expected;
 use super::packets::{Flow, Footprint, Packets};
@@ -31,8 +32,8 @@ struct Round {
     reconnected: Option<Time>,
     /// When every failure has been noticed.
     noticed: Time,
-    /// What the planned changes have done to the paths.
-    effects: Vec<Effect>,
+    /// What the planned changes have done to the paths, and when.
+    effects: Vec<(Time, Effect)>,
 }
 
 /// What a planned change does to the paths.
@@ -111,26 +112,32 @@ impl Story {
         let old_aggregates = self.aggregates.clone();
         let starting = if let Change::Start(switch) = change { Some(switch) } else { None };
         self.apply(change, what);
-        for &(aggregate, switch) in self.aggregates.difference(&old_aggregates) {
-            // An aggregate appears with its first contributor, and its switch discards the rest of
-            // it until that has come too. Only a start-up waits for those, and only from below.
-            let is_from_below = |&(_, at, cable): &(IpNet, SwitchId, CableId)| {
-                let sides = &self.bench.design.nodes[at].sides;
-                sides.iter().any(|side| side.cable == cable && side.settings.role == Role::Downlink)
-            };
-            self.packets.deadlines.retain(|flow, _| {
-                let after = &self.footprints[flow];
-                let mut specific = after.hops.iter().filter(|hop| hop.0 == flow.to);
-                let is_awaited = starting == Some(switch) && specific.all(is_from_below);
-                !aggregate.contains(&flow.to) || !after.switches.contains(&switch) || is_awaited
-            });
+        for (aggregate, switch) in &self.aggregates - &old_aggregates {
+            self.follow_new_aggregate(aggregate, switch, starting == Some(switch));
         }
-        self.round.effects.extend(Some(effect).filter(|&effect| effect != Effect::None));
-        if self.can_updates_cross() {
+        if effect != Effect::None {
+            self.round.effects.push((self.bench.network.now(), effect));
+        }
+        let bounds = self.bounds();
+        if self.can_updates_cross(&bounds) {
             let frozen = if self.round.restarts { RESUME_TIME } else { Duration::ZERO };
-            self.packets.tolerance = frozen + self.spread_time() + self.detour_time();
+            self.packets.tolerance = frozen + bounds.spread + bounds.detour;
         }
         self.packets.look_at_all(&self.bench.network);
+    }
+
+    /// An aggregate appears with its first contributor, and its switch discards the rest of it
+    /// until that has come too. Only a start-up waits for the others, and only for those below.
+    fn follow_new_aggregate(&mut self, aggregate: IpNet, switch: SwitchId, is_starting: bool) {
+        let leads_down = |&(_, at, cable): &(IpNet, SwitchId, CableId)| {
+            let sides = &self.bench.design.nodes[at].sides;
+            sides.iter().any(|side| side.cable == cable && side.settings.role == Role::Downlink)
+        };
+        self.packets.deadlines.retain(|flow, _| {
+            let Footprint { hops, switches, .. } = &self.footprints[flow];
+            let is_awaited = is_starting && hops.iter().filter(|it| it.0 == flow.to).all(leads_down);
+            is_awaited || !aggregate.contains(&flow.to) || !switches.contains(&switch)
+        });
     }
 
     /// A change in a round that promises nothing.
@@ -147,63 +154,30 @@ impl Story {
 
     pub fn resume(&mut self, switch: SwitchId) {
         self.plan(Change::Start(switch), "", Effect::None);
-        let dialled = Duration::from_millis(500) + self.message_time() * 4;
+        let dialled = Duration::from_millis(500) + self.bounds().hop * 4;
         self.round.reconnected = Some(self.bench.network.now() + dialled);
     }
 
-    /// The longest that a whole table's news takes from one switch's kernel to the next one's.
-    fn message_time(&self) -> Duration {
-        let design = &self.bench.design;
-        let networks = design.nodes.iter().map(|node| node.networks.len());
-        let prefixes = networks.sum::<usize>() + self.prefixes.len();
-        let Delays { link, kernel, daemon } = self.delays;
-        let slices = 1 + prefixes / design.pace.slice;
-        let batches = 2 + prefixes / design.pace.batch;
-        let writes = design.largest_write.map_or(0, |largest| 1 + prefixes * 10 / largest);
-        link + daemon * (1 + slices + writes) as u32 + (2 * kernel + daemon) * batches as u32
-    }
-
-    /// And from one end of the fabric to the other.
-    fn spread_time(&self) -> Duration {
-        self.message_time() * self.bench.design.nodes.len().min(12) as u32
-    }
-
-    /// Whether all nodes follow the offer rules, and news spreads within their settle time.
-    fn is_brisk(&self) -> bool {
-        let mut nodes = self.bench.design.nodes.iter().map(|node| &node.settings);
-        nodes.all(|node| node.offer_rules && node.settle_time > self.spread_time())
-    }
-
-    fn is_in_tiers(&self) -> bool {
-        let mut sides = self.bench.design.nodes.iter().flat_map(|node| &node.sides);
-        sides.all(|side| side.settings.role != Role::Lateral)
-    }
-
-    /// Among these, a new path can swap a prefix for its summary, and two prefixes move one by one.
-    fn has_summaries(&self) -> bool {
-        let mut aggregates = self.bench.design.nodes.iter().flat_map(|it| &it.settings.aggregates);
-        aggregates.any(|aggregate| aggregate.summary_only)
+    fn bounds(&self) -> Bounds {
+        Bounds::of(&self.bench.design, self.delays, self.prefixes.len())
     }
 
     /// The one cause of loss that is excused in a planned change.
     ///
     /// When a path gets worse, a switch may move to a backup whose own bad news is on its way. No
-    /// BGP speaker can know, and the loop or gap lasts until that news has arrived. For a drain,
-    /// a switch gives the news the settle time, which is enough unless another change follows,
-    /// or a restarting switch that is not a neighbour holds the news up.
-    fn can_updates_cross(&self) -> bool {
-        match &self.round.effects[..] {
-            [Effect::Drains] => !self.is_brisk() || self.round.restarts,
-            [_, ..] if self.has_summaries() && !self.is_in_tiers() => true,
-            effects => effects.iter().any(|&effect| effect != Effect::Improves),
-        }
-    }
-
-    fn detour_time(&self) -> Duration {
-        let nodes = &self.bench.design.nodes;
-        let settle_time = nodes.iter().map(|node| node.settings.settle_time).max().unwrap();
-        let waits = if self.is_in_tiers() { 3 } else { nodes.len() };
-        (settle_time + self.spread_time()) * waits as u32
+    /// BGP speaker can know, and the loop or gap lasts until that news has arrived.
+    fn can_updates_cross(&self, bounds: &Bounds) -> bool {
+        let effects = &self.round.effects;
+        let (Some(&(first, _)), Some(&(last, _))) = (effects.first(), effects.last()) else {
+            return false;
+        };
+        let has = |wanted| effects.iter().any(|&(_, effect)| effect == wanted);
+        // Switches stay on drained paths to let the news through, unless a restart holds it up.
+        let drain_is_unsafe = self.round.restarts || (last - first) + bounds.spread >= bounds.stay;
+        // There a new path can swap a prefix for its summary, and the two move one by one.
+        let mut aggregates = self.bench.design.nodes.iter().flat_map(|it| &it.settings.aggregates);
+        let summaries_are_unsafe = bounds.has_laterals && aggregates.any(|it| it.summary_only);
+        has(Effect::Lengthens) || has(Effect::Drains) && drain_is_unsafe || summaries_are_unsafe
     }
 
     /// A flow that did not rely on what has failed loses nothing. One that has some of its paths
@@ -223,10 +197,10 @@ impl Story {
         let unseen = if is_untold { RESTART_TIME } else { unseen };
         let before = self.apply(change, what);
         self.round.noticed = self.round.noticed.max(now.max(reconnected.unwrap_or(now)) + unseen);
-        let repaired = self.round.noticed + self.spread_time();
+        let repaired = self.round.noticed + self.bounds().spread;
         // A daemon that has restarted takes no detour before it has resumed.
         let deferral = if reconnected.is_some() { RESUME_TIME } else { Duration::ZERO };
-        let detoured = repaired + deferral + self.detour_time();
+        let detoured = repaired + deferral + self.bounds().detour;
         for (flow, deadline) in &mut self.packets.deadlines {
             let (before, after) = (&before[flow], &self.footprints[flow]);
             let is_waiting = *deadline > now;
@@ -239,12 +213,6 @@ impl Story {
         self.packets.look_at_all(&self.bench.network);
     }
 }
-
-/// The longest that a restarted daemon of a [`Design`] waits for its neighbours.
-const RESUME_TIME: Duration = Duration::from_secs(8);
-
-/// And that they wait for it.
-const RESTART_TIME: Duration = Duration::from_secs(10);
 
 /// Tells the story of a case that fails.
 impl Drop for Story {
