@@ -13,6 +13,8 @@
 use super::reading::{IDLE_BELOW, Reading};
 use super::weights::MAX_WEIGHT;
 
+/// The weight that the ports share between them.
+const TOTAL_WEIGHT: usize = 256;
 /// As a part of one link's speed.
 const LEAST_GAIN: f64 = 0.25;
 /// Whole sweeps to try in vain: at first, and once moving has been seen to help.
@@ -102,7 +104,7 @@ pub struct Controller {
 }
 
 fn even_weights(ports: usize) -> Vec<u16> {
-    vec![(usize::from(MAX_WEIGHT) / ports.max(1)).max(8) as u16; ports]
+    vec![((TOTAL_WEIGHT / ports.max(1)) as u16).clamp(8, MAX_WEIGHT); ports]
 }
 
 impl Controller {
