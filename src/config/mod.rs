@@ -257,6 +257,14 @@ impl Config {
                 }
             }
         }
+        for neighbor in self.neighbors.iter().filter(|it| it.peer.port_name().is_none()) {
+            if neighbor.router_lifetime.is_some_and(|lifetime| !lifetime.is_zero()) {
+                warnings.push(format!(
+                    "{} has no `interface`, so its router_advertisements are not sent",
+                    neighbor.peer
+                ));
+            }
+        }
         warnings
     }
 }

@@ -19,8 +19,8 @@ use socket2::SockAddr;
 
 use super::api::Request;
 
-pub const REFUSAL: &str = "the daemon has no control socket, and takes only commands that change \
-    nothing: see `fabricctl status`. Signals still reload, restart and stop it";
+pub const REFUSAL: &str = "the daemon has no control socket, and takes only commands that show \
+    its state: see `fabricctl status`. Signals still reload, restart and stop it";
 
 /// The name that stands in for `socket`. The path itself might be too long to be a part of it.
 pub fn address(socket: &Path) -> io::Result<SockAddr> {

@@ -96,7 +96,10 @@ impl Writer {
                     && let Ok(index) = self.starts.binary_search(&message.sequence)
                     && !already_done(&sent[index], errno)
                 {
-                    let (op, reason) = (sent[index].clone(), message.reason(errno));
+                    let (op, mut reason) = (sent[index].clone(), message.reason(errno));
+                    if errno == libc::EEXIST && matches!(op, Op::Route { .. }) {
+                        reason += ", as another program has this prefix at our table and metric";
+                    }
                     refusals.push(Refusal { op, reason });
                 }
             })?;

@@ -119,7 +119,12 @@ impl Speaker {
             return;
         }
         if old.is_ok() {
-            let reason = link.clone().err().unwrap_or_else(|| "its address has changed".into());
+            let reason = match &link {
+                Ok(new) => {
+                    format!("the session has moved, to {} from our {}", new.remote, new.local)
+                }
+                Err(reason) => reason.clone(),
+            };
             self.neighbors[id].session.stop(now, Cause::Dropped(reason));
             self.drop_paths(now, id);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Speaker;
-use super::event::{Exit, Topic};
+use super::event::{Action, Exit, Topic};
 use super::neighbor::Neighbor;
 use crate::config::Role;
 use crate::session::{Cause, Negotiated};
@@ -199,6 +199,8 @@ impl Speaker {
             self.drive(now, id);
         }
         if self.phase == Phase::Stopping {
+            let advertised = self.neighbors.iter().filter_map(|(_, it)| it.discovery.from);
+            self.actions.extend(advertised.map(|(port, _)| Action::StopDiscovery(port)));
             for (id, _) in self.rib.prefixes.iter() {
                 self.fib.set(now, id, None);
             }

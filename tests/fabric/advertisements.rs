@@ -61,10 +61,22 @@ fn servers_keep_the_default_route_that_radvd_gave_them() {
 }
 
 #[test]
-fn a_port_with_a_router_lifetime_gives_its_servers_a_default_route() {
+fn servers_have_a_default_route_while_their_port_has_a_router_lifetime() {
     let (_net, leaf, server) = rack();
-    leaf.start_with(&config("interface: rack, router_advertisements: {lifetime: 1800s}"));
+    let with_lifetime = config("interface: rack, router_advertisements: {lifetime: 1800s}");
+    leaf.start_with(&with_lifetime);
+    for without in [
+        "interface: rack",
+        "interface: rack, address: 'fe80::9'",
+        "interface: rack, router_advertisements: false",
+        "interface: another",
+    ] {
+        expect_eq(|| has_default_route(&server), true);
+        leaf.reload(&config(without));
+        expect_eq(|| has_default_route(&server), false);
+        leaf.reload(&with_lifetime);
+    }
     expect_eq(|| has_default_route(&server), true);
-    leaf.reload(&config("interface: rack"));
+    leaf.stop();
     expect_eq(|| has_default_route(&server), false);
 }

@@ -353,7 +353,7 @@ fn with_no_room_for_the_control_socket_fabricctl_can_look_until_there_is() {
         switch.expect_routing(&peer);
         switch.expect_warning(&["cannot open the control socket", shortage.cause]);
         assert_has(must(switch.ctl("neighbors")), "10.255.1.1");
-        assert_has(switch.complaint("stop"), "only commands that change nothing");
+        assert_has(switch.complaint("stop"), "only commands that show its state");
 
         switch.shell(shortage.end);
         switch.hub.node.expect_log("can take commands from fabricctl again");

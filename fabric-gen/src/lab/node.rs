@@ -15,11 +15,13 @@ use super::namespaces::{Namespaces, on_own_thread};
 /// Where a node's fabricbgpd listens, as its programs see it.
 pub const SOCKET: &str = "/run/fabricbgpd.sock";
 
-const ROUTER_SYSCTLS: [(&str, &str); 11] = [
+const ROUTER_SYSCTLS: [(&str, &str); 12] = [
     ("net.ipv4.ip_forward", "1"),
     ("net.ipv6.conf.all.forwarding", "1"),
     ("net.ipv4.nexthop_compat_mode", "0"),
     ("net.ipv4.conf.all.ignore_routes_with_linkdown", "1"),
+    // Linux 5.10 heeds only each port's own setting.
+    ("net.ipv4.conf.default.ignore_routes_with_linkdown", "1"),
     ("net.ipv6.conf.all.ignore_routes_with_linkdown", "1"),
     ("net.ipv4.conf.all.rp_filter", "0"),
     ("net.ipv4.conf.default.rp_filter", "0"),

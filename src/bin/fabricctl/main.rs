@@ -83,6 +83,10 @@ impl Control {
                 self.order(Request::Reset { neighbor, soft }, &done)
             }
             Command::Restart => {
+                // One of them may be that a drain could not be stored, and will be lost.
+                for warning in self.client.status()?.warnings {
+                    eprintln!("fabricctl: warning: {}", printable(&warning));
+                }
                 self.exit(Request::Restart, "Exited. The kernel forwards until the next start.")
             }
             Command::Stop { reason } => self.exit(Request::Stop { reason }, "Stopped."),

@@ -75,7 +75,7 @@ fn ready(client: &Client, wanted: &Wait) -> Result<Progress<Status>, ClientError
     }
     // A warning may be the cause, as when the kernel refuses a route.
     let warnings = status.warnings.iter().take(MOST_NAMED).map(|it| format!("; warning: {it}"));
-    Ok(Err(format!("routes are still changing{}", warnings.collect::<String>())))
+    Ok(Err(format!("the routes have not converged{}", warnings.collect::<String>())))
 }
 
 /// Watches the packet counters for a moment, since a neighbour is free to ignore a drain.

@@ -72,6 +72,9 @@ impl Discovery {
 
     /// Starts to look for the neighbour on a port, or starts over.
     pub fn search(&mut self, now: Time, port: IfIndex, advertising: Advertising) {
+        if advertising.lifetime.is_zero() {
+            self.resign(port);
+        }
         let advertiser = self.ports.entry(port).or_insert_with(|| {
             // A port that forwards is a member already. Should this fail on one that does not, our
             // own solicitations and advertisements still bring the two ends together.
@@ -84,7 +87,26 @@ impl Discovery {
         self.reschedule(port, |schedule| schedule.search(now));
     }
 
+    /// Tells the hosts that we are no longer their default router, if we were (RFC 4861 6.2.5).
+    fn resign(&self, port: IfIndex) {
+        if let Some(Advertiser { advertising, shared_lifetime, .. }) = self.ports.get(&port)
+            && !advertising.lifetime.is_zero()
+        {
+            let packet = Packet::Advertisement;
+            let bytes = packet.build(None, *shared_lifetime);
+            // This fails on a port that is down, whose hosts have lost us anyway.
+            _ = datagram::send(
+                &self.socket,
+                port,
+                advertising.source,
+                packet.destination(),
+                &bytes,
+            );
+        }
+    }
+
     pub fn stop(&mut self, port: IfIndex) {
+        self.resign(port);
         if let Some(advertiser) = self.ports.remove(&port) {
             self.agenda.remove(&(advertiser.schedule.due(), port));
             let _ = self.socket.leave_multicast_v6(&Packet::Solicitation.destination(), port.0);

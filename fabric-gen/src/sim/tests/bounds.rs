@@ -37,7 +37,8 @@ impl Bounds {
         let settle_times = if has_laterals { design.nodes.len() as u32 } else { 3 };
         let detour = (settle_time + spread) * settle_times;
 
-        let stays = nodes().map(|node| node.settings.settle_time * node.settings.offer_rules.into());
+        let stays =
+            nodes().map(|node| node.settings.settle_time * node.settings.offer_rules.into());
         Bounds { hop, spread, detour, stay: stays.min().unwrap(), has_laterals }
     }
 }

@@ -135,7 +135,8 @@ impl Story {
         };
         self.packets.deadlines.retain(|flow, _| {
             let Footprint { hops, switches, .. } = &self.footprints[flow];
-            let is_awaited = is_starting && hops.iter().filter(|it| it.0 == flow.to).all(leads_down);
+            let is_awaited =
+                is_starting && hops.iter().filter(|it| it.0 == flow.to).all(leads_down);
             is_awaited || !aggregate.contains(&flow.to) || !switches.contains(&switch)
         });
     }

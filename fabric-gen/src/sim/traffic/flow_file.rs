@@ -26,6 +26,14 @@ struct Row {
     line: usize,
     /// Trimmed, and in lower case.
     cells: Vec<String>,
+    /// The columns that speak of bytes, which shows only before the case is lowered.
+    in_bytes: Vec<usize>,
+}
+
+/// Whether a unit such as `GB/s` or `MBps` stands in the cell. `GBPS` is just in capitals.
+fn speaks_of_bytes(cell: &str) -> bool {
+    let units = cell.split(|c: char| !c.is_ascii_alphabetic());
+    units.filter_map(|unit| unit.strip_prefix(['M', 'G', 'T'])).any(|it| matches!(it, "B" | "Bps"))
 }
 
 pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
@@ -49,6 +57,9 @@ pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
         ensure!(flows.len() < MAX_FLOWS, "{}: the limit is {MAX_FLOWS} flows", place(&row));
         let mut read_flow = || {
             let entry = columns.read(&row.cells, &names)?;
+            if let Some(column) = entry.rate_column {
+                check_rate(&row, header.and(Some(first)), column, separator)?;
+            }
             unread_columns.extend(entry.unread_columns);
             let gigabits = entry.rate.map(|rate| gigabits(Some(rate)) as f32);
             let serial = flows.len() as u32;
@@ -68,6 +79,23 @@ pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
     Ok(flows)
 }
 
+/// Refuses a rate that would be read as far less than was meant.
+fn check_rate(row: &Row, header: Option<&Row>, column: usize, separator: u8) -> Result<()> {
+    ensure!(
+        !header.into_iter().chain([row]).any(|row| row.in_bytes.contains(&column)),
+        "a capital B means bytes, and rates are in bits: write 200G for 25 GB/s"
+    );
+    // Spreadsheets save with semicolons where a point marks thousands.
+    let (whole, decimals) = row.cells[column].split_once('.').unwrap_or(("0", ""));
+    let digits = decimals.chars().take_while(char::is_ascii_digit).count();
+    ensure!(
+        separator != b';' || whole == "0" || digits != 3,
+        "the point in {:?} may mark decimals or thousands: leave it out, or write fewer decimals",
+        row.cells[column]
+    );
+    Ok(())
+}
+
 /// The rows that are neither empty nor a comment.
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
     let mut reader = csv::ReaderBuilder::new();
@@ -82,7 +110,8 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         let skipped = text[start..].lines().take_while(|it| it.is_empty() || it.starts_with('#'));
         // After `, ` a quote is part of the cell to the reader.
         let cells = record.iter().map(|cell| cell.trim().trim_matches('"').to_lowercase());
-        Row { line: line + skipped.count(), cells: cells.collect() }
+        let in_bytes = (0..record.len()).filter(|&column| speaks_of_bytes(&record[column]));
+        Row { line: line + skipped.count(), cells: cells.collect(), in_bytes: in_bytes.collect() }
     });
     rows.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
         .filter(|row| !row.cells[0].starts_with('#'))

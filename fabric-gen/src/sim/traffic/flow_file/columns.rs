@@ -24,6 +24,7 @@ pub struct Entry<'a> {
     pub from: &'a str,
     pub to: &'a str,
     pub rate: Option<Speed>,
+    pub rate_column: Option<usize>,
     /// The further columns in which it has something.
     pub unread_columns: Vec<usize>,
 }
@@ -81,7 +82,7 @@ impl Columns {
     pub fn label(&self, column: usize) -> String {
         match self.headings.get(column) {
             Some(heading) if !heading.is_empty() => format!("{heading:?}"),
-            _ => (column + 1).to_string(),
+            _ => format!("number {}", column + 1),
         }
     }
 
@@ -89,7 +90,7 @@ impl Columns {
         let cell = |column: usize| cells.get(column).filter(|cell| !cell.is_empty());
         let (Some(from), Some(to)) = (cell(self.from), cell(self.to)) else {
             bail!(
-                "write `from,to` or `from,to,rate`, with commas, semicolons or tabs between them, \
+                "a flow needs both its ends: write `from,to` or `from,to,rate`, with commas, semicolons or tabs between them, \
                  the same on every line"
             );
         };
@@ -119,7 +120,7 @@ impl Columns {
                 self.label(column)
             );
         }
-        Ok(Entry { from, to, rate, unread_columns })
+        Ok(Entry { from, to, rate, rate_column, unread_columns })
     }
 
     fn rate_in(&self, text: &str, column: usize) -> Result<Speed> {
@@ -137,7 +138,9 @@ impl Columns {
             rate.extend(UNITS.into_iter().find(|unit| heading.contains(unit)));
         }
         let hint = if self.has_header() { "" } else { ", or name the columns in a header" };
-        let unreadable = || format!("{text:?} is not a rate: write 1M to 100T, such as 25G{hint}");
+        let unreadable = || {
+            format!("{text:?} is not a rate: write bits a second, 1M to 100T, such as 25G{hint}")
+        };
         rate.parse().ok().with_context(unreadable)
     }
 }
