@@ -12,7 +12,7 @@ use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
 use super::netlink::message::{Message, attributes, number, text};
 use super::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
 use super::netlink::{Heard, Netlink, SenderId, address, route, rule};
-use crate::config::MAIN_TABLE;
+use crate::config::{FIRST_PIN_TABLE, MAIN_TABLE, MAX_PIN_SETS};
 use crate::fib::kernel::{Audit, Place};
 use crate::speaker::event::{Address, Port};
 use crate::types::IfIndex;
@@ -140,8 +140,12 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
         RTM_NEWNEXTHOP | RTM_DELNEXTHOP => Some(Audit::Nexthops),
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
             let Place { table, metric, protocol } = route::parse(message.payload)?.place;
-            (protocol == ours.protocol || (table, metric) == (ours.table, ours.metric))
-                .then_some(Audit::Everything)
+            let is_pin_table = (FIRST_PIN_TABLE..).take(MAX_PIN_SETS).any(|pins| pins == table);
+            let could_take_our_place = match table == ours.table {
+                true => [ours.metric, ours.for_discards().metric].contains(&metric),
+                false => is_pin_table && metric == ours.metric,
+            };
+            (protocol == ours.protocol || could_take_our_place).then_some(Audit::Everything)
         }
         libc::RTM_NEWRULE | libc::RTM_DELRULE => {
             (rule::parse(message.payload)?.protocol == ours.protocol).then_some(Audit::Everything)

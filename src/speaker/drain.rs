@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Speaker;
 use super::event::{Drains, Topic};
+use super::neighbor::Neighbor;
 use crate::control::api::Drain;
 use crate::types::{NeighborId, Time};
 
@@ -97,11 +98,19 @@ impl Speaker {
             self.draining = None;
             self.note(Topic::Drain, None, "the neighbours have had time to move away".into());
         }
+        let has_been_told = |(id, neighbor): (NeighborId, &Neighbor)| match neighbor.up {
+            Some(_) => self.rib.is_reviewed(id),
+            // One that is restarting goes on forwarding through us until it is back.
+            None => {
+                neighbor.stale_until.is_none()
+                    || !(self.is_node_drained() || self.is_neighbor_drained(id))
+            }
+        };
         if self.draining.as_ref().is_some_and(|draining| draining.told.is_none())
             && self.is_selecting()
             && self.rib.adoption().waiting_count() == 0
             && !self.fib.has_routes_to_write()
-            && self.neighbors.iter().all(|(id, it)| it.up.is_none() || self.rib.is_reviewed(id))
+            && self.neighbors.iter().all(has_been_told)
         {
             self.draining = Some(Draining { told: Some(now) });
         }

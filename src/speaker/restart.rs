@@ -38,8 +38,9 @@ impl Speaker {
             self.phase = Phase::Resuming;
             self.rib.start_aggregating();
         }
-        self.holding_default =
-            !self.warm && self.config.neighbors.iter().any(|neighbor| neighbor.default_originate);
+        // The state file is no guide here, since a stop on a full disk cannot be recorded.
+        self.holding_default = !self.fib.has_entries()
+            && self.config.neighbors.iter().any(|neighbor| neighbor.default_originate);
         if self.warm {
             let text = format!("resuming on {} routes in the kernel", self.fib.route_count());
             self.note(Topic::Restart, None, text);

@@ -207,3 +207,32 @@ fn a_network_that_is_not_there_is_dropped_and_not_sent_back_by_a_shorter_route()
         expect_eq(|| hub.node.ip("route show type blackhole"), "");
     }
 }
+
+#[test]
+fn a_drain_is_not_done_while_a_restarting_neighbour_has_yet_to_hear_of_it() {
+    let clos = Clos::running(&[OURS; 2], &[OURS; 2], GRACEFUL);
+    let [leaf1, spine1] = clos.nodes(["leaf1", "spine1"]);
+    leaf1.kill();
+    expect_eq(|| spine1.status().established, 1);
+    assert_has(spine1.ctl_fails("drain --wait --timeout 3s"), "still draining");
+
+    leaf1.start();
+    spine1.ctl("drain --wait");
+    leaf1.expect_route("10.0.0.2/32", &["spine2"]);
+}
+
+#[test]
+fn a_pin_or_a_discard_route_that_another_program_replaces_is_missed_and_put_back() {
+    let settings = "networks: [10.64.1.0/24]\npins: [{via: {10.255.1.1: 10.64.0.7/32}}]";
+    let (hub, [spine]) = Hub::running(settings, ["role: uplink"]);
+    spine.announce(&["10.64.0.0/14"]);
+    let ours = || hub.node.ip("route show table all protocol bgp").lines().count();
+    for key in ["10.64.0.7/32 table 18600 metric 20", "10.64.1.0/24 metric 4294967295"] {
+        expect_eq(ours, 3);
+        hub.node.expect_converged();
+        hub.node.ip(&format!("route replace unreachable {key}"));
+        expect_eq(|| hub.node.status().converged, false);
+        hub.node.ip(&format!("route delete unreachable {key}"));
+    }
+    expect_eq(ours, 3);
+}

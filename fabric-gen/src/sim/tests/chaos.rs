@@ -182,7 +182,11 @@ impl Chaos {
             10 => return self.congest(),
             _ => return self.planned_reload(switch),
         };
+        let mut nodes = self.story.bench.design.nodes.iter();
+        let has_drain = nodes.any(|it| it.drained || it.sides.iter().any(|side| side.drained));
         let effect = match change {
+            // Beyond an earlier drain all paths are marked already, and this only lengthens them.
+            Change::Drain { drained: true, .. } if has_drain => Effect::Lengthens,
             Change::Drain { drained: true, .. } => Effect::Drains,
             Change::Refuse(..) => Effect::None,
             _ => Effect::Improves,
