@@ -1,18 +1,6 @@
-//! Text for people: harmless in a terminal or a log whoever wrote it, and lined up in tables.
+//! Text for people: suggestions for a misspelling, and tables.
 
-/// Writes control characters and direction overrides as escapes, so the text stays on one line
-/// and cannot move the cursor.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
-}
+use fabric_core::types::printable;
 
 /// The known name that `typed` is most likely a misspelling of.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -45,18 +33,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn escapes_cannot_reach_the_terminal() {
-        assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
-    }
-
-    #[test]
     fn columns_line_up() {
         assert_eq!(table([["a", "b"], ["long\n", ""]]), "a       b\nlong\\n\n");
     }
 
     #[test]
     fn only_near_misses_are_suggested() {
-        assert_eq!(closest("Neighbours", ["networks", "neighbors"]), Some("neighbors"));
+        assert_eq!(closest("Neighbors", ["networks", "neighbors"]), Some("neighbors"));
         assert_eq!(closest("vrf", ["networks", "neighbors"]), None);
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use fabricbgpd::text::printable;
+use fabric_core::types::printable;
 
 use crate::changes::Changes;
 use crate::output;
@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let fabric = crate::load_and_warn(&args.intent)?;
+    let fabric = crate::load::load_and_warn(&args.intent)?;
     let out = printable(&args.out.to_string_lossy());
     if !args.force
         && let Some(built) = Record::read(&args.out)?

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use fabricbgpd::config;
+use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::changes::Changes;
 use crate::model::{Fabric, NodeId};
 use crate::output::{Renderer, SETUP_SCRIPT};
-use crate::parallel;
 use crate::record::Record;
 use crate::wording::{listed, say, some_of};
 
@@ -49,7 +49,8 @@ struct Reconfigured {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (old, new) = (crate::load(&args.old_intent)?, crate::load_and_warn(&args.new_intent)?);
+    let (old, new) =
+        (crate::load::load(&args.old_intent)?, crate::load::load_and_warn(&args.new_intent)?);
     let difference = Difference {
         changes: Changes::between(&Record::of(&old), &Record::of(&new)),
         reconfigured: reconfigured(&old, &new)?,
@@ -87,7 +88,7 @@ fn reconfigured(old: &Fabric, new: &Fabric) -> Result<Vec<Reconfigured>> {
         }
         Ok((!changes.is_empty()).then_some(Reconfigured { node, changes, resets }))
     };
-    let compared = parallel::map(new.nodes.len(), parallel::cores(), compare);
+    let compared: Vec<_> = (0..new.nodes.len()).into_par_iter().map(compare).collect();
     compared.into_iter().filter_map(Result::transpose).collect()
 }
 

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use fabricbgpd::types::{Asn, Family, RouterId};
+use fabric_core::types::{Asn, Family, RouterId};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use fabricbgpd::text::printable;
+use fabric_core::types::printable;
 
 /// Prints a line. A reader that has gone, such as `head`, is no reason to stop or to panic.
 pub fn say(line: impl Display) {

@@ -3,9 +3,8 @@
 
 use std::time::Duration;
 
-use fabricbgpd::bfd::{Output, Packet, Table};
-use fabricbgpd::speaker::event::{BfdTimers, Endpoints};
-use fabricbgpd::types::Time;
+use fabric_core::bfd::{Output, Packet, Table, BfdTimers};
+use fabric_core::types::{Endpoints, Time};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     _ = Packet::decode(data);

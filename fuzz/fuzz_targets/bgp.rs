@@ -2,8 +2,8 @@
 #![no_main]
 
 use bytes::BytesMut;
-use fabricbgpd::types::Family;
-use fabricbgpd::wire::{Codec, Message, Update};
+use fabric_core::types::Family;
+use fabric_core::wire::{Codec, Message, Update};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [options, kind, body @ ..] = data else { return };

@@ -1,7 +1,7 @@
 //! A control request that is understood means the same when written out again.
 #![no_main]
 
-use fabricbgpd::control::api::{Lookup, Request};
+use fabric_core::api::{Lookup, Request};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(request) = serde_json::from_str::<Request>(text) {

@@ -1,4 +1,4 @@
-//! Four neighbours send a speaker anything at all, while a fifth only listens.
+//! Four neighbors send a speaker anything at all, while a fifth only listens.
 //!
 //! The listener must keep its session and hear only sound UPDATEs. Once the others have gone, it
 //! and the kernel must be left with nothing of theirs.
@@ -11,14 +11,13 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use fabricbgpd::config::{Config, MAIN_TABLE};
-use fabricbgpd::fib::kernel::Audit;
-use fabricbgpd::speaker::Speaker;
-use fabricbgpd::speaker::event::{Action, Address, ConnectionId, Endpoints, Event, Port, Start};
-use fabricbgpd::types::{Asn, Family, IfIndex, PerFamily, RouterId, Time};
-use fabricbgpd::wire::{
-    AsPath, Attributes, Capabilities, Codec, Community, GracefulRestart, Message, NextHop, Open,
-};
+use fabric_core::fib::backend::Audit;
+use fabric_core::nexthop::{Address, Port};
+use fabric_core::settings::{Config, MAIN_TABLE};
+use fabric_core::speaker::Speaker;
+use fabric_core::speaker::event::{Action, ConnectionId, Event, Start};
+use fabric_core::types::{Endpoints, Asn, Family, IfIndex, PerFamily, RouterId, Time};
+use fabric_core::wire::{AsPath, Attributes, Capabilities, Codec, Community, GracefulRestart, Message, NextHopField, Open};
 use ipnet::IpNet;
 
 use self::kernel::Kernel;
@@ -44,7 +43,7 @@ neighbors:
   - {address: 10.255.3.1, passive: true, role: lateral, remote_asn: 4}
   - {address: 10.255.4.1, passive: true, role: downlink}
 ";
-    Arc::new(Config::parse(text, Path::new("fuzz.yaml")).unwrap())
+    Arc::new(fabricbgpd::config::parse(text, Path::new("fuzz.yaml")).unwrap())
 });
 
 fn address(neighbor: u8, host: u8) -> IpAddr {
@@ -56,7 +55,7 @@ fn port(neighbor: u8, up: bool) -> Port {
     Port { index, name, up, loopback: false, speed: None, table: MAIN_TABLE }
 }
 
-/// A few prefixes of each family, so that the neighbours often speak of the same one.
+/// A few prefixes of each family, so that the neighbors often speak of the same one.
 fn prefix(choice: u8) -> IpNet {
     let text = match choice % 2 {
         0 => format!("10.{}.0.0/16", choice % 12),
@@ -140,8 +139,8 @@ impl World {
         }
         let family = Family::of(&prefix(choice));
         let next_hop = match family {
-            Family::Ipv4 => NextHop::from(address(neighbor, 1 + choice / 128)),
-            Family::Ipv6 => NextHop { global: None, link_local: "fe80::2".parse().ok() },
+            Family::Ipv4 => NextHopField::from(address(neighbor, 1 + choice / 128)),
+            Family::Ipv6 => NextHopField { global: None, link_local: "fe80::2".parse().ok() },
         };
         self.send(neighbor, |codec, out| {
             _ = codec.announce(out, family, &attributes, next_hop, &[prefix(choice)])

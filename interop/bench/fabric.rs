@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fabricbgpd::config::Role;
-use fabricbgpd::wire::Message;
+use fabric_core::types::Role;
+use fabric_core::wire::Message;
 use ipnet::IpNet;
 use support::{Capture, Daemon, Node, Seen};
 

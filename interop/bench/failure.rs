@@ -6,8 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use fabricbgpd::config::Role;
-use fabricbgpd::wire::{Codec, Community};
+use fabric_core::types::Role;
+use fabric_core::wire::{Codec, Community};
 use ipnet::IpNet;
 use support::{Daemon, Flows, Node, PATIENCE, Peer, Report, Traffic, must, parse};
 
@@ -61,7 +61,7 @@ impl Failure {
         probe.await_width(&prefixes, SPINES as usize);
         await_rest(&routers);
         let flows = flows(source, &prefixes);
-        // Leaves the neighbour caches warm.
+        // Leaves the neighbor caches warm.
         let few = Flows { destinations: flows.destinations[..64].to_vec(), ..flows.clone() };
         must(must(Traffic::start(&near, &outside, few)).wait_until_clean(PATIENCE));
 

@@ -19,13 +19,11 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use clap::Parser;
-use fabricbgpd::config::Role;
-use fabricbgpd::types::Family;
-use support::{Daemon, Kind, Net, Result, ensure, must, parse};
-
+use fabric_core::types::{Family, Role};
 use plan::{Field, Work};
 use results::{Contender, Figure, OURS, Results, Row};
 use router::{Router, Session};
+use support::{Daemon, Kind, Net, Result, ensure, must, parse};
 
 const PEERS: [Daemon; 4] = [Daemon::BIRD2, Daemon::BIRD3, Daemon::FRR8, Daemon::FRR10];
 

@@ -96,7 +96,7 @@ fn headlines() -> Vec<Work> {
         goal("C", "8 x 100,000 prefixes into the kernel", "ms", 2.5),
         goal("D", "CPU for C", "ms", 3.0),
         goal("E", "Memory after C", "MB", 2.0),
-        goal("F", "A neighbour with 100,000 prefixes is lost", "ms", 100.0),
+        goal("F", "A neighbor with 100,000 prefixes is lost", "ms", 100.0),
     ];
     let fabric = [
         goal("G", "Cold start of a 4x16 fabric", "ms", 2.0),
@@ -158,7 +158,7 @@ fn scale() -> Vec<Work> {
     )];
     works.extend([51, 512].map(|neighbors| {
         let name = format!("spine-{neighbors}");
-        let title = format!("{neighbors} neighbours exchange 10 prefixes each");
+        let title = format!("{neighbors} neighbors exchange 10 prefixes each");
         let measures = [("CPU", "ms"), ("memory", "MB")].map(|(what, unit)| {
             measure(&format!("{name}-{}", what.to_lowercase()), &format!("{title}: {what}"), unit)
         });

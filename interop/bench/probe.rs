@@ -5,10 +5,10 @@ use std::io;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use fabricbgpd::fib::kernel::{NexthopId, NexthopKind};
+use fabric_core::fib::backend::{NexthopId, NexthopKind};
+use fabric_core::types::{Family, PerFamily};
 use fabricbgpd::linux::netlink::message::{Request, attributes, family_code, number};
 use fabricbgpd::linux::netlink::{Netlink, nexthop, route};
-use fabricbgpd::types::{Family, PerFamily};
 use ipnet::IpNet;
 use nix::libc;
 use support::{Node, must};

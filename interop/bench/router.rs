@@ -3,8 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
 
-use fabricbgpd::config::Role;
-use fabricbgpd::types::Family;
+use fabric_core::types::{Family, Role};
 use ipnet::IpNet;
 use support::{Daemon, Kind};
 
@@ -23,7 +22,7 @@ pub struct Router {
     pub sessions: Vec<Session>,
 }
 
-/// Scripted neighbours have ASNs from this range, and routers from above it.
+/// Scripted neighbors have ASNs from this range, and routers from above it.
 pub const SCRIPTED: Range<u32> = 10_000..20_000;
 
 pub struct Session {

@@ -1,20 +1,19 @@
-//! Builds the networks that are measured: routers of one daemon, and scripted neighbours.
+//! Builds the networks that are measured: routers of one daemon, and scripted neighbors.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
 
 use bytes::BytesMut;
-use fabricbgpd::config::Role;
-use fabricbgpd::types::{Asn, Family, PerFamily};
-use fabricbgpd::wire::{AsPath, Attributes, Codec};
+use fabric_core::types::{Asn, Family, PerFamily, Role};
+use fabric_core::wire::{AsPath, Attributes, Codec};
 use ipnet::IpNet;
 use support::{Daemon, Net, Node, Peer, must, open};
 
 use crate::process::await_rest;
 use crate::router::{Router, SCRIPTED, Session};
 
-/// The node in which all scripted neighbours live.
+/// The node in which all scripted neighbors live.
 pub const OUTSIDE: &str = "outside";
 
 const FIRST_ORIGIN: u32 = 100_000;
@@ -68,7 +67,7 @@ pub struct Stage {
     links: u16,
 }
 
-/// Where a scripted neighbour joins.
+/// Where a scripted neighbor joins.
 pub struct Seat {
     outside: Node,
     dial: String,
@@ -120,7 +119,7 @@ impl Stage {
         self.routers.keys().map(|name| self.net.node(name)).collect()
     }
 
-    /// Cables a scripted neighbour to a router's port.
+    /// Cables a scripted neighbor to a router's port.
     pub fn add_seat(&mut self, router: &str, port: &str, role: Role) -> Seat {
         let (asn, far_port) = (SCRIPTED.start + u32::from(self.links), format!("to{}", self.links));
         let ends = self.cable([(router, port), (OUTSIDE, &far_port)]);
@@ -143,7 +142,7 @@ impl Stage {
     }
 
     /// FRR answers while it is still reading its config, and then resets those sessions. A router
-    /// that keeps dialling hundreds of absent neighbours never rests, so this is not for it.
+    /// that keeps dialling hundreds of absent neighbors never rests, so this is not for it.
     pub fn start_and_rest(&self) {
         self.start();
         await_rest(&self.routers());

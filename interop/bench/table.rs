@@ -3,11 +3,11 @@
 use std::thread;
 use std::time::Instant;
 
-use fabricbgpd::config::Role;
-use fabricbgpd::fib::kernel::{Gateway, KernelRoute, Mode, NexthopId, Op, Place, Target};
+use fabric_core::fib::backend::{KernelRoute, Mode, NexthopId, Op, Place, Target};
+use fabric_core::nexthop::Gateway;
+use fabric_core::types::{IfIndex, Role};
+use fabricbgpd::dataplane::netlink::Writer;
 use fabricbgpd::linux::netlink::{Heard, Netlink, route};
-use fabricbgpd::linux::writer::Writer;
-use fabricbgpd::types::IfIndex;
 use support::{Daemon, Net, Peer, expect_eq, must};
 
 use crate::probe::Probe;

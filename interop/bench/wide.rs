@@ -1,10 +1,10 @@
-//! A spine with hundreds of neighbours.
+//! A spine with hundreds of neighbors.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use fabricbgpd::config::Role;
-use fabricbgpd::control::api;
+use fabric_core::api;
+use fabric_core::types::Role;
 use support::{Daemon, Net, Node, Peer, expect_eq, must};
 
 use crate::probe::Probe;
@@ -14,7 +14,7 @@ use crate::stage::{Flavor, Stage};
 
 const PREFIXES_EACH: u32 = 10;
 
-/// Milliseconds of CPU, and megabytes, for passing each neighbour's prefixes to all the others.
+/// Milliseconds of CPU, and megabytes, for passing each neighbor's prefixes to all the others.
 pub fn reflect(daemon: Daemon, neighbors: u32) -> [f64; 2] {
     let mut stage = Stage::new(daemon, Flavor::Ipv4);
     let spine = [stage.add_router("spine", 64_000)];
@@ -34,7 +34,7 @@ pub fn reflect(daemon: Daemon, neighbors: u32) -> [f64; 2] {
     await_rest(&spine);
     let figures = [millis(cpu(&spine) - before), memory(&spine[0])];
     for leaf in &leaves {
-        // FRR also sends a neighbour's own prefixes back to it.
+        // FRR also sends a neighbor's own prefixes back to it.
         expect_eq(|| leaf.routes().len() >= prefixes.len() - PREFIXES_EACH as usize, true);
     }
     assert!(!leaves.iter().any(Peer::is_closed), "a session has ended");

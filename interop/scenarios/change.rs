@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use fabricbgpd::wire::{Message, RefreshKind};
+use fabric_core::wire::{Message, RefreshKind};
 use support::{
     Clos, Daemon, Features, Kind, Router, ensure, eventually, expect_eq, expect_no_loss,
     expect_recovery, must, throughout,
@@ -92,8 +92,8 @@ pub fn drain(cell: Cell) {
 
 /// The only spine restarts, so the traffic depends on its kernel and on its helpers.
 pub fn graceful_restart(cell: Cell) {
-    // FRR ends its restart once the neighbours that are back so far have spoken, and then drops
-    // the routes of the others. So it gets one neighbour, and is itself the far end.
+    // FRR ends its restart once the neighbors that are back so far have spoken, and then drops
+    // the routes of the others. So it gets one neighbor, and is itself the far end.
     let frr_restarts = cell.peer.kind == Kind::Frr && cell.part == Part::Leaf;
     let (leaves, far) = if frr_restarts { (1, "spine1") } else { (2, "leaf2") };
     let clos = cell.clos(1, leaves, Features { graceful_restart: true, ..Features::NONE });

@@ -5,9 +5,11 @@ use std::fmt::{Debug, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Aggregate, Announce, Config, FromPorts, Kernel, Neighbor, Peer, Steering, Timers};
-use crate::control::api::Change;
-use crate::policy::Policy;
+use fabric_core::api::Change;
+use fabric_core::policy::Policy;
+use fabric_core::settings::{
+    Aggregate, Announce, Config, FromPorts, Kernel, Neighbor, Peer, Steering, Timers,
+};
 
 /// Empty exactly when the two are equal.
 pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
@@ -89,7 +91,7 @@ fn pairs<K: Ord, T: PartialEq>(
     pairs
 }
 
-/// A dynamic prefix stays the same neighbour when its cap changes.
+/// A dynamic prefix stays the same neighbor when its cap changes.
 fn neighbors(config: &Config) -> BTreeMap<Peer, &Neighbor> {
     let identity = |peer: &Peer| match *peer {
         Peer::Range { prefix, .. } => Peer::Range { prefix, max: 0 },
@@ -275,9 +277,10 @@ fn word(variant: impl Debug) -> String {
 
 #[cfg(test)]
 mod tests {
+    use fabric_core::settings::Secret;
+
+    use super::tests::config;
     use super::*;
-    use crate::config::Secret;
-    use crate::config::tests::config;
 
     fn lines(old: &Config, new: &Config) -> Vec<String> {
         let line = |it: &Change| format!("{} | {} | {}", it.subject, it.change, it.resets);

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+use fabric_core::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, PrefixRange};
+use fabric_core::settings::{LogFormat, LogLevel};
+use fabric_core::types::{Family, Role, Speed};
+use fabric_core::wire::LinkLocalForm;
+use fabric_core::wire::bandwidth::BandwidthForm;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use super::{LogFormat, LogLevel, Role};
-use crate::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, PrefixRange};
-use crate::steer::Speed;
-use crate::steer::bandwidth::BandwidthForm;
-use crate::types::Family;
-use crate::wire::LinkLocalForm;
 use crate::yaml::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 
 pub type Name = At<Text<String>>;
@@ -37,7 +36,7 @@ fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 #[serde(deny_unknown_fields)]
 #[schemars(title = "fabricbgpd configuration")]
 pub struct File {
-    /// The name told to neighbours. Default: the hostname.
+    /// The name told to neighbors. Default: the hostname.
     pub name: Option<Name>,
     /// Our AS number, as 4200000001 or in asdot as 64086.59905.
     pub asn: AsNumber,
@@ -54,9 +53,9 @@ pub struct File {
     pub detours: Option<bool>,
     /// How long the offer rules hold a doubtful path back. Default: 100ms.
     pub settle_time: Option<At<Span>>,
-    /// Ask all neighbours to send their traffic elsewhere. Default: false.
+    /// Ask all neighbors to send their traffic elsewhere. Default: false.
     pub drained: Option<bool>,
-    /// Keep forwarding through a restart, ours or a neighbour's. Default: true.
+    /// Keep forwarding through a restart, ours or a neighbor's. Default: true.
     pub graceful_restart: Option<ShortOr<bool, GracefulRestart>>,
     /// Pass on transitive attributes that we do not know. Default: true.
     pub keep_unknown_attributes: Option<bool>,
@@ -91,14 +90,14 @@ pub struct File {
     /// Named lists of rules. A route that no rule accepts is rejected.
     #[serde(default, deserialize_with = "or_empty")]
     pub policies: BTreeMap<String, At<Vec<At<Rule>>>>,
-    /// The default of every neighbour's `families`.
+    /// The default of every neighbor's `families`.
     pub families: Option<At<List<Word<Family>>>>,
-    /// The default of every neighbour's `timers`.
+    /// The default of every neighbor's `timers`.
     #[serde(default, deserialize_with = "or_empty")]
     pub timers: Timers,
-    /// The default of every neighbour's `bfd`.
+    /// The default of every neighbor's `bfd`.
     pub bfd: Option<ShortOr<bool, Bfd>>,
-    /// Named settings for neighbours to share.
+    /// Named settings for neighbors to share.
     #[serde(default, deserialize_with = "or_empty")]
     pub groups: BTreeMap<String, At<Neighbor>>,
     /// Whom to speak BGP with.
@@ -109,11 +108,11 @@ pub struct File {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GracefulRestart {
-    /// How long neighbours keep our routes while we are away. Default: 120s.
+    /// How long neighbors keep our routes while we are away. Default: 120s.
     pub restart_time: Option<At<Span>>,
-    /// How long a returned neighbour has to send its routes again. Default: 120s.
+    /// How long a returned neighbor has to send its routes again. Default: 120s.
     pub stale_time: Option<At<Span>>,
-    /// How long we wait for neighbours after our own restart. Default: 30s.
+    /// How long we wait for neighbors after our own restart. Default: 30s.
     pub selection_deferral: Option<At<Span>>,
 }
 
@@ -162,7 +161,7 @@ pub struct Pins {
     /// The source prefixes. Default: any source.
     #[serde(default, deserialize_with = "given")]
     pub from: Option<List<Prefix>>,
-    /// For each neighbour, by name, the hosts to send to it, each as a /32 or /128.
+    /// For each neighbor, by name, the hosts to send to it, each as a /32 or /128.
     pub via: BTreeMap<String, At<List<Prefix>>>,
 }
 
@@ -203,7 +202,7 @@ pub struct FromTable {
 #[serde(deny_unknown_fields)]
 pub struct Aggregate {
     pub prefix: Prefix,
-    /// Hide the more specific routes from uplinks and external neighbours.
+    /// Hide the more specific routes from uplinks and external neighbors.
     #[serde(default)]
     pub summary_only: bool,
 }
@@ -271,7 +270,7 @@ pub struct Set {
     pub add_communities: List<Text<AnyCommunity>>,
     /// Communities, patterns such as 65000:*, or `all`. Removed before any are added.
     pub remove_communities: List<Text<CommunityPattern>>,
-    /// How many more times to put our ASN (on import, the neighbour's) in front of the path.
+    /// How many more times to put our ASN (on import, the neighbor's) in front of the path.
     pub prepend: Option<At<u8>>,
     pub remove_private_asns: bool,
 }
@@ -285,7 +284,7 @@ pub struct Timers {
     pub hold: Option<At<Span>>,
     /// The first wait before dialling again. Default: 250ms.
     pub connect_retry: Option<At<Span>>,
-    /// Close a session whose neighbour has read nothing for this long. Default: 60s, or twice
+    /// Close a session whose neighbor has read nothing for this long. Default: 60s, or twice
     /// `hold` if that is more.
     pub send_hold: Option<At<Span>>,
 }
@@ -299,26 +298,26 @@ pub struct Bfd {
     pub multiplier: Option<At<u8>>,
 }
 
-/// A neighbour, or a group, which takes every key but `interface`, `address`, `prefix` and `group`.
+/// A neighbor, or a group, which takes every key but `interface`, `address`, `prefix` and `group`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Neighbor {
-    /// A port or a range such as swp49-52. Without `address`, the neighbour is discovered.
+    /// A port or a range such as swp49-52. Without `address`, the neighbor is discovered.
     pub interface: Option<PortRanges>,
-    /// The neighbour's address. A link-local one needs `interface` too.
+    /// The neighbor's address. A link-local one needs `interface` too.
     pub address: Option<At<Text<IpAddr>>>,
     /// Accept sessions from any address in this prefix.
     pub prefix: Option<Prefix>,
     /// The most sessions to accept from `prefix`. Default: 64.
     pub max_neighbors: Option<At<usize>>,
-    /// Take the settings of this group, where the neighbour has none of its own.
+    /// Take the settings of this group, where the neighbor has none of its own.
     pub group: Option<Name>,
-    /// Where the neighbour stands in the fabric.
+    /// Where the neighbor stands in the fabric.
     pub role: Option<Word<Role>>,
     /// Default: any ASN but our own. Our own makes the session iBGP.
     pub remote_asn: Option<AsNumber>,
     pub description: Option<Name>,
-    /// The hostname that the neighbour should give. Another one is reported.
+    /// The hostname that the neighbor should give. Another one is reported.
     pub expect_host: Option<Name>,
     /// Our end of the session.
     pub local_address: Option<At<Text<IpAddr>>>,
@@ -333,7 +332,7 @@ pub struct Neighbor {
     pub import: Option<Name>,
     /// The policy for sent routes: a name from `policies`, accept-all or reject-all.
     pub export: Option<Name>,
-    /// Close the session when the neighbour sends more prefixes than this, detours aside. Default: 4000000.
+    /// Close the session when the neighbor sends more prefixes than this, detours aside. Default: 4000000.
     pub max_prefixes: Option<At<usize>>,
     /// A file that holds the TCP MD5 key, relative to this file.
     pub md5_key_file: Option<At<Text<PathBuf>>>,
@@ -341,18 +340,18 @@ pub struct Neighbor {
     pub ttl_security: Option<bool>,
     /// How often our own ASN may stand in a received path. Default: 0.
     pub allowas_in: Option<u8>,
-    /// Hold back routes whose path has the neighbour's ASN. Turn it off for a neighbour that
+    /// Hold back routes whose path has the neighbor's ASN. Turn it off for a neighbor that
     /// uses allowas_in. Default: true.
     pub check_peer_asn_in_path: Option<bool>,
     /// Send a default route, whether or not we have one. Default: false.
     pub default_originate: Option<bool>,
-    /// false accepts only what the neighbour originates. Default: true, but false for `prefix`.
+    /// false accepts only what the neighbor originates. Default: true, but false for `prefix`.
     pub transit: Option<bool>,
     /// The link's speed, such as 400G, for weights and the capacity floor. Default: the port's.
     pub bandwidth: Option<Text<Speed>>,
     /// Move traffic off this link, in both directions. Default: false.
     pub drained: Option<bool>,
-    /// Let a neighbour on an `interface` find us by router advertisements. Default: true.
+    /// Let a neighbor on an `interface` find us by router advertisements. Default: true.
     pub router_advertisements: Option<ShortOr<bool, RouterAdvertisements>>,
     /// How to write a next hop that has only a link-local address. Default: twice.
     pub link_local_next_hop: Option<Word<LinkLocalForm>>,

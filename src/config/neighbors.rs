@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
+use fabric_core::settings::{Bfd, MAX_NEIGHBORS, Neighbor, Peer, Timers};
+use fabric_core::types::{PerFamily, Role, link_local};
 use humantime::format_duration;
 use ipnet::IpNet;
 
@@ -12,9 +14,7 @@ use super::policies::Policies;
 use super::resolve::{
     Checked, HOUR, MAX_NAME, ReadKey, SECOND, look_up, number, seconds, span, switched, text,
 };
-use super::{Bfd, MAX_NEIGHBORS, Neighbor, Peer, Role, Timers};
 use crate::ports::Ports;
-use crate::types::{PerFamily, link_local};
 use crate::yaml::{At, Prefix, ShortOr, Text, Word};
 
 const DEFAULT_DYNAMIC_NEIGHBORS: usize = 64;
@@ -22,14 +22,14 @@ const MAX_DESCRIPTION: usize = 255;
 const TEN_MS: Duration = Duration::from_millis(10);
 
 pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<Vec<Neighbor>> {
-    // A fault in the defaults or in a group is reported even while no neighbour uses them.
+    // A fault in the defaults or in a group is reported even while no neighbor uses them.
     Layers { file, own: &file::Neighbor::default(), group: None }.check(policies)?;
     for group in file.groups.values() {
         let identity = [group.interface.is_some(), group.address.is_some(), group.prefix.is_some()];
         if identity.contains(&true) || group.group.is_some() {
             return Err(group.problem(
                 "a group holds only settings: `interface`, `address`, `prefix` and `group` belong \
-                 on a neighbour",
+                 on a neighbor",
             ));
         }
         Layers { file, own: group, group: None }.check(policies)?;
@@ -47,12 +47,12 @@ pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<V
         }
         for peer in peers {
             if let Some(Some(line)) = lines.insert(peer.to_string(), entry.line) {
-                return Err(entry.problem(format!("{peer} is already a neighbour, on line {line}")));
+                return Err(entry.problem(format!("{peer} is already a neighbor, on line {line}")));
             }
             neighbors.push(Neighbor { peer, ..settings.clone() });
         }
         if neighbors.len() > MAX_NEIGHBORS {
-            return Err(entry.problem(format!("there are more than {MAX_NEIGHBORS} neighbours")));
+            return Err(entry.problem(format!("there are more than {MAX_NEIGHBORS} neighbors")));
         }
     }
     if let Some((peer, range)) = keyless_in_keyed_range(&neighbors) {
@@ -81,7 +81,7 @@ fn keyless_in_keyed_range(neighbors: &[Neighbor]) -> Option<(&Peer, IpNet)> {
 fn role(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Role> {
     layers.first(|it| it.role).map(|Word(role)| role).ok_or_else(|| {
         entry.problem(
-            "this neighbour needs a role, its own or its group's: `uplink` (a tier up, such as a \
+            "this neighbor needs a role, its own or its group's: `uplink` (a tier up, such as a \
              leaf's spine), `downlink` (a tier down, or a host), `lateral` (in the fabric, with no \
              tier) or `external` (outside it: nothing is exchanged without a policy)",
         )
@@ -109,12 +109,12 @@ fn peers(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Vec<Peer>> {
             Err(format!("{address} is link-local, so it needs `interface` too"))
         }
         (None, Some(address), None) if is_unicast(address) => Ok(vec![Peer::Address(address)]),
-        (None, Some(address), None) => Err(format!("{address} cannot be a neighbour's address")),
+        (None, Some(address), None) => Err(format!("{address} cannot be a neighbor's address")),
         (None, None, Some(Prefix(prefix))) if link_local(prefix.addr()).is_some() => {
             Err(format!("{prefix} is link-local: name the ports with `interface` instead"))
         }
         (None, None, Some(Prefix(prefix))) => Ok(vec![Peer::Range { prefix, max: layers.cap()? }]),
-        _ => Err("a neighbour needs exactly one of `interface`, `address` and `prefix`".into()),
+        _ => Err("a neighbor needs exactly one of `interface`, `address` and `prefix`".into()),
     };
     peers.map_err(|cause| entry.problem(cause))
 }

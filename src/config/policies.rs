@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::file::{self, File, Name};
-use super::resolve::{Checked, look_up, number, sorted};
-use crate::policy::{
+use fabric_core::policy::{
     Action, Changes, CommunityKind, Condition, Policy, PrefixList, PrefixRange, Rule,
 };
+
+use super::file::{self, File, Name};
+use super::resolve::{Checked, look_up, number, sorted};
 use crate::yaml::{At, List, Text};
 
 const MAX_PREPEND: u8 = 32;

@@ -6,17 +6,18 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
+use fabric_core::settings::{
+    Aggregate, Announce, Config, FromPorts, FromTable, GracefulRestart, Kernel, Log, MAIN_TABLE,
+    Secret, Source,
+};
+use fabric_core::types::{Family, RouterId, is_link_local};
 use humantime::format_duration;
 
 use super::file::{self, File, Name};
+use super::neighbors;
 use super::policies::Policies;
-use super::{
-    Aggregate, Announce, Config, FromPorts, FromTable, GracefulRestart, Kernel, Log, MAIN_TABLE,
-    Secret, Source, neighbors,
-};
 use crate::ports::Ports;
 use crate::text::closest;
-use crate::types::{Family, RouterId, is_link_local};
 use crate::yaml::{At, List, Problem, ShortOr, Span, Text};
 
 pub type Checked<T> = Result<T, Problem>;

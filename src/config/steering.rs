@@ -1,53 +1,15 @@
-//! The settings that steer traffic other than by even ECMP.
+//! Resolves the settings that steer traffic other than by even ECMP.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ipnet::IpNet;
+use fabric_core::settings::{
+    CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, MAX_PIN_SOURCES, Neighbor, Peer, Pins, Steering,
+};
 
 use super::file::{self, File};
 use super::resolve::{Checked, SECOND, look_up, number, sorted, span, switched};
-use super::{Neighbor, Peer};
 use crate::yaml::{At, Prefix};
-
-/// Each entry of `pins` takes a routing table.
-pub const MAX_PIN_SETS: usize = 64;
-/// The first of those tables. Its number is also the priority of its rules.
-pub const FIRST_PIN_TABLE: u32 = 18600;
-/// What one entry may list under `from`.
-pub const MAX_PIN_SOURCES: usize = 1024;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Steering {
-    pub weighted_ecmp: bool,
-    /// The buckets of each group, if groups are resilient.
-    pub resilient_buckets: Option<u16>,
-    pub capacity_floor: CapacityFloor,
-    /// The time between readings of the uplinks, if weights adapt to them.
-    pub adaptive_interval: Option<Duration>,
-    pub pins: Vec<Pins>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CapacityFloor {
-    pub next_hops: Option<usize>,
-    pub percent: Option<u8>,
-}
-
-/// The pinned paths of one set of sources.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pins {
-    /// Sorted. Empty for any source.
-    pub from: Vec<IpNet>,
-    /// For each destination, the names of the neighbours to send it to.
-    pub via: BTreeMap<IpNet, BTreeSet<String>>,
-}
-
-impl Steering {
-    pub fn needs_bandwidths(&self) -> bool {
-        self.weighted_ecmp || self.capacity_floor.percent.is_some()
-    }
-}
 
 pub(super) fn resolve(file: &File, neighbors: &[Neighbor]) -> Checked<Steering> {
     let buckets =
@@ -103,7 +65,7 @@ fn pins(written: &At<file::Pins>, neighbors: &BTreeMap<String, ()>) -> Checked<P
     }
     let mut via: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for (name, destinations) in &written.via {
-        look_up("neighbour", name, neighbors).map_err(|cause| destinations.problem(cause))?;
+        look_up("neighbor", name, neighbors).map_err(|cause| destinations.problem(cause))?;
         for &Prefix(to) in &destinations.0 {
             // A pin's table is asked first, so it would hide any longer prefix in the main one.
             if to.prefix_len() < to.max_prefix_len() {

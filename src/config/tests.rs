@@ -3,7 +3,7 @@ use super::*;
 const HEAD: &str = "asn: 65000\nrouter_id: 10.0.0.1\n";
 
 fn parse(text: &str) -> Result<Config, String> {
-    Config::parse(text, Path::new("a.yaml")).map_err(|error| error.to_string())
+    crate::config::parse(text, Path::new("a.yaml")).map_err(|error| error.to_string())
 }
 
 pub(super) fn config(rest: &str) -> Config {
@@ -58,7 +58,7 @@ neighbors:
 }
 
 #[test]
-fn field_case_28_order_and_spelled_out_defaults_mean_nothing() {
+fn order_and_spelled_out_defaults_mean_nothing() {
     let short = config(
         "networks: [10.1.0.0/24, 10.0.0.1/32]
 policies: {p: [{match: {community: ['1:1', '2:2'], prefix: ['::/0', 10.0.0.0/8]}, action: accept}]}
@@ -80,7 +80,7 @@ networks: [10.0.0.1/32, 10.1.0.0/24]",
 }
 
 #[test]
-fn field_case_36_asdot_keeps_its_zeros_quoted_or_bare() {
+fn asdot_keeps_its_zeros_quoted_or_bare() {
     for (text, number) in [("1", 4259840001), ("10", 4259840010), ("100", 4259840100)] {
         for asn in [format!("65000.{text}"), format!("'65000.{text}'")] {
             let read = parse(&format!(
@@ -94,7 +94,7 @@ fn field_case_36_asdot_keeps_its_zeros_quoted_or_bare() {
 }
 
 #[test]
-fn field_case_37_a_fault_is_named_with_its_line() {
+fn a_fault_is_named_with_its_line() {
     let neighbor = |keys: &str| format!("neighbors:\n- {{role: uplink, {keys}}}");
     let rule = |keys: &str| format!("policies:\n  p: [{{{keys}}}]");
     for (rest, cause) in [
@@ -119,7 +119,7 @@ fn field_case_37_a_fault_is_named_with_its_line() {
         ("neighbors:\n- interface: a".into(), "`lateral` (in the fabric"),
         (
             "neighbors: [{interface: a1-4, role: uplink},\n  {interface: a2, role: uplink}]".into(),
-            "a2 is already a neighbour, on line 3",
+            "a2 is already a neighbor, on line 3",
         ),
         (neighbor("passive: true"), "exactly one of"),
         (neighbor("address: 'fe80::1'"), "needs `interface`"),
@@ -148,20 +148,21 @@ fn a_key_is_read_beside_the_config_and_never_printed() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("key"), "\u{feff}hunter2\r\n").unwrap();
     let text = format!("{HEAD}neighbors: [{{interface: a, role: uplink, md5_key_file: key}}]");
-    let read = Config::parse(&text, &folder.path().join("a.yaml")).unwrap();
+    let read = crate::config::parse(&text, &folder.path().join("a.yaml")).unwrap();
     assert_eq!(read.neighbors[0].md5_key.as_ref().unwrap().expose(), b"hunter2");
     assert!(!format!("{read:?}").contains("hunter2"));
 }
 
 #[test]
-fn a_range_with_a_key_cannot_cover_a_neighbour_without_one() {
+fn a_range_with_a_key_cannot_cover_a_neighbor_without_one() {
     let parse = |address: &str| {
         let text = format!(
             "{HEAD}neighbors:\n- {{address: {address}, role: uplink}}\n\
              - {{prefix: 10.0.0.0/24, role: downlink, md5_key_file: key}}"
         );
         let key = |_: &_| Secret::new("hunter2");
-        Config::parse_with_keys(&text, Path::new("a.yaml"), &key).map_err(|it| it.to_string())
+        crate::config::parse_with_keys(&text, Path::new("a.yaml"), &key)
+            .map_err(|it| it.to_string())
     };
     assert!(parse("10.0.1.5").is_ok());
     let error = parse("10.0.0.5").unwrap_err();

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use fabric_core::api::Lookup;
 
-use super::api::Lookup;
 use super::{DEFAULT_SOCKET, SOCKET_VARIABLE};
 
 /// Inspect and steer a running fabricbgpd
@@ -29,14 +29,14 @@ pub enum Command {
     /// Show the node at a glance, with anything that needs attention
     Status,
     /// List the sessions, and why any are down
-    #[command(alias = "neighbours")]
+    #[command(alias = "neighbors")]
     Neighbors {
         /// Show everything about this one: its port, address or hostname
         neighbor: Option<String>,
     },
     /// List the routes
     Routes(Routes),
-    /// Show why each path won or lost, what the kernel holds, and what each neighbour was offered
+    /// Show why each path won or lost, what the kernel holds, and what each neighbor was offered
     Explain {
         /// A prefix, or an address to find the longest match for
         #[arg(value_name = "PREFIX|ADDRESS")]
@@ -65,7 +65,7 @@ pub enum Command {
     Rollback,
     /// Move traffic off this node, or off one link. It lasts until `undrain`, also over a restart
     Drain {
-        /// Drain only the link to this neighbour
+        /// Drain only the link to this neighbor
         neighbor: Option<String>,
         /// Return when the traffic has left
         #[arg(long)]
@@ -77,7 +77,7 @@ pub enum Command {
     },
     /// Take traffic again
     Undrain {
-        /// Undrain only the link to this neighbour
+        /// Undrain only the link to this neighbor
         neighbor: Option<String>,
     },
     /// Close a session and open it again
@@ -92,7 +92,7 @@ pub enum Command {
     Restart,
     /// Stop the daemon for good: end its sessions and remove its routes
     Stop {
-        /// What to tell the neighbours
+        /// What to tell the neighbors
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
@@ -108,10 +108,10 @@ pub struct Routes {
     /// Also the more specific prefixes
     #[arg(long, requires = "target")]
     pub longer: bool,
-    /// What this neighbour has sent, accepted or not
+    /// What this neighbor has sent, accepted or not
     #[arg(long, value_name = "NEIGHBOR")]
     pub received: Option<String>,
-    /// What this neighbour has been sent
+    /// What this neighbor has been sent
     #[arg(long, value_name = "NEIGHBOR", conflicts_with = "received")]
     pub advertised: Option<String>,
 }

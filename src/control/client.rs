@@ -5,12 +5,12 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use socket2::{Domain, SockAddr, Socket, Type};
-
-use super::api::{
+use fabric_core::api::{
     Event, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RouteQuery, Status,
     Traffic,
 };
+use socket2::{Domain, SockAddr, Socket, Type};
+
 use super::{PATIENCE, standby};
 
 #[derive(Debug, thiserror::Error)]

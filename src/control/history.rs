@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::SystemTime;
 
-use super::api::Event;
+use fabric_core::api::Event;
 
 const KEPT: usize = 4096;
 

@@ -1,8 +1,9 @@
 //! Prometheus metrics. They are made at each scrape from the replies that `fabricctl` gets, so the
-//! two cannot disagree, and a removed neighbour leaves no series behind.
+//! two cannot disagree, and a removed neighbor leaves no series behind.
 
 use std::{fmt, io};
 
+use fabric_core::api::{AdaptiveState, Bfd, Drain, Neighbor, Request, Response, State, Status};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -11,7 +12,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
-use super::api::{AdaptiveState, Bfd, Drain, Neighbor, Request, Response, State, Status};
 use super::{Call, ask, serve_clients};
 
 const PREFIX: &str = "fabricbgpd";

@@ -3,7 +3,6 @@
 //! Both are served by tasks of their own, which hand each request to the daemon's task as a
 //! [`Call`]. That task never waits for a client.
 
-pub mod api;
 pub mod cli;
 mod client;
 mod history;
@@ -18,8 +17,8 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
-use api::{Request, Response};
 pub use client::{Client, ClientError};
+use fabric_core::api::{Request, Response};
 pub use history::History;
 pub use server::{MAX_REQUEST_BYTES, Server, SocketFile};
 

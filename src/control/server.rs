@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use fabric_core::api::Response;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, mpsc};
 
-use super::api::Response;
 use super::{Call, ask, serve_clients, standby};
 use crate::linux::descriptors::Loan;
 use crate::linux::readiness::{self, Readable};

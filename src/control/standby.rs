@@ -12,12 +12,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use fabric_core::api::Request;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Uid, geteuid};
 use sha2::{Digest, Sha256};
 use socket2::SockAddr;
-
-use super::api::Request;
 
 pub const REFUSAL: &str = "the daemon has no control socket, and takes only commands that show \
     its state: see `fabricctl status`. Signals still reload, restart and stop it";

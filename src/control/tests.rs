@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use super::api::{Route, RoutePage, RouteQuery};
+use fabric_core::api::{Route, RoutePage, RouteQuery};
+
 use super::*;
 
 /// Serves three pages of one route each, in falling order, while `test` runs.

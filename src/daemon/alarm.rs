@@ -7,10 +7,10 @@ use std::io;
 use std::os::fd::AsFd;
 use std::task::{Context, Poll};
 
+use fabric_core::types::Time;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use crate::linux::readiness::{self, Readable};
-use crate::types::Time;
 
 pub struct Alarm {
     timer: TimerFd,

@@ -10,6 +10,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fabric_core::bfd::{self, BfdChange, BfdTimers, Output, Table};
+use fabric_core::speaker::event::Event;
+use fabric_core::types::{Endpoints, Family, Time};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use socket2::{Protocol, Socket, Type};
 use tokio::sync::mpsc::Sender;
@@ -17,10 +20,7 @@ use tokio::sync::mpsc::Sender;
 use super::clock::Clock;
 use super::connections::lock;
 use super::input::{Input, spawn_thread};
-use crate::bfd::{self, Output, Table};
 use crate::linux::datagram::{self, anywhere, scoped};
-use crate::speaker::event::{BfdChange, BfdTimers, Endpoints, Event};
-use crate::types::{Family, Time};
 
 /// Datagrams read from a socket before the timers get their turn. A flood cannot silence us.
 const ROUND: usize = 4096;
@@ -117,7 +117,7 @@ struct Worker {
     rung: UnixStream,
     receivers: Vec<Socket>,
     /// A socket for each session gives it a source port of its own (RFC 5881 4), and keeps the
-    /// packets that queue for an absent neighbour from filling the others' buffer.
+    /// packets that queue for an absent neighbor from filling the others' buffer.
     senders: HashMap<Endpoints, Socket>,
     unreported: BTreeMap<Endpoints, VecDeque<BfdChange>>,
 }
@@ -131,7 +131,7 @@ impl Worker {
                 return Ok(());
             }
             // The time is taken first, so that all that had arrived by then has been read when a
-            // timer judges by it. A late wake-up is then not taken for a silent neighbour.
+            // timer judges by it. A late wake-up is then not taken for a silent neighbor.
             let now = self.clock.now();
             self.receive();
             self.act(now);
@@ -194,7 +194,7 @@ impl Worker {
         while let Some(output) = self.table.poll(now) {
             match output {
                 Output::Send(ends, packet) => {
-                    // To the neighbour this is a lost packet, which is just what BFD is there for.
+                    // To the neighbor this is a lost packet, which is just what BFD is there for.
                     if let Err(error) = self.send(ends, &packet) {
                         tracing::debug!("BFD packet to {} not sent: {error}", ends.remote);
                     }

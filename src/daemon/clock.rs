@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::types::Time;
+use fabric_core::types::Time;
 
 #[derive(Clone, Copy)]
 pub struct Clock {

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
+use fabric_core::api::{Request, Response, Status, Traffic};
+use fabric_core::speaker::event::Exit;
 use tokio::sync::oneshot;
 
 use super::Daemon;
 use super::faults::no_socket;
 use super::reload::Reload;
 use crate::control::Call;
-use crate::control::api::{Request, Response, Status, Traffic};
 use crate::linux::{descriptors, traffic};
-use crate::speaker::event::Exit;
 
 /// Packets a second on a quiet link, for keepalives, their ACKs, ARP and ND, with room to spare.
 const IDLE_RATE: u64 = 20;
@@ -29,12 +29,12 @@ impl Daemon {
         let done = |()| Response::Done;
         let outcome = match request {
             Request::Status => Ok(Response::Status(Box::new(self.status()))),
-            Request::Neighbors => Ok(Response::Neighbors(self.speaker.neighbors(now))),
+            Request::Neighbors => Ok(Response::Neighbors(self.speaker.report(now).neighbors())),
             Request::Routes(query) => {
-                self.speaker.routes(&query).map(Response::Routes).map_err(Error::msg)
+                self.speaker.report(now).routes(&query).map(Response::Routes).map_err(Error::msg)
             }
             Request::Explain(lookup) => {
-                let explanation = self.speaker.explain(now, lookup).map_err(Error::msg);
+                let explanation = self.speaker.report(now).explain(lookup).map_err(Error::msg);
                 explanation.map(|it| Response::Explain(Box::new(it)))
             }
             Request::Events { after } => Ok(Response::Events(self.journal.history.after(after))),
@@ -93,7 +93,7 @@ impl Daemon {
 
     fn status(&self) -> Status {
         let now = self.clock.now();
-        let mut status = self.speaker.status(now);
+        let mut status = self.speaker.report(now).status();
         status.pid = std::process::id();
         status.version = env!("CARGO_PKG_VERSION").into();
         status.rollback_in_seconds =

@@ -11,6 +11,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use fabric_core::speaker::Speaker;
+use fabric_core::speaker::event::{ConnectionId, Event};
+use fabric_core::types::Time;
 use hashbrown::HashMap;
 use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -18,9 +21,6 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::fair::{FairQueue, Load};
-use crate::speaker::Speaker;
-use crate::speaker::event::{ConnectionId, Event};
-use crate::types::Time;
 
 /// A first read is short, since many may be waiting for theirs. It holds any ordinary message.
 const FRESH_READ: usize = 4 << 10;
@@ -58,12 +58,12 @@ struct Woken {
     daemon: Option<Waker>,
 }
 
-struct Bell {
+struct ConnectionWaker {
     woken: Arc<Mutex<Woken>>,
     entry: (ConnectionId, Direction),
 }
 
-impl Wake for Bell {
+impl Wake for ConnectionWaker {
     fn wake(self: Arc<Self>) {
         let mut woken = lock(&self.woken);
         woken.ready.push(self.entry);
@@ -90,7 +90,7 @@ impl Connections {
     pub fn insert(&mut self, id: ConnectionId, socket: Socket, dialing: bool) -> io::Result<()> {
         let stream = TcpStream::from_std(socket.into())?;
         let wakers = [Direction::Read, Direction::Write].map(|direction| {
-            Arc::new(Bell { woken: self.woken.clone(), entry: (id, direction) }).into()
+            Arc::new(ConnectionWaker { woken: self.woken.clone(), entry: (id, direction) }).into()
         });
         self.open.insert(id, Connection { stream, dialing, wakers, queued: [false; 2] });
         self.enqueue(id, if dialing { Direction::Write } else { Direction::Read }, Load::Fresh);
@@ -173,7 +173,7 @@ impl Connections {
 }
 
 /// `Pending` when a waker or the speaker will say when to go on, or else the queue to join.
-type Outcome = Poll<io::Result<Direction>>;
+type Readiness = Poll<io::Result<Direction>>;
 
 impl Connection {
     fn read(
@@ -182,19 +182,19 @@ impl Connection {
         speaker: &mut Speaker,
         id: ConnectionId,
         buffer: &mut [u8],
-    ) -> Outcome {
+    ) -> Readiness {
         let context = &mut Context::from_waker(&self.wakers[Direction::Read as usize]);
         let mut buffer = ReadBuf::new(buffer);
         std::task::ready!(Pin::new(&mut self.stream).poll_read(context, &mut buffer))?;
         if buffer.filled().is_empty() {
-            return Poll::Ready(Err(io::Error::other("the neighbour closed the connection")));
+            return Poll::Ready(Err(io::Error::other("the neighbor closed the connection")));
         }
         speaker.receive(now, id, buffer.filled());
         // After a short read tokio knows that the socket is empty, so this makes no system call.
         self.stream.poll_read_ready(context).map_ok(|()| Direction::Read)
     }
 
-    fn write(&mut self, now: Time, speaker: &mut Speaker, id: ConnectionId) -> Outcome {
+    fn write(&mut self, now: Time, speaker: &mut Speaker, id: ConnectionId) -> Readiness {
         let context = &mut Context::from_waker(&self.wakers[Direction::Write as usize]);
         let bytes = speaker.transmit(now, id);
         if bytes.is_empty() {
@@ -208,7 +208,7 @@ impl Connection {
         }
     }
 
-    fn finish_dial(&mut self, now: Time, speaker: &mut Speaker, id: ConnectionId) -> Outcome {
+    fn finish_dial(&mut self, now: Time, speaker: &mut Speaker, id: ConnectionId) -> Readiness {
         let context = &mut Context::from_waker(&self.wakers[Direction::Write as usize]);
         std::task::ready!(self.stream.poll_write_ready(context))?;
         self.stream.take_error()?.map_or(Ok(()), Err)?;

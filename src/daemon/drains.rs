@@ -1,6 +1,9 @@
 //! Makes drains by command outlast the process, and tells the operator whenever they may not.
 
 use anyhow::{Context, Result};
+use fabric_core::api::Response;
+use fabric_core::fib::backend::Place;
+use fabric_core::speaker::event::{Drains, Exit};
 use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 
@@ -10,10 +13,7 @@ use super::faults::Faults;
 use super::input::Input;
 use super::state::{State, StateFile};
 use super::state_thread::StateThread;
-use crate::control::api::Response;
-use crate::fib::kernel::Place;
 use crate::linux::checks;
-use crate::speaker::event::{Drains, Exit};
 
 pub struct DrainStore {
     thread: StateThread,

@@ -3,15 +3,15 @@
 use std::io;
 
 use anyhow::Context;
+use fabric_core::settings::Config;
+use fabric_core::speaker::event::{Drains, Event};
 use socket2::Socket;
 use tokio::sync::mpsc::Sender;
 use tokio::task::JoinHandle;
 
 use super::listeners::Scope;
 use super::reload::Reload;
-use crate::config::Config;
 use crate::linux::monitor::Change;
-use crate::speaker::event::{Drains, Event};
 use crate::yaml;
 
 /// The depth of each queue of inputs. A sender that finds it full waits.

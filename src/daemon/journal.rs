@@ -2,11 +2,11 @@
 
 use std::time::SystemTime;
 
+use fabric_core::speaker::event::{Note, Topic};
+use fabric_core::types::printable;
 use tracing::field::display;
 
 use crate::control::History;
-use crate::speaker::event::{Note, Topic};
-use crate::text::printable;
 
 #[derive(Default)]
 pub struct Journal {
@@ -36,7 +36,7 @@ impl Journal {
     }
 
     fn record(&mut self, topic: &str, warning: bool, subject: Option<String>, text: String) {
-        // Both may hold a neighbour's words, which must not pass for a line of their own.
+        // Both may hold a neighbor's words, which must not pass for a line of their own.
         let shown = |text: &str| display(printable(text));
         let (shown_subject, message) = (subject.as_deref().map(shown), shown(&text));
         if warning {

@@ -10,6 +10,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use fabric_core::fib::backend::{Audit, Op, Refusal, Snapshot};
+use fabric_core::nexthop::Address;
+use fabric_core::speaker::event::Event;
+use fabric_core::speaker::watch::{LocalEntry, Watch};
 use tokio::io::Interest;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
@@ -17,17 +21,15 @@ use tokio::sync::watch;
 use super::clock::Clock;
 use super::faults::{Faults, Part, RETRY};
 use super::input::{Input, spawn_thread};
-use crate::fib::kernel::{Audit, Op, Refusal, Snapshot};
+use crate::dataplane::netlink::Writer;
+use crate::linux::local_entries::{Seen, Watcher};
 use crate::linux::monitor::{Link, Monitor};
 use crate::linux::readiness::{self, Readable};
-use crate::linux::sightings::{Lookout, Seen};
-use crate::linux::writer::Writer;
-use crate::speaker::event::{Address, Event, Sighting, Watch};
 
 /// Far more jobs than the speaker ever has outstanding.
 const JOBS: usize = 4096;
 
-/// The least rest between two scans for sightings. A long scan earns a rest as long as itself.
+/// The least rest between two scans for routes and hosts. A long scan earns a rest as long as itself.
 const SCAN_REST: Duration = Duration::from_millis(10);
 
 /// The pause after a failed read that routing waits for.
@@ -51,12 +53,12 @@ pub struct Kernel {
 pub struct Found {
     pub links: Vec<Link>,
     pub addresses: Vec<Address>,
-    pub seen: Vec<Sighting>,
+    pub local_entries: Vec<LocalEntry>,
     pub snapshot: Snapshot,
 }
 
 impl Kernel {
-    /// Sightings go to `inputs`, and all else to `urgent`.
+    /// Routes and hosts to redistribute go to `inputs`, and all else to `urgent`.
     pub fn start(
         watch: Watch,
         urgent: &Sender<Input>,
@@ -66,11 +68,11 @@ impl Kernel {
         let mut writer = Writer::open().context("cannot open a netlink socket")?;
         let ours = writer.id();
         let monitor = Monitor::open(ours).context("cannot read the kernel's ports")?;
-        let mut lookout = Lookout::open(watch.clone(), ours)?;
+        let mut watcher = Watcher::open(watch.clone(), ours)?;
         let mut seen = Seen::new();
         // A table that the kernel cannot dump, as when one route is too wide for a datagram, must
         // not keep the daemon from starting. The threads go on trying.
-        faults.report(Part::Announcements, &insist(|| lookout.scan(&mut seen, &mut Vec::new())));
+        faults.report(Part::Announcements, &insist(|| watcher.scan(&mut seen, &mut Vec::new())));
         let protocols = watch.protocols();
         let snapshot = insist(|| writer.audit(Audit::Everything, &protocols)).or_else(|error| {
             faults.begin(Part::Audit, error);
@@ -79,7 +81,7 @@ impl Kernel {
         let found = Found {
             links: monitor.links().cloned().collect(),
             addresses: monitor.addresses().collect(),
-            seen: seen.iter().copied().collect(),
+            local_entries: seen.iter().copied().collect(),
             snapshot,
         };
 
@@ -89,11 +91,11 @@ impl Kernel {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let news = {
             let _runtime = runtime.enter();
-            lookout.as_fd().try_clone_to_owned().and_then(readiness::watch)
+            watcher.as_fd().try_clone_to_owned().and_then(readiness::watch)
         };
         let (writing, following, looking) = (faults.clone(), faults.clone(), faults.clone());
-        spawn_thread("lookout", inputs.clone(), move |to| {
-            runtime.block_on(look_out(lookout, news?, seen, wanted, to, &looking))
+        spawn_thread("watcher", inputs.clone(), move |to| {
+            runtime.block_on(watch_entries(watcher, news?, seen, wanted, to, &looking))
         })?;
         spawn_thread("kernel", urgent.clone(), move |to| {
             write(writer, queue, to, &writing);
@@ -187,7 +189,7 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &F
     }
 }
 
-/// The least answer to an audit. The planner writes nothing more until it has one.
+/// The least answer to an audit. The FIB writes nothing more until it has one.
 fn read_nexthops(writer: &mut Writer) -> Snapshot {
     loop {
         match writer.audit(Audit::Nexthops, &[]) {
@@ -213,8 +215,8 @@ fn follow(
     }
 }
 
-async fn look_out(
-    mut lookout: Lookout,
+async fn watch_entries(
+    mut watcher: Watcher,
     news: Readable,
     mut seen: Seen,
     mut wanted: watch::Receiver<Watch>,
@@ -230,7 +232,7 @@ async fn look_out(
             changed = wanted.changed() => match changed {
                 Ok(()) => {
                     let watch = wanted.borrow_and_update().clone();
-                    lookout.set_watch(watch.clone());
+                    watcher.set_watch(watch.clone());
                     unscanned = Some(watch);
                 }
                 Err(_) => return Ok(()),
@@ -238,21 +240,21 @@ async fn look_out(
             // A notification that the kernel failed to make leaves an error, and nothing to read.
             ready = news.ready(Interest::READABLE | Interest::ERROR) => {
                 let mut ready = ready?;
-                if lookout.take(&mut seen, &mut changes) {
+                if watcher.take(&mut seen, &mut changes) {
                     ready.clear_ready();
                 }
             }
-            () = tokio::time::sleep_until(rested.into()), if lookout.in_doubt() => {
+            () = tokio::time::sleep_until(rested.into()), if watcher.needs_scan() => {
                 let began = Instant::now();
-                let scanned = lookout.scan(&mut seen, &mut changes);
+                let scanned = watcher.scan(&mut seen, &mut changes);
                 faults.report(Part::Announcements, &scanned);
                 has_scanned = scanned.is_ok();
                 let least_rest = if has_scanned { SCAN_REST } else { RETRY };
                 rested = Instant::now() + began.elapsed().max(least_rest);
             }
         }
-        for (what, present) in std::mem::take(&mut changes) {
-            let _ = to.send(Input::Event(Event::Seen { what, present })).await;
+        for (entry, present) in std::mem::take(&mut changes) {
+            let _ = to.send(Input::Event(Event::LocalEntry { entry, present })).await;
         }
         if let Some(watch) = unscanned.take_if(|_| has_scanned) {
             let _ = to.send(Input::Event(Event::Rescanned(watch))).await;

@@ -1,7 +1,7 @@
-//! The sockets that listen for neighbours, and the MD5 keys on them.
+//! The sockets that listen for neighbors, and the MD5 keys on them.
 //!
 //! The kernel picks a key by the caller's address alone, and link-local addresses repeat from port
-//! to port. So a port whose link-local neighbour has a key gets a listener of its own.
+//! to port. So a port whose link-local neighbor has a key gets a listener of its own.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,16 +9,16 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fabric_core::settings::{Config, Peer, Secret};
+use fabric_core::types::{Family, IfIndex};
 use ipnet::{IpNet, Ipv6Net};
 use socket2::SockRef;
 use tokio::sync::mpsc::Sender;
 
 use super::faults::{Faults, no_socket};
 use super::input::{Input, Task};
-use crate::config::{Config, Peer, Secret};
 use crate::linux::readiness::{self, Readable};
 use crate::linux::{descriptors, tcp};
-use crate::types::{Family, IfIndex};
 
 const LINK_LOCAL: IpNet =
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10));

@@ -3,6 +3,7 @@
 
 use std::io::{self, Write};
 
+use fabric_core::settings::{self, LogFormat, LogLevel};
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
@@ -13,7 +14,6 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, fmt, reload};
 
 use super::faults::{Faults, Part};
-use crate::config::{self, LogFormat, LogLevel};
 
 const QUEUED_LINES: usize = 4096;
 
@@ -28,7 +28,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn start(settings: config::Log, faults: Faults) -> Log {
+    pub fn start(settings: settings::Log, faults: Faults) -> Log {
         let (writer, flush) = NonBlockingBuilder::default()
             .buffered_lines_limit(QUEUED_LINES)
             .lossy(true)
@@ -40,7 +40,7 @@ impl Log {
         Log { writer, level, format, flush: Some(flush) }
     }
 
-    pub fn reconfigure(&self, settings: config::Log) {
+    pub fn reconfigure(&self, settings: settings::Log) {
         // These fail only once the subscriber is gone, and a global one never goes.
         let _ = self.level.reload(filter(settings.level));
         let _ = self.format.reload(format(settings.format, self.writer.clone()));

@@ -29,22 +29,17 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use tokio::sync::mpsc::{self, Receiver};
-
-use crate::config::Config;
-use crate::control::{self, Call};
-use crate::linux::checks::{self, Abilities, Unfit};
-use crate::linux::monitor::Link;
-use crate::linux::{descriptors, is_shortage};
-use crate::speaker::Speaker;
-use crate::speaker::event::{Exit, Start, Watch};
-use crate::types::{IfIndex, Pace, PerFamily, Time};
 use alarm::Alarm;
+use anyhow::{Context, Result};
 use clock::Clock;
 use connections::Connections;
 use control_socket::ControlSocket;
 use drains::DrainStore;
+use fabric_core::settings::Config;
+use fabric_core::speaker::Speaker;
+use fabric_core::speaker::event::{Exit, Start};
+use fabric_core::speaker::watch::Watch;
+use fabric_core::types::{IfIndex, Pace, PerFamily, Time};
 use faults::{Faults, Part};
 use input::{Input, Task};
 use journal::Journal;
@@ -55,6 +50,13 @@ use reload::{Loader, Unconfirmed};
 use services::Services;
 use state::StateFile;
 use supervisor::Supervisor;
+use tokio::sync::mpsc::{self, Receiver};
+
+use crate::control::{self, Call};
+use crate::dataplane;
+use crate::linux::checks::{self, Abilities, Unfit};
+use crate::linux::monitor::Link;
+use crate::linux::{descriptors, is_shortage};
 
 /// `EX_TEMPFAIL`, which tells a supervisor to start the daemon again.
 pub const RESTART_STATUS: u8 = 75;
@@ -63,7 +65,7 @@ const SIGNALS: &str = "\
 Signals:
   SIGHUP           read the config file again
   SIGUSR1          exit for a graceful restart: the kernel goes on forwarding
-  SIGTERM, SIGINT  stop for good: tell the neighbours, and remove our routes
+  SIGTERM, SIGINT  stop for good: tell the neighbors, and remove our routes
 
 The exit status is 0 after a stop, 75 after an exit for a restart, and 1 after an error.";
 
@@ -142,7 +144,7 @@ struct Daemon {
     logged_faults: faults::Warnings,
     /// When to try again what has failed.
     retry_at: Option<Time>,
-    /// Connections that the speaker would have taken, but that broke its neighbour's rules.
+    /// Connections that the speaker would have taken, but that broke its neighbor's rules.
     refused: u64,
     _fault_news: Task,
     log: Log,
@@ -179,12 +181,12 @@ impl Daemon {
         let start = Start {
             ports: found.links.iter().map(|link| link.port.clone()).collect(),
             addresses: found.addresses,
-            seen: found.seen,
+            local_entries: found.local_entries,
             kernel: found.snapshot,
             earlier_places: last_run.places,
             warm: last_run.warm,
             drains: last_run.drains,
-            slow_replace: checks::slow_replace(),
+            backend: dataplane::netlink::capabilities(),
             pace: Pace::default(),
             seed: fastrand::u64(..),
         };

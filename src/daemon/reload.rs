@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fabric_core::api::{self, Response};
+use fabric_core::settings::Config;
+use fabric_core::types::Time;
 use tokio::sync::mpsc::{self, Sender};
 use tokio::sync::oneshot;
 
@@ -12,11 +15,8 @@ use super::Daemon;
 use super::commands::respond;
 use super::faults::Part;
 use super::input::{Input, spawn_thread};
-use crate::config::{self, Config};
-use crate::control::api::{self, Response};
 use crate::linux::descriptors;
-use crate::types::Time;
-use crate::yaml;
+use crate::{config, yaml};
 
 const WAITING_RELOADS: usize = 8;
 const ROLLBACK_RETRY: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ impl Loader {
         spawn_thread("reload", inputs, move |inputs| {
             while let Some(reload) = waiting.blocking_recv() {
                 // A panic over a bad file fails that reload alone.
-                let load = || descriptors::with_loan(|| Config::load(&file));
+                let load = || descriptors::with_loan(|| crate::config::load(&file));
                 if let Ok(config) = std::panic::catch_unwind(load) {
                     let _ = inputs.blocking_send(Input::Loaded(Box::new(config), reload));
                 }

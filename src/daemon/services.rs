@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
+use fabric_core::settings::Config;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::Sender;
 
 use super::bfd::Bfd;
 use super::clock::Clock;
 use super::input::{Input, Task};
-use crate::config::Config;
 use crate::control::{self, Call};
 use crate::linux::checks::Unfit;
 use crate::linux::ra::Discovery;
@@ -36,7 +36,7 @@ impl Services {
         let neighbors = || config.neighbors.iter();
         if self.discovery.is_none() && neighbors().any(|it| it.peer.port_name().is_some()) {
             let discovery = Discovery::open().map_err(|error| {
-                Unfit::because("finding unnumbered neighbours", "CAP_NET_RAW", error)
+                Unfit::because("finding unnumbered neighbors", "CAP_NET_RAW", error)
             })?;
             let readable = readiness::watch(discovery.as_fd().try_clone_to_owned()?)?;
             self.discovery = Some((discovery, readable));

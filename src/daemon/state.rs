@@ -7,10 +7,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use fabric_core::fib::backend::Place;
+use fabric_core::speaker::event::Drains;
 use serde::{Deserialize, Serialize};
-
-use crate::fib::kernel::Place;
-use crate::speaker::event::Drains;
 
 const VERSION: u32 = 1;
 const OWNER_ONLY: u32 = 0o600;

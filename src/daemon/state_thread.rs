@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 
 use anyhow::{Result, anyhow};
+use fabric_core::speaker::event::Drains;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
 
@@ -13,7 +14,6 @@ use super::faults::{DISK_PATIENCE, Faults, Part, RETRY, disk_is_slow};
 use super::input::{Input, spawn_thread};
 use super::state::{State, StateFile};
 use crate::linux::descriptors;
-use crate::speaker::event::Drains;
 
 /// The result of the latest write.
 #[derive(Default)]

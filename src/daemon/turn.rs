@@ -1,7 +1,7 @@
 //! The speaker's turns: urgent news, then reads, then a slice of work, then writes.
 //!
 //! Each step is bounded, and the runtime polls the sockets between turns. So a lost carrier or a
-//! quiet neighbour's withdrawal waits for one turn at most, whatever else is going on.
+//! quiet neighbor's withdrawal waits for one turn at most, whatever else is going on.
 
 use std::future::poll_fn;
 use std::io;
@@ -9,6 +9,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::Result;
+use fabric_core::settings::{Config, Neighbor, Secret};
+use fabric_core::speaker::event::{Action, ConnectionId, Event, Exit};
+use fabric_core::types::Endpoints;
 use socket2::Socket;
 
 use super::Daemon;
@@ -18,11 +21,9 @@ use super::faults::no_socket;
 use super::input::{self, Input};
 use super::listeners::Scope;
 use super::supervisor::Order;
-use crate::config::{Config, Neighbor, Secret};
 use crate::linux::monitor::Change;
 use crate::linux::tcp::{self, Reach};
 use crate::linux::{descriptors, is_shortage};
-use crate::speaker::event::{Action, ConnectionId, Endpoints, Event, Exit};
 
 /// The time that a turn has for reading, and again for writing.
 const TRANSFER_TIME: Duration = Duration::from_millis(1);

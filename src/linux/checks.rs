@@ -5,15 +5,15 @@ pub mod sysctls;
 use std::collections::{BTreeSet, HashSet};
 use std::io;
 
+use fabric_core::fib::backend::NexthopId;
+use fabric_core::nexthop::{Address, Port};
+use fabric_core::settings::{Config, Peer};
+use fabric_core::types::{Family, PerFamily};
 use ipnet::IpNet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::sysctls::Sysctls;
 use super::netlink::{Netlink, nexthop};
-use crate::config::{Config, Peer};
-use crate::fib::kernel::NexthopId;
-use crate::speaker::event::{Address, Port};
-use crate::types::{Family, PerFamily};
 
 /// A reason why the daemon cannot run here.
 #[derive(Debug, thiserror::Error)]
@@ -100,7 +100,7 @@ pub fn wrong_sysctls(families: PerFamily<bool>) -> Vec<String> {
     faults
 }
 
-/// The same for those ports that lead to a neighbour with IPv4 routes. A management port may
+/// The same for those ports that lead to a neighbor with IPv4 routes. A management port may
 /// well filter.
 pub fn wrong_port_sysctls<'a>(
     config: &Config,
@@ -151,7 +151,7 @@ fn numeric_sysctl(path: &str) -> Option<u32> {
 }
 
 /// Raises our descriptor limit as far as allowed. The usual 1,024 are too few for
-/// a spine, where each neighbour may have two connections at once.
+/// a spine, where each neighbor may have two connections at once.
 pub fn raise_descriptor_limit() -> nix::Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)

@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 
+use fabric_core::types::{Endpoints, Family, IfIndex};
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt,
     sockopt,
@@ -14,8 +15,6 @@ use nix::sys::socket::{
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::NETWORK_CONTROL;
-use crate::speaker::event::Endpoints;
-use crate::types::{Family, IfIndex};
 
 pub const MAX_TTL: u8 = 255;
 

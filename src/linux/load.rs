@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use fabric_core::types::{IfIndex, PortCounters, Speed};
+
 use super::netlink::Netlink;
 use super::netlink::message::{attributes, number};
-use crate::speaker::event::PortCounters;
-use crate::steer::Speed;
-use crate::types::IfIndex;
 
 const RTM_GETSTATS: u16 = 94;
 const IFLA_STATS_LINK_64: u16 = 1;

@@ -6,14 +6,13 @@ pub mod checks;
 pub mod datagram;
 pub mod descriptors;
 pub mod load;
+pub mod local_entries;
 pub mod monitor;
 pub mod netlink;
 pub mod ra;
 pub mod readiness;
-pub mod sightings;
 pub mod tcp;
 pub mod traffic;
-pub mod writer;
 
 use nix::sys::socket::{setsockopt, sockopt};
 

@@ -5,6 +5,10 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use fabric_core::fib::backend::{Audit, Place};
+use fabric_core::nexthop::{Address, Port};
+use fabric_core::settings::{FIRST_PIN_TABLE, MAIN_TABLE, MAX_PIN_SETS};
+use fabric_core::types::IfIndex;
 use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
@@ -12,10 +16,6 @@ use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
 use super::netlink::message::{Message, attributes, number, text};
 use super::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
 use super::netlink::{Heard, Netlink, SenderId, address, route, rule};
-use crate::config::{FIRST_PIN_TABLE, MAIN_TABLE, MAX_PIN_SETS};
-use crate::fib::kernel::{Audit, Place};
-use crate::speaker::event::{Address, Port};
-use crate::types::IfIndex;
 
 /// The size of `struct ifinfomsg`.
 pub(super) const LINK_HEADER: usize = 16;

@@ -5,13 +5,12 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 
+use fabric_core::types::{Endpoints, Family, IfIndex};
 use ipnet::IpNet;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::NETWORK_CONTROL;
 use super::datagram::{MAX_TTL, anywhere, bind_to_port, domain, scoped};
-use crate::speaker::event::Endpoints;
-use crate::types::{Family, IfIndex};
 
 pub const BGP_PORT: u16 = 179;
 
@@ -21,7 +20,7 @@ const UNSENT_LIMIT: u32 = 32 << 10;
 
 const BACKLOG: i32 = 1024;
 
-/// How far away a neighbour may be.
+/// How far away a neighbor may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     /// Our packets do not survive a router.
@@ -54,7 +53,7 @@ pub fn dial(ends: Endpoints, reach: Reach, key: Option<&[u8]>) -> io::Result<Soc
 /// A listener on one port needs the one on all to [`share`] with it, and takes precedence.
 pub fn listen(family: Family, port: Option<IfIndex>) -> io::Result<Socket> {
     let socket = open(family)?;
-    // A neighbour with TTL security must get the SYN-ACK, and we do not know yet who is calling.
+    // A neighbor with TTL security must get the SYN-ACK, and we do not know yet who is calling.
     limit_reach(&socket, family, Reach::Anywhere)?;
     set_option(&socket, libc::TCP_SAVE_SYN, &1)?;
     socket.set_reuse_address(true)?;
@@ -94,7 +93,7 @@ pub fn endpoints(socket: &Socket) -> io::Result<Endpoints> {
     Ok(Endpoints { port: scope.map(IfIndex), local: ip(&local)?, remote: ip(&remote)? })
 }
 
-/// Applies the neighbour's TTL rule to an accepted connection.
+/// Applies the neighbor's TTL rule to an accepted connection.
 pub fn adopt(socket: &Socket, remote: IpAddr, reach: Reach) -> io::Result<()> {
     let family = Family::of_address(remote);
     // The kernel has taken whatever came so far, at any TTL. The SYN shows from how far.

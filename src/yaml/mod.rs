@@ -10,11 +10,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use fabric_core::types::printable;
 use serde::de::DeserializeOwned;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 
-use crate::text::{closest, printable};
+use crate::text::closest;
 pub use values::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 
 pub const MAX_BYTES: u64 = 64 << 20;

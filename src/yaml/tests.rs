@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fabric_core::types::{Asn, Family};
 use serde::Deserialize;
 
 use super::*;
-use crate::types::{Asn, Family};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

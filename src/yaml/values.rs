@@ -7,13 +7,13 @@ use std::ops::Deref;
 use std::str::FromStr;
 use std::time::Duration;
 
+use fabric_core::types::Asn;
 use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, Visitor};
 
 use super::Problem;
-use crate::types::Asn;
 
 /// Implements `JsonSchema` for a type whose schema is written out wherever it is used.
 macro_rules! inline_schema {
@@ -134,15 +134,7 @@ impl FromStr for Prefix {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse::<IpNet>() {
-            Ok(prefix) if prefix == prefix.trunc() => Ok(Prefix(prefix)),
-            Ok(prefix) => Err(format!(
-                "{text} has host bits set: write {}, or {} for the one address",
-                prefix.trunc(),
-                IpNet::from(prefix.addr())
-            )),
-            Err(_) => Err(format!("{text:?} is not a prefix such as 10.0.0.0/24 or fd00::/64")),
-        }
+        fabric_core::types::parse_prefix(text).map(Prefix)
     }
 }
 

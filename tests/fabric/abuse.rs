@@ -5,15 +5,15 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::thread;
 
-use fabricbgpd::control::api::Request;
+use fabric_core::api::Request;
+use fabric_core::wire::ErrorCode;
 use fabricbgpd::control::{Client, MAX_CLIENTS, MAX_REQUEST_BYTES};
-use fabricbgpd::wire::ErrorCode;
 use ipnet::Ipv4Net;
 use support::{
     Connection, Hub, PATIENCE, Peer, assert_has, ensure, eventually, expect_eq, must, open, path,
 };
 
-/// Shows that announcements and withdrawals from `peer`, the first neighbour, still get through.
+/// Shows that announcements and withdrawals from `peer`, the first neighbor, still get through.
 #[track_caller]
 fn expect_alive(hub: &Hub, peer: &Peer) {
     peer.announce(&["192.0.2.0/24"]);
@@ -65,7 +65,7 @@ fn half_open_sessions_are_few_and_do_not_displace_an_established_one() {
     let silent = Vec::from_iter((0..200).flat_map(|_| [call(1), call(2)]));
     expect_alive(&hub, &peer);
     expect_at_most_files(&hub, files + 4);
-    // A real neighbour gets in past its own dead connections.
+    // A real neighbor gets in past its own dead connections.
     hub.dial(2).expect_end_of_rib();
     drop(silent);
     assert_eq!(hub.node.neighbor("10.255.1.1").counters.flaps, 0);
@@ -129,7 +129,7 @@ fn control_clients_meet_limits_on_size_and_number() {
 }
 
 #[test]
-fn field_case_18_readers_that_stall_delay_only_themselves() {
+fn readers_that_stall_delay_only_themselves() {
     const ROUTES: u32 = 500_000;
     let hub = Hub::new(2);
     hub.node.write("big.yaml", &Hub::config("", &["role: uplink, export: reject-all"; 2]));

@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use fabricbgpd::control::api::Bfd;
+use fabric_core::api::Bfd;
 use support::*;
 
 const NOTHING: [&str; 0] = [];
@@ -65,7 +65,7 @@ fn a_learned_route_never_displaces_a_connected_one_whatever_its_metric() {
 }
 
 #[test]
-fn bfd_and_the_next_hop_use_the_address_that_a_dynamic_neighbour_has_called() {
+fn bfd_and_the_next_hop_use_the_address_that_a_dynamic_neighbor_has_called() {
     let (_net, leaf, host) = rack();
     leaf.ip("address add 10.64.0.2/24 dev rack\naddress add 10.64.0.1/24 dev rack");
     start_leaf(&leaf, "prefix: 10.64.0.0/24, bfd: true");
@@ -127,7 +127,7 @@ fn a_session_is_dialled_from_the_address_that_linux_would_choose() {
 }
 
 #[test]
-fn a_floating_address_comes_and_goes_without_a_word_to_any_neighbour() {
+fn a_floating_address_comes_and_goes_without_a_word_to_any_neighbor() {
     let (_net, leaf, host) = rack();
     host.add_address("eth0", "fd00::9/64");
     leaf.ip("address add 10.64.0.2/24 dev rack\naddress add fd00::2/64 dev rack");
@@ -148,7 +148,7 @@ fn a_floating_address_comes_and_goes_without_a_word_to_any_neighbour() {
 }
 
 #[test]
-fn a_peer_address_makes_its_far_end_a_neighbour() {
+fn a_peer_address_makes_its_far_end_a_neighbor() {
     for (ours, theirs, prefix) in [
         ("192.0.2.1", "198.51.100.7", "203.0.113.5/32"),
         ("fd00:1::1", "fd00:2::7", "fd00:3::5/128"),

@@ -1,6 +1,6 @@
-//! Who gets a session: MD5 keys, TTL security, dynamic neighbours and expected hosts.
+//! Who gets a session: MD5 keys, TTL security, dynamic neighbors and expected hosts.
 
-use fabricbgpd::control::api::State;
+use fabric_core::api::State;
 use support::{
     Connection, Context, Hub, Net, Node, Peer, assert_has, eventually, expect_eq, open, path,
 };
@@ -30,7 +30,7 @@ fn expect_reason(node: &Node, part: &str) {
 }
 
 #[test]
-fn field_case_06_a_wrong_or_missing_key_gets_no_session_and_says_so() {
+fn a_wrong_or_missing_key_gets_no_session_and_says_so() {
     let (right, wrong) = ("md5_key_file: right", "md5_key_file: wrong");
     let keys = [(wrong, right), ("", right), (right, "")];
     let peers = [["address: 10.255.0.2", "address: 10.255.0.1"], ["interface: e1"; 2]];

@@ -54,7 +54,7 @@ fn servers_keep_the_default_route_that_radvd_gave_them() {
             Ok(())
         });
         leaf.start_with(&config(neighbor));
-        // A port that is looking for its neighbour advertises several times a second.
+        // A port that is looking for its neighbor advertises several times a second.
         throughout(Duration::from_secs(2), || assert!(has_default_route(&server), "{neighbor}"));
         assert_eq!(leaf.status().neighbors, 1);
     }

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
-use fabricbgpd::bfd::{self, Diagnostic, Packet, State};
-use fabricbgpd::control::api::{self, Bfd};
+use fabric_core::api::{self, Bfd};
+use fabric_core::bfd::{self, Diagnostic, Packet, State};
 use support::{
     Clos, Daemon, Features, Net, expect_eq, expect_no_loss, expect_recovery, must, parse,
     throughout,
@@ -16,7 +16,7 @@ const WITH_BFD: Features = Features { bfd_ms: Some(300), graceful_restart: true,
 const TWO_DETECTION_TIMES: Duration = Duration::from_millis(2 * 3 * 300);
 
 #[test]
-fn field_case_25_a_planned_restart_loses_nothing_and_a_dead_link_still_goes() {
+fn a_planned_restart_loses_nothing_and_a_dead_link_still_goes() {
     let mut clos = Clos::running(&[OURS; 2], &[OURS; 2], WITH_BFD);
     let [leaf1, spine1] = clos.nodes(["leaf1", "spine1"]);
     clos.expect_quiet();
@@ -52,7 +52,7 @@ fn a_planned_restart_loses_nothing_beside_bird_2_which_takes_admin_down_for_a_fa
 }
 
 #[test]
-fn field_case_26_bgp_stays_up_when_bfd_never_comes_up() {
+fn bgp_stays_up_when_bfd_never_comes_up() {
     let mut clos = Clos::plan(Net::default(), &[OURS], &[OURS], WITH_BFD);
     clos.build();
     let leaf = clos.node("leaf1");
@@ -65,7 +65,7 @@ fn field_case_26_bgp_stays_up_when_bfd_never_comes_up() {
 }
 
 #[test]
-fn field_case_26_bgp_stays_up_when_the_neighbour_turns_bfd_off() {
+fn bgp_stays_up_when_the_neighbor_turns_bfd_off() {
     let mut clos = Clos::running(&[OURS], &[OURS], WITH_BFD);
     let leaf = clos.node("leaf1");
     clos.expect_quiet();
@@ -79,7 +79,7 @@ fn field_case_26_bgp_stays_up_when_the_neighbour_turns_bfd_off() {
 }
 
 #[test]
-fn field_case_27_a_path_stays_out_while_only_bfd_is_dropped() {
+fn a_path_stays_out_while_only_bfd_is_dropped() {
     let clos = Clos::running(&[OURS; 2], &[OURS; 2], WITH_BFD);
     let leaf1 = clos.node("leaf1");
     clos.expect_quiet();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{env, thread};
 
-use fabricbgpd::control::api::Bfd;
+use fabric_core::api::Bfd;
 use support::{Clos, Daemon, Features, Node, PATIENCE, Signal, expect_eq, must, parse};
 
 const OURS: Daemon = Daemon::OURS;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use fabricbgpd::control::api::Route;
+use fabric_core::api::Route;
 use support::{Clos, Daemon, Features, Net, expect_recovery};
 
 const OURS: Daemon = Daemon::OURS;

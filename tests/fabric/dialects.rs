@@ -3,14 +3,14 @@
 use std::io::Read;
 use std::net::Ipv6Addr;
 
-use fabricbgpd::wire::{Attributes, ExtendedCommunity, MessageType};
+use fabric_core::wire::{Attributes, ExtendedCommunity, MessageType};
 use support::*;
 
 /// The body of the first UPDATE, as it is on the wire.
 fn first_update(mut connection: Connection) -> Vec<u8> {
-    let hello = fabricbgpd::wire::Open { hold_time: 0, ..open(65002) };
+    let hello = fabric_core::wire::Open { hold_time: 0, ..open(65002) };
     must(connection.send(|_, out| hello.encode(out)));
-    must(connection.send(fabricbgpd::wire::Codec::keepalive));
+    must(connection.send(fabric_core::wire::Codec::keepalive));
     loop {
         let mut header = [0; 19];
         must(connection.stream.read_exact(&mut header));
@@ -23,7 +23,7 @@ fn first_update(mut connection: Connection) -> Vec<u8> {
 }
 
 #[test]
-fn a_neighbour_is_sent_a_link_local_next_hop_in_the_form_that_it_needs() {
+fn a_neighbor_is_sent_a_link_local_next_hop_in_the_form_that_it_needs() {
     for (setting, form) in [
         ("passive: true", &["fe80::a", "fe80::a"][..]),
         ("link_local_next_hop: once", &["fe80::a"]),
@@ -48,7 +48,7 @@ fn a_neighbour_is_sent_a_link_local_next_hop_in_the_form_that_it_needs() {
 }
 
 #[test]
-fn a_neighbour_is_sent_the_type_of_link_bandwidth_that_it_reads() {
+fn a_neighbor_is_sent_the_type_of_link_bandwidth_that_it_reads() {
     let forms = ["transitive", "non-transitive", "both", "neither"];
     let [a, b, c, d] = forms.map(|form| format!("role: downlink, link_bandwidth: {form}"));
     let (_hub, [spine, below @ ..]) =

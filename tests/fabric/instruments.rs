@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fabricbgpd::wire::Message;
+use fabric_core::wire::Message;
 use support::{Flows, Net, PATIENCE, Peer, Traffic, ensure, eventually, must, open, parse};
 
 /// Two nodes on two cables, with static routes to each other's loopback over both.

@@ -36,7 +36,7 @@ fn drain_stop_start_and_undrain() {
 }
 
 #[test]
-fn reload_with_a_new_policy_and_a_new_neighbour() {
+fn reload_with_a_new_policy_and_a_new_neighbor() {
     without_loss(|clos, carrier| {
         let newcomer = clos.net.add("newcomer");
         clos.cable(&format!("{}:new", carrier.name()), "newcomer:up");

@@ -1,14 +1,14 @@
 //! The simulator's model of the kernel, held against the real one.
 
-use fabric_gen::sim::Kernel;
-use fabricbgpd::config::MAIN_TABLE;
-use fabricbgpd::fib::kernel::{
-    Audit, Gateway, Mode, NexthopId, Op, Place, Rule, Snapshot, Spread, Target,
+use fabric_core::fib::backend::{
+    Audit, Mode, NexthopId, Op, Place, Rule, Snapshot, Spread, Target,
 };
-use fabricbgpd::linux::writer::Writer;
-use fabricbgpd::speaker::event::{Address, Port};
-use fabricbgpd::steer::weights::unless_equal;
-use fabricbgpd::types::IfIndex;
+use fabric_core::nexthop::weights::unless_equal;
+use fabric_core::nexthop::{Address, Gateway, Port};
+use fabric_core::settings::MAIN_TABLE;
+use fabric_core::simulator::Kernel;
+use fabric_core::types::IfIndex;
+use fabricbgpd::dataplane::netlink::Writer;
 use fastrand::Rng;
 use support::*;
 

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
-use fabricbgpd::control::api::{Event, Explanation, Route};
-use fabricbgpd::wire::{ErrorCode, Message};
+use fabric_core::api::{Event, Explanation, Route};
+use fabric_core::wire::{ErrorCode, Message};
 use support::{Hub, Node, assert_has, expect_eq, must, parse, path};
 
 #[test]
@@ -76,7 +76,7 @@ fn routes_are_listed_whole_and_by_neighbor() {
 
     assert_has(hub.node.ctl("routes --received e1 10.1.0.0/25"), "rejected by policy short");
     assert_eq!(hub.node.ctl("routes").lines().count(), 1 + accepted.len());
-    assert_has(hub.node.ctl_fails("routes --received 10.255.9.1"), "there is no neighbour");
+    assert_has(hub.node.ctl_fails("routes --received 10.255.9.1"), "there is no neighbor");
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_json_log_has_one_object_a_line_whatever_a_neighbor_says() {
     let (hub, [peer]) = Hub::running("log: {format: json}", ["role: uplink"]);
     let rude = "bye\"}\n\x1b[2J";
     let farewell =
-        fabricbgpd::wire::Notification::with_text(ErrorCode::ADMINISTRATIVE_SHUTDOWN, rude);
+        fabric_core::wire::Notification::with_text(ErrorCode::ADMINISTRATIVE_SHUTDOWN, rude);
     peer.send(|codec, out| codec.notification(out, &farewell));
     hub.node.expect_log("bye");
 

@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use fabricbgpd::types::PerFamily;
-use fabricbgpd::wire::GracefulRestart;
+use fabric_core::types::PerFamily;
+use fabric_core::wire::GracefulRestart;
 use socket2::{Domain, Socket, Type};
 use support::{
     Hub, Net, Node, PATIENCE, Peer, Result, ensure, eventually, expect_eq, must, open, parse,
@@ -206,7 +206,7 @@ fn a_summary_hides_its_specifics_from_uplinks_only() {
 }
 
 #[test]
-fn field_case_32_a_cut_behind_a_summary_causes_no_lasting_loss() {
+fn a_cut_behind_a_summary_causes_no_lasting_loss() {
     let net = Net::cabled(&[
         "top:down1 spine1:up",
         "top:down2 spine2:up",
@@ -240,7 +240,7 @@ fn field_case_32_a_cut_behind_a_summary_causes_no_lasting_loss() {
 }
 
 #[test]
-fn field_case_33_an_aggregate_goes_with_its_last_contributor() {
+fn an_aggregate_goes_with_its_last_contributor() {
     let (hub, [above, rack]) =
         Hub::running("aggregates: [{prefix: 10.64.0.0/16}]", ["role: uplink", "role: downlink"]);
     let contribute = |rack: &Peer| {

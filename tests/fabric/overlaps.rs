@@ -1,6 +1,6 @@
-//! Two things at once: detours, drains, restarts, limits, absent neighbours and reloads.
+//! Two things at once: detours, drains, restarts, limits, absent neighbors and reloads.
 
-use fabricbgpd::wire::{Attributes, ErrorCode, LargeCommunity};
+use fabric_core::wire::{Attributes, ErrorCode, LargeCommunity};
 use support::*;
 
 const OURS: Daemon = Daemon::OURS;
@@ -209,7 +209,7 @@ fn a_network_that_is_not_there_is_dropped_and_not_sent_back_by_a_shorter_route()
 }
 
 #[test]
-fn a_drain_is_not_done_while_a_restarting_neighbour_has_yet_to_hear_of_it() {
+fn a_drain_is_not_done_while_a_restarting_neighbor_has_yet_to_hear_of_it() {
     let clos = Clos::running(&[OURS; 2], &[OURS; 2], GRACEFUL);
     let [leaf1, spine1] = clos.nodes(["leaf1", "spine1"]);
     leaf1.kill();

@@ -6,9 +6,10 @@
 
 use std::net::Ipv6Addr;
 
-use fabricbgpd::fib::kernel::{Gateway, Mode, NexthopId, Op, Place, Spread, Target};
-use fabricbgpd::linux::writer::Writer;
-use fabricbgpd::types::IfIndex;
+use fabric_core::fib::backend::{Mode, NexthopId, Op, Place, Spread, Target};
+use fabric_core::nexthop::Gateway;
+use fabric_core::types::IfIndex;
+use fabricbgpd::dataplane::netlink::Writer;
 use support::*;
 
 const WIDE: &str = "10.70.0.0/24";
@@ -74,7 +75,7 @@ fn our_own_wide_route_is_installed_repaired_and_adopted() {
     const WIDTH: usize = 64;
     let hub = hub_in_compatibility_mode(1);
     let (node, far) = (&hub.node, hub.far(1));
-    // A /127 for each neighbour, so that dialling the hub's half picks the other as source.
+    // A /127 for each neighbor, so that dialling the hub's half picks the other as source.
     let addresses = |last| (1..=WIDTH).map(move |number| format!("fd00:{number}::{last}"));
     for (end, port, last) in [(node, "e1", 2), (&far, "up", 3)] {
         let add = |address| format!("address add {address}/127 dev {port} nodad\n");

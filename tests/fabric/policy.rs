@@ -1,9 +1,9 @@
-//! Policy, and the neighbour settings that decide which routes pass.
+//! Policy, and the neighbor settings that decide which routes pass.
 
 use std::collections::BTreeSet;
 
-use fabricbgpd::control::api::{Route, State};
-use fabricbgpd::wire::{Attributes, ErrorCode};
+use fabric_core::api::{Route, State};
+use fabric_core::wire::{Attributes, ErrorCode};
 use support::{Hub, assert_has, expect_eq, parse, path};
 
 #[test]
@@ -76,7 +76,7 @@ fn local_preference_wins_in_either_order_of_arrival() {
 }
 
 #[test]
-fn field_case_20_a_repeated_prefix_counts_once_against_the_limit() {
+fn a_repeated_prefix_counts_once_against_the_limit() {
     let (hub, [peer]) = Hub::running("", ["role: downlink, max_prefixes: 3"]);
     let prefixes = ["10.1.0.0/24", "10.2.0.0/24", "10.3.0.0/24"];
     peer.announce(&prefixes);

@@ -1,4 +1,4 @@
-//! The daemon as a process: its supervisor, its log, its neighbours on the machine, its sockets.
+//! The daemon as a process: its supervisor, its log, its neighbors on the machine, its sockets.
 
 use std::os::unix::net::UnixDatagram;
 use std::process::{Command, Stdio};
@@ -13,7 +13,7 @@ fn alone() -> (Net, Node) {
     (net, node)
 }
 
-/// A daemon on 10.1.0.0 with one neighbour, 10.1.0.1, that the test plays.
+/// A daemon on 10.1.0.0 with one neighbor, 10.1.0.1, that the test plays.
 fn pair(settings: &str) -> (Net, Node, Node) {
     let net = Net::cabled(&["leaf:up1 far:down1"]);
     let [leaf, far] = net.nodes(["leaf", "far"]);
@@ -124,7 +124,7 @@ fn links_that_share_a_link_local_address_each_have_their_own_md5_key() {
 }
 
 #[test]
-fn port_ranges_for_millions_of_neighbours_are_refused_in_little_memory() {
+fn port_ranges_for_millions_of_neighbors_are_refused_in_little_memory() {
     let mut net = support::Net::default();
     let node = net.add("leaf");
     let ranges = |form: fn(String) -> String| {

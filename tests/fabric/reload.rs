@@ -1,8 +1,8 @@
 //! Changing a running daemon: reloads, their confirmation, and drains that outlast them.
 
+use fabric_core::api::{Drain, Reload};
+use fabric_core::wire::{Community, ErrorCode, Message};
 use fabricbgpd::config::digest;
-use fabricbgpd::control::api::{Drain, Reload};
-use fabricbgpd::wire::{Community, ErrorCode, Message};
 use ipnet::IpNet;
 use support::{
     Daemon, Hub, Node, Peer, Signal, assert_has, expect_eq, expect_no_loss, must, parse,
@@ -13,7 +13,7 @@ fn save(node: &Node, config: &str) {
 }
 
 #[test]
-fn field_case_28_an_equal_file_changes_nothing() {
+fn an_equal_file_changes_nothing() {
     let (hub, [a, b]) = Hub::running(
         "networks: [10.0.0.1/32, 10.64.0.0/24]\naggregates: [{prefix: 10.1.0.0/16}]",
         ["role: uplink", "role: downlink"],
@@ -47,7 +47,7 @@ name: hub
 }
 
 #[test]
-fn field_case_29_a_filter_flips_each_way_without_a_reset_or_a_leak() {
+fn a_filter_flips_each_way_without_a_reset_or_a_leak() {
     // Enough prefixes that a reload takes several slices of work.
     const EACH: usize = 6000;
     let block =
@@ -106,7 +106,7 @@ fn only_the_sessions_whose_own_settings_change_are_reset() {
 }
 
 #[test]
-fn field_case_37_a_bad_file_is_named_by_line_and_changes_nothing() {
+fn a_bad_file_is_named_by_line_and_changes_nothing() {
     let (hub, [peer]) = Hub::running("networks: [10.64.0.0/24]", ["role: uplink"]);
     let before = hub.node.status().config_digest;
     for (fault, cause) in [("asn: 1", "appears twice"), ("max_path: 1", "did you mean `max_paths`")]
@@ -173,7 +173,7 @@ fn an_unconfirmed_reload_is_undone() {
 }
 
 #[test]
-fn field_case_31_a_drain_outlasts_a_reload_and_a_restart() {
+fn a_drain_outlasts_a_reload_and_a_restart() {
     let (hub, [far, _]) = Hub::running("networks: [10.0.0.1/32]", ["role: downlink"; 2]);
     let one_neighbor = Hub::config("networks: [10.0.0.1/32]", &["role: downlink"]);
     let two_neighbors = hub.node.config();

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use fabricbgpd::control::api::Route;
-use fabricbgpd::wire::ErrorCode;
+use fabric_core::api::Route;
+use fabric_core::wire::ErrorCode;
 use support::*;
 
 /// The bodies of the UPDATEs among a file's BGP4MP_MESSAGE_AS4 records (RFC 6396 4.4.3).
@@ -48,7 +48,7 @@ fn recorded_updates_are_taken_or_refused_and_disturb_nobody_else() {
             peer.send(|codec, out| {
                 let length = (19 + update.len() as u16).to_be_bytes();
                 out.extend([&[0xff; 16][..], &length, &[2], update].concat());
-                let family = fabricbgpd::types::Family::Ipv4;
+                let family = fabric_core::types::Family::Ipv4;
                 codec.announce(out, family, &peer.attributes, peer.next_hop, &[marker]).unwrap();
             });
             expect_eq(|| peer.is_closed() || bystander.routes().contains_key(&marker), true);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use fabricbgpd::types::PerFamily;
-use fabricbgpd::wire::{GracefulRestart, Open};
+use fabric_core::types::PerFamily;
+use fabric_core::wire::{GracefulRestart, Open};
 use support::{
     Clos, Daemon, Features, Hub, Peer, expect_eq, expect_no_loss, must, open, stop_traffic,
     throughout,
@@ -12,7 +12,7 @@ use support::{
 const OURS: Daemon = Daemon::OURS;
 const GRACEFUL: Features = Features { graceful_restart: true, ..Features::NONE };
 
-/// Neighbour N, which promises to return within `restart_time` seconds.
+/// Neighbor N, which promises to return within `restart_time` seconds.
 pub fn graceful_peer(hub: &Hub, n: u32, restart_time: u16, restarting: bool) -> Peer {
     let (families, forwarding) = (PerFamily([true; 2]), PerFamily([restarting; 2]));
     let mut open: Open = open(65000 + n);
@@ -27,7 +27,7 @@ pub fn graceful_peer(hub: &Hub, n: u32, restart_time: u16, restarting: bool) -> 
 }
 
 #[test]
-fn field_case_21_stale_paths_go_with_the_link_and_stay_gone() {
+fn stale_paths_go_with_the_link_and_stay_gone() {
     let mut clos = Clos::running(&[OURS; 2], &[OURS; 2], GRACEFUL);
     let [leaf1, spine1] = clos.nodes(["leaf1", "spine1"]);
 
@@ -43,7 +43,7 @@ fn field_case_21_stale_paths_go_with_the_link_and_stay_gone() {
 }
 
 #[test]
-fn field_case_22_the_restart_and_forwarding_bits_tell_the_truth() {
+fn the_restart_and_forwarding_bits_tell_the_truth() {
     let hub = Hub::new(1);
     let bits = |peer: &Peer| {
         peer.announce(&["10.1.0.0/24"]);
@@ -72,7 +72,7 @@ fn field_case_22_the_restart_and_forwarding_bits_tell_the_truth() {
 }
 
 #[test]
-fn field_case_23_neighbours_may_restart_together_and_twice_in_a_row() {
+fn neighbors_may_restart_together_and_twice_in_a_row() {
     let clos = Clos::running(&[OURS], &[OURS; 2], GRACEFUL);
     let [leaf1, spine1] = clos.nodes(["leaf1", "spine1"]);
     let traffic = clos.traffic("leaf1", "leaf2");
@@ -90,7 +90,7 @@ fn field_case_23_neighbours_may_restart_together_and_twice_in_a_row() {
 }
 
 #[test]
-fn field_case_23_a_dead_neighbour_delays_a_restart_only_by_the_deferral() {
+fn a_dead_neighbor_delays_a_restart_only_by_the_deferral() {
     let hub = Hub::new(2);
     let settings = "networks: [10.0.0.1/32]\ngraceful_restart: {selection_deferral: 1s}";
     hub.node.start_with(&Hub::config(settings, &["role: uplink"; 2]));
@@ -108,7 +108,7 @@ fn field_case_23_a_dead_neighbour_delays_a_restart_only_by_the_deferral() {
 }
 
 #[test]
-fn field_case_24_stale_routes_expire() {
+fn stale_routes_expire() {
     let hub = Hub::new(2);
     hub.node.start_with(&Hub::config("graceful_restart: {stale_time: 2s}", &["role: uplink"; 2]));
     let (never_returns, never_finishes) =
@@ -127,7 +127,7 @@ fn field_case_24_stale_routes_expire() {
 }
 
 #[test]
-fn field_case_30_a_cold_spine_draws_only_what_it_can_forward() {
+fn a_cold_spine_draws_only_what_it_can_forward() {
     let mut clos = Clos::running(&[OURS; 2], &[OURS; 2], GRACEFUL);
     let [leaf1, leaf2, spine1] = clos.nodes(["leaf1", "leaf2", "spine1"]);
     let addresses: Vec<_> =
@@ -169,7 +169,7 @@ fn routes_to_dynamic_neighbors_stay_in_the_kernel_over_a_restart() {
     hub.node.expect_route("10.2.0.0/24", &["e1"]);
     let traffic = hub.node.send_traffic("10.255.1.0", &hub.far(1), "10.1.0.1");
 
-    // The new run has no such neighbour until the host dials again, and must wait for it.
+    // The new run has no such neighbor until the host dials again, and must wait for it.
     hub.node.restart();
     throughout(Duration::from_secs(1), || {
         assert!(hub.node.status().restarting);

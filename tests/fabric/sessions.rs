@@ -1,10 +1,10 @@
-//! Neighbours that are old, odd, rude or slow.
+//! Neighbors that are old, odd, rude or slow.
 
 use std::thread;
 use std::time::Duration;
 
-use fabricbgpd::types::{Asn, PerFamily};
-use fabricbgpd::wire::{Capabilities, Codec, ErrorCode, Message, Open};
+use fabric_core::types::{Asn, PerFamily};
+use fabric_core::wire::{Capabilities, Codec, ErrorCode, Message, Open};
 use support::{Connection, Hub, Net, Peer, assert_has, expect_eq, must, open, path};
 
 #[test]
@@ -30,7 +30,7 @@ fn ibgp_keeps_its_split_horizon() {
 }
 
 #[test]
-fn four_byte_asns_survive_a_neighbour_that_has_only_two() {
+fn four_byte_asns_survive_a_neighbor_that_has_only_two() {
     let hub = Hub::new(2);
     hub.node.start_with(&Hub::config("", &["role: downlink"; 2]));
     let old = Open {
@@ -47,7 +47,7 @@ fn four_byte_asns_survive_a_neighbour_that_has_only_two() {
 }
 
 #[test]
-fn a_neighbour_that_offers_only_ipv4_and_only_dials_in_works() {
+fn a_neighbor_that_offers_only_ipv4_and_only_dials_in_works() {
     let hub = Hub::new(1);
     hub.node.start_with(
         r#"
@@ -67,7 +67,7 @@ neighbors: [{address: 10.255.1.1, remote_asn: 4200001000, role: uplink}]"#,
 }
 
 #[test]
-fn field_case_14_a_collision_in_any_order_leaves_the_higher_ids_connection() {
+fn a_collision_in_any_order_leaves_the_higher_ids_connection() {
     for (peer_id, theirs_first) in
         [("9.0.0.1", false), ("9.0.0.1", true), ("11.0.0.1", false), ("11.0.0.1", true)]
     {
@@ -76,8 +76,10 @@ fn field_case_14_a_collision_in_any_order_leaves_the_higher_ids_connection() {
         hub.node.start_with(&Hub::config("", &["role: uplink"]).replace("passive: true, ", ""));
         let theirs = must(Connection::accept(&listener));
         let ours = must(Connection::dial(&hub.far(1), "10.255.1.0"));
-        let open =
-            Open { router_id: fabricbgpd::types::RouterId(support::parse(peer_id)), ..open(65001) };
+        let open = Open {
+            router_id: fabric_core::types::RouterId(support::parse(peer_id)),
+            ..open(65001)
+        };
 
         let mut both = [theirs, ours];
         for index in if theirs_first { [0, 1] } else { [1, 0] } {
@@ -96,7 +98,7 @@ fn field_case_14_a_collision_in_any_order_leaves_the_higher_ids_connection() {
 }
 
 #[test]
-fn field_case_14_two_daemons_started_together_get_one_session() {
+fn two_daemons_started_together_get_one_session() {
     let net = Net::cabled(&["a:e1 b:e1"]);
     let [a, b] = net.nodes(["a", "b"]);
     for (node, own, far) in [(&a, 2, 3), (&b, 3, 2)] {
@@ -117,14 +119,14 @@ fn field_case_14_two_daemons_started_together_get_one_session() {
     }
 }
 
-/// An UPDATE from neighbour 1 for 10.1.N.0/24, with this ORIGIN and one more attribute.
+/// An UPDATE from neighbor 1 for 10.1.N.0/24, with this ORIGIN and one more attribute.
 fn update(number: u8, origin: u8, more: &[u8]) -> Vec<u8> {
     let usual = [0x40, 1, 1, origin, 0x40, 2, 6, 2, 1, 0, 0, 0xfd, 0xe9, 0x40, 3, 4, 10, 255, 1, 1];
     [&[0, 0, 0, (usual.len() + more.len()) as u8][..], &usual, more, &[24, 10, 1, number]].concat()
 }
 
 #[test]
-fn field_case_16_bad_attributes_cost_the_route_but_never_the_session() {
+fn bad_attributes_cost_the_route_but_never_the_session() {
     let (hub, [sender, listener]) = Hub::running("", ["role: downlink"; 2]);
     sender.announce(&["10.1.1.0/24", "10.1.2.0/24"]);
     listener.expect_only(&["10.1.1.0/24", "10.1.2.0/24"]);
@@ -142,7 +144,7 @@ fn field_case_16_bad_attributes_cost_the_route_but_never_the_session() {
 }
 
 #[test]
-fn field_case_16_an_unknown_attribute_passes_on_as_partial_unless_told_not_to() {
+fn an_unknown_attribute_passes_on_as_partial_unless_told_not_to() {
     for keep in [true, false] {
         let hub = Hub::new(2);
         hub.node.start_with(&Hub::config(
@@ -174,7 +176,7 @@ fn established(hub: &Hub, n: u32) -> Connection {
 }
 
 #[test]
-fn field_case_17_a_deaf_neighbour_is_closed_and_a_slow_one_is_kept() {
+fn a_deaf_neighbor_is_closed_and_a_slow_one_is_kept() {
     let hub = Hub::new(4);
     // With small socket buffers, a small table is enough to fill them.
     must(hub.node.sysctl("net.ipv4.tcp_wmem", "4096 16384 16384"));

@@ -2,8 +2,8 @@
 
 use std::process::{Child, Command, Stdio};
 
-use fabricbgpd::control::api::{Drain, Status};
-use fabricbgpd::wire::Community;
+use fabric_core::api::{Drain, Status};
+use fabric_core::wire::Community;
 use support::*;
 
 const RACK: &str = "10.64.0.0/24";
@@ -115,7 +115,7 @@ impl Switch {
         expect_eq(|| self.status().warnings, [""; 0]);
     }
 
-    /// Shows that routes pass both ways between the kernel and `peer`, the first neighbour.
+    /// Shows that routes pass both ways between the kernel and `peer`, the first neighbor.
     #[track_caller]
     fn expect_routing(&self, peer: &Peer) {
         peer.expect_route(RACK);

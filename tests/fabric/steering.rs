@@ -3,9 +3,8 @@
 use std::net::UdpSocket;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fabricbgpd::control::api::AdaptiveState;
-use fabricbgpd::steer::bandwidth;
-use fabricbgpd::wire::{Attributes, Community, ExtendedCommunity};
+use fabric_core::api::AdaptiveState;
+use fabric_core::wire::{Attributes, Community, ExtendedCommunity, bandwidth};
 use serde_json::Value;
 use support::*;
 
@@ -15,7 +14,7 @@ const G: u64 = 1_000_000_000;
 const RACK: &str = "10.64.0.0/24";
 const UPLINK: &str = "role: uplink, bandwidth: 800G";
 
-/// A path to the rack through neighbour `n`, with this many bytes a second.
+/// A path to the rack through neighbor `n`, with this many bytes a second.
 fn via(n: u32, bytes: Option<f32>) -> Attributes {
     let community = |bytes: f32| ExtendedCommunity(4 << 48 | u64::from(bytes.to_bits()));
     Attributes {
@@ -55,7 +54,7 @@ fn advertised_gigabits(peer: &Peer) -> Option<u64> {
 }
 
 #[test]
-fn field_case_34_weights_follow_bandwidth_and_bad_values_lose_nothing() {
+fn weights_follow_bandwidth_and_bad_values_lose_nothing() {
     let (hub, [a, b, below]) =
         Hub::running("weighted_ecmp: true", [UPLINK, UPLINK, "role: downlink"]);
     for (first, second, expected, sum) in [
@@ -170,7 +169,7 @@ fn an_uplink_that_was_down_at_the_start_counts_as_lost() {
 }
 
 #[test]
-fn a_pin_falls_back_while_a_restart_waits_for_another_neighbour() {
+fn a_pin_falls_back_while_a_restart_waits_for_another_neighbor() {
     let pins = "pins: [{via: {10.255.1.1: 10.64.0.2/32}}]";
     let (hub, peers) = Hub::running(pins, [UPLINK; 2]);
     let pinned = || hub.node.ip("route show table all proto bgp").contains("table 18600");

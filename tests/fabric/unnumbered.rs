@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
-use fabricbgpd::control::api::{Bfd, Event};
+use fabric_core::api::{Bfd, Event};
 use nix::net::if_::if_nametoindex;
 use socket2::{Domain, Protocol, Socket, Type};
 use support::{Connection, Net, Node, Peer, expect_eq, must, open, parse};
@@ -38,7 +38,7 @@ fn set_link_local(node: &Node, port: &str, address: &str) {
 }
 
 #[test]
-fn a_node_that_has_its_neighbours_address_can_still_be_discovered() {
+fn a_node_that_has_its_neighbors_address_can_still_be_discovered() {
     let net = Net::cabled(&["a:e1 b:e1"]);
     let [a, b] = net.nodes(["a", "b"]);
     set_link_local(&a, "e1", "fe80::a");
@@ -48,7 +48,7 @@ fn a_node_that_has_its_neighbours_address_can_still_be_discovered() {
 }
 
 #[test]
-fn field_case_01_parallel_links_may_share_a_link_local_address() {
+fn parallel_links_may_share_a_link_local_address() {
     let ports = ["e1", "e2", "e3", "e4"];
     let net = Net::cabled(&ports.map(|port| format!("a:{port} b:{port}")));
     let [a, b] = net.nodes(["a", "b"]);
@@ -71,7 +71,7 @@ fn field_case_01_parallel_links_may_share_a_link_local_address() {
 }
 
 #[test]
-fn field_case_02_a_neighbour_returns_with_another_mac_or_address() {
+fn a_neighbor_returns_with_another_mac_or_address() {
     let (_net, a, b) = pair();
     let gateways = || {
         a.nexthops().into_values().filter_map(|nexthop| nexthop.hop?.gateway).collect::<Vec<_>>()
@@ -88,7 +88,7 @@ fn field_case_02_a_neighbour_returns_with_another_mac_or_address() {
 }
 
 #[test]
-fn field_case_03_a_port_may_come_late_and_be_remade_again_and_again() {
+fn a_port_may_come_late_and_be_remade_again_and_again() {
     let mut net = Net::default();
     let (a, b) = (net.add("a"), net.add("b"));
     start(&a, 1, "interface: e1");
@@ -114,7 +114,7 @@ fn field_case_03_a_port_may_come_late_and_be_remade_again_and_again() {
 }
 
 #[test]
-fn field_case_04_no_dialling_before_the_link_local_address_is_usable() {
+fn no_dialling_before_the_link_local_address_is_usable() {
     let net = Net::cabled(&["a:e1 b:e1"]);
     let [a, b] = net.nodes(["a", "b"]);
     set_link_local(&b, "e1", "fe80::b");
@@ -148,7 +148,7 @@ fn advertise_router(node: &Node, source: &str, hop_limit: u32) {
 }
 
 #[test]
-fn field_case_05_a_second_router_on_the_link_gets_one_warning() {
+fn a_second_router_on_the_link_gets_one_warning() {
     let (_net, a, b) = pair();
     let warnings = || {
         let events: Vec<Event> = a.json("events");
@@ -178,7 +178,7 @@ fn an_advertisement_that_has_crossed_a_router_is_ignored() {
 
 /// What we send, FRR and BIRD install in the interop scenario `unnumbered_ecmp`.
 #[test]
-fn field_case_15_every_form_of_link_local_next_hop_is_installed() {
+fn every_form_of_link_local_next_hop_is_installed() {
     let net = Net::cabled(&["a:e1 b:e1"]);
     let [a, b] = net.nodes(["a", "b"]);
     set_link_local(&a, "e1", "fe80::a");

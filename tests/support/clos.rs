@@ -8,9 +8,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
+use fabric_core::api::Bfd;
+use fabric_core::types::Family;
 use fabric_gen::lab::{Cable, shortest_paths};
-use fabricbgpd::control::api::Bfd;
-use fabricbgpd::types::Family;
 use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -80,10 +80,10 @@ struct Session<'a> {
     role: &'a str,
     /// It fixes the link-local address.
     mac: String,
-    /// None where router advertisements find the neighbour.
+    /// None where router advertisements find the neighbor.
     near: Option<String>,
     far: Option<String>,
-    /// The neighbour is FRR, and waits for our router advertisement.
+    /// The neighbor is FRR, and waits for our router advertisement.
     to_be_found: bool,
     families: Vec<Family>,
 }
@@ -191,7 +191,7 @@ impl Clos {
                     add(Some(prefix), &[family]);
                 }
             } else {
-                // BIRD cannot discover its neighbours. FRR has to discover BIRD all the same: after
+                // BIRD cannot discover its neighbors. FRR has to discover BIRD all the same: after
                 // a flap it can resolve a fixed link-local address on the wrong port for good.
                 let fixed = own == Kind::Bird || other == Kind::Bird && own != Kind::Frr;
                 add(fixed.then(|| format!("fe80::ff:fe00:{:x}0", index + 1)), self.families());

@@ -1,9 +1,9 @@
-//! One daemon, with a numbered link to each of some neighbours that the test plays by hand.
+//! One daemon, with a numbered link to each of some neighbors that the test plays by hand.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use fabricbgpd::wire::{AsPath, Attributes, Message, Notification};
+use fabric_core::wire::{AsPath, Attributes, Message, Notification};
 
 use crate::{Context, Net, Node, Peer, eventually, expect_eq, open, parse};
 
@@ -36,7 +36,7 @@ impl Hub {
         (hub, peers)
     }
 
-    /// `settings` is top-level YAML. Each neighbour is given by its keys: `role: uplink`.
+    /// `settings` is top-level YAML. Each neighbor is given by its keys: `role: uplink`.
     pub fn config(settings: &str, neighbors: &[&str]) -> String {
         let entry = |(n, keys)| format!("{{address: 10.255.{n}.1, passive: true, {keys}}}");
         let neighbors = Vec::from_iter((1..).zip(neighbors).map(entry)).join(",\n  ");
@@ -61,7 +61,7 @@ impl Hub {
 
 /// Attributes with only this AS path.
 pub fn path(asns: &[u32]) -> Attributes {
-    let as_path = AsPath::from_sequence(asns.iter().copied().map(fabricbgpd::types::Asn));
+    let as_path = AsPath::from_sequence(asns.iter().copied().map(fabric_core::types::Asn));
     Attributes { as_path, ..Attributes::default() }
 }
 

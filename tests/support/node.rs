@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use fabric_core::api;
 use fabric_gen::lab::{self, Nexthop, Route, Routes};
-use fabricbgpd::control::{Client, api};
+use fabricbgpd::control::Client;
 use serde::de::DeserializeOwned;
 
 use crate::{Context, Daemon, Flows, Kind, Signal, Traffic, ensure, eventually, must, parse};

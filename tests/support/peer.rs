@@ -1,4 +1,4 @@
-//! A BGP neighbour that a test plays by hand.
+//! A BGP neighbor that a test plays by hand.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -10,14 +10,16 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use bytes::{Buf, BytesMut};
-use fabricbgpd::types::{Asn, Family, PerFamily, RouterId};
-use fabricbgpd::wire::{AsPath, Attributes, Capabilities, Codec, Message, NextHop, Open, Update};
+use fabric_core::types::{Asn, Family, PerFamily, RouterId};
+use fabric_core::wire::{
+    AsPath, Attributes, Capabilities, Codec, Message, NextHopField, Open, Update,
+};
 use ipnet::IpNet;
 use nix::net::if_::if_nametoindex;
 
 use crate::{Context, Node, PATIENCE, Result, eventually, must, parse};
 
-/// The OPEN of an ordinary modern neighbour, without graceful restart. Its id is its ASN.
+/// The OPEN of an ordinary modern neighbor, without graceful restart. Its id is its ASN.
 pub fn open(asn: u32) -> Open {
     let capabilities = Capabilities {
         families: PerFamily([true; 2]),
@@ -125,7 +127,7 @@ pub struct Peer {
     pub their_open: Open,
     /// What [`announce`](Self::announce) sends: at first our ASN as the path, and our address.
     pub attributes: Attributes,
-    pub next_hop: NextHop,
+    pub next_hop: NextHopField,
     codec: Codec,
     stream: Arc<Mutex<TcpStream>>,
     heard: Arc<Mutex<Heard>>,
@@ -136,7 +138,7 @@ pub struct Peer {
 struct Heard {
     /// All but keepalives.
     messages: Vec<Message>,
-    routes: BTreeMap<IpNet, (NextHop, Attributes)>,
+    routes: BTreeMap<IpNet, (NextHopField, Attributes)>,
     closed: bool,
 }
 
@@ -249,12 +251,12 @@ impl Peer {
     }
 
     /// What stands announced to it.
-    pub fn routes(&self) -> BTreeMap<IpNet, (NextHop, Attributes)> {
+    pub fn routes(&self) -> BTreeMap<IpNet, (NextHopField, Attributes)> {
         self.heard.lock().unwrap().routes.clone()
     }
 
     #[track_caller]
-    pub fn expect_route(&self, prefix: impl Display) -> (NextHop, Attributes) {
+    pub fn expect_route(&self, prefix: impl Display) -> (NextHopField, Attributes) {
         let prefix = parse(&prefix.to_string());
         eventually(|| self.routes().remove(&prefix).with_context(|| format!("no {prefix}")))
     }

@@ -13,19 +13,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use fabric_core::api::Drain;
+use fabric_core::types::printable;
 use fabricbgpd::config;
-use fabricbgpd::control::api::Drain;
-use fabricbgpd::text::printable;
 use humantime::format_duration;
+use remote::Remote;
+use safety::Actual;
+use stages::{Phase, stages};
 
 use crate::live::{Access, Finding, Kind, Live, Survey};
 use crate::model::{Daemon, NodeId, State};
 use crate::output::Renderer;
 use crate::wording::{count, listed, say, some_of};
 use crate::{lab, parallel};
-use remote::Remote;
-use safety::Actual;
-use stages::{Phase, stages};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +58,7 @@ fn parse_percent(text: &str) -> Result<f64, String> {
 const SHORTEST_CONFIRMATION: Duration = Duration::from_secs(10);
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let fabric = crate::load_and_warn(&args.intent)?;
+    let fabric = crate::load::load_and_warn(&args.intent)?;
     let live = Live::new(&fabric, &args.intent, &args.access)?;
     if args.access.is_lab() && !args.dry_run {
         lab::grow(&args.intent)?;

@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fabricbgpd::control::api;
+use fabric_core::api;
 
-use crate::live::{Live, Speaker, quote, session_name};
-use crate::model::NodeId;
+use crate::live::{Live, Speaker, quote};
+use crate::model::{NodeId, session_name};
 use crate::output::{Renderer, SETUP_SCRIPT};
 
 pub struct Remote<'a> {

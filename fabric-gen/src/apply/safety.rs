@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Result, ensure};
 
-use crate::live::{Survey, session_name};
-use crate::model::{End, Fabric, Far, Link, NodeId, Role, State, Tier};
+use crate::live::Survey;
+use crate::model::{End, Fabric, Far, Link, NodeId, Role, State, Tier, session_name};
 use crate::sim;
 use crate::wording::some_of;
 

@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn one_node_goes_first_drains_go_last_and_no_pod_changes_both_its_spines() {
         let intent = "{name: t, pods: 3, leaves: 1, spines: 2, superspines: 1}";
-        let fabric = crate::parse(intent, "t.yaml".as_ref()).unwrap();
+        let fabric = crate::load::parse(intent, "t.yaml".as_ref()).unwrap();
         let phase = |name: &str| match name {
             "g1-superspine1" => Some(Phase::Drain),
             "p3-leaf1" => Some(Phase::Change),

@@ -5,8 +5,8 @@ mod values;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
+use fabric_core::types::Family;
 use fabricbgpd::ports::Ports;
-use fabricbgpd::types::Family;
 use fabricbgpd::yaml::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 use ipnet::IpNet;
 use schemars::JsonSchema;

@@ -47,10 +47,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Up { intent } => return up(&intent),
         Action::Exec { intent, node, command } => return exec(&intent, &node, &command),
-        Action::Down { intent } => down(&crate::load(&intent)?)?,
+        Action::Down { intent } => down(&crate::load::load(&intent)?)?,
         Action::Demo { intent } => {
             become_privileged()?;
-            demo::run(&crate::load_and_warn(&intent)?.with_stand_ins(), &mut io::stdout())?;
+            demo::run(&crate::load::load_and_warn(&intent)?.with_stand_ins(), &mut io::stdout())?;
         }
         Action::Keep { intent, dir } => keeper::keep(&intent, &dir)?,
     }
@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn up(intent: &Path) -> Result<ExitCode> {
-    let fabric = crate::load_and_warn(intent)?.with_stand_ins();
+    let fabric = crate::load::load_and_warn(intent)?.with_stand_ins();
     let (name, dir) = (&fabric.name, keeper::dir_of(&fabric)?);
     if keeper::grow(intent)? {
         say(format!("The lab {name} was already up, and now has all of these nodes and cables."));
@@ -80,7 +80,7 @@ fn down(fabric: &Fabric) -> Result<()> {
 }
 
 fn exec(intent: &Path, node: &str, command: &[OsString]) -> Result<ExitCode> {
-    let fabric = crate::load(intent)?;
+    let fabric = crate::load::load(intent)?;
     let dir = keeper::dir_of(&fabric)?;
     ensure!(keeper::is_up(&dir), "the lab {} is not up: run `fabric-gen lab up`", fabric.name);
     let mut nodes = fs::read_dir(dir.join("namespaces"))?.flatten();

@@ -48,7 +48,7 @@ impl Lab {
             }
         }
         let set_up = |index: usize| added[index].run("sh", &["/run/setup.sh"]);
-        parallel::map(added.len(), parallel::cores(), set_up)
+        parallel::map(added.len(), rayon::current_num_threads(), set_up)
             .into_iter()
             .try_for_each(|it| it.map(drop))?;
         Ok(added)

@@ -64,7 +64,7 @@ pub fn spawn(intent: &Path, dir: &Path) -> Result<bool> {
 /// Gives the intent's lab the nodes and cables that it lacks, and leaves the running nodes'
 /// configs and new ports alone. False if that lab is not up.
 pub fn grow(intent: &Path) -> Result<bool> {
-    let dir = dir_of(&crate::load(intent)?)?;
+    let dir = dir_of(&crate::load::load(intent)?)?;
     let up = is_up(&dir);
     if up {
         ask(&dir, &Request::Grow(path::absolute(intent)?))?;
@@ -133,7 +133,7 @@ pub fn keep(intent: &Path, dir: &Path) -> Result<()> {
 }
 
 fn add_and_start(lab: &mut Lab, intent: &Path) -> Result<Fabric> {
-    let fabric = crate::load(intent)?.with_stand_ins();
+    let fabric = crate::load::load(intent)?.with_stand_ins();
     let added = lab.add_fabric(&fabric)?;
     for node in &added {
         node.namespaces().publish(&lab.dir().join("namespaces").join(node.name()))?;

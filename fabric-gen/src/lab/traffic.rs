@@ -23,7 +23,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use super::{Node, wait_for};
 use race::RaceDetector;
 
-/// How long an answer or a straggler may take, for instance behind neighbour discovery.
+/// How long an answer or a straggler may take, for instance behind neighbor discovery.
 const GRACE: Duration = Duration::from_millis(1500);
 
 impl Node {

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use fabricbgpd::config::{self, Role};
-use fabricbgpd::control::api;
-use fabricbgpd::types::Asn;
+use fabric_core::api;
+use fabric_core::types::{Asn, Role};
+use fabricbgpd::config;
 use serde::Deserialize;
 
 use super::survey::Answers;
-use crate::model::{self, Daemon};
+use crate::model::Daemon;
 use crate::wording::some_of;
 
 pub struct Speaker {
-    /// By the name that [`session_name`] gives.
+    /// By the name that [`model::session_name`] gives.
     pub sessions: BTreeMap<String, Session>,
     pub drift: Vec<String>,
     /// Only fabricbgpd has one.
@@ -30,17 +30,6 @@ pub struct Session {
     pub is_uplink: bool,
     /// Drained by itself, and not with its whole node.
     pub is_drained: bool,
-}
-
-pub fn session_name(daemon: Daemon, session: &model::Session) -> String {
-    let port = &session.port.name;
-    match (daemon, session.addresses, session.is_numbered()) {
-        (Daemon::Bird, _, true) => format!("{}:{port}:{}", session.role, session.families[0]),
-        (Daemon::Bird, ..) => format!("{}:{port}", session.role),
-        (_, Some((_, address)), true) => address.to_string(),
-        (Daemon::Fabricbgpd, Some((_, address)), false) => format!("{address}%{port}"),
-        _ => port.clone(),
-    }
 }
 
 pub fn questions(daemon: Daemon) -> Vec<(&'static str, &'static str)> {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use fabricbgpd::types::Family;
+use fabric_core::types::Family;
 use ipnet::IpNet;
 
 use crate::model::{End, Fabric, Far, NodeId, Role, State, Tier};
@@ -152,7 +152,7 @@ mod tests {
 
     /// The ports that `from` must use, or None if it need not have the route.
     fn ports(intent: &str, from: &str, prefix: &str) -> Option<String> {
-        let fabric = crate::parse(&format!("name: t\n{intent}"), "t.yaml".as_ref()).unwrap();
+        let fabric = crate::load::parse(&format!("name: t\n{intent}"), "t.yaml".as_ref()).unwrap();
         let from = fabric.find(from).unwrap();
         let ports = Expected::new(&fabric).routes(from).remove(&prefix.parse().unwrap())?;
         Some(

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use fabricbgpd::control::api::same_host;
+use fabric_core::api::same_host;
 use ipnet::IpNet;
 
-use super::daemons::{Session, Speaker, session_name};
+use super::daemons::{Session, Speaker};
 use super::expected::Expected;
 use super::survey::Observation;
 use super::{Finding, Kind};
 use crate::lab::Routes;
+use crate::model::session_name;
 use crate::model::{self, End, Fabric, Far, NodeId, State};
 
 pub fn routes(fabric: &Fabric, expected: &Expected, id: NodeId, found: &Routes) -> Vec<Finding> {

@@ -18,14 +18,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use fabricbgpd::text::printable;
+use fabric_core::types::printable;
 use ipnet::IpNet;
+use rayon::prelude::*;
 
 use crate::model::{Fabric, NodeId};
 use crate::output::Renderer;
 use crate::wording::{count, say};
 use crate::{lab, parallel};
-pub use daemons::{Speaker, session_name};
+pub use daemons::Speaker;
 use expected::Expected;
 pub use finding::{Finding, Kind};
 use judge::Judge;
@@ -90,9 +91,8 @@ impl<'a> Live<'a> {
             }
         };
         let renderer = Renderer::new(fabric)?;
-        let configs =
-            parallel::map(fabric.nodes.len(), parallel::cores(), |id| renderer.config(id));
-        let configs = configs.into_iter().collect::<Result<_>>()?;
+        let configs = (0..fabric.nodes.len()).into_par_iter().map(|id| renderer.config(id));
+        let configs = Vec::from_par_iter(configs).into_iter().collect::<Result<_>>()?;
         Ok(Live { fabric, via, jobs: access.jobs.into(), configs })
     }
 
@@ -179,7 +179,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let fabric = crate::load_and_warn(&args.intent)?;
+    let fabric = crate::load::load_and_warn(&args.intent)?;
     let findings =
         Live::new(&fabric, &args.intent, &args.access)?.settle(&fabric, args.wait, |_| true);
     let (name, nodes) = (&fabric.name, fabric.nodes.len());

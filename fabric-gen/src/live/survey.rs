@@ -1,4 +1,4 @@
-//! Asks one node, in one round trip, for its ports, neighbours, routes, sessions and config.
+//! Asks one node, in one round trip, for its ports, neighbors, routes, sessions and config.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -29,7 +29,7 @@ pub struct PortState {
     flags: Vec<String>,
     #[serde(default, rename = "addr_info")]
     addresses: Vec<Address>,
-    /// The MAC addresses in the kernel's neighbour tables for this port.
+    /// The MAC addresses in the kernel's neighbor tables for this port.
     #[serde(skip)]
     pub heard: Vec<String>,
 }
@@ -95,7 +95,7 @@ pub fn observe(
     let mut questions = vec![
         ("sysctls", sysctls::QUESTION),
         ("ports", "ip -json address"),
-        ("neighbours", "ip -json neighbour"),
+        ("neighbors", "ip -json neighbor"),
         ("ipv4 routes", "ip -json -4 route"),
         ("ipv6 routes", "ip -json -6 route"),
         ("nexthops", "ip -json nexthop"),
@@ -122,7 +122,7 @@ pub fn observe(
 
 impl Observation {
     fn note_neighbors(&mut self, answers: &Answers) -> Result<()> {
-        for Neighbor { dev, lladdr } in answers.json::<Vec<Neighbor>>("neighbours")? {
+        for Neighbor { dev, lladdr } in answers.json::<Vec<Neighbor>>("neighbors")? {
             if let Some(port) = self.ports.get_mut(&dev) {
                 port.heard.extend(lladdr);
             }
@@ -145,7 +145,7 @@ impl Observation {
         if pings.is_empty() {
             return Ok(());
         }
-        let command = pings + "wait; ip -json neighbour";
-        self.note_neighbors(&Answers::ask(via, &node.name, &[("neighbours", &command)])?)
+        let command = pings + "wait; ip -json neighbor";
+        self.note_neighbors(&Answers::ask(via, &node.name, &[("neighbors", &command)])?)
     }
 }

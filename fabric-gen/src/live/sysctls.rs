@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use fabric_core::types::Family;
 use fabricbgpd::linux::checks::sysctls::Sysctls;
-use fabricbgpd::types::Family;
 
 use super::survey::PortState;
 use super::{Finding, Kind};

@@ -145,9 +145,10 @@ fn read_aside(pipe: impl Read + Send + 'static) -> mpsc::Receiver<String> {
     receiver
 }
 
-/// One shell word.
+/// One shell word. A NUL is let through, and then refused as part of a command.
 pub fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+    let quoted = shlex::Quoter::new().allow_nul(true).quote(text);
+    quoted.expect("only a NUL cannot be quoted").into_owned()
 }
 
 #[cfg(test)]

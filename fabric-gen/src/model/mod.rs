@@ -10,11 +10,11 @@ mod steering;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use fabricbgpd::types::{Asn, Family};
+use fabric_core::types::{Asn, Family};
 use ipnet::IpNet;
 
-pub use fabricbgpd::config::Bfd;
-pub use fabricbgpd::steer::Speed;
+pub use fabric_core::settings::Bfd;
+pub use fabric_core::types::Speed;
 pub use node::{Daemon, Far, Node, Place, Port, Role, Settings, State, Tier, Timers};
 pub use steering::{CapacityFloor, Scheme, Steering};
 
@@ -207,5 +207,17 @@ impl Fabric {
             bfd,
             md5_key_file,
         })
+    }
+}
+
+/// What the daemon calls the session, in its config and its commands.
+pub fn session_name(daemon: Daemon, session: &Session) -> String {
+    let port = &session.port.name;
+    match (daemon, session.addresses, session.is_numbered()) {
+        (Daemon::Bird, _, true) => format!("{}:{port}:{}", session.role, session.families[0]),
+        (Daemon::Bird, ..) => format!("{}:{port}", session.role),
+        (_, Some((_, address)), true) => address.to_string(),
+        (Daemon::Fabricbgpd, Some((_, address)), false) => format!("{address}%{port}"),
+        _ => port.clone(),
     }
 }

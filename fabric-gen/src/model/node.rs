@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use fabricbgpd::types::{Asn, RouterId};
+use fabric_core::types::{Asn, RouterId};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub struct Node {
     pub racks: Vec<IpNet>,
     /// Whatever else the intent has this node announce.
     pub networks: Vec<IpNet>,
-    /// Aggregates that are made for the external neighbours, and kept out of the fabric.
+    /// Aggregates that are made for the external neighbors, and kept out of the fabric.
     pub border_aggregates: Vec<IpNet>,
     /// Aggregates that stand in for their specifics towards the uplinks.
     pub summaries: Vec<IpNet>,
@@ -175,9 +175,9 @@ impl Daemon {
 pub enum State {
     #[default]
     Live,
-    /// Cabled and speaking BGP, but asking its neighbours to send traffic another way.
+    /// Cabled and speaking BGP, but asking its neighbors to send traffic another way.
     Drained,
-    /// Not there. Its numbers and its neighbours' ports stay reserved.
+    /// Not there. Its numbers and its neighbors' ports stay reserved.
     Absent,
 }
 
@@ -198,7 +198,7 @@ pub struct Port {
     pub far: Far,
     pub speed: Option<Speed>,
     /// None on an unnumbered link, or one for each family on a numbered one. An unnumbered link
-    /// to or from BIRD, which cannot discover neighbours, has one fixed link-local address.
+    /// to or from BIRD, which cannot discover neighbors, has one fixed link-local address.
     pub addresses: Vec<IpNet>,
     /// The far end's counterpart of each of `addresses`.
     pub peer_addresses: Vec<IpAddr>,

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use fabricbgpd::types::RouterId;
+use fabric_core::types::RouterId;
 use ipnet::IpNet;
 
 use super::{End, Fabric, Far, Link, Node, Place, Port, Role, Tier};

@@ -9,19 +9,18 @@ use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use fabricbgpd::config::{Config, Secret};
+use fabric_core::settings::{Config, Secret};
+use folder::Folder;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
+use rayon::prelude::*;
 use serde::Serialize;
+use templates::Templates;
 
 use crate::model::{Daemon, Fabric, NodeId};
-use crate::parallel;
 use crate::record::{self, Record};
-use folder::Folder;
-use templates::Templates;
 
 pub const SETUP_SCRIPT: &str = "setup.sh";
 
@@ -53,7 +52,7 @@ impl<'a> Renderer<'a> {
 
     fn parse_config(&self, node: NodeId, text: &str) -> Result<Config> {
         let file = Path::new(&self.fabric.nodes[node].name).join(Daemon::Fabricbgpd.config_file());
-        Ok(Config::parse_with_keys(text, &file, &|_| Secret::new("not the real key"))?)
+        Ok(fabricbgpd::config::parse_with_keys(text, &file, &|_| Secret::new("not the real key"))?)
     }
 
     /// Every file of a node, by its path within the node's folder.
@@ -120,16 +119,12 @@ pub fn write(fabric: &Fabric, dir: &Path) -> Result<usize> {
     let renderer = Renderer::new(fabric)?;
     let folder = Folder::open(dir)?;
     // The fabric's own files are the longest job, so they start first.
-    let failed = AtomicBool::new(false);
-    let jobs = parallel::map(1 + fabric.nodes.len(), parallel::cores(), |job| {
-        let written = match job {
-            _ if failed.load(Ordering::Relaxed) => Ok(()),
-            0 => renderer.write_fabric(&Record::of(fabric), &folder),
-            _ => renderer.write_node(job - 1, &folder),
-        };
-        written.inspect_err(|_| failed.store(true, Ordering::Relaxed))
-    });
-    jobs.into_iter().collect::<Result<()>>()?;
+    let write_fabric = || renderer.write_fabric(&Record::of(fabric), &folder);
+    let write_nodes = || {
+        (0..fabric.nodes.len()).into_par_iter().try_for_each(|id| renderer.write_node(id, &folder))
+    };
+    let (fabric_files, node_files) = rayon::join(write_fabric, write_nodes);
+    fabric_files.and(node_files)?;
     folder.commit()
 }
 

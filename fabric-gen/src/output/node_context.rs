@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use fabric_core::types::{Asn, Family, RouterId};
 use fabricbgpd::ports::Ports;
-use fabricbgpd::types::{Asn, Family, RouterId};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::live::session_name;
-use crate::model::{self, Daemon, Fabric, Far, NodeId, Place, Role, State, Steering, Tier, Timers};
+use crate::model::{
+    self, Daemon, Fabric, Far, NodeId, Place, Role, State, Steering, Tier, Timers, session_name,
+};
 use crate::pins;
 
 #[derive(Serialize)]
@@ -202,7 +203,7 @@ impl<'a> Node<'a> {
             border_aggregates: &node.border_aggregates,
             timers: node.settings.timers,
             mtu: node.settings.mtu,
-            // Knuth's multiplier spreads neighbouring ids apart. A seed of 0 would mean none.
+            // Knuth's multiplier spreads neighboring ids apart. A seed of 0 would mean none.
             hash_seed: (node.router_id.0.to_bits().wrapping_mul(2_654_435_761) & 0x7fff_ffff)
                 .max(1),
             rack_ports: &node.rack_ports,

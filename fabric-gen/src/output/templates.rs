@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use fabric_core::types::Family;
 use fabricbgpd::text::closest;
-use fabricbgpd::types::Family;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Kwargs;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};

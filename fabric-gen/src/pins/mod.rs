@@ -7,7 +7,7 @@ mod contention;
 
 use std::collections::{BTreeMap, HashMap};
 
-use fabricbgpd::config::MAX_PIN_SOURCES;
+use fabric_core::settings::MAX_PIN_SOURCES;
 use ipnet::IpNet;
 use serde::Serialize;
 

@@ -100,7 +100,7 @@ impl Planner<'_> {
         }
     }
 
-    /// BIRD before 2.19 cannot discover a neighbour, so its unnumbered links get known addresses.
+    /// BIRD before 2.19 cannot discover a neighbor, so its unnumbered links get known addresses.
     pub(super) fn fix_link_locals(&mut self) {
         for index in 0..self.fabric.links.len() {
             let (fabric, link) = (&self.fabric, self.fabric.links[index]);

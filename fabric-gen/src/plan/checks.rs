@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use fabricbgpd::config::MAX_NEIGHBORS;
+use fabric_core::settings::MAX_NEIGHBORS;
 use fabricbgpd::yaml::Problem;
 use ipnet::IpNet;
 
@@ -222,7 +222,7 @@ impl Planner<'_> {
             ("md5_key_file", |node| node.settings.md5_key_file.is_some()),
         ];
         for (key, has) in two_ended {
-            let fault = format!("`{key}` has no effect, since no neighbour has it too");
+            let fault = format!("`{key}` has no effect, since no neighbor has it too");
             warn(&fault, &|node| has(node) && !far_ends(node).into_iter().any(has));
         }
         if let Some(floor) = fabric.steering.capacity_floor.and_then(|floor| floor.next_hops) {

@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// Joins a switch to each one `above`, among whose lower neighbours it has `position`.
+    /// Joins a switch to each one `above`, among whose lower neighbors it has `position`.
     fn cable_upwards(
         &mut self,
         shape: &Shape,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use fabricbgpd::types::Family;
+use fabric_core::types::Family;
 use fabricbgpd::yaml::At;
 use ipnet::IpNet;
 
@@ -76,7 +76,7 @@ impl Planner<'_> {
         if addresses.is_empty() {
             if self.fabric.nodes[node].daemon == Daemon::Bird {
                 return Err(link.problem(format!(
-                    "{} runs BIRD, which cannot discover an unnumbered neighbour: give an `ip`",
+                    "{} runs BIRD, which cannot discover an unnumbered neighbor: give an `ip`",
                     at.node
                 )));
             }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use fabricbgpd::types::RouterId;
+use fabric_core::types::RouterId;
 use ipnet::IpNet;
 
 use super::clos::{Grid, name};

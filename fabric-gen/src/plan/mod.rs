@@ -18,16 +18,16 @@ mod steering;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use fabric_core::types::{Family, RouterId};
 use fabricbgpd::text::closest;
-use fabricbgpd::types::{Family, RouterId};
 use fabricbgpd::yaml::{At, Problem};
 use ipnet::IpNet;
-
-use crate::intent::{Addressing, AsnPlan, Intent, Layer};
-use crate::model::{End, Fabric, Far, Link, Node, NodeId, Port, Role, Speed, State};
 use overrides::{Chosen, Overrides};
 use pools::Pools;
 use shape::Shape;
+
+use crate::intent::{Addressing, AsnPlan, Intent, Layer};
+use crate::model::{End, Fabric, Far, Link, Node, NodeId, Port, Role, Speed, State};
 
 pub const MAX_SWITCHES: u64 = 50_000;
 /// Cables to hosts count too.

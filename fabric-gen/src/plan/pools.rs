@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use fabricbgpd::types::{Asn, Family, PerFamily, RouterId};
+use fabric_core::types::{Asn, Family, PerFamily, RouterId};
 use fabricbgpd::yaml::{AsNumber, At, Prefix};
 use ipnet::IpNet;
 

@@ -1,6 +1,6 @@
 //! Whether a shape fits its pools, and how far each of its counts can grow.
 
-use fabricbgpd::config::MAX_NEIGHBORS;
+use fabric_core::settings::MAX_NEIGHBORS;
 
 use super::Checked;
 use super::pools::Pools;

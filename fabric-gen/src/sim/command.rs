@@ -56,7 +56,7 @@ fn page(text: &str) -> Result<PathBuf> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let fabric = crate::load_and_warn(&args.intent)?;
+    let fabric = crate::load::load_and_warn(&args.intent)?;
     if let Some(pattern) = &args.traffic {
         let analysis = traffic::analyse(&fabric, pattern, &args.choices, &args.fail, args.seed)?;
         print(&analysis, args.json)?;

@@ -7,10 +7,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use fabricbgpd::config::Config;
+use fabric_core::settings::Config;
+use fabric_core::simulator::{
+    Activity, CableId, Change, Delays, Network, Plug, SwitchId, Topology,
+};
 
+use super::Reach;
 use super::reach::Racks;
-use super::{Activity, CableId, Change, Delays, Network, Plug, Reach, SwitchId, Topology};
 use crate::model::{Daemon, End, Fabric, NodeId, State};
 use crate::output::Renderer;
 

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use fabric_core::simulator::forwarding::{Fate, Forwarding};
+use fabric_core::simulator::{CableId, Network, SwitchId};
 use ipnet::IpNet;
 use serde::Serialize;
-
-use super::forwarding::{Fate, Forwarding};
-use super::{CableId, Network, SwitchId};
 
 /// How many unreachable pairs are listed by name.
 const LISTED: usize = 100;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use fabric_core::simulator::Activity;
 use fabricbgpd::text::table;
 use serde::Serialize;
 
-use super::{Activity, Reach};
+use super::Reach;
 use crate::wording::{count, some_of};
 
 /// How many names, and how many failing cases, the text lists.

@@ -1,4 +1,4 @@
-//! The search for the smallest even Clos: every pair of neighbouring switches has as many cables
+//! The search for the smallest even Clos: every pair of neighboring switches has as many cables
 //! as every other pair of those tiers, and only the leaves are oversubscribed.
 
 /// Bandwidth down to bandwidth up.

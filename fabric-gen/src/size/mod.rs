@@ -94,7 +94,7 @@ impl Sizing {
             })?
             .cut_down_to(args.hosts);
         let intent = intent(&args.name, design, args.ports);
-        crate::parse(&intent, Path::new("the intent"))
+        crate::load::parse(&intent, Path::new("the intent"))
             .context("this fabric is too large to build")?;
 
         let [leaves, spines, superspines] = design.tiers();

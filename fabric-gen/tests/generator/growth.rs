@@ -141,7 +141,7 @@ fn the_numbering_is_fixed_for_good() {
 }
 
 #[test]
-fn field_case_35_growing_and_shrinking_keep_every_number_and_a_full_pool_is_an_error() {
+fn growing_and_shrinking_keep_every_number_and_a_full_pool_is_an_error() {
     let start = DC1.replace("count: 4,", "count: 2,");
     let desk = Desk::built(&start);
     let before = desk.record();

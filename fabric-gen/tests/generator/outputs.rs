@@ -196,7 +196,7 @@ fn a_name_wins_over_patterns_a_later_pattern_over_an_earlier_and_all_over_the_ti
 }
 
 #[test]
-fn field_case_36_asdot_keeps_its_trailing_zeros() {
+fn asdot_keeps_its_trailing_zeros() {
     for quote in ["", "\""] {
         let asns = ["65000.1", "65000.10", "65000.100"].iter().zip(1..);
         let nodes: String = asns
@@ -216,6 +216,6 @@ fn names_that_yaml_would_take_for_something_else_stay_text() {
         "name: 'null'\nswitches: ['true', '007']\ncables: [{a: 'true:e1-1', b: '007:1e3'}]";
     let desk = Desk::built(intent);
     assert_eq!(read_yaml(&desk, "null.clab.yml")["topology"]["nodes"]["007"]["kind"], "linux");
-    let config = fabricbgpd::config::Config::load(&desk.path("out/true/fabricbgpd.yaml")).unwrap();
+    let config = fabricbgpd::config::load(&desk.path("out/true/fabricbgpd.yaml")).unwrap();
     assert_eq!((&*config.name, &*config.neighbors[0].peer.to_string()), ("true", "e1-1"));
 }

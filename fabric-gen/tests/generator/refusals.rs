@@ -25,7 +25,7 @@ fn assert_additions_refused(cases: &[(&str, &str)]) {
 }
 
 #[test]
-fn field_case_37_slips_of_the_hand_are_errors_with_their_line() {
+fn slips_of_the_hand_are_errors_with_their_line() {
     assert_additions_refused(&[
         ("spines: 3", ":4: the key `spines` appears twice"),
         ("nodes:\n  leaf1: {asn: 1}\n  leaf1: {asn: 2}", ":6: the key `leaf1` appears twice"),

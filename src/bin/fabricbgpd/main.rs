@@ -4,9 +4,9 @@ use std::io::{Write, stderr, stdout};
 use std::process::ExitCode;
 
 use clap::Parser;
-use fabricbgpd::config::Config;
+use fabric_core::settings::Config;
+use fabric_core::speaker::event::Exit;
 use fabricbgpd::daemon::{self, Args};
-use fabricbgpd::speaker::event::Exit;
 
 fn main() -> ExitCode {
     run(&Args::parse()).unwrap_or_else(|error| {
@@ -16,7 +16,7 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(&args.config)?;
+    let config = fabricbgpd::config::load(&args.config)?;
     if args.check {
         for warning in config.warnings() {
             writeln!(stderr(), "warning: {warning}")?;

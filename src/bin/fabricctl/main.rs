@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Parser;
-use fabricbgpd::control::api::{self, Drain, Request};
+use fabric_core::api::{self, Drain, Request};
+use fabric_core::types::printable;
 use fabricbgpd::control::cli::{Cli, Command};
 use fabricbgpd::control::{Client, ClientError};
-use fabricbgpd::text::{closest, printable};
+use fabricbgpd::text::closest;
 use humantime::format_duration;
 use serde::Serialize;
 
@@ -107,7 +108,7 @@ impl Control {
         self.done(done)
     }
 
-    /// Finds a neighbour by its name, or by a port, address or hostname that only it has.
+    /// Finds a neighbor by its name, or by a port, address or hostname that only it has.
     fn neighbor(&self, typed: &str) -> Result<api::Neighbor> {
         let all = self.client.neighbors()?;
         let address = typed.parse().ok();
@@ -122,8 +123,8 @@ impl Control {
         };
         match (&found[..], closest(typed, all.iter().map(|it| it.name.as_str()))) {
             (&[one], _) => Ok(one.clone()),
-            ([], Some(meant)) => bail!("there is no neighbour {typed}: did you mean {meant}?"),
-            ([], None) => bail!("there is no neighbour {typed}: see `fabricctl neighbors`"),
+            ([], Some(meant)) => bail!("there is no neighbor {typed}: did you mean {meant}?"),
+            ([], None) => bail!("there is no neighbor {typed}: see `fabricctl neighbors`"),
             (several, _) => {
                 let names: Vec<&str> = several.iter().map(|it| it.name.as_str()).collect();
                 bail!("{typed} has several sessions: name one of {}", names.join(", "))
@@ -174,7 +175,7 @@ impl Control {
     }
 
     fn undrain(&self, typed: Option<String>) -> Result<()> {
-        // A drain may have outlived its neighbour, whose name only the daemon still knows.
+        // A drain may have outlived its neighbor, whose name only the daemon still knows.
         let neighbor = self.name(typed.clone()).unwrap_or(typed);
         self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: false })?;
         self.done(&match neighbor {

@@ -1,12 +1,12 @@
 //! `routes` and `explain`.
 
 use anyhow::Result;
-use fabricbgpd::control::api::{
+use fabric_core::api::{
     Attributes, Explanation, KernelEntry, Lookup, Path, Route, RouteQuery, Select, View,
 };
+use fabric_core::types::{Speed, printable};
+use fabric_core::wire::bandwidth;
 use fabricbgpd::control::cli::Routes;
-use fabricbgpd::steer::{Speed, bandwidth};
-use fabricbgpd::text::printable;
 
 use crate::show::{or_dash, titled};
 use crate::{Control, print};
@@ -124,7 +124,7 @@ pub fn explanation(it: &Explanation) -> String {
         [path.from.clone(), usage(path), or_dash(path.next_hop), as_path, rest, why]
     });
     let paths = match it.paths.is_empty() {
-        true => "No neighbour has sent it, and it is not one of our own.\n".into(),
+        true => "No neighbor has sent it, and it is not one of our own.\n".into(),
         false => titled(["FROM", "USE", "NEXT HOP", "AS PATH", "ATTRIBUTES", "WHY"], paths),
     };
     let offers = it.offers.iter().map(|offer| {

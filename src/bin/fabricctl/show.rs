@@ -1,9 +1,10 @@
-//! The node, its neighbours, events and config changes as text.
+//! The node, its neighbors, events and config changes as text.
 
 use std::fmt::Display;
 
-use fabricbgpd::control::api::{Bfd, Drain, Event, Neighbor, Reload, State, Status};
-use fabricbgpd::text::{printable, table};
+use fabric_core::api::{Bfd, Drain, Event, Neighbor, Reload, State, Status};
+use fabric_core::types::printable;
+use fabricbgpd::text::table;
 use serde::Serialize;
 
 pub fn status(status: &Status, drained_links: Option<&str>) -> String {
@@ -55,7 +56,7 @@ pub fn ready(status: &Status) -> String {
 
 pub fn neighbors(neighbors: &[Neighbor]) -> String {
     if neighbors.is_empty() {
-        return "No neighbours.\n".into();
+        return "No neighbors.\n".into();
     }
     let header = ["NEIGHBOR", "HOST", "ASN", "ROLE", "STATE", "FOR", "BFD", "IN", "OUT", "FLAPS"];
     let rows = neighbors.iter().map(|it| {

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use fabricbgpd::control::api::{Drain, Event, RouteQuery, Select, State, Status};
+use fabric_core::api::{Drain, Event, RouteQuery, Select, State, Status};
 use fabricbgpd::control::cli::Wait;
 use fabricbgpd::control::{Client, ClientError};
 
@@ -78,14 +78,14 @@ fn ready(client: &Client, wanted: &Wait) -> Result<Progress<Status>, ClientError
     Ok(Err(format!("the routes have not converged{}", warnings.collect::<String>())))
 }
 
-/// Watches the packet counters for a moment, since a neighbour is free to ignore a drain.
+/// Watches the packet counters for a moment, since a neighbor is free to ignore a drain.
 pub fn traffic_has_left(client: &Client, neighbor: Option<&str>) -> Result<Progress<()>> {
     let neighbors = client.neighbors()?;
     let drained = neighbors.iter().find(|it| Some(it.name.as_str()) == neighbor);
     let port = drained.and_then(|it| it.interface.as_deref());
     let mut others = neighbors.iter().filter(|it| it.drain == Drain::Off);
     if neighbor.is_some() && (port.is_none() || others.any(|it| it.interface.as_deref() == port)) {
-        // No counter is this neighbour's alone.
+        // No counter is this neighbor's alone.
         return Ok(Ok(()));
     }
     let (start, before) = (Instant::now(), client.traffic(port)?);
@@ -96,7 +96,7 @@ pub fn traffic_has_left(client: &Client, neighbor: Option<&str>) -> Result<Progr
         return Ok(Ok(()));
     }
     Ok(Err(format!(
-        "{} still carries {rate} packets a second: they have no other way, or a neighbour ignores \
+        "{} still carries {rate} packets a second: they have no other way, or a neighbor ignores \
          GRACEFUL_SHUTDOWN",
         port.unwrap_or("this node")
     )))

@@ -2,7 +2,7 @@
 //!
 //! The caller reads the values, so `fabricctl status` and `fabric-gen verify` judge alike.
 
-use crate::types::Family;
+use fabric_core::types::Family;
 
 /// The bits of `fib_multipath_hash_fields` for the source and the destination port.
 const PORT_FIELDS: u32 = 0x30;

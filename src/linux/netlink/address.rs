@@ -1,11 +1,11 @@
 //! Messages about a port's addresses.
 
+use fabric_core::nexthop::Address;
+use fabric_core::types::IfIndex;
 use ipnet::IpNet;
 use rtnetlink::packet_route::address::{AddressFlags, AddressHeader};
 
 use super::message::{address, attributes, number};
-use crate::speaker::event::Address;
-use crate::types::IfIndex;
 
 /// The size of `struct ifaddrmsg`.
 pub const HEADER: usize = 8;

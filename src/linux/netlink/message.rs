@@ -3,10 +3,9 @@
 use std::io;
 use std::net::IpAddr;
 
+use fabric_core::fib::backend::Mode;
+use fabric_core::types::Family;
 use rtnetlink::packet_core::{NetlinkBuffer, NlasIterator};
-
-use crate::fib::kernel::Mode;
-use crate::types::Family;
 
 const HEADER: usize = size_of::<libc::nlmsghdr>();
 const ATTRIBUTE_HEADER: usize = size_of::<libc::nlattr>();

@@ -2,11 +2,13 @@
 
 use std::io;
 
+use fabric_core::fib::backend::{KernelNexthop, Mode, NexthopId, NexthopKind, Spread};
+use fabric_core::nexthop::Gateway;
+use fabric_core::nexthop::weights::unless_equal;
+use fabric_core::types::{Family, IfIndex};
+
 use super::Netlink;
 use super::message::{Request, address, attributes, family_code, number, write_flags};
-use crate::fib::kernel::{Gateway, KernelNexthop, Mode, NexthopId, NexthopKind, Spread};
-use crate::steer::weights::unless_equal;
-use crate::types::{Family, IfIndex};
 
 pub const RTM_NEWNEXTHOP: u16 = 104;
 pub const RTM_DELNEXTHOP: u16 = 105;

@@ -3,14 +3,14 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use fabric_core::fib::backend::{KernelRoute, Mode, NexthopId, Place, Target};
+use fabric_core::types::Family;
 use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::route::{RouteFlags, RouteHeader, RouteType};
 
 use super::Netlink;
 use super::message::{Request, address, attributes, family_code, number, write_flags};
-use crate::fib::kernel::{KernelRoute, Mode, NexthopId, Place, Target};
-use crate::types::Family;
 
 const RTA_NH_ID: u16 = 30;
 

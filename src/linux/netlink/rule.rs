@@ -3,12 +3,12 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use fabric_core::fib::backend::{Mode, Rule};
+use fabric_core::types::Family;
 use ipnet::IpNet;
 
 use super::Netlink;
 use super::message::{Request, address, attributes, family_code, number, write_flags};
-use crate::fib::kernel::{Mode, Rule};
-use crate::types::Family;
 
 const FRA_SRC: u16 = 2;
 const FRA_PRIORITY: u16 = 6;

@@ -1,11 +1,10 @@
+use fabric_core::fib::backend::{KernelRoute, Mode, NexthopId, NexthopKind, Place, Spread, Target};
+use fabric_core::nexthop::Gateway;
+use fabric_core::types::IfIndex;
 use proptest::prelude::*;
 
 use super::message::{Request, messages};
 use super::{nexthop, route};
-use crate::fib::kernel::{
-    Gateway, KernelRoute, Mode, NexthopId, NexthopKind, Place, Spread, Target,
-};
-use crate::types::IfIndex;
 
 #[test]
 fn a_batch_reads_back_as_it_was_written() {

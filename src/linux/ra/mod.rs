@@ -1,4 +1,4 @@
-//! Finds unnumbered neighbours by their router advertisements, and lets them find us.
+//! Finds unnumbered neighbors by their router advertisements, and lets them find us.
 
 pub mod packet;
 mod schedule;
@@ -8,19 +8,19 @@ use std::io;
 use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use fabric_core::speaker::event::{Advertising, Audience};
+use fabric_core::types::{Endpoints, Family, IfIndex, Time};
+use packet::Packet;
+use schedule::Schedule;
 use socket2::{Protocol, SockFilter, Socket, Type};
 
 use super::datagram;
 use super::monitor::Mac;
-use crate::speaker::event::{Advertising, Audience, Endpoints};
-use crate::types::{Family, IfIndex, Time};
-use packet::Packet;
-use schedule::Schedule;
 
 /// Longer than any advertisement: one may not be fragmented (RFC 6980).
 const LONGEST_PACKET: usize = 16 << 10;
 
-/// One raw socket, serving every port that has an unnumbered neighbour.
+/// One raw socket, serving every port that has an unnumbered neighbor.
 pub struct Discovery {
     socket: Socket,
     ports: HashMap<IfIndex, Advertiser>,
@@ -70,7 +70,7 @@ impl Discovery {
         Ok(Discovery { socket, ports: HashMap::new(), agenda: BTreeSet::new(), buffer })
     }
 
-    /// Starts to look for the neighbour on a port, or starts over.
+    /// Starts to look for the neighbor on a port, or starts over.
     pub fn search(&mut self, now: Time, port: IfIndex, advertising: Advertising) {
         if advertising.lifetime.is_zero() {
             self.resign(port);
@@ -183,7 +183,7 @@ impl AsFd for Discovery {
     }
 }
 
-/// A socket filter on the ICMPv6 type, so that pings and neighbour discovery wake nobody.
+/// A socket filter on the ICMPv6 type, so that pings and neighbor discovery wake nobody.
 fn router_packets_only() -> [SockFilter; 5] {
     use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET};
     [

@@ -40,7 +40,7 @@ impl Packet {
 
     /// All fields are zero but an advertisement's router lifetime, in seconds.
     ///
-    /// Naming our MAC saves the neighbour a round trip, and corrects it at once after a change.
+    /// Naming our MAC saves the neighbor a round trip, and corrects it at once after a change.
     pub fn build(self, mac: Option<Mac>, lifetime: u16) -> Vec<u8> {
         let mut bytes = vec![0; self.fixed_size()];
         bytes[0] = match self {

@@ -5,10 +5,11 @@
 
 use std::time::Duration;
 
-use super::packet::Packet;
-use crate::types::Time;
+use fabric_core::types::Time;
 
-/// The least time between two advertisements, whatever the neighbour sends.
+use super::packet::Packet;
+
+/// The least time between two advertisements, whatever the neighbor sends.
 const MIN_GAP: Duration = Duration::from_millis(20);
 const FIRST_REPEAT: Duration = Duration::from_millis(100);
 const LONGEST_REPEAT_ALONE: Duration = Duration::from_secs(4);
@@ -28,7 +29,7 @@ impl Schedule {
         self.due
     }
 
-    /// Begins to look for the neighbour.
+    /// Begins to look for the neighbor.
     pub fn search(&mut self, now: Time) {
         self.alone = true;
         self.repeat = FIRST_REPEAT;

@@ -8,11 +8,11 @@ mod settings;
 
 use std::net::Ipv4Addr;
 
-use fabricbgpd::fib::kernel::{NexthopId, Place};
-use fabricbgpd::linux::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
-use fabricbgpd::linux::netlink::{Heard, Netlink, nexthop, route};
-use fabricbgpd::types::Asn;
-use fabricbgpd::wire::AsPath;
+use fabric_core::fib::backend::{NexthopId, Place};
+use fabric_core::types::Asn;
+use fabric_core::wire::AsPath;
+use fabricbgpd::linux::netlink::nexthop::{self, RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
+use fabricbgpd::linux::netlink::{Heard, Netlink, route};
 use ipnet::{IpNet, Ipv4Net};
 use nix::libc;
 use support::*;
@@ -20,7 +20,7 @@ use support::*;
 const V4: &str = "10.64.0.0/24";
 const V6: &str = "fd00:64::/64";
 
-/// One daemon, `leaf`, whose ports `up1`... and `down1` lead to scripted neighbours in `far`.
+/// One daemon, `leaf`, whose ports `up1`... and `down1` lead to scripted neighbors in `far`.
 struct Star {
     net: Net,
     leaf: Node,
@@ -166,7 +166,7 @@ impl Watch {
     }
 }
 
-/// A config for a real daemon with unnumbered neighbours.
+/// A config for a real daemon with unnumbered neighbors.
 fn router(number: u32, networks: &[&str], ports: &[(&str, &str)]) -> String {
     let neighbor = |(port, role): &(&str, &str)| format!("{{interface: {port}, role: {role}}}");
     let neighbors = ports.iter().map(neighbor).collect::<Vec<_>>().join(", ");

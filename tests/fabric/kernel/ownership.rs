@@ -70,7 +70,7 @@ fn a_path_that_the_kernel_refuses_is_not_advertised_until_it_is_taken() {
 }
 
 #[test]
-fn the_kernel_forwards_on_a_path_before_a_neighbour_hears_of_it() {
+fn the_kernel_forwards_on_a_path_before_a_neighbor_hears_of_it() {
     let star = Star::new(1);
     let uplinks = star.start("");
     let mut downlink = eventually(|| Connection::dial(&star.far, "fe80::1%down1"));
@@ -83,8 +83,8 @@ fn the_kernel_forwards_on_a_path_before_a_neighbour_hears_of_it() {
         scope.spawn(|| uplinks[0].announce(&prefixes));
         must(star.leaf.enter(|| {
             while unheard > 0 {
-                downlink.send(fabricbgpd::wire::Codec::keepalive)?;
-                let fabricbgpd::wire::Message::Update(update) = downlink.receive()? else {
+                downlink.send(fabric_core::wire::Codec::keepalive)?;
+                let fabric_core::wire::Message::Update(update) = downlink.receive()? else {
                     continue;
                 };
                 // The last was written last, and so is the likeliest to be missing.

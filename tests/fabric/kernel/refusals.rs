@@ -85,7 +85,7 @@ fn the_widest_ratio_of_bandwidths_gives_weights_that_every_kernel_takes() {
     );
     for peer in &peers {
         let mut attributes = peer.attributes.clone();
-        fabricbgpd::steer::bandwidth::advertise(&mut attributes, Asn(1), Some(400_000_000_000));
+        fabric_core::wire::bandwidth::advertise(&mut attributes, Asn(1), Some(400_000_000_000));
         peer.announce_with(&attributes, &[V4]);
     }
     expect_eq(|| weights(&hub.node, V4), [255, 1]);

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
-use fabricbgpd::control::api;
+use fabric_core::api;
 
 use super::*;
 
 #[test]
-fn field_case_07_entries_that_another_program_spoils_are_repaired() {
+fn entries_that_another_program_spoils_are_repaired() {
     let star = Star::new(2);
     let _uplinks = star.start_with_routes("");
     let objects = star.leaf.nexthops().len();
@@ -39,7 +39,7 @@ fn field_case_07_entries_that_another_program_spoils_are_repaired() {
 }
 
 #[test]
-fn field_case_08_a_port_that_bgp_does_not_use_changes_no_route() {
+fn a_port_that_bgp_does_not_use_changes_no_route() {
     let star = Star::new(2);
     star.cable("spare");
     let uplinks = star.start_with_routes("");
@@ -63,7 +63,7 @@ fn field_case_08_a_port_that_bgp_does_not_use_changes_no_route() {
 }
 
 #[test]
-fn field_case_09_a_killed_daemon_adopts_what_stands_and_sweeps_the_rest() {
+fn a_killed_daemon_adopts_what_stands_and_sweeps_the_rest() {
     let net = Net::cabled(&["leaf:up1 kept:down1", "leaf:up2 gone:down1"]);
     let [leaf, kept, gone] = net.nodes(["leaf", "kept", "gone"]);
     leaf.add_address("lo", "10.0.0.1/32");
@@ -99,7 +99,7 @@ fn field_case_09_a_killed_daemon_adopts_what_stands_and_sweeps_the_rest() {
 }
 
 #[test]
-fn field_case_10_after_200_flaps_the_kernel_equals_the_rib() {
+fn after_200_flaps_the_kernel_equals_the_rib() {
     let cables = ["a:up1 s1:down1", "a:up2 s2:down1", "b:up1 s1:down2", "b:up2 s2:down2"];
     let net = Net::cabled(&cables);
     let [a, b, s1, s2] = net.nodes(["a", "b", "s1", "s2"]);
@@ -154,7 +154,7 @@ fn differences(node: &Node) -> Vec<String> {
 }
 
 #[test]
-fn field_case_11_a_discard_route_outlasts_a_flap_of_lo() {
+fn a_discard_route_outlasts_a_flap_of_lo() {
     let star = Star::new(1);
     let _uplinks =
         star.start_with_routes("aggregates: [{prefix: 10.64.0.0/16}, {prefix: 'fd00:64::/32'}]");

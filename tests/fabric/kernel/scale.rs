@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabricbgpd::control::api;
+use fabric_core::api;
 
 use super::*;
 
@@ -10,7 +10,7 @@ use super::*;
 fn ecmp_is_256_wide_and_the_limit_can_be_lowered() {
     let net = Net::cabled(&["leaf:up1 far:down1"]);
     let [leaf, far] = net.nodes(["leaf", "far"]);
-    // A /31 for each neighbour, so that dialling the leaf's half picks the other as source.
+    // A /31 for each neighbor, so that dialling the leaf's half picks the other as source.
     let addresses = |last| (0..256).map(move |number| format!("10.1.{number}.{last}"));
     leaf.ip(&addresses(0).map(|it| format!("address add {it}/31 dev up1\n")).collect::<String>());
     far.ip(&addresses(1).map(|it| format!("address add {it}/31 dev down1\n")).collect::<String>());
@@ -54,7 +54,7 @@ fn census(node: &Node) -> Vec<(String, usize)> {
 }
 
 #[test]
-fn losing_a_neighbour_with_100_000_prefixes_is_one_kernel_operation() {
+fn losing_a_neighbor_with_100_000_prefixes_is_one_kernel_operation() {
     let star = Star::new(3);
     let mut uplinks = star.start("");
     for (origin, prefixes) in (65200..).zip(many(0..100_000).chunks(25_000)) {
@@ -111,12 +111,12 @@ fn a_far_failure_of_20_000_prefixes_is_one_group_replacement() {
 }
 
 #[test]
-fn field_case_19_churn_on_one_core_leaves_a_quiet_neighbour_with_bfd_up() {
+fn churn_on_one_core_leaves_a_quiet_neighbor_with_bfd_up() {
     let mut star = Star::new(1);
     let quiet = star.net.add("quiet");
     star.net.cable("leaf:side1", "quiet:side1");
     star.leaf.add_address("side1", "fe80::1/64");
-    // An external neighbour with no policy hears nothing of the churn.
+    // An external neighbor with no policy hears nothing of the churn.
     let neighbor = "- {interface: side1, role: external, bfd: {interval: 100ms, multiplier: 3}}\n";
     quiet.start_with(&format!("asn: 65009\nrouter_id: 10.0.0.9\nneighbors:\n{neighbor}"));
     star.leaf.start_with(&(star.config("") + neighbor));

@@ -36,7 +36,7 @@ fn table_metric_protocol_and_source_are_as_configured() {
 }
 
 #[test]
-fn field_case_12_routes_carry_the_preferred_source_whenever_it_is_usable() {
+fn routes_carry_the_preferred_source_whenever_it_is_usable() {
     let star = Star::new(2);
     let _uplinks = star.start_with_routes("kernel: {preferred_source: [10.0.0.1, 'fd00::1']}");
     let sources = || [V4, V6].map(|prefix| star.leaf.route(prefix).map(|route| route.source));
@@ -61,7 +61,7 @@ fn field_case_12_routes_carry_the_preferred_source_whenever_it_is_usable() {
 }
 
 #[test]
-fn field_case_13_a_new_metric_or_table_is_added_before_the_old_is_deleted() {
+fn a_new_metric_or_table_is_added_before_the_old_is_deleted() {
     let star = Star::new(2);
     let _uplinks = star.start_with_routes("");
     let mut watch = Watch::start(&star.leaf);
@@ -86,7 +86,7 @@ fn field_case_13_a_new_metric_or_table_is_added_before_the_old_is_deleted() {
 }
 
 #[test]
-fn field_case_13_a_refused_move_is_shown_and_retried() {
+fn a_refused_move_is_shown_and_retried() {
     let star = Star::new(1);
     let _uplinks = star.start_with_routes("");
     star.leaf.ip("route add blackhole 10.64.0.0/24 metric 50 protocol static");

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use fabricbgpd::steer::Reading;
-use fabricbgpd::steer::adaptive::{Activity, Controller};
+use fabric_core::steer::Reading;
+use fabric_core::steer::adaptive::{Activity, Controller};
 
 use super::paths::{Adapted, LinkId, Wire};
 

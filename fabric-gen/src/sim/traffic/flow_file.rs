@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use fabricbgpd::text::printable;
+use fabric_core::types::printable;
 use fabricbgpd::yaml;
 
 use self::columns::Columns;

@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
+use rayon::prelude::*;
 
 use self::choice::Choice;
 use self::flows::Flow;
@@ -30,7 +31,6 @@ use self::report::{Analysis, Outcome};
 use self::trial::Trial;
 use super::fabric::Simulation;
 use crate::model::{Fabric, Steering};
-use crate::parallel;
 
 struct Study<'a> {
     fabric: &'a Fabric,
@@ -63,11 +63,10 @@ pub fn analyse(
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} choices, {elapsed}")?;
     let progress = ProgressBar::new(choices.len() as u64).with_style(style);
     progress.enable_steady_tick(Duration::from_secs(1));
-    let outcomes = parallel::map(alike.len(), parallel::cores(), |it| {
-        study.judge(alike[it]).inspect(|done| progress.inc(done.len() as u64))
-    });
+    let judge = |&it| study.judge(it).inspect(|done| progress.inc(done.len() as u64));
+    let outcomes: Result<Vec<_>> = alike.par_iter().map(judge).collect();
     progress.finish_and_clear();
-    let outcomes = outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
+    let outcomes = outcomes?.into_iter().flatten();
     Ok(Analysis {
         name: fabric.name.clone(),
         traffic: pattern.to_string(),

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use fabricbgpd::fib::kernel::NexthopId;
+use fabric_core::fib::backend::NexthopId;
+use fabric_core::simulator::{Kernel, Network, SwitchId};
 use hashbrown::HashMap;
 
 use super::flows::Flow;
@@ -11,7 +12,6 @@ use super::hosts::{Hosts, gigabits};
 use super::report::Link;
 use crate::model::{End, Fabric, Role};
 use crate::sim::fabric::cables;
-use crate::sim::{Kernel, Network, SwitchId};
 
 /// A path of more hops than this is taken for a loop.
 const MAX_HOPS: usize = 64;

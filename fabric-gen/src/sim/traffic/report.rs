@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use fabricbgpd::text::{printable, table};
+use fabric_core::types::printable;
+use fabricbgpd::text::table;
 use serde::Serialize;
 
 use crate::model::{Speed, Steering};

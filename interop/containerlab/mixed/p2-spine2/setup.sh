@@ -43,7 +43,7 @@ routed() {
   address "$@"
 }
 
-# BIRD has to know its neighbours' link-local addresses, and those follow from the MAC address.
+# BIRD has to know its neighbors' link-local addresses, and those follow from the MAC address.
 routed_with_mac() {
   present "$1" || return 0
   case $(ip link show dev "$1") in

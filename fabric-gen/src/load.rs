@@ -1,0 +1,40 @@
+//! From an intent file to its planned fabric.
+
+use std::path::Path;
+
+use anyhow::Result;
+use fabricbgpd::yaml;
+
+use crate::intent::Intent;
+use crate::model::Fabric;
+use crate::{plan, wording};
+
+/// Reads an intent, and plans its fabric.
+pub fn load(file: &Path) -> Result<Fabric> {
+    parse(&yaml::read(file)?, file)
+}
+
+/// Like [`load`], and prints the fabric's warnings.
+pub fn load_and_warn(file: &Path) -> Result<Fabric> {
+    let fabric = load(file)?;
+    fabric
+        .warnings
+        .iter()
+        .for_each(|warning| wording::complain(format_args!("warning: {warning}")));
+    Ok(fabric)
+}
+
+/// `file` names the text in errors, and the folder of templates is found relative to it.
+pub fn parse(text: &str, file: &Path) -> Result<Fabric> {
+    let intent: Intent = yaml::parse(text, file)?;
+    let mut fabric = plan::plan(&intent).map_err(|problem| problem.in_file(file))?;
+    if let Some(templates) = &intent.templates {
+        let dir = file.with_file_name("").join(&templates.value);
+        if !dir.is_dir() {
+            let cause = format!("there is no folder {}", dir.display());
+            return Err(templates.problem(cause).in_file(file).into());
+        }
+        fabric.templates = Some(dir);
+    }
+    Ok(fabric)
+}

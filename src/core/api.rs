@@ -1,0 +1,466 @@
+//! What a control connection carries: one [`Request`] and its [`Response`], each a line of JSON.
+//!
+//! The daemon answers at once and keeps nothing for a client. Whatever takes time (`wait`,
+//! `drain --wait`, `events --follow`, a large table) is the client asking again. The replies are
+//! also what `fabricctl --json` prints, so their fields may be added to but never changed.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::types::{Asn, Family, Role, RouterId, parse_prefix};
+use crate::wire;
+
+/// A [`RoutePage`] ends once it has this many paths, which keeps a reply to a short slice of work.
+pub const PAGE_PATHS: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Request {
+    Status,
+    Neighbors,
+    Routes(RouteQuery),
+    Explain(Lookup),
+    /// The events that are still kept and whose sequence number is above `after`.
+    Events {
+        after: u64,
+    },
+    /// Reads the config file again. With `confirm_within_ms`, the config that runs now returns
+    /// after that time unless [`Request::Confirm`] comes first.
+    Reload {
+        dry_run: bool,
+        confirm_within_ms: Option<u64>,
+    },
+    Confirm,
+    /// Undoes an unconfirmed reload now, and is answered like a reload.
+    Rollback,
+    /// Of the whole node, if no neighbor is named.
+    Drain {
+        neighbor: Option<String>,
+        drained: bool,
+    },
+    /// What the node has forwarded, or what has crossed one port.
+    Traffic {
+        port: Option<String>,
+    },
+    Reset {
+        neighbor: String,
+        soft: bool,
+    },
+    /// Exit, and leave the kernel forwarding for the next run.
+    Restart,
+    /// Exit for good. Neighbors are told the reason.
+    Stop {
+        reason: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Response {
+    Status(Box<Status>),
+    Neighbors(Vec<Neighbor>),
+    Routes(RoutePage),
+    Explain(Box<Explanation>),
+    Events(Vec<Event>),
+    Reload(Reload),
+    Traffic(Traffic),
+    Done,
+    Error(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub name: String,
+    pub asn: Asn,
+    pub router_id: RouterId,
+    pub version: String,
+    pub pid: u32,
+    pub uptime_seconds: u64,
+    pub config_file: String,
+    /// The SHA-256 of the text that the running config was read from.
+    pub config_digest: String,
+    /// The time left to confirm the last reload.
+    pub rollback_in_seconds: Option<u64>,
+    /// Every established neighbor has sent its table, nothing is held or queued, and the kernel
+    /// has been told everything.
+    pub converged: bool,
+    /// Forwarding on the last run's kernel entries, while neighbors send their tables again.
+    pub restarting: bool,
+    pub drain: Drain,
+    /// Whether `fabricctl drain` holds the whole node, whatever its config says.
+    pub drained_by_command: bool,
+    /// As many as [`Request::Neighbors`] lists.
+    pub neighbors: usize,
+    pub established: usize,
+    /// The prefixes that have a best path.
+    pub ipv4_routes: usize,
+    pub ipv6_routes: usize,
+    pub offers: OfferCounts,
+    pub kernel: KernelCounts,
+    /// None without `adaptive_weights`.
+    pub adaptive: Option<Adaptive>,
+    /// The pinned destinations whose path is in use.
+    pub pinned_routes: usize,
+    /// The prefixes that are offered as drained because of `capacity_floor`.
+    pub routes_below_floor: usize,
+    /// TCP connections turned away, because no neighbor has that address or a limit was met.
+    pub connections_refused: u64,
+    /// What needs an operator now, such as a wrong sysctl or a route that the kernel refuses.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Drain {
+    #[default]
+    Off,
+    /// Ordered, but neighbors may not have moved their traffic yet.
+    Draining,
+    Drained,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Adaptive {
+    pub state: AdaptiveState,
+    pub weight_changes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AdaptiveState {
+    Watching,
+    Moving,
+    /// Moving did not relieve the congestion.
+    Holding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AdaptiveUplink {
+    pub weight: u16,
+    pub load_percent: u64,
+}
+
+/// A reading of one of the kernel's packet counters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub packets: u64,
+    /// The most that BGP, BFD and neighbor discovery add to it themselves.
+    pub own_per_second: u64,
+}
+
+/// What the offer rules have done since the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OfferCounts {
+    /// Offers that were made to wait for the settle time.
+    pub held: u64,
+    /// Offers that plain BGP would have sent, and that never were.
+    pub suppressed: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelCounts {
+    /// Our entries now.
+    pub routes: usize,
+    pub groups: usize,
+    pub nexthops: usize,
+    /// Netlink requests since the start.
+    pub operations: u64,
+    /// Entries put back after another program changed them.
+    pub repairs: u64,
+    pub refusals: u64,
+}
+
+/// A configured neighbor, or a dynamic one while it is connected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Neighbor {
+    /// The port, the address, or `address%port`. Commands take this name.
+    pub name: String,
+    pub role: Role,
+    pub description: Option<String>,
+    pub interface: Option<String>,
+    pub address: Option<IpAddr>,
+    pub dynamic: bool,
+    pub state: State,
+    /// Since the session last came up or went down.
+    pub state_seconds: u64,
+    /// Why no routes pass, and what to check. None while they do.
+    pub reason: Option<String>,
+    /// Why it last failed, also once it is up again.
+    pub last_error: Option<String>,
+    pub asn: Option<Asn>,
+    pub router_id: Option<RouterId>,
+    pub hostname: Option<String>,
+    pub expect_host: Option<String>,
+    /// The following three are as negotiated.
+    pub families: Vec<Family>,
+    pub hold_seconds: Option<u64>,
+    pub graceful_restart: bool,
+    pub bfd: Bfd,
+    pub drain: Drain,
+    /// Only for an uplink under `adaptive_weights`.
+    pub adaptive: Option<AdaptiveUplink>,
+    pub prefixes: PrefixCounts,
+    pub counters: SessionCounts,
+}
+
+impl Neighbor {
+    /// Says so when the neighbor has given another hostname than the expected one. A domain
+    /// counts only if both names have one.
+    pub fn host_mismatch(&self) -> Option<String> {
+        let (expected, found) = (self.expect_host.as_ref()?, self.hostname.as_ref()?);
+        (!same_host(expected, found))
+            .then(|| format!("{}: expected {expected}, found {found}", self.name))
+    }
+}
+
+pub fn same_host(a: &str, b: &str) -> bool {
+    let is_short_for = |short: &str, long: &str| {
+        long.split('.').next().is_some_and(|host| host.eq_ignore_ascii_case(short))
+    };
+    a.eq_ignore_ascii_case(b) || is_short_for(a, b) || is_short_for(b, a)
+}
+
+/// RFC 4271 8.2.2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Idle,
+    Connect,
+    Active,
+    OpenSent,
+    OpenConfirm,
+    Established,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bfd {
+    #[default]
+    Off,
+    Down,
+    Up,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PrefixCounts {
+    /// Before the import policy.
+    pub received: usize,
+    pub accepted: usize,
+    pub advertised: usize,
+    /// Its `max_prefixes`.
+    pub limit: Option<usize>,
+}
+
+/// Over all of a neighbor's sessions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionCounts {
+    /// How often an established session has ended.
+    pub flaps: u64,
+    pub updates_received: u64,
+    pub updates_sent: u64,
+    /// UPDATEs with a fault that did not end the session (RFC 7606).
+    pub updates_malformed: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct RouteQuery {
+    pub view: View,
+    pub select: Select,
+    /// The last page's `next`.
+    pub cursor: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    /// The accepted paths of each prefix.
+    #[default]
+    Table,
+    /// One neighbor's path, accepted or not.
+    Received(String),
+    /// The path as it was sent to one neighbor.
+    Advertised(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Select {
+    #[default]
+    All,
+    /// This prefix and all that are more specific.
+    Within(IpNet),
+    One(Lookup),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lookup {
+    Prefix(IpNet),
+    /// The longest match.
+    Address(IpAddr),
+}
+
+impl FromStr for Lookup {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(address) => Ok(Lookup::Address(address)),
+            Err(_) => parse_prefix(text).map(Lookup::Prefix),
+        }
+    }
+}
+
+impl fmt::Display for Lookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Lookup::Prefix(prefix) => prefix.fmt(f),
+            Lookup::Address(address) => address.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RoutePage {
+    /// In any order, and possibly none although more pages follow.
+    pub routes: Vec<Route>,
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub prefix: IpNet,
+    /// The kernel has confirmed a route of ours to this prefix.
+    pub installed: bool,
+    /// The best first.
+    pub paths: Vec<Path>,
+}
+
+impl Route {
+    /// The members of its ECMP set.
+    pub fn selected(&self) -> impl Iterator<Item = &Path> {
+        self.paths.iter().filter(|path| path.selected)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Path {
+    /// A neighbor's name, or for our own routes `network`, `connected`, `kernel`, `host` or
+    /// `aggregate`.
+    pub from: String,
+    pub next_hop: Option<IpAddr>,
+    pub interface: Option<String>,
+    /// The best path, or one as good that shares its traffic.
+    pub selected: bool,
+    /// Kept from before the neighbor's restart.
+    pub stale: bool,
+    /// Why it won, lost or was rejected. Given by `explain` and for received routes.
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attributes {
+    /// `65001 65002 {65003,65004}`.
+    pub as_path: String,
+    pub origin: String,
+    pub local_pref: Option<u32>,
+    pub med: Option<u32>,
+    pub communities: Vec<String>,
+    pub extended_communities: Vec<String>,
+    pub large_communities: Vec<String>,
+}
+
+impl From<&wire::Attributes> for Attributes {
+    fn from(attributes: &wire::Attributes) -> Self {
+        fn texts(values: &[impl ToString]) -> Vec<String> {
+            values.iter().map(ToString::to_string).collect()
+        }
+        Attributes {
+            as_path: attributes.as_path.to_string(),
+            origin: attributes.origin.to_string(),
+            local_pref: attributes.local_pref,
+            med: attributes.med,
+            communities: texts(&attributes.communities),
+            extended_communities: texts(&attributes.extended_communities),
+            large_communities: texts(&attributes.large_communities),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub prefix: IpNet,
+    /// Every path, rejected ones too, the best first.
+    pub paths: Vec<Path>,
+    pub kernel: KernelEntry,
+    /// What pins, the capacity floor and adaptive weights do to it, in words.
+    pub steering: Vec<String>,
+    /// One for each neighbor.
+    pub offers: Vec<Offer>,
+}
+
+/// What the kernel holds for a prefix.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelEntry {
+    pub installed: bool,
+    /// The id that `ip nexthop` shows.
+    pub group: Option<u32>,
+    pub next_hops: Vec<NextHop>,
+    /// Why nothing is installed, or what else there is to know, such as that it is a discard route.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NextHop {
+    pub address: IpAddr,
+    pub interface: String,
+    /// None where all are equal.
+    pub weight: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub neighbor: String,
+    /// What it has been sent.
+    pub advertised: Option<Attributes>,
+    /// Why it has been sent nothing, or why the offer is not simply the best path.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// Counts from 1 in each run.
+    pub sequence: u64,
+    /// RFC 3339, in UTC.
+    pub time: String,
+    /// `session`, `link`, `bfd`, `kernel`, `restart`, `drain`, `steering` or `config`.
+    pub topic: String,
+    pub warning: bool,
+    /// The neighbor or port concerned.
+    pub subject: Option<String>,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reload {
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+}
+
+/// One difference between two configs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// Such as `max_paths`, `neighbor swp1` or `policy wan-in`.
+    pub subject: String,
+    /// Such as `added`, or `256 -> 64`.
+    pub change: String,
+    /// It ends at least one session.
+    pub resets: bool,
+}

@@ -1,0 +1,508 @@
+//! The FIB: turns the routes of all tables into operations for a back end. It knows nothing of BGP.
+//!
+//! [`Fib::set`] only records what a route should be. [`Fib::plan`] closes the gap to the kernel, a
+//! batch at a time and no faster than the kernel answers, so a route that changes ten times
+//! meanwhile is written once.
+//!
+//! `mirror` is the state: `routes` in `tables`, `groups` and `gateways`. The other parts each decide
+//! one thing about it: `repair` whether a group changes or its routes move, `writer` which group a
+//! route goes on, `refusals` what to try when the kernel says no, and `audit` what has to be mended.
+
+mod adoption;
+mod audit;
+pub mod backend;
+mod gateways;
+mod groups;
+mod mirror;
+mod pipeline;
+mod refusals;
+mod repair;
+mod routes;
+mod rules;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use self::audit::Auditor;
+use self::backend::{Audit, Capabilities, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot};
+use self::groups::Form;
+use self::mirror::Mirror;
+pub use self::mirror::Settings;
+pub use self::pipeline::Counters;
+use self::refusals::Refusals;
+use self::repair::Repair;
+use self::routes::{Presence, Priority, Route, RouteId};
+use self::rules::PolicyRules;
+pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, Table};
+use self::writer::Writer;
+use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets};
+use crate::store::IdQueue;
+use crate::types::{Family, IfIndex, Time};
+
+/// Batches of routine work outstanding: enough to keep the kernel busy, while a repair waits
+/// behind only a millisecond or two of it.
+const ROUTINE_WINDOW: u64 = 4;
+const REPAIR_WINDOW: u64 = 16;
+
+#[derive(Debug)]
+pub enum Request {
+    Apply(Vec<Op>),
+    Audit(Audit),
+}
+
+/// What the kernel holds for a route.
+pub enum KernelEntry<'a> {
+    Discard,
+    /// There is a weight for each member, or none if they are equal.
+    Group {
+        id: NexthopId,
+        members: &'a [Gateway],
+        weights: &'a [u16],
+    },
+}
+
+pub struct Fib {
+    mirror: Mirror,
+    repair: Repair,
+    writer: Writer,
+    refusals: Refusals,
+    auditor: Auditor,
+    rules: PolicyRules,
+    /// The routes that [`Fib::set`] has called pending, in that order.
+    pending: IdQueue<RouteId>,
+    counters: Counters,
+}
+
+impl Fib {
+    /// Adopts our entries in `snapshot`. `earlier` are places that earlier runs are known to have
+    /// used for the main table.
+    pub fn new(
+        settings: Settings,
+        backend: Capabilities,
+        sets: NextHopSets,
+        snapshot: &Snapshot,
+        earlier: &[Place],
+    ) -> Fib {
+        let mut mirror = Mirror::new(settings, backend, sets);
+        mirror.places.earlier.extend(earlier);
+        adoption::adopt(&mut mirror, snapshot);
+        let mut rules = PolicyRules::default();
+        rules.audited(snapshot, &mirror.places);
+        Fib {
+            mirror,
+            repair: Repair::default(),
+            writer: Writer::default(),
+            refusals: Refusals::default(),
+            auditor: Auditor::default(),
+            rules,
+            pending: IdQueue::default(),
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn configure(&mut self, settings: Settings) {
+        let mirror = &mut self.mirror;
+        let old = std::mem::replace(&mut mirror.settings, settings);
+        if old == settings {
+            return;
+        }
+        mirror.places.present = settings.place;
+        mirror.places.earlier.insert(old.place);
+        if old.place.protocol != settings.place.protocol {
+            let protocol = settings.place.protocol;
+            for (gateway, id) in mirror.gateways.objects() {
+                mirror.pipeline.push(Op::Gateway { id, gateway, protocol, mode: Mode::Replace });
+            }
+            for id in mirror.groups.ids(|group| group.form != Form::Single) {
+                mirror.write_group(id, Mode::Replace);
+            }
+        }
+        mirror.try_again();
+        let is_affected = |route: &Route| {
+            let family = Family::of(&route.prefix);
+            old.place != settings.place
+                || old.form(route.table) != settings.form(route.table)
+                || old.sources[family] != settings.sources[family]
+        };
+        for id in mirror.routes.ids(is_affected) {
+            let route = &mirror.routes[id];
+            let was_at = Place { protocol: route.protocol, ..route.table.place(old.place) };
+            if route.is_present() && !was_at.has_key_of(mirror.places.of(route.table)) {
+                mirror.routes.add_leftover(id, was_at);
+                mirror.routes.set_presence(id, Presence::Absent);
+            }
+            mirror.routes.mark_outdated(id);
+            mirror.routes.schedule(id, Priority::Routine);
+        }
+    }
+
+    /// Records what a route should be, or with `None` that there should be none.
+    ///
+    /// Returns how far the kernel is with it. [`Fib::poll_report`] tells when that changes.
+    pub fn set(
+        &mut self,
+        now: Time,
+        table: Table,
+        prefix: IpNet,
+        forwarding: Option<&Forwarding>,
+    ) -> Installation {
+        let id = match self.mirror.routes.find(table, &prefix) {
+            Some(id) => id,
+            None if forwarding.is_none() => return Installation::Installed,
+            None => self.mirror.routes.add(table, prefix),
+        };
+        let retagged = forwarding.and_then(Forwarding::next_hops).and_then(|it| self.retag(id, it));
+        let forwarding = retagged.as_ref().or(forwarding);
+        if self.mirror.routes[id].forwarding.as_ref() != forwarding {
+            self.change(now, id, forwarding.cloned());
+        }
+        let installation = self.mirror.installation(id);
+        if installation == Installation::Pending {
+            self.pending.push(id);
+        }
+        installation
+    }
+
+    /// The set with the tag that the route's group needs, if that is not the caller's to choose.
+    fn retag(&self, id: RouteId, set: &NextHopSet) -> Option<Forwarding> {
+        let (mirror, route) = (&self.mirror, &self.mirror.routes[id]);
+        let tag = if route.group().is_some_and(|group| mirror.groups[group].is_shared) {
+            None
+        } else if mirror.settings.form(route.table).buckets().is_some() {
+            // With a group of its own, a route never has to move, which would rehash all its flows.
+            Some(id.into())
+        } else {
+            return None;
+        };
+        Some(Forwarding::Via(mirror.sets.with_tag(set, tag)))
+    }
+
+    fn change(&mut self, now: Time, id: RouteId, forwarding: Option<Forwarding>) {
+        let mirror = &mut self.mirror;
+        // The kernel may take the route as it is now.
+        mirror.routes.lift_refusal(id);
+        match (mirror.routes[id].group(), &forwarding) {
+            // The route stays on its group, and `repair` decides which of the two changes.
+            (Some(group_id), Some(Forwarding::Via(next_hops))) => {
+                let group = &mut mirror.groups[group_id];
+                if let Some(old) = mirror.routes[id].next_hops() {
+                    group.remove_request(old);
+                }
+                group.add_request(id, next_hops);
+                self.repair.record_change(now, group);
+                if !next_hops.contains_any(&group.members) {
+                    mirror.routes.schedule(id, Priority::Repair);
+                }
+                mirror.groups.touched.insert(group_id);
+            }
+            (group, _) => {
+                if let (Some(group), Some(Forwarding::Discard)) = (group, &forwarding) {
+                    // The route points at its group until the discard route has been written.
+                    mirror.groups[group].vacated = mirror.pipeline.open_batch();
+                }
+                mirror.leave(id);
+                mirror.routes.mark_outdated(id);
+                mirror.routes.schedule(id, Priority::Routine);
+            }
+        }
+        mirror.routes[id].forwarding = forwarding;
+    }
+
+    /// Removes the routes that `keep` does not pick.
+    pub fn retain(&mut self, now: Time, keep: impl Fn(Table, &IpNet) -> bool) {
+        let is_unwanted = |it: &Route| it.forwarding.is_some() && !keep(it.table, &it.prefix);
+        for id in self.mirror.routes.ids(is_unwanted) {
+            self.change(now, id, None);
+        }
+    }
+
+    pub fn set_policy_rules(&mut self, rules: BTreeSet<Rule>) {
+        self.rules.set(rules);
+    }
+
+    /// Weighs the members of each group whose members are all on these ports.
+    pub fn set_port_weights(&mut self, weights: BTreeMap<IfIndex, u16>) {
+        if self.mirror.port_weights != weights {
+            self.mirror.port_weights = weights;
+            let multipath = self.mirror.groups.ids(|group| group.members.len() > 1);
+            self.mirror.groups.touched.extend(multipath);
+        }
+    }
+
+    /// Takes a failed gateway out of every group at once, ahead of the routes that still name it.
+    /// It stays out until [`Fib::revalidate`].
+    pub fn invalidate(&mut self, gateway: Gateway) {
+        self.mirror.invalidate(gateway);
+    }
+
+    /// A route that names the gateway from now on really means it.
+    pub fn revalidate(&mut self, gateway: Gateway) {
+        self.mirror.gateways.revalidate(gateway);
+        self.mirror.try_again();
+    }
+
+    /// A route that is no longer pending, or that was refused and is being tried again.
+    pub fn poll_report(&mut self) -> Option<(Table, IpNet, Installation)> {
+        let id = self.mirror.routes.revised.pop().or_else(|| self.next_answered())?;
+        let route = &self.mirror.routes[id];
+        Some((route.table, route.prefix, self.mirror.installation(id)))
+    }
+
+    fn next_answered(&mut self) -> Option<RouteId> {
+        loop {
+            let id = self.pending.pop()?;
+            if self.is_pending(id) {
+                // The kernel works in nearly this order, so the rest are pending too. Sending it
+                // to the back keeps one restless route from holding up all the others.
+                self.pending.push(id);
+                return None;
+            }
+            if self.mirror.routes.get(id).is_some() {
+                return Some(id);
+            }
+        }
+    }
+
+    fn is_pending(&self, id: RouteId) -> bool {
+        self.mirror.routes.get(id).is_some()
+            && self.mirror.installation(id) == Installation::Pending
+    }
+
+    pub fn has_reports(&self) -> bool {
+        !self.mirror.routes.revised.is_empty()
+            || self.pending.front().is_some_and(|id| !self.is_pending(id))
+    }
+
+    /// The next thing to ask of the kernel. `busy` says that more changes are about to come.
+    pub fn plan(&mut self, now: Time, busy: bool) -> Option<Request> {
+        if self.is_right() {
+            self.refusals.clear();
+        }
+        if self.is_retry_due(now) {
+            self.refusals.retry(now, &mut self.mirror, &mut self.auditor);
+            self.rules.are_due = true;
+        }
+        self.repair.tick(now);
+        if self.auditor.is_due(now) && self.mirror.pipeline.unsent() == 0 {
+            let scope = self.auditor.begin(now)?;
+            if self.mirror.backend.can_be_read_back {
+                return Some(Request::Audit(scope));
+            }
+            // All that can be assumed is that the mirror is right.
+            self.auditor.end(now);
+            let gateways: BTreeSet<_> = self.mirror.gateways.objects().map(|(_, id)| id).collect();
+            self.refusals.diagnose(now, &mut self.mirror, |id| gateways.contains(&id));
+        }
+        if !self.auditor.is_running() && !self.auditor.is_due(now) {
+            self.fill_batch(now, busy);
+        }
+        let ops = self.mirror.pipeline.send()?;
+        self.counters.operations += ops.len() as u64;
+        if !self.mirror.backend.acknowledges {
+            self.answered(now, Vec::new());
+        }
+        Some(Request::Apply(ops))
+    }
+
+    fn fill_batch(&mut self, now: Time, busy: bool) {
+        let mirror = &mut self.mirror;
+        if mirror.pipeline.outstanding() < REPAIR_WINDOW {
+            mirror.usable_gateways(&std::mem::take(&mut self.refusals.probes));
+            self.repair.review_groups(now, mirror, busy);
+        }
+        // A repair does not share its batch with routine work.
+        if mirror.pipeline.unsent() > 0 || mirror.pipeline.outstanding() >= ROUTINE_WINDOW {
+            return;
+        }
+        self.writer.write_routes(mirror, self.refusals.form_limit);
+        self.repair.review_groups(now, mirror, busy);
+        self.rules.write(&mut mirror.pipeline);
+        if mirror.routes.has_unwritten() {
+            return;
+        }
+        // The rest can wait until no route does.
+        self.repair.delete_empty_groups(now, mirror);
+        if !busy {
+            repair::grow_groups(mirror);
+        }
+        if mirror.pipeline.is_empty() {
+            writer::delete_leftovers(mirror);
+            if mirror.groups.are_settled() && !self.refusals.awaits_diagnosis() {
+                for id in mirror.gateways.take_unused() {
+                    mirror.pipeline.push(Op::DeleteNexthop(id));
+                }
+            }
+        }
+    }
+
+    /// Takes the kernel's answer to the oldest batch.
+    pub fn answered(&mut self, now: Time, refusals: Vec<Refusal>) {
+        let mirror = &mut self.mirror;
+        mirror.pipeline.record_answer();
+        let undos = self.writer.answered(mirror, !refusals.is_empty());
+        self.counters.refusals += refusals.len() as u64;
+        for refusal in refusals {
+            self.rules.refused(&refusal.op);
+            self.refusals.record(now, mirror, refusal, &undos);
+        }
+        if self.refusals.awaits_diagnosis() && !self.auditor.is_running() {
+            self.auditor.request(Audit::Nexthops);
+        }
+        self.refusals
+            .gateways
+            .retain(|gateway| !mirror.gateways.is_made(gateway, &mirror.pipeline));
+        mirror.routes.wake_after_answer();
+        mirror.groups.wake_after_answer();
+    }
+
+    /// Something may have changed our entries.
+    pub fn request_audit(&mut self, scope: Audit) {
+        self.auditor.request(scope);
+    }
+
+    /// Takes the answer to an audit. Returns how many of our entries were missing or altered.
+    pub fn audited(&mut self, now: Time, snapshot: &Snapshot) -> u64 {
+        self.auditor.end(now);
+        let faults = audit::reconcile(&mut self.mirror, snapshot);
+        self.counters.repairs += faults;
+        self.rules.audited(snapshot, &self.mirror.places);
+        if self.refusals.awaits_diagnosis() {
+            let existing: BTreeSet<_> = snapshot.nexthops.iter().map(|found| found.id).collect();
+            self.refusals.diagnose(now, &mut self.mirror, |id| existing.contains(&id));
+        }
+        faults
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let can_review =
+            !self.auditor.is_running() && self.mirror.pipeline.outstanding() < REPAIR_WINDOW;
+        let review = if can_review { self.repair.review_deadline() } else { None };
+        let deadlines =
+            [self.refusals.deadline(), self.repair.sweep_deadline(), self.auditor.deadline()];
+        deadlines.into_iter().chain([review]).flatten().min()
+    }
+
+    pub fn is_retry_due(&self, now: Time) -> bool {
+        self.refusals.deadline().is_some_and(|at| at <= now)
+    }
+
+    /// The gateways that the kernel does not take at present.
+    pub fn refused_gateways(&self) -> &BTreeSet<Gateway> {
+        &self.refusals.gateways
+    }
+
+    /// Names the refused gateways that the next retry is to try, although no route has them.
+    pub fn set_needed_gateways(&mut self, gateways: BTreeSet<Gateway>) {
+        self.refusals.needed_gateways = gateways;
+    }
+
+    /// The latest refusal, until the kernel is right again.
+    pub fn latest_refusal(&self) -> Option<&Refusal> {
+        self.refusals.latest.as_ref()
+    }
+
+    pub fn has_routes_to_write(&self) -> bool {
+        self.mirror.routes.has_unwritten()
+    }
+
+    /// Whether [`Fib::plan`] could get further right now, although it has just returned nothing.
+    pub fn has_work(&self) -> bool {
+        !self.auditor.is_running()
+            && self.mirror.pipeline.outstanding() < ROUTINE_WINDOW
+            && self.mirror.routes.has_queued()
+    }
+
+    /// Whether the kernel has answered all that it was asked.
+    pub fn is_answered(&self) -> bool {
+        self.mirror.pipeline.outstanding() == 0 && !self.auditor.is_running()
+    }
+
+    /// Whether packets go where they should, as far as the kernel allows.
+    pub fn forwards_as_wanted(&self) -> bool {
+        !self.has_routes_to_write()
+            && self.refusals.probes.is_empty()
+            && self.mirror.groups.are_settled()
+            && self.mirror.pipeline.is_empty()
+            && self.auditor.is_idle()
+            && !self.rules.are_due
+    }
+
+    /// Whether, beyond that, all that is no longer needed has been deleted.
+    pub fn is_idle(&self) -> bool {
+        self.forwards_as_wanted()
+            && self.mirror.groups.first_in(groups::State::Empty).is_none()
+            && !self.mirror.routes.leftovers_are_due
+    }
+
+    /// Whether, beyond that, the kernel refuses nothing.
+    pub fn is_right(&self) -> bool {
+        self.is_idle() && !self.refusals.will_retry()
+    }
+
+    /// Each route, with what it should be.
+    pub fn routes(&self) -> impl Iterator<Item = (Table, IpNet, &Forwarding)> {
+        let routes = self.mirror.routes.iter();
+        routes
+            .filter_map(|(_, route)| Some((route.table, route.prefix, route.forwarding.as_ref()?)))
+    }
+
+    /// What the route should be.
+    pub fn forwarding(&self, table: Table, prefix: &IpNet) -> Option<&Forwarding> {
+        self.mirror.routes[self.mirror.routes.find(table, prefix)?].forwarding.as_ref()
+    }
+
+    pub fn installation(&self, table: Table, prefix: &IpNet) -> Installation {
+        let id = self.mirror.routes.find(table, prefix);
+        id.map_or(Installation::Installed, |id| self.mirror.installation(id))
+    }
+
+    pub fn kernel_entry(&self, table: Table, prefix: &IpNet) -> Option<KernelEntry<'_>> {
+        let route = &self.mirror.routes[self.mirror.routes.find(table, prefix)?];
+        route.is_present().then(|| match route.group().map(|id| &self.mirror.groups[id]) {
+            Some(it) => KernelEntry::Group {
+                id: it.nexthop,
+                members: &it.members,
+                weights: &it.spread.weights,
+            },
+            None => KernelEntry::Discard,
+        })
+    }
+
+    /// Where the main table is, after the other places where routes of ours may be.
+    pub fn places(&self) -> Vec<Place> {
+        let places = &self.mirror.places;
+        let earlier = places.earlier.iter().copied().filter(|&place| place != places.present);
+        earlier.chain([places.present]).collect()
+    }
+
+    pub fn has_gateway_on(&self, port: IfIndex) -> bool {
+        self.mirror.gateways.objects().any(|(gateway, _)| gateway.port == port)
+    }
+
+    pub fn has_entries(&self) -> bool {
+        self.route_count(|_| true) + self.group_count() + self.gateway_count() > 0
+            || !self.mirror.routes.leftovers.is_empty()
+    }
+
+    /// How many routes the kernel has in the tables that `counts` picks.
+    pub fn route_count(&self, counts: impl Fn(Table) -> bool) -> usize {
+        self.mirror.routes.count(counts)
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.mirror.groups.count()
+    }
+
+    pub fn gateway_count(&self) -> usize {
+        self.mirror.gateways.objects().count()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+}

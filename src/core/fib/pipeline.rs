@@ -1,0 +1,67 @@
+//! The batches of operations on their way to the back end, which answers them in order.
+
+use super::backend::Op;
+
+/// The number of a batch. The first is 1, so the default counts as answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Batch(u64);
+
+/// Totals since the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub operations: u64,
+    pub refusals: u64,
+    /// Entries that an audit found missing or altered.
+    pub repairs: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Pipeline {
+    /// The batch that is being filled.
+    ops: Vec<Op>,
+    sent: u64,
+    answered: u64,
+}
+
+impl Pipeline {
+    /// Returns the batch that will carry the operation.
+    pub fn push(&mut self, op: Op) -> Batch {
+        self.ops.push(op);
+        self.open_batch()
+    }
+
+    pub fn open_batch(&self) -> Batch {
+        Batch(self.sent + 1)
+    }
+
+    /// How many operations the open batch has.
+    pub fn unsent(&self) -> usize {
+        self.ops.len()
+    }
+
+    /// Closes the open batch, unless it is empty.
+    pub fn send(&mut self) -> Option<Vec<Op>> {
+        if self.ops.is_empty() {
+            return None;
+        }
+        self.sent += 1;
+        Some(std::mem::take(&mut self.ops))
+    }
+
+    pub fn record_answer(&mut self) {
+        self.answered += 1;
+    }
+
+    /// How many batches the back end has yet to answer.
+    pub fn outstanding(&self) -> u64 {
+        self.sent - self.answered
+    }
+
+    pub fn is_answered(&self, batch: Batch) -> bool {
+        batch.0 <= self.answered
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ops.is_empty() && self.outstanding() == 0
+    }
+}

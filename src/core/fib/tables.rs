@@ -1,0 +1,72 @@
+//! The routing tables that the FIB writes to, and where each is in the kernel.
+
+use std::collections::BTreeSet;
+
+use super::backend::Place;
+
+/// The kernel's number for the first policy table. It is also the priority of that table's rules.
+pub const FIRST_POLICY_TABLE: u32 = 18600;
+pub const MAX_POLICY_TABLES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Table {
+    Main,
+    /// The main table at the worst metric, where any other route to the same prefix wins.
+    LastResort,
+    /// One that policy rules lead to, counted from 0.
+    Policy(u8),
+}
+
+impl Table {
+    /// Where its routes are, if those of the main table are at `main`.
+    pub fn place(self, main: Place) -> Place {
+        match self {
+            Table::Main => main,
+            Table::LastResort => main.for_discards(),
+            Table::Policy(index) => Place { table: FIRST_POLICY_TABLE + u32::from(index), ..main },
+        }
+    }
+
+    /// The policy table that the kernel knows by this number.
+    pub(super) fn with_number(number: u32) -> Option<Table> {
+        let index = u8::try_from(number.checked_sub(FIRST_POLICY_TABLE)?).ok()?;
+        (usize::from(index) < MAX_POLICY_TABLES).then_some(Table::Policy(index))
+    }
+}
+
+/// Where the main table is, and where it was before a reload or a restart. Routes of ours may
+/// still be there.
+pub(super) struct Places {
+    pub present: Place,
+    pub earlier: BTreeSet<Place>,
+}
+
+impl Places {
+    fn all(&self) -> impl Iterator<Item = Place> {
+        std::iter::once(self.present).chain(self.earlier.iter().copied())
+    }
+
+    pub fn of(&self, table: Table) -> Place {
+        table.place(self.present)
+    }
+
+    /// The table that a route of ours at this place belongs to.
+    pub fn table_at(&self, place: Place) -> Table {
+        let is_last_resort = !place.has_key_of(self.present)
+            && self.all().any(|main| main.for_discards().has_key_of(place));
+        match Table::with_number(place.table) {
+            Some(table) => table,
+            None if is_last_resort => Table::LastResort,
+            None => Table::Main,
+        }
+    }
+
+    pub fn have_used(&self, place: Place) -> bool {
+        let table = self.table_at(place);
+        self.all().any(|main| table.place(main) == place)
+    }
+
+    pub fn have_used_protocol(&self, protocol: u8) -> bool {
+        self.all().any(|place| place.protocol == protocol)
+    }
+}

@@ -1,0 +1,318 @@
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::backend::Target;
+use super::*;
+use crate::types::PerFamily;
+
+const PLACE: Place = Place { table: 254, metric: 20, protocol: 186 };
+const SETTINGS: Settings = Settings {
+    place: PLACE,
+    sources: PerFamily([None; 2]),
+    max_groups: 100,
+    resilient_policy_tables: 0,
+    buckets: None,
+    batch: 128,
+};
+
+/// A FIB, and a kernel that answers at once.
+struct Bench {
+    fib: Fib,
+    sets: NextHopSets,
+    now: Time,
+    refuses: fn(&Op) -> bool,
+}
+
+fn gateway(port: u8) -> Gateway {
+    Gateway { port: IfIndex(port.into()), address: IpAddr::from([10, 255, port, 1]) }
+}
+
+fn prefix(route: u32) -> IpNet {
+    IpAddr::from(Ipv4Addr::from(route)).into()
+}
+
+impl Bench {
+    fn new(settings: Settings) -> Bench {
+        Bench::over(settings, Capabilities::LINUX)
+    }
+
+    fn over(settings: Settings, backend: Capabilities) -> Bench {
+        let sets = NextHopSets::default();
+        let fib = Fib::new(settings, backend, sets.clone(), &Snapshot::default(), &[]);
+        Bench { fib, sets, now: Time::START, refuses: |_| false }
+    }
+
+    /// 1,000 routes of one origin over three gateways, all installed.
+    fn loaded() -> Bench {
+        let mut bench = Bench::new(SETTINGS);
+        bench.set(0..1000, &[1, 2, 3], 1);
+        bench.after(1000);
+        bench
+    }
+
+    /// No ports make a discard route.
+    fn set(&mut self, routes: std::ops::Range<u32>, ports: &[u8], tag: u32) {
+        let forwarding = match ports {
+            [] => Forwarding::Discard,
+            _ => Forwarding::Via(self.sets.even(ports.iter().copied().map(gateway), Some(tag))),
+        };
+        for route in routes {
+            self.fib.set(self.now, Table::Main, prefix(route), Some(&forwarding));
+        }
+    }
+
+    fn installation(&self, route: u32) -> Installation {
+        self.fib.installation(Table::Main, &prefix(route))
+    }
+
+    /// The operations that are asked for now.
+    fn run(&mut self) -> Vec<Op> {
+        let mut all = Vec::new();
+        loop {
+            match self.fib.plan(self.now, false) {
+                Some(Request::Apply(ops)) => {
+                    let refused = ops.iter().filter(|op| (self.refuses)(op));
+                    let refusals =
+                        refused.map(|op| Refusal { op: op.clone(), reason: "no".into() });
+                    if self.fib.mirror.backend.acknowledges {
+                        self.fib.answered(self.now, refusals.collect());
+                    }
+                    all.extend(ops);
+                }
+                None if self.fib.has_work() => {}
+                _ => return all,
+            }
+        }
+    }
+
+    /// Those asked for now, and then once this many milliseconds have passed.
+    fn after(&mut self, millis: u64) -> Vec<Op> {
+        let mut ops = self.run();
+        self.now = self.now + Duration::from_millis(millis);
+        ops.extend(self.run());
+        ops
+    }
+
+    fn ports(&mut self, route: u32) -> Vec<u32> {
+        let Some(KernelEntry::Group { members, .. }) =
+            self.fib.kernel_entry(Table::Main, &prefix(route))
+        else {
+            panic!("route {route} is on no group")
+        };
+        members.iter().map(|member| member.port.0).collect()
+    }
+}
+
+fn route_writes(ops: &[Op]) -> usize {
+    ops.iter().filter(|op| matches!(op, Op::Route { .. })).count()
+}
+
+#[test]
+fn a_lost_gateway_is_one_deletion() {
+    let mut bench = Bench::loaded();
+    bench.fib.invalidate(gateway(2));
+    assert!(matches!(bench.run()[..], [Op::DeleteNexthop(_)]));
+    for first in (0..1000).step_by(10) {
+        bench.set(first..first + 10, &[1, 3], 1);
+        assert_eq!(bench.run(), []);
+    }
+    bench.fib.revalidate(gateway(2));
+    assert_eq!(bench.after(1000), []);
+    assert!(bench.fib.is_idle());
+}
+
+#[test]
+fn a_burst_shrinks_the_group_before_its_end() {
+    let mut bench = Bench::loaded();
+    bench.set(0..100, &[1, 3], 1);
+    assert!(matches!(bench.run()[..], [Op::Group { mode: Mode::Replace, .. }]));
+    assert_eq!(bench.ports(999), [1, 3]);
+    bench.set(100..1000, &[1, 3], 1);
+    assert!(matches!(bench.after(1000)[..], [Op::DeleteNexthop(_)]));
+}
+
+#[test]
+fn routes_that_kept_a_member_get_it_back_and_the_minority_moves() {
+    for (changed, moved) in [(100, 100), (990, 10)] {
+        let mut bench = Bench::loaded();
+        bench.set(0..changed, &[1, 3], 1);
+        assert_eq!(route_writes(&bench.after(1000)), moved);
+        assert_eq!((bench.ports(0), bench.ports(999)), (vec![1, 3], vec![1, 2, 3]));
+        assert!(bench.fib.is_idle());
+    }
+}
+
+#[test]
+fn a_lone_withdrawal_moves_only_its_own_route() {
+    let mut bench = Bench::loaded();
+    bench.set(7..8, &[1, 3], 1);
+    let ops = bench.run();
+    assert!(matches!(ops[..], [Op::Group { mode: Mode::Create, .. }, Op::Route { .. }]), "{ops:?}");
+    assert_eq!((bench.ports(7), bench.ports(8)), (vec![1, 3], vec![1, 2, 3]));
+}
+
+#[test]
+fn a_small_group_is_repaired_with_nothing_that_waits_for_a_grace_period() {
+    let mut bench = Bench::loaded();
+    bench.set(1000..1002, &[1, 2, 3], 2);
+    bench.after(1000);
+    bench.set(1000..1002, &[1, 3], 2);
+    let ops = bench.run();
+    assert!(
+        matches!(
+            ops[..],
+            [Op::Group { mode: Mode::Create, .. }, Op::Route { .. }, Op::Route { .. }]
+        ),
+        "{ops:?}"
+    );
+    assert!(matches!(bench.after(100)[..], [Op::DeleteNexthop(_)]));
+    assert!(bench.fib.is_idle());
+}
+
+#[test]
+fn a_new_gateway_joins_only_for_the_prefixes_that_want_it() {
+    let mut bench = Bench::loaded();
+    bench.set(0..500, &[1, 2, 3, 4], 1);
+    assert_eq!(bench.run(), []);
+    bench.set(500..1000, &[1, 2, 3, 4], 1);
+    assert!(matches!(bench.run()[..], [Op::Gateway { .. }, Op::Group { mode: Mode::Replace, .. }]));
+}
+
+#[test]
+fn steady_churn_cannot_keep_a_group_narrow() {
+    let mut bench = Bench::loaded();
+    let widened = (0..400).any(|round| {
+        bench.set(0..20, if round % 2 == 0 { &[1, 3] } else { &[1, 3, 4] }, 1);
+        bench.after(10);
+        bench.ports(999) == [1, 2, 3]
+    });
+    assert!(widened);
+}
+
+#[test]
+fn past_the_cap_origins_share_groups() {
+    let mut bench = Bench::new(SETTINGS);
+    for origin in 0..500 {
+        bench.set(origin..origin + 1, &[1, 2], origin);
+    }
+    bench.after(1000);
+    assert_eq!((bench.fib.route_count(|_| true), bench.fib.group_count()), (500, 101));
+}
+
+#[test]
+fn a_taken_key_is_never_replaced_and_is_tried_again() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.refuses = |op| matches!(op, Op::Route { .. });
+    bench.set(0..1, &[1], 1);
+    let mut ops = bench.after(100);
+    bench.set(0..1, &[2], 1);
+    ops.extend(bench.after(100));
+    assert_eq!(bench.installation(0), Installation::Refused);
+    let touches_it =
+        |op: &Op| matches!(op, Op::Route { mode: Mode::Replace, .. } | Op::DeleteRoute { .. });
+    assert!(!ops.iter().any(touches_it), "{ops:?}");
+
+    bench.refuses = |_| false;
+    bench.after(1000);
+    assert_eq!(bench.installation(0), Installation::Installed);
+}
+
+#[test]
+fn a_new_metric_is_added_before_the_old_one_goes() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.set(0..1, &[1], 1);
+    bench.run();
+    let moved = Place { metric: 30, ..PLACE };
+    bench.fib.configure(Settings { place: moved, ..SETTINGS });
+    let ops = bench.run();
+    assert!(
+        matches!(ops[..], [Op::Route { place, mode: Mode::Create, .. }, Op::DeleteRoute { place: PLACE, .. }] if place == moved),
+        "{ops:?}"
+    );
+}
+
+#[test]
+fn a_route_that_becomes_a_discard_is_rewritten_before_its_group_goes() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.set(0..1, &[1], 1);
+    bench.run();
+    bench.set(0..1, &[], 1);
+    let ops = bench.after(100);
+    assert!(
+        matches!(
+            ops[..],
+            [Op::Route { target: Target::Discard, .. }, Op::DeleteNexthop(_), Op::DeleteNexthop(_)]
+        ),
+        "{ops:?}"
+    );
+    assert_eq!((bench.fib.group_count(), bench.fib.gateway_count()), (0, 0));
+}
+
+#[test]
+fn a_route_whose_only_gateway_is_lost_awaits_its_backup_and_is_not_refused() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.set(0..1, &[1], 1);
+    bench.run();
+    bench.fib.invalidate(gateway(1));
+    bench.run();
+    assert_eq!(bench.installation(0), Installation::Pending);
+    bench.set(0..1, &[2], 1);
+    assert_eq!(bench.installation(0), Installation::Pending);
+    bench.run();
+    assert_eq!((bench.installation(0), bench.ports(0)), (Installation::Installed, vec![2]));
+}
+
+#[test]
+fn all_tables_share_their_gateways_and_groups() {
+    let mut bench = Bench::new(SETTINGS);
+    let forwarding = Forwarding::Via(bench.sets.even([gateway(1), gateway(2)], None));
+    for table in [Table::Main, Table::Policy(0), Table::Policy(7)] {
+        bench.fib.set(bench.now, table, prefix(0), Some(&forwarding));
+    }
+    let tables = bench.run().into_iter().filter_map(|op| match op {
+        Op::Route { place, .. } => Some(place.table),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(tables), [254, 18600, 18607]);
+    assert_eq!((bench.fib.group_count(), bench.fib.gateway_count()), (1, 2));
+}
+
+#[test]
+fn a_back_end_that_does_not_shrink_groups_has_them_rewritten_before_a_gateway_goes() {
+    let mut bench =
+        Bench::over(SETTINGS, Capabilities { shrinks_groups: false, ..Capabilities::LINUX });
+    bench.set(0..1000, &[1, 2, 3], 1);
+    bench.after(1000);
+    bench.fib.invalidate(gateway(2));
+    let ops = bench.run();
+    assert!(
+        matches!(ops[..], [Op::Group { mode: Mode::Replace, .. }, Op::DeleteNexthop(_)]),
+        "{ops:?}"
+    );
+    assert_eq!(bench.ports(999), [1, 3]);
+}
+
+#[test]
+fn a_back_end_that_never_answers_has_a_route_once_it_is_sent() {
+    let backend =
+        Capabilities { acknowledges: false, can_be_read_back: false, ..Capabilities::LINUX };
+    let mut bench = Bench::over(SETTINGS, backend);
+    bench.set(0..1000, &[1, 2], 1);
+    assert_eq!(bench.installation(999), Installation::Pending);
+    assert_eq!(route_writes(&bench.run()), 1000);
+    assert_eq!(bench.installation(999), Installation::Installed);
+    bench.fib.request_audit(Audit::Everything);
+    bench.after(1000);
+    assert!(bench.fib.is_right());
+}
+
+#[test]
+fn no_group_is_wider_than_the_back_end_takes() {
+    let mut bench = Bench::over(SETTINGS, Capabilities { max_members: 2, ..Capabilities::LINUX });
+    bench.set(0..10, &[1, 2, 3], 1);
+    bench.after(1000);
+    assert_eq!((bench.ports(0).len(), bench.installation(0)), (2, Installation::Installed));
+    assert!(bench.fib.is_right());
+}

@@ -1,0 +1,99 @@
+//! One neighbor's Adj-RIB-In, as sets of prefixes. The paths themselves are in the table.
+
+use super::import::ImportSettings;
+use super::path::Path;
+use crate::store::{PrefixId, PrefixSet, Prefixes};
+use crate::types::{Family, PerFamily};
+
+#[derive(Default)]
+pub struct AdjRibIn {
+    /// `None` until its first session.
+    pub(super) settings: Option<ImportSettings>,
+    received: PrefixSet,
+    /// Those of `received` whose path is usable.
+    accepted: PrefixSet,
+    /// Those that it has marked as detours, on the present session.
+    detours: PrefixSet,
+    /// Kept from before its graceful restart, and not announced again yet.
+    stale: PrefixSet,
+
+    /// Those that are being removed. This and the next two are jobs, done a slice at a time.
+    pub(super) expired: PrefixSet,
+    /// Those whose next hop may have changed.
+    pub(super) to_reselect: PrefixSet,
+    /// Those that were imported under earlier settings.
+    pub(super) to_reimport: PrefixSet,
+}
+
+impl AdjRibIn {
+    pub fn received(&self) -> &PrefixSet {
+        &self.received
+    }
+
+    pub fn accepted_count(&self) -> usize {
+        self.accepted.len()
+    }
+
+    pub fn is_stale(&self, id: PrefixId) -> bool {
+        self.stale.contains(id)
+    }
+
+    /// How many prefixes it has announced on the present session.
+    pub fn current_count(&self) -> usize {
+        self.received.len().saturating_sub(self.stale.len() + self.expired.len())
+    }
+
+    pub fn detour_count(&self) -> usize {
+        self.detours.len()
+    }
+
+    /// Whether some paths of an ended session, or some stale ones, have yet to be removed.
+    pub fn is_flushing(&self) -> bool {
+        !self.expired.is_empty()
+    }
+
+    /// The neighbor has announced or withdrawn the prefix on the present session.
+    pub(super) fn refresh(&mut self, id: PrefixId, path: Option<&Path>) {
+        self.stale.remove(id);
+        self.expired.remove(id);
+        self.detours.set(id, path.is_some_and(Path::is_detour));
+    }
+
+    /// Records the path that the table now has. Returns whether the one before it was accepted.
+    pub(super) fn record(&mut self, id: PrefixId, path: Option<&Path>) -> bool {
+        let was_accepted = self.accepted.contains(id);
+        self.accepted.set(id, path.is_some_and(Path::is_usable));
+        self.received.set(id, path.is_some());
+        if path.is_none() {
+            for set in [&mut self.to_reselect, &mut self.to_reimport, &mut self.stale] {
+                set.remove(id);
+            }
+        }
+        was_accepted
+    }
+
+    pub(super) fn reselect_all(&mut self) {
+        self.to_reselect.add_all(&self.received);
+    }
+
+    pub(super) fn reimport_all(&mut self) {
+        self.to_reimport.add_all(&self.received);
+    }
+
+    /// The session has ended, so all its paths are stale.
+    pub(super) fn mark_stale(&mut self) {
+        self.stale = self.received.clone();
+        self.detours = PrefixSet::default();
+    }
+
+    pub(super) fn expire_stale(&mut self, families: PerFamily<bool>, prefixes: &Prefixes) {
+        if families == PerFamily([true; 2]) {
+            self.expired.add_all(&std::mem::take(&mut self.stale));
+        } else if families.any() {
+            for id in std::mem::take(&mut self.stale).iter() {
+                let expires = families[Family::of(&prefixes[id])];
+                if expires { &mut self.expired } else { &mut self.stale }.insert(id);
+            }
+        }
+    }
+}

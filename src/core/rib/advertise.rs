@@ -1,0 +1,263 @@
+//! Carries a prefix's selection to the Adj-RIBs-Out, and from there into UPDATEs.
+//!
+//! A new or better path is advertised only once the kernel forwards on it, so that no neighbor sends
+//! us traffic that we would drop. Withdrawals wait for nothing.
+
+use hashbrown::HashMap;
+use ipnet::IpNet;
+
+use super::adj_out::AdjRibOut;
+use super::best_path::Standing;
+use super::export::{Candidate, Export, ExportSettings, Suppression};
+use super::hunting::{self, Change, Hold, Hunting, Standpoint};
+use super::path::Path;
+use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
+use crate::types::{Asn, Family, NeighborId, PerFamily, Time};
+use crate::wire::{Attributes, NextHopField};
+
+/// What becomes of one prefix for one neighbor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Advertise,
+    Held(Hold),
+    Suppressed(Suppression),
+}
+
+/// Which Adj-RIBs-Out to bring up to date, and how far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// The kernel does not forward on the new selection yet.
+    WithdrawalsOnly,
+    /// The kernel has installed or refused the route.
+    Everyone,
+    /// The selection is as before, but this neighbor's session or settings are new.
+    Only(NeighborId),
+}
+
+/// Prefixes that go out with the same attributes.
+pub struct Announcement {
+    pub family: Family,
+    pub attributes: Attributes,
+    pub next_hop: NextHopField,
+    pub prefixes: Vec<IpNet>,
+}
+
+#[derive(Default)]
+pub struct Updates {
+    pub withdrawn: PerFamily<Vec<IpNet>>,
+    pub announced: Vec<Announcement>,
+}
+
+#[derive(Default)]
+pub(super) struct Advertiser {
+    pub neighbors: Vec<AdjRibOut>,
+    /// The path that advertisements are made from: the best, once the kernel forwards on it.
+    paths: PerPrefix<Option<Interned<Path>>>,
+    /// Those that have come down from an uplink, and so are marked when they go up or sideways.
+    descended: PrefixSet,
+    /// The prefixes whose selection the kernel has yet to install.
+    pub awaiting_kernel: PrefixSet,
+    /// The neighbors whose Adj-RIB-Out has come to have something to send.
+    pub woken: Vec<NeighborId>,
+}
+
+impl Advertiser {
+    pub fn path(&self, id: PrefixId) -> Option<&Interned<Path>> {
+        self.paths[id].as_ref()
+    }
+
+    /// `None` if the neighbor is sent nothing at all.
+    pub fn decide(
+        &self,
+        id: PrefixId,
+        candidate: &Candidate,
+        neighbor: NeighborId,
+        hunting: &Hunting,
+        standpoint: Standpoint,
+    ) -> Option<Decision> {
+        let adj_out = &self.neighbors[neighbor.index()];
+        let (to, selection) = (adj_out.settings()?, candidate.selection);
+        if !to.carries(&candidate.prefix) {
+            return Some(Decision::Suppressed(Suppression::Family));
+        }
+        if to.originates(&candidate.prefix) {
+            return Some(Decision::Advertise);
+        }
+        let Some(best) = &selection.best else {
+            return Some(Decision::Suppressed(Suppression::NoPath));
+        };
+        let useless = if hunting.applies_to(to) {
+            hunting::useless(selection, best, neighbor, to)
+        } else {
+            (selection.standing_of(neighbor) == Some(Standing::Best))
+                .then_some(Suppression::IsNextHop)
+        };
+        if let Some(why) = useless.or_else(|| to.forbids(candidate, best)) {
+            return Some(Decision::Suppressed(why));
+        }
+        if hunting.applies_to(to)
+            && let Some(hold) =
+                hunting.hold(standpoint, selection, neighbor, to, adj_out.advertised().contains(id))
+        {
+            return Some(Decision::Held(hold));
+        }
+        Some(Decision::Advertise)
+    }
+
+    /// `may_be_stale` says that the neighbors may hold a wrong route from before our restart.
+    pub fn update(
+        &mut self,
+        now: Time,
+        id: PrefixId,
+        candidate: &Candidate,
+        scope: Scope,
+        may_be_stale: bool,
+        hunting: &mut Hunting,
+    ) {
+        let (change, neighbors) = match scope {
+            Scope::WithdrawalsOnly => (Change::None, 0..self.neighbors.len()),
+            Scope::Everyone => {
+                (self.take_selection(id, candidate, hunting), 0..self.neighbors.len())
+            }
+            Scope::Only(neighbor) => (Change::None, neighbor.index()..neighbor.index() + 1),
+        };
+        self.awaiting_kernel.set(id, scope == Scope::WithdrawalsOnly);
+        let standpoint = hunting.standpoint(id, candidate.selection);
+        for index in neighbors {
+            let (neighbor, adj_out) = (NeighborId(index as u32), &self.neighbors[index]);
+            let (was_advertised, had_updates) =
+                (adj_out.advertised().contains(id), adj_out.has_updates());
+            if scope == Scope::WithdrawalsOnly && !was_advertised && !may_be_stale {
+                continue;
+            }
+            let decision = self.decide(id, candidate, neighbor, hunting, standpoint);
+            let (Some(decision), Some(to)) = (decision, adj_out.settings()) else { continue };
+            let is_news = change != Change::None && !to.originates(&candidate.prefix);
+            let swap_waits = change == Change::Swap && hunting.applies_to(to);
+
+            let adj_out = &mut self.neighbors[index];
+            match decision {
+                Decision::Advertise if scope == Scope::WithdrawalsOnly => {}
+                Decision::Advertise => {
+                    hunting.record_advertised(id, neighbor);
+                    if was_advertised && swap_waits {
+                        hunting.record_swap(now, id);
+                    }
+                    adj_out.advertise(id, is_news && !swap_waits);
+                }
+                Decision::Held(hold) => {
+                    hunting.record_held(now, id, neighbor, hold, was_advertised || is_news);
+                    adj_out.withdraw(id);
+                    if may_be_stale && hold == Hold::HoldDown {
+                        adj_out.withdraw_stale(id);
+                    }
+                }
+                Decision::Suppressed(why) => {
+                    hunting.record_suppressed(id, neighbor, why, is_news);
+                    adj_out.withdraw(id);
+                    if may_be_stale && why != Suppression::Family {
+                        adj_out.withdraw_stale(id);
+                    }
+                }
+            }
+            if !had_updates && adj_out.has_updates() {
+                self.woken.push(neighbor);
+            }
+        }
+        if scope == Scope::Everyone {
+            hunting.record_decided(id);
+        }
+    }
+
+    /// Makes the selection's best path the one that is advertised.
+    fn take_selection(
+        &mut self,
+        id: PrefixId,
+        candidate: &Candidate,
+        hunting: &mut Hunting,
+    ) -> Change {
+        let selection = candidate.selection;
+        let path = if candidate.is_refused { None } else { selection.best.clone() };
+        let mark_differs = self.descended.set(id, selection.descended);
+        let change = hunting.classify(id, self.path(id), path.as_ref(), mark_differs);
+        self.paths[id] = path;
+        change
+    }
+
+    /// Withdraws a prefix that has no path any more, and that the neighbor may hold from before our
+    /// restart.
+    pub fn withdraw_stale(&mut self, id: PrefixId, prefix: &IpNet, neighbor: NeighborId) {
+        let adj_out = &mut self.neighbors[neighbor.index()];
+        let could_have_it =
+            adj_out.settings().is_some_and(|to| to.carries(prefix) && !to.originates(prefix));
+        if could_have_it && !adj_out.advertised().contains(id) {
+            if !adj_out.has_updates() {
+                self.woken.push(neighbor);
+            }
+            adj_out.withdraw_stale(id);
+        }
+    }
+
+    /// Takes up to `limit` of the prefixes that the neighbor has yet to be told of.
+    pub fn take_updates(
+        &mut self,
+        neighbor: NeighborId,
+        limit: usize,
+        prefixes: &Prefixes,
+        own_asn: Asn,
+    ) -> Option<Updates> {
+        let adj_out = &mut self.neighbors[neighbor.index()];
+        if !adj_out.has_updates() {
+            return None;
+        }
+        let to = adj_out.settings()?.clone();
+        let mut updates = Updates::default();
+        let mut announcements = HashMap::new();
+        for _ in 0..limit {
+            let Some(id) = adj_out.next_dirty() else { break };
+            let prefix = prefixes[id];
+            if !adj_out.advertised().contains(id) {
+                if adj_out.set_sent(id, false) {
+                    updates.withdrawn[Family::of(&prefix)].push(prefix);
+                }
+                continue;
+            }
+            let Some(export) =
+                Export::of(&prefix, self.paths[id].as_ref(), self.descended.contains(id), &to)
+            else {
+                // It was decided under earlier settings, which let it through.
+                adj_out.resend(id);
+                continue;
+            };
+            adj_out.set_sent(id, true);
+            let index = *announcements.entry(export).or_insert_with(|| {
+                updates.announced.push(announcement(export, &to, own_asn));
+                updates.announced.len() - 1
+            });
+            updates.announced[index].prefixes.push(prefix);
+        }
+        Some(updates)
+    }
+
+    /// How the prefix is advertised to the neighbor, if it is.
+    pub fn advertised(
+        &self,
+        neighbor: NeighborId,
+        id: PrefixId,
+        prefix: &IpNet,
+        own_asn: Asn,
+    ) -> Option<Announcement> {
+        let adj_out = &self.neighbors[neighbor.index()];
+        let to = adj_out.settings().filter(|_| adj_out.advertised().contains(id))?;
+        Some(announcement(
+            Export::of(prefix, self.path(id), self.descended.contains(id), to)?,
+            to,
+            own_asn,
+        ))
+    }
+}
+
+fn announcement(export: Export, to: &ExportSettings, own_asn: Asn) -> Announcement {
+    let (attributes, next_hop) = (export.attributes(to, own_asn), export.next_hop(to));
+    Announcement { family: export.family, attributes, next_hop, prefixes: Vec::new() }
+}

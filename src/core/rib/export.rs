@@ -1,0 +1,220 @@
+//! Export: what BGP itself and the config rule out for a neighbor, and the attributes and next hop
+//! that the rest is sent with.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::path::{DEFAULT_LOCAL_PREF, Path};
+use super::selection::Selection;
+use super::settings::Settings;
+use crate::policy::{Acceptance, Policy};
+use crate::store::Interned;
+use crate::types::{Asn, Family, PerFamily, Role};
+use crate::wire::bandwidth::{self, BandwidthForm};
+use crate::wire::{Attributes, Community, LargeCommunity, LinkLocalForm, NextHopField};
+
+/// What decides which routes a neighbor is sent, and how.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExportSettings {
+    pub role: Role,
+    pub asn: Asn,
+    pub internal: bool,
+    pub policy: Option<Arc<Policy>>,
+    pub check_peer_asn_in_path: bool,
+    /// Our own, which replace those of the paths. `None` for a family that the session does not
+    /// carry, or in which we have no address to name.
+    pub next_hops: PerFamily<Option<NextHopField>>,
+    pub link_local_form: LinkLocalForm,
+    pub link_bandwidth: BandwidthForm,
+    pub drained: bool,
+    /// It is sent a default route whether or not we have one.
+    pub default_originate: bool,
+}
+
+/// Why a neighbor is not sent a prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suppression {
+    NoPath,
+    NotInKernel,
+    Family,
+    Community,
+    SplitHorizon,
+    Summarised,
+    NoPolicy,
+    Policy,
+    DetoursOff,
+    /// This and the next two are rule 1 of `hunting`.
+    IsNextHop,
+    AsnInPath,
+    HasShorterPath,
+}
+
+impl fmt::Display for Suppression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Suppression::NoPath => "there is no usable path",
+            Suppression::NotInKernel => "the kernel has refused the route",
+            Suppression::Family => {
+                "the session does not carry this family, or has no next hop for it"
+            }
+            Suppression::Community => "a well-known community forbids it",
+            Suppression::SplitHorizon => "it was learned by iBGP",
+            Suppression::Summarised => "a summary stands for it",
+            Suppression::NoPolicy => "the neighbor is external and has no export policy",
+            Suppression::Policy => "the export policy rejects it",
+            Suppression::DetoursOff => "it would be a detour, and `detours` is off",
+            Suppression::IsNextHop => "the neighbor is a next hop of the route",
+            Suppression::AsnInPath => "the neighbor's ASN is in the path",
+            Suppression::HasShorterPath => "the neighbor's own path is shorter than ours would be",
+        })
+    }
+}
+
+/// A prefix that is being considered for export.
+pub(super) struct Candidate<'a> {
+    pub prefix: IpNet,
+    pub selection: &'a Selection,
+    /// The kernel has refused its route.
+    pub is_refused: bool,
+    pub is_summarised: bool,
+    pub detours_are_off: bool,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(
+        prefix: IpNet,
+        selection: &'a Selection,
+        is_refused: bool,
+        settings: &Settings,
+    ) -> Self {
+        let is_summarised =
+            settings.aggregates.iter().any(|it| it.summary_only && it.covers(&prefix));
+        Candidate {
+            prefix,
+            selection,
+            is_refused,
+            is_summarised,
+            detours_are_off: !settings.detours,
+        }
+    }
+}
+
+impl ExportSettings {
+    pub(super) fn carries(&self, prefix: &IpNet) -> bool {
+        self.next_hops[Family::of(prefix)].is_some()
+    }
+
+    pub(super) fn originates(&self, prefix: &IpNet) -> bool {
+        self.default_originate && prefix.prefix_len() == 0
+    }
+
+    /// Whether the neighbor is above us or beside us.
+    pub(super) fn is_up_or_sideways(&self) -> bool {
+        matches!(self.role, Role::Uplink | Role::Lateral)
+    }
+
+    pub(super) fn forbids(&self, candidate: &Candidate, best: &Path) -> Option<Suppression> {
+        let attributes = best.attributes();
+        let forbids = |community: &Community| match *community {
+            Community::NO_ADVERTISE => true,
+            Community::NO_EXPORT | Community::NO_EXPORT_SUBCONFED => !self.internal,
+            _ => false,
+        };
+        let rejects = |policy: &Arc<Policy>| policy.decide(&candidate.prefix, attributes).is_none();
+        if candidate.is_refused {
+            Some(Suppression::NotInKernel)
+        } else if attributes.communities.iter().any(forbids) {
+            Some(Suppression::Community)
+        } else if self.internal && best.is_internal() {
+            Some(Suppression::SplitHorizon)
+        } else if candidate.is_summarised && matches!(self.role, Role::Uplink | Role::External) {
+            Some(Suppression::Summarised)
+        } else if candidate.detours_are_off
+            && candidate.selection.descended
+            && self.role == Role::Uplink
+        {
+            Some(Suppression::DetoursOff)
+        } else if self.policy.is_none() && self.role == Role::External {
+            Some(Suppression::NoPolicy)
+        } else if self.policy.as_ref().is_some_and(rejects) {
+            Some(Suppression::Policy)
+        } else {
+            None
+        }
+    }
+}
+
+/// All that decides how a prefix looks to one neighbor. Prefixes for which it is equal share an UPDATE.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Export<'a> {
+    pub family: Family,
+    /// `None` for the default route that we originate for the neighbor.
+    path: Option<&'a Interned<Path>>,
+    acceptance: Option<Acceptance>,
+    is_detour: bool,
+}
+
+impl<'a> Export<'a> {
+    /// `None` if the settings do not let the path through. `descended` is as in [`Selection`].
+    pub fn of(
+        prefix: &IpNet,
+        path: Option<&'a Interned<Path>>,
+        descended: bool,
+        to: &ExportSettings,
+    ) -> Option<Export<'a>> {
+        let family = Family::of(prefix);
+        if !to.carries(prefix) {
+            return None;
+        }
+        if to.originates(prefix) {
+            return Some(Export { family, path: None, acceptance: None, is_detour: false });
+        }
+        let acceptance = match &to.policy {
+            Some(policy) => Some(policy.decide(prefix, path?.attributes())?),
+            None if to.role == Role::External => return None,
+            None => None,
+        };
+        Some(Export {
+            family,
+            path: Some(path?),
+            acceptance,
+            is_detour: descended && to.is_up_or_sideways(),
+        })
+    }
+
+    /// Every neighbor is directly connected, and forwards to us, so the next hop is our own.
+    pub fn next_hop(self, to: &ExportSettings) -> NextHopField {
+        to.next_hops[self.family]
+            .expect("the session carries the family")
+            .in_form(to.link_local_form)
+    }
+
+    pub fn attributes(self, to: &ExportSettings, own_asn: Asn) -> Attributes {
+        let mut attributes = self.path.map(|path| path.attributes().clone()).unwrap_or_default();
+        if !to.internal && self.path.is_some_and(|path| !path.is_local()) {
+            // Neither may pass from one neighboring AS to another (RFC 4271 5.1.4, RFC 4360 6).
+            attributes.med = None;
+            let transitive = attributes.extended_communities.iter().filter(|it| it.is_transitive());
+            attributes.extended_communities = transitive.copied().collect();
+        }
+        if let (Some(policy), Some(acceptance)) = (&to.policy, self.acceptance) {
+            policy.apply(acceptance, &mut attributes, own_asn);
+        }
+        bandwidth::put_in_form(&mut attributes, to.link_bandwidth);
+        attributes.set_large_community(LargeCommunity::DETOUR, self.is_detour);
+        if to.drained {
+            attributes.add_community(Community::GRACEFUL_SHUTDOWN);
+        }
+        if !to.internal {
+            attributes.local_pref = None;
+            attributes.as_path = attributes.as_path.prepended(own_asn, 1);
+        } else if attributes.has_community(Community::GRACEFUL_SHUTDOWN) {
+            attributes.local_pref = Some(0);
+        } else {
+            attributes.local_pref.get_or_insert(DEFAULT_LOCAL_PREF);
+        }
+        attributes
+    }
+}

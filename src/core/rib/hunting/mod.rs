@@ -1,0 +1,499 @@
+//! The four rules against path hunting, with all their state.
+//!
+//! When a prefix is withdrawn, plain BGP falls back on each longer path in turn, and advertises
+//! each, although all of them lead to the same dead origin. In a Clos there are very many. An MRAI
+//! would damp that, but would delay every real repair too. These rules delay only what is suspect:
+//!
+//! 1. **Advertise only what can be of use** ([`useless`]). Then no useless backup is stored anywhere.
+//! 2. **Detours go on demand** ([`Hunting::hold`]). A route that would go up after it has come down
+//!    waits for the settle time.
+//! 3. **Withdraw first** ([`Hunting::follow_selection`]). When the advertised path is lost, a
+//!    longer one to the same origin is held down for the settle time.
+//! 4. **A like-for-like swap waits** ([`Hunting::classify`]). Neighbors are told of it after the
+//!    settle time.
+//!
+//! One more use of the settle time is here as well: [`Hunting::follow_drain`].
+//!
+//! None of them delays a withdrawal, and only the last delays our own forwarding. They apply to
+//! eBGP neighbors inside the fabric. `docs/convergence.md` has pictures.
+
+mod timers;
+
+use std::fmt;
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use self::timers::Timers;
+use super::best_path::{Standing, Step};
+use super::export::{ExportSettings, Suppression};
+use super::path::Path;
+use super::selection::Selection;
+use super::settings::Settings;
+use crate::nexthop::NextHopSet;
+use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet};
+use crate::types::{Asn, NeighborId, Role, Time};
+use crate::wire::{Attributes, ExtendedCommunity, bandwidth};
+
+/// Why an advertisement waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// Rule 2.
+    Detour,
+    /// Rule 2, at the start of a session.
+    EndOfRib,
+    /// Rule 3.
+    HoldDown,
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Hold::Detour => "a detour waits for the settle time",
+            Hold::EndOfRib => "a detour waits for the neighbor's End-of-RIB",
+            Hold::HoldDown => "the path got longer, and is held down for the settle time",
+        })
+    }
+}
+
+/// How the path that we advertise has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Change {
+    None,
+    /// Rule 4: only the ASNs between the ends of the path differ, or the bandwidth.
+    Swap,
+    Real,
+}
+
+/// Totals since the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// Advertisements that rule 1 found useless.
+    pub suppressed: u64,
+    /// Those that waited under rule 2, 3 or 4.
+    pub held: u64,
+}
+
+#[derive(Default)]
+struct NeighborState {
+    /// Its End-of-RIB has come, so what it lacks now it really lacks.
+    has_sent_table: bool,
+    /// The prefixes that wait for it under rule 2.
+    held: PrefixSet,
+}
+
+/// What the rules know of one prefix, read once for all neighbors.
+#[derive(Clone, Copy)]
+pub(super) struct Standpoint {
+    id: PrefixId,
+    is_held_down: bool,
+    /// Its settle time has just run out.
+    has_settled: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Hunting {
+    is_on: bool,
+    settle_time: Duration,
+    timers: Timers,
+    neighbors: Vec<NeighborState>,
+    /// Rule 2: an uplink or lateral has withdrawn or lengthened its path since we last advertised.
+    worsened: PrefixSet,
+    /// Rule 3: how near the origin was, for each prefix that has lost its path and has none as near.
+    lost: PerPrefix<Option<Distance>>,
+    /// Rule 4: neighbors hold a path that has since been swapped.
+    swapped: PrefixSet,
+    /// The prefixes that are forwarded on drained paths, and those of them that have to stay there.
+    drained: PrefixSet,
+    staying: PrefixSet,
+    pub counters: Counters,
+}
+
+/// Rule 1: why the neighbor would have no use for our best path.
+///
+/// A leaf has a rack from spine1 and from spine2, and its best path is spine1's. Plain BGP passes
+/// that on to spine2, which stores it as a backup, and hunts through such backups when the rack
+/// goes. Here spine2 is not told: it is one of our next hops.
+pub(super) fn useless(
+    selection: &Selection,
+    best: &Path,
+    neighbor: NeighborId,
+    to: &ExportSettings,
+) -> Option<Suppression> {
+    match selection.standing_of(neighbor) {
+        Some(Standing::Best | Standing::Equal) => Some(Suppression::IsNextHop),
+        // Its path was as short as our best, so ours would be longer by our own ASN. A path that
+        // lost on preference does not count, however short. Its sender may prefer ours in turn,
+        // and the result must not depend on which of us spoke first.
+        Some(Standing::Lost(step)) if step > Step::PathLength && turns(selection, to) => {
+            Some(Suppression::HasShorterPath)
+        }
+        _ if to.check_peer_asn_in_path && best.attributes().as_path.contains(to.asn) => {
+            Some(Suppression::AsnInPath)
+        }
+        _ => None,
+    }
+}
+
+/// Whether the route would go up or sideways after it has stopped rising. Only such routes can
+/// make a circle.
+fn turns(selection: &Selection, to: &ExportSettings) -> bool {
+    !selection.rising && to.is_up_or_sideways()
+}
+
+impl Hunting {
+    pub fn configure(&mut self, settings: &Settings) {
+        (self.is_on, self.settle_time) = (settings.suppresses_hunting, settings.settle_time);
+    }
+
+    /// External and iBGP neighbors get plain BGP.
+    pub fn applies_to(&self, to: &ExportSettings) -> bool {
+        self.is_on && !to.internal && to.role != Role::External
+    }
+
+    /// The neighbor is new, or has forgotten all that we advertised.
+    pub fn reset_neighbor(&mut self, neighbor: NeighborId) {
+        if neighbor.index() >= self.neighbors.len() {
+            self.neighbors.resize_with(neighbor.index() + 1, Default::default);
+        }
+        self.neighbors[neighbor.index()] = NeighborState::default();
+    }
+
+    pub fn neighbor_is_restarting(&mut self, neighbor: NeighborId) {
+        self.neighbors[neighbor.index()].has_sent_table = false;
+    }
+
+    /// Returns the prefixes that have waited for this, unless it was known already.
+    pub fn neighbor_has_sent_table(&mut self, neighbor: NeighborId) -> Option<PrefixSet> {
+        let state = &mut self.neighbors[neighbor.index()];
+        if state.has_sent_table {
+            return None;
+        }
+        state.has_sent_table = true;
+        Some(std::mem::take(&mut state.held))
+    }
+
+    /// Rule 2: a neighbor has replaced its usable path `old`, and has no advertisement from us.
+    ///
+    /// If its path has gone or got longer, ours may now be of use to it. But the cause may be that
+    /// the origin has gone, and then our own path is about to be withdrawn too. So ours waits.
+    pub fn path_replaced(
+        &mut self,
+        id: PrefixId,
+        neighbor: NeighborId,
+        old: &Path,
+        new: Option<&Path>,
+    ) {
+        if matches!(old.role(), Some(Role::Uplink | Role::Lateral))
+            && new.is_none_or(|new| !new.is_usable() || new.distance() > old.distance())
+        {
+            self.neighbors[neighbor.index()].held.insert(id);
+            self.worsened.insert(id);
+        }
+    }
+
+    /// Rule 3: begins or ends the prefix's hold-down, now that it has been selected again.
+    ///
+    /// A spine has a rack from its leaf, at a distance of 1, and a detour to it at 3. The leaf
+    /// withdraws the rack. If only the link between them has failed, the detour is good. If the rack
+    /// has gone, the detour is an echo whose withdrawal is on its way, and advertising it would start
+    /// a hunt. The spine cannot tell which. So it forwards on the detour, but withdraws the rack
+    /// from those who could pass it on, until the detour has lasted for the settle time or a path as
+    /// short as the lost one is back.
+    pub fn follow_selection(
+        &mut self,
+        now: Time,
+        id: PrefixId,
+        advertised: Option<&Interned<Path>>,
+        selection: &Selection,
+    ) {
+        if !self.is_on {
+            return;
+        }
+        let has_changed = advertised != selection.best.as_ref();
+        let mut lost = self.lost[id];
+        if has_changed
+            && let Some(old) = advertised.filter(|old| may_have_lost_origin(old, selection))
+            && let Some(distance) = Distance::of(old)
+        {
+            let is_known = lost.is_some_and(|lost| lost.origin == distance.origin);
+            let has_other_origin = (selection.best.as_ref())
+                .is_some_and(|best| best.attributes().as_path.origin() != Some(distance.origin));
+            if !is_known && !has_other_origin {
+                lost = Some(distance);
+            }
+        }
+        let lost = lost.filter(|lost| !lost.is_matched_in(selection));
+        if lost != self.lost[id] {
+            self.lost[id] = lost;
+        }
+        if has_changed && lost.is_some() {
+            self.timers.restart(id, now + self.settle_time);
+        }
+    }
+
+    /// Begins the prefix's stay on drained paths, if its next hops have just been drained. Returns
+    /// whether it has, and so has to be selected again.
+    ///
+    /// Drained paths still forward, while an undrained one may lead through the same drain and be
+    /// about to say so. A spine that moved to a leaf's detour at once would meet that leaf moving to
+    /// the spine, and packets would loop between the two until their UPDATEs had crossed. The stay
+    /// goes on for as long as the prefix would move to a path that `is_stale`, since a restarting
+    /// neighbor cannot follow the drain.
+    pub fn follow_drain(
+        &mut self,
+        now: Time,
+        id: PrefixId,
+        current: Option<&NextHopSet>,
+        selection: &Selection,
+        is_stale: impl Fn(&Path) -> bool,
+    ) -> bool {
+        let must_stay = self.is_on
+            && selection.has_drained
+            && (!self.drained.contains(id)
+                || !selection.uses_drained && selection.used().any(is_stale))
+            && current.is_some_and(|current| are_all_drained(current, selection));
+        self.drained.set(id, must_stay || selection.uses_drained);
+        if must_stay {
+            self.staying.insert(id);
+            self.timers.restart(id, now + self.settle_time);
+        }
+        must_stay
+    }
+
+    pub fn is_staying(&self, id: PrefixId) -> bool {
+        self.staying.contains(id)
+    }
+
+    /// Rule 4: whether neighbors have to hear at once that we advertise `new` in place of `old`.
+    ///
+    /// A leaf that loses one of four equal spines may have to advertise another's path. That differs
+    /// only in the spine's ASN, so nobody would choose differently for it. If the rack has gone, all
+    /// four are withdrawn within moments, and three such UPDATEs would have been in vain.
+    pub fn classify(
+        &mut self,
+        id: PrefixId,
+        old: Option<&Interned<Path>>,
+        new: Option<&Interned<Path>>,
+        mark_differs: bool,
+    ) -> Change {
+        let change = match (old, new) {
+            _ if self.timers.has_expired(id) && self.swapped.contains(id) => Change::Real,
+            (Some(_), Some(_)) if mark_differs => Change::Real,
+            _ if old == new => Change::None,
+            (Some(old), Some(new)) => change_between(old, new),
+            _ => Change::Real,
+        };
+        if change == Change::Real {
+            self.swapped.remove(id);
+        }
+        change
+    }
+
+    pub fn standpoint(&self, id: PrefixId, selection: &Selection) -> Standpoint {
+        let lost = self.lost[id].zip(selection.best.as_ref());
+        let is_held_down = lost.is_some_and(|(lost, best)| lost.may_be_echoed_by(best));
+        Standpoint { id, is_held_down, has_settled: self.timers.has_expired(id) }
+    }
+
+    /// Rules 2 and 3: why the advertisement has to wait.
+    ///
+    /// A *detour* is a route that we have from one uplink and pass to another. In a healthy fabric
+    /// rule 1 suppresses them all. When spine2 withdraws a rack and spine1 does not, spine2 may have
+    /// lost its link to that rack, and needs the detour. Or the rack has gone, and spine1's
+    /// withdrawal is a moment behind. Waiting tells which.
+    pub fn hold(
+        &self,
+        standpoint: Standpoint,
+        selection: &Selection,
+        neighbor: NeighborId,
+        to: &ExportSettings,
+        is_advertised: bool,
+    ) -> Option<Hold> {
+        let state = &self.neighbors[neighbor.index()];
+        // What goes from uplinks to downlinks cannot come round again.
+        let falls = selection.from_uplinks && to.role == Role::Downlink;
+        let is_detour = selection.from_uplinks && to.role == Role::Uplink;
+        if standpoint.is_held_down && !falls {
+            Some(Hold::HoldDown)
+        } else if is_advertised || !turns(selection, to) {
+            None
+        } else if is_detour && !state.has_sent_table {
+            Some(Hold::EndOfRib)
+        } else if !standpoint.has_settled && (is_detour || state.held.contains(standpoint.id)) {
+            Some(Hold::Detour)
+        } else {
+            None
+        }
+    }
+
+    /// The neighbor's advertisement waits. `is_news` says that plain BGP would have sent an UPDATE.
+    pub fn record_held(
+        &mut self,
+        now: Time,
+        id: PrefixId,
+        neighbor: NeighborId,
+        hold: Hold,
+        is_news: bool,
+    ) {
+        if hold == Hold::HoldDown {
+            self.counters.held += u64::from(is_news);
+            return;
+        }
+        let is_new_wait =
+            self.neighbors[neighbor.index()].held.insert(id) || self.worsened.contains(id);
+        self.counters.held += u64::from(is_new_wait);
+        if hold == Hold::Detour && (is_new_wait || !self.timers.is_running(id)) {
+            self.timers.restart(id, now + self.settle_time);
+        }
+    }
+
+    pub fn record_suppressed(
+        &mut self,
+        id: PrefixId,
+        neighbor: NeighborId,
+        why: Suppression,
+        is_news: bool,
+    ) {
+        use Suppression::{AsnInPath, HasShorterPath, IsNextHop};
+        let is_rule_one = matches!(why, IsNextHop | AsnInPath | HasShorterPath);
+        self.counters.suppressed += u64::from(is_news && is_rule_one);
+        self.neighbors[neighbor.index()].held.remove(id);
+    }
+
+    pub fn record_advertised(&mut self, id: PrefixId, neighbor: NeighborId) {
+        self.neighbors[neighbor.index()].held.remove(id);
+    }
+
+    /// A neighbor is left with the path from before a swap.
+    pub fn record_swap(&mut self, now: Time, id: PrefixId) {
+        self.counters.held += u64::from(self.swapped.insert(id));
+        if !self.timers.is_running(id) {
+            self.timers.restart(id, now + self.settle_time);
+        }
+    }
+
+    /// The prefix has been decided for every neighbor.
+    pub fn record_decided(&mut self, id: PrefixId) {
+        self.timers.acknowledge(id);
+        self.worsened.remove(id);
+    }
+
+    /// Returns up to `limit` prefixes whose settle time has run out.
+    pub fn expire(&mut self, now: Time, limit: usize) -> Vec<PrefixId> {
+        let expired = self.timers.expire(now, limit);
+        for &id in &expired {
+            self.staying.remove(id);
+            if self.lost[id].is_some() {
+                self.lost[id] = None;
+            }
+        }
+        expired
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next_deadline()
+    }
+
+    pub fn holds_any_for(&self, neighbor: NeighborId) -> bool {
+        !self.neighbors[neighbor.index()].held.is_empty()
+    }
+
+    pub fn mentions(&self, id: PrefixId) -> bool {
+        self.timers.is_running(id) || self.neighbors.iter().any(|state| state.held.contains(id))
+    }
+}
+
+/// Whether these next hops still have paths, and all of them drained.
+fn are_all_drained(next_hops: &NextHopSet, selection: &Selection) -> bool {
+    let is_theirs =
+        |path: &&Interned<Path>| path.gateway().is_some_and(|it| next_hops.contains(&it));
+    let mut theirs = selection.paths().map(|(path, _)| path).filter(is_theirs).peekable();
+    theirs.peek().is_some() && theirs.all(|path| path.is_drained())
+}
+
+/// Whether the origin of the path that we advertised may have gone.
+///
+/// A neighbor that replaces its path by a longer one says that the origin is still there. And a
+/// drained path goes by plan, once there is another.
+fn may_have_lost_origin(old: &Path, selection: &Selection) -> bool {
+    let origin = |path: &Path| path.attributes().as_path.origin();
+    let is_replaced = selection.paths().any(|(path, _)| {
+        path.source == old.source && path.is_usable() && origin(path) == origin(old)
+    });
+    !is_replaced && !old.is_drained()
+}
+
+/// How near a path's origin is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Distance {
+    origin: Asn,
+    /// The neighboring AS that the path begins with.
+    via: Asn,
+    hops: NonZeroU16,
+}
+
+impl Distance {
+    fn of(path: &Path) -> Option<Distance> {
+        let as_path = &path.attributes().as_path;
+        let hops = u16::try_from(as_path.hops()).unwrap_or(u16::MAX).try_into().ok()?;
+        Some(Distance { origin: as_path.origin()?, via: as_path.first()?, hops })
+    }
+
+    /// Whether `path` may be a mere echo of the lost one, whose withdrawal is on its way.
+    ///
+    /// One that has risen from the origin by other switches is not. So when a border loses its
+    /// default route, a second border's is passed on at once, whichever AS it started in.
+    fn may_be_echoed_by(self, path: &Path) -> bool {
+        let as_path = &path.attributes().as_path;
+        let may_echo = match path.role() {
+            None | Some(Role::External) => false,
+            Some(Role::Downlink) => {
+                let mut beyond = as_path.asns().skip_while(|&asn| Some(asn) == as_path.first());
+                path.is_detour() || beyond.any(|asn| asn == self.via)
+            }
+            Some(Role::Uplink | Role::Lateral) => true,
+        };
+        may_echo && as_path.origin() == Some(self.origin)
+    }
+
+    /// Whether some usable path is as short. It need not be the best: a path that was outranked or
+    /// drained still proves that the origin is there.
+    fn is_matched_in(self, selection: &Selection) -> bool {
+        let usable = selection.paths().filter(|(path, _)| path.is_usable());
+        usable
+            .filter_map(|(path, _)| Distance::of(path))
+            .any(|other| other.origin == self.origin && other.hops <= self.hops)
+    }
+}
+
+fn change_between(old: &Path, new: &Path) -> Change {
+    // Each field is named, so that a new attribute cannot be forgotten here.
+    let Attributes {
+        origin,
+        as_path,
+        med,
+        local_pref,
+        communities,
+        extended_communities,
+        large_communities,
+        rare,
+    } = old.attributes();
+    let after = new.attributes();
+    let is_other = |community: &&ExtendedCommunity| !bandwidth::is_bandwidth(community);
+    let are_alike = old.is_local() == new.is_local()
+        && (origin, med, local_pref, rare)
+            == (&after.origin, &after.med, &after.local_pref, &after.rare)
+        && (communities, large_communities) == (&after.communities, &after.large_communities)
+        && extended_communities
+            .iter()
+            .filter(is_other)
+            .eq(after.extended_communities.iter().filter(is_other))
+        && (as_path.len(), as_path.origin()) == (after.as_path.len(), after.as_path.origin());
+    if !are_alike {
+        Change::Real
+    } else if (as_path, extended_communities) == (&after.as_path, &after.extended_communities) {
+        Change::None
+    } else {
+        Change::Swap
+    }
+}

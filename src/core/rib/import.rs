@@ -1,0 +1,140 @@
+//! Import: turns what a neighbor announces into paths, by the loop checks and then its policy.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::path::{Path, Rejection, Sender, Source};
+use super::table::Table;
+use crate::nexthop::NextHop;
+use crate::policy::{Acceptance, Policy};
+use crate::store::Interned;
+use crate::types::{Asn, NeighborId, Role};
+use crate::wire::{Attributes, Community, NextHopField};
+
+/// Gives the object for a next hop that a neighbor has advertised, unless its session has ended.
+pub type Resolver<'a> = &'a mut dyn FnMut(NeighborId, NextHopField) -> Option<NextHop>;
+
+/// What decides whether a neighbor's paths are accepted, and how they are changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImportSettings {
+    pub policy: Option<Arc<Policy>>,
+    /// How often our own ASN may stand in a path.
+    pub allowas_in: u8,
+    /// False accepts only what the neighbor itself originates.
+    pub transit: bool,
+    pub drained: bool,
+    pub keep_unknown_attributes: bool,
+}
+
+/// One set of attributes with one next hop, for however many prefixes.
+#[derive(Clone, Copy)]
+pub(super) struct Announcement<'a> {
+    pub from: NeighborId,
+    pub sender: &'a Rc<Sender>,
+    pub attributes: &'a Attributes,
+    pub next_hop: NextHopField,
+}
+
+/// Imports the prefixes of one announcement.
+pub(super) struct Importer {
+    own_asn: Asn,
+    settings: ImportSettings,
+    /// The path made for the last prefix, which serves the next if the policy treats it alike.
+    latest: Option<(Option<Acceptance>, Interned<Path>)>,
+}
+
+impl Importer {
+    pub fn new(own_asn: Asn, settings: ImportSettings) -> Importer {
+        Importer { own_asn, settings, latest: None }
+    }
+
+    /// A rejected path is made too, so that a change of policy needs nothing from the neighbor.
+    pub fn import(
+        &mut self,
+        announcement: Announcement,
+        prefix: &IpNet,
+        table: &Table,
+        resolve: Resolver,
+    ) -> Interned<Path> {
+        let Announcement { from, sender, attributes, next_hop } = announcement;
+        let acceptance = self.settings.policy.as_ref().and_then(|it| it.decide(prefix, attributes));
+        if let Some((latest, path)) = &self.latest
+            && *latest == acceptance
+        {
+            return path.clone();
+        }
+        let (changed, resolved) = match self.rejection(announcement, acceptance) {
+            Some(rejection) => (None, Err(rejection)),
+            None => (
+                self.change(announcement, acceptance),
+                resolve(from, next_hop).map(Some).ok_or(Rejection::SessionDown),
+            ),
+        };
+        let path = table.intern(Path {
+            source: Source::Neighbor(from),
+            sender: Some(sender.clone()),
+            received: attributes.clone(),
+            received_next_hop: next_hop,
+            changed,
+            next_hop: resolved,
+        });
+        self.latest = Some((acceptance, path.clone()));
+        path
+    }
+
+    fn rejection(
+        &self,
+        announcement: Announcement,
+        acceptance: Option<Acceptance>,
+    ) -> Option<Rejection> {
+        let (settings, sender) = (&self.settings, announcement.sender);
+        let as_path = &announcement.attributes.as_path;
+        if as_path.count(self.own_asn) > settings.allowas_in.into() {
+            Some(Rejection::Loop)
+        } else if !sender.internal && as_path.first() != Some(sender.asn) {
+            Some(Rejection::WrongFirstAsn)
+        } else if !settings.transit && as_path.asns().any(|asn| asn != sender.asn) {
+            Some(Rejection::NoTransit)
+        } else if settings.policy.is_none() && sender.role == Role::External {
+            Some(Rejection::NoPolicy)
+        } else if settings.policy.is_some() && acceptance.is_none() {
+            Some(Rejection::Policy)
+        } else {
+            None
+        }
+    }
+
+    /// The attributes after import, if they differ.
+    fn change(
+        &self,
+        announcement: Announcement,
+        acceptance: Option<Acceptance>,
+    ) -> Option<Box<Attributes>> {
+        let (settings, received) = (&self.settings, announcement.attributes);
+        let policy = settings.policy.as_ref().zip(acceptance);
+        let policy = policy.filter(|(policy, acceptance)| policy.changes_anything(*acceptance));
+        let drops_unknown = !settings.keep_unknown_attributes && received.rare.is_some();
+        if policy.is_none() && !settings.drained && !drops_unknown {
+            return None;
+        }
+        let mut attributes = received.clone();
+        if let Some((policy, acceptance)) = policy {
+            policy.apply(acceptance, &mut attributes, announcement.sender.asn);
+        }
+        if settings.drained {
+            attributes.add_community(Community::GRACEFUL_SHUTDOWN);
+        }
+        if drops_unknown {
+            attributes.drop_unknown();
+        }
+        (attributes != *received).then(|| Box::new(attributes))
+    }
+}
+
+/// Whether unicast packets can be routed to it at all.
+pub fn is_routable(prefix: &IpNet) -> bool {
+    let address = prefix.addr();
+    !address.is_loopback() && !address.is_multicast() && !crate::types::is_link_local(address)
+}

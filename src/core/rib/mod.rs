@@ -1,0 +1,690 @@
+//! The RIB: all paths, the choice among them, and what each neighbor is sent.
+//!
+//! ```text
+//! UPDATE ─► import ─► adj_in, table ─► queue ─► best_path, selection ─► data plane
+//!                                                        │                  │ "installed"
+//!                          UPDATE ◄─ adj_out ◄─ export, hunting ◄─ advertise
+//! ```
+//!
+//! Storing a path only queues its prefix. [`Rib::work`] later selects it, a slice of prefixes at a
+//! time, so one that changes often is selected once. The RIB does not know what the data plane is:
+//! it hands each result to a function, and is told when that has been installed.
+
+mod adj_in;
+mod adj_out;
+mod adoption;
+mod advertise;
+mod aggregate;
+mod best_path;
+mod capacity;
+mod export;
+mod hunting;
+mod import;
+mod path;
+mod queue;
+mod selection;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use ipnet::IpNet;
+
+pub use self::adj_in::AdjRibIn;
+pub use self::adj_out::AdjRibOut;
+pub use self::adoption::Adoption;
+use self::advertise::{Advertiser, Scope};
+pub use self::advertise::{Announcement, Decision, Updates};
+use self::aggregate::Aggregates;
+pub use self::best_path::{Standing, Step};
+pub use self::capacity::Links;
+use self::export::Candidate;
+pub use self::export::{ExportSettings, Suppression};
+use self::hunting::Hunting;
+pub use self::hunting::{Counters, Hold};
+use self::import::Importer;
+pub use self::import::{ImportSettings, Resolver, is_routable};
+use self::path::PathSet;
+pub use self::path::{Local, Path, Rejection, Sender, Source};
+use self::queue::Queue;
+pub use self::selection::Selection;
+use self::selection::Selector;
+pub use self::settings::{Aggregate, CapacityFloor, Settings};
+pub use self::table::Table;
+use self::table::{Replaced, Usage};
+use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSets};
+use crate::store::{Interned, PrefixId, PrefixSet};
+use crate::types::{Family, NeighborId, PerFamily, Time};
+use crate::wire::{Attributes, Update};
+
+/// Slices of prefixes to encode or to import again in one go. Either is that much cheaper than
+/// selecting.
+const CHEAP_SLICES: usize = 4;
+
+/// Takes each prefix that has been selected, with `None` if it needs no route, and says how far it
+/// is installed. After [`Installation::Pending`], the result comes by [`Rib::set_installation`].
+pub type DataPlane<'a> = &'a mut dyn FnMut(IpNet, Option<&Forwarding>) -> Installation;
+
+pub struct Rib {
+    settings: Rc<Settings>,
+    table: Table,
+    adj_in: Vec<AdjRibIn>,
+    queue: Queue,
+    selector: Selector,
+    advertiser: Advertiser,
+    hunting: Hunting,
+    aggregates: Aggregates,
+    adoption: Adoption,
+    /// The neighbors that may have paths to remove or to select again, or prefixes to be resent.
+    with_jobs: BTreeSet<NeighborId>,
+    /// The neighbors whose paths are going through import again.
+    reimporting: BTreeSet<NeighborId>,
+
+    /// The subnets that we are on. Their own routes must win, so the kernel gets none from us.
+    connected: PrefixSet,
+    /// The prefixes whose route the kernel refuses.
+    refused: PrefixSet,
+    /// The prefixes that lack a next hop because the kernel refuses its gateway.
+    degraded: PrefixSet,
+    below_floor: PrefixSet,
+}
+
+impl Rib {
+    /// `adopted` are the routes that an earlier run has left in the data plane.
+    pub fn new<'a>(
+        settings: Settings,
+        sets: NextHopSets,
+        adopted: impl IntoIterator<Item = (IpNet, &'a Forwarding)>,
+    ) -> Rib {
+        let settings = Rc::new(settings);
+        let (mut table, mut adoption, mut hunting) =
+            (Table::default(), Adoption::default(), Hunting::default());
+        hunting.configure(&settings);
+        for (prefix, forwarding) in adopted {
+            let id = table.add(prefix);
+            table.set_next_hops(id, forwarding.next_hops());
+            adoption.add(id, forwarding);
+        }
+        Rib {
+            selector: Selector::new(settings.clone(), sets),
+            settings,
+            table,
+            adj_in: Vec::new(),
+            queue: Queue::default(),
+            advertiser: Advertiser::default(),
+            hunting,
+            aggregates: Aggregates::default(),
+            adoption,
+            with_jobs: BTreeSet::new(),
+            reimporting: BTreeSet::new(),
+            connected: PrefixSet::default(),
+            refused: PrefixSet::default(),
+            degraded: PrefixSet::default(),
+            below_floor: PrefixSet::default(),
+        }
+    }
+
+    // Settings, and our own routes.
+
+    pub fn configure(&mut self, settings: Settings) {
+        if *self.settings != settings {
+            self.hunting.configure(&settings);
+            self.settings = Rc::new(settings);
+            self.selector.settings = self.settings.clone();
+            self.recount_aggregates();
+            self.reselect(|_| true);
+        }
+    }
+
+    pub fn set_links(&mut self, links: Links) {
+        if self.selector.links != links {
+            self.selector.links = links;
+            let has_floor = self.settings.capacity_floor.percent.is_some();
+            self.reselect(|paths| has_floor || paths.0[0].is_local());
+        }
+    }
+
+    fn reselect(&mut self, is_affected: impl Fn(&PathSet) -> bool) {
+        self.selector.invalidate();
+        for (id, _) in self.table.prefixes().iter() {
+            if self.table.paths(id).is_some_and(|paths| is_affected(paths)) {
+                self.queue.push(id);
+            }
+        }
+    }
+
+    pub fn set_connected(&mut self, subnet: IpNet, is_connected: bool) {
+        let id = self.table.add(subnet);
+        self.connected.set(id, is_connected);
+        self.queue.push(id);
+    }
+
+    /// Originates the prefix with these attributes, or with `None` ceases to.
+    pub fn originate(&mut self, prefix: IpNet, kind: Local, attributes: Option<Attributes>) {
+        let path = attributes.map(|attributes| self.table.intern(Path::local(kind, attributes)));
+        self.set_path(prefix, Source::Local(kind), path.as_ref());
+    }
+
+    /// No aggregate is originated before this.
+    pub fn start_aggregating(&mut self) {
+        self.aggregates.have_started = true;
+        self.recount_aggregates();
+    }
+
+    fn recount_aggregates(&mut self) {
+        let changes = self.aggregates.recount(&self.settings, &self.table);
+        self.originate_aggregates(changes);
+    }
+
+    fn originate_aggregates(&mut self, changes: Vec<aggregate::Change>) {
+        for (prefix, is_originated) in changes {
+            let path = is_originated.then(|| self.table.intern(aggregate::path(&self.settings)));
+            self.set_path(prefix, Source::Local(Local::Aggregate), path.as_ref());
+        }
+    }
+
+    // What neighbors send.
+
+    /// Makes room for a neighbor in a new slot, or in one whose paths are all gone.
+    pub fn add_neighbor(&mut self, neighbor: NeighborId) {
+        if neighbor.index() >= self.adj_in.len() {
+            self.adj_in.resize_with(neighbor.index() + 1, Default::default);
+            self.advertiser.neighbors.resize_with(neighbor.index() + 1, Default::default);
+        }
+        self.adj_in[neighbor.index()] = AdjRibIn::default();
+        self.stop_advertising(neighbor);
+    }
+
+    /// If the settings differ from the last, the neighbor's paths go through import again.
+    pub fn set_import(&mut self, neighbor: NeighborId, settings: ImportSettings) {
+        let adj_in = &mut self.adj_in[neighbor.index()];
+        if adj_in.settings.as_ref().is_some_and(|old| *old != settings) {
+            adj_in.reimport_all();
+            self.reimporting.insert(neighbor);
+        }
+        adj_in.settings = Some(settings);
+    }
+
+    /// Stores what an UPDATE withdraws, and what it announces in the negotiated `families`.
+    pub fn receive(
+        &mut self,
+        from: NeighborId,
+        sender: &Rc<Sender>,
+        families: PerFamily<bool>,
+        update: &Update,
+        resolve: Resolver,
+    ) {
+        let source = Source::Neighbor(from);
+        for &prefix in &update.withdrawn {
+            self.set_path(prefix, source, None);
+        }
+        for (next_hop, prefixes) in &update.announced {
+            let Some(mut importer) = self.importer(from) else { return };
+            let announcement = import::Announcement {
+                from,
+                sender,
+                attributes: &update.attributes,
+                next_hop: *next_hop,
+            };
+            for prefix in prefixes.iter().filter(|it| families[Family::of(it)] && is_routable(it)) {
+                let path = importer.import(announcement, prefix, &self.table, resolve);
+                self.set_path(*prefix, source, Some(&path));
+            }
+        }
+    }
+
+    fn importer(&self, from: NeighborId) -> Option<Importer> {
+        Some(Importer::new(self.settings.asn, self.adj_in[from.index()].settings.clone()?))
+    }
+
+    /// Puts a few slices of paths through import again.
+    pub fn reimport(&mut self, resolve: Resolver) {
+        let mut latest: Option<(Interned<Path>, Importer)> = None;
+        for _ in 0..CHEAP_SLICES * self.settings.slice {
+            let Some(&from) = self.reimporting.first() else { return };
+            let adj_in = &mut self.adj_in[from.index()];
+            let Some(id) = adj_in.to_reimport.pop() else {
+                self.reimporting.remove(&from);
+                continue;
+            };
+            let old = self.table.path(id, Source::Neighbor(from));
+            let Some(old) = old.filter(|_| !adj_in.expired.contains(id)) else { continue };
+            if latest.as_ref().is_none_or(|(latest, _)| latest != old) {
+                latest = self.importer(from).map(|importer| (old.clone(), importer));
+            }
+            if let Some((old, importer)) = &mut latest
+                && let Some(sender) = &old.sender
+            {
+                let (attributes, next_hop) = (&old.received, old.received_next_hop);
+                let announcement = import::Announcement { from, sender, attributes, next_hop };
+                let path =
+                    importer.import(announcement, &self.table.prefixes()[id], &self.table, resolve);
+                if self.replace_path(id, path.source, Some(&path)) {
+                    self.queue.push(id);
+                }
+            }
+        }
+    }
+
+    fn set_path(&mut self, prefix: IpNet, source: Source, path: Option<&Interned<Path>>) {
+        let id =
+            if path.is_some() { Some(self.table.add(prefix)) } else { self.table.find(&prefix) };
+        let Some(id) = id else { return };
+        if let Source::Neighbor(neighbor) = source {
+            self.adj_in[neighbor.index()].refresh(id, path.map(|path| &**path));
+        }
+        if self.replace_path(id, source, path) {
+            match path {
+                Some(_) => self.queue.push(id),
+                None => self.queue.push_withdrawn(source, id),
+            }
+        }
+    }
+
+    /// Returns whether anything has changed.
+    fn replace_path(
+        &mut self,
+        id: PrefixId,
+        source: Source,
+        path: Option<&Interned<Path>>,
+    ) -> bool {
+        let old = match self.table.replace(id, source, path) {
+            Replaced::Unchanged => return false,
+            Replaced::Nothing => None,
+            Replaced::Path(old) => Some(old),
+        };
+        if let Source::Neighbor(neighbor) = source {
+            let path = path.map(|path| &**path);
+            let was_accepted = self.adj_in[neighbor.index()].record(id, path);
+            if was_accepted
+                && let Some(old) = old
+                && self.advertiser.neighbors[neighbor.index()].lacks(id)
+            {
+                self.hunting.path_replaced(id, neighbor, old, path);
+            }
+        }
+        true
+    }
+
+    /// One of the neighbor's next hops resolves otherwise than before.
+    pub fn next_hop_changed(&mut self, neighbor: NeighborId) {
+        let adj_in = &mut self.adj_in[neighbor.index()];
+        adj_in.reselect_all();
+        self.queue.invalidated.add_all(adj_in.received());
+        self.selector.invalidate();
+        self.with_jobs.insert(neighbor);
+    }
+
+    /// The session has ended. Its paths in the families of `keep` stay as stale, and the others go.
+    pub fn mark_stale(&mut self, neighbor: NeighborId, keep: PerFamily<bool>) {
+        self.adj_in[neighbor.index()].mark_stale();
+        self.expire_stale(neighbor, PerFamily::from_fn(|family| !keep[family]));
+    }
+
+    pub fn expire_stale(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
+        self.adj_in[neighbor.index()].expire_stale(families, self.table.prefixes());
+        self.with_jobs.insert(neighbor);
+    }
+
+    /// The neighbor behind an adopted gateway has announced or withdrawn this prefix.
+    pub fn confirm_adopted(&mut self, gateway: Gateway, prefix: &IpNet) {
+        if let Some(id) = self.table.find(prefix)
+            && self.adoption.confirm(gateway, id)
+        {
+            self.queue.push(id);
+        }
+    }
+
+    /// Nothing more is to come from behind an adopted gateway.
+    pub fn stop_awaiting(&mut self, gateway: Gateway) {
+        self.queue.push_all(&self.adoption.confirm_all(gateway));
+    }
+
+    /// Lets go of all adopted routes, and returns how many of them no path has claimed.
+    pub fn end_adoption(&mut self) -> usize {
+        let released = self.adoption.end();
+        self.queue.push_all(&released);
+        released.iter().filter(|&id| !self.table.has_paths(id)).count()
+    }
+
+    // Selection.
+
+    /// Does a slice of each job.
+    pub fn work(&mut self, now: Time, data_plane: DataPlane) {
+        let slice = self.settings.slice;
+        for id in self.hunting.expire(now, slice) {
+            self.queue.push(id);
+        }
+        let share = (slice / self.with_jobs.len().max(1)).max(slice.min(16));
+        for neighbor in self.with_jobs.clone() {
+            self.run_jobs(now, neighbor, share, data_plane);
+        }
+        for _ in 0..slice {
+            let Some(id) = self.queue.pop() else { break };
+            self.select(now, id, data_plane);
+        }
+        if !self.is_busy() {
+            self.queue.push_all(&self.adoption.release_discards());
+        }
+        self.collect(now);
+    }
+
+    fn run_jobs(&mut self, now: Time, neighbor: NeighborId, share: usize, data_plane: DataPlane) {
+        let (index, source) = (neighbor.index(), Source::Neighbor(neighbor));
+        // Each is selected at once, so the data plane has caught up when the job is done.
+        for _ in 0..share {
+            if let Some(id) = self.adj_in[index].expired.pop() {
+                self.replace_path(id, source, None);
+                self.select(now, id, data_plane);
+            } else if let Some(id) = self.adj_in[index].to_reselect.pop() {
+                if let Some(path) = self.table.path(id, source)
+                    && self.adj_in[index].record(id, Some(path))
+                    && self.advertiser.neighbors[index].lacks(id)
+                {
+                    self.hunting.path_replaced(id, neighbor, path, Some(path));
+                }
+                self.select(now, id, data_plane);
+            } else {
+                break;
+            }
+        }
+        for _ in 0..share {
+            let Some((id, is_due)) = self.advertiser.neighbors[index].next_unreviewed() else {
+                break;
+            };
+            // A prefix that is on its way to the kernel is soon decided for every neighbor anyway.
+            if is_due && !self.queue.contains(id) && !self.advertiser.awaiting_kernel.contains(id) {
+                let selection = self.cached_selection(id);
+                self.advertise(now, id, &selection, Scope::Only(neighbor));
+            }
+        }
+        let adj_in = &self.adj_in[index];
+        if adj_in.expired.is_empty()
+            && adj_in.to_reselect.is_empty()
+            && !self.adj_out(neighbor).has_unreviewed()
+        {
+            self.with_jobs.remove(&neighbor);
+        }
+    }
+
+    /// Selects one prefix's paths, hands the result to the data plane, and advertises what can be.
+    fn select(&mut self, now: Time, id: PrefixId, data_plane: DataPlane) {
+        self.queue.invalidated.remove(id);
+        let mut selection = self.cached_selection(id);
+        let is_stale = |path: &Path| matches!(path.source, Source::Neighbor(it) if self.adj_in[it.index()].is_stale(id));
+        if self.hunting.follow_drain(now, id, self.table.next_hops(id), &selection, is_stale) {
+            selection = self.cached_selection(id);
+        }
+        if self.refused.contains(id) {
+            self.adoption.release(id);
+        }
+        if self.adoption.is_waiting(id)
+            && let Some(interim) =
+                self.adoption.interim(id, self.table.next_hops(id), &selection, &self.selector.sets)
+        {
+            self.install(id, Some(&interim), data_plane);
+            return;
+        }
+
+        let (prefix, is_reachable) = (self.table.prefixes()[id], selection.best.is_some());
+        if self.adoption.is_newly_lost(id, is_reachable) {
+            for index in 0..self.adj_in.len() {
+                self.advertiser.withdraw_stale(id, &prefix, NeighborId(index as u32));
+            }
+        }
+        let forwarding =
+            if self.connected.contains(id) { None } else { selection.forwarding.as_ref() };
+        let installation = self.install(id, forwarding, data_plane);
+        self.adoption.follow(id, self.table.next_hops(id), installation == Installation::Refused);
+        if self.table.set_reachable(id, is_reachable) {
+            let changes = self.aggregates.count(&prefix, is_reachable);
+            self.originate_aggregates(changes);
+        }
+        self.degraded.set(id, !selection.refused.is_empty());
+        self.below_floor.set(id, selection.below_floor);
+        self.hunting.follow_selection(now, id, self.advertiser.path(id), &selection);
+        let scope = match installation {
+            Installation::Pending => Scope::WithdrawalsOnly,
+            Installation::Installed | Installation::Refused => Scope::Everyone,
+        };
+        self.advertise(now, id, &selection, scope);
+    }
+
+    fn install(
+        &mut self,
+        id: PrefixId,
+        forwarding: Option<&Forwarding>,
+        data_plane: DataPlane,
+    ) -> Installation {
+        self.table.set_next_hops(id, forwarding.and_then(Forwarding::next_hops));
+        let installation = data_plane(self.table.prefixes()[id], forwarding);
+        self.refused.set(id, installation == Installation::Refused);
+        installation
+    }
+
+    /// The data plane has installed or refused a pending route, or is trying a refused one again.
+    pub fn set_installation(&mut self, now: Time, prefix: &IpNet, installation: Installation) {
+        let Some(id) = self.table.find(prefix) else { return };
+        if installation == Installation::Refused || self.refused.contains(id) {
+            self.refused.set(id, installation == Installation::Refused);
+            self.queue.push(id);
+        } else if installation == Installation::Installed
+            && self.advertiser.awaiting_kernel.contains(id)
+            && !self.queue.contains(id)
+        {
+            let selection = self.cached_selection(id);
+            self.advertise(now, id, &selection, Scope::Everyone);
+        }
+    }
+
+    fn cached_selection(&mut self, id: PrefixId) -> Rc<Selection> {
+        self.selector.select(&self.table, id, self.hunting.is_staying(id))
+    }
+
+    fn advertise(&mut self, now: Time, id: PrefixId, selection: &Selection, scope: Scope) {
+        let is_refused = match scope {
+            Scope::WithdrawalsOnly => false,
+            Scope::Everyone => self.refused.contains(id),
+            Scope::Only(_) => self.advertiser.path(id).is_none(),
+        };
+        let candidate =
+            Candidate::new(self.table.prefixes()[id], selection, is_refused, &self.settings);
+        self.advertiser.update(
+            now,
+            id,
+            &candidate,
+            scope,
+            self.adoption.has_moved(id),
+            &mut self.hunting,
+        );
+    }
+
+    fn collect(&mut self, now: Time) {
+        let adj_out = || self.advertiser.neighbors.iter();
+        self.table.collect(now, self.settings.slice, |id| {
+            // A prefix that is advertised with no path is a default route that we originate.
+            if adj_out().any(|it| it.advertised().contains(id))
+                || self.adoption.holds(id)
+                || self.connected.contains(id)
+            {
+                Usage::Lasting
+            } else if self.queue.contains(id)
+                || self.hunting.mentions(id)
+                || self.advertiser.awaiting_kernel.contains(id)
+                || adj_out().any(|it| it.mentions(id))
+            {
+                Usage::Passing
+            } else {
+                Usage::None
+            }
+        });
+    }
+
+    // What neighbors are sent.
+
+    /// Starts or goes on advertising to the neighbor. What the settings change is sent again.
+    pub fn set_export(&mut self, neighbor: NeighborId, settings: ExportSettings) {
+        let adj_out = &mut self.advertiser.neighbors[neighbor.index()];
+        let families = match adj_out.settings.replace(settings.clone()) {
+            Some(old) if old == settings => return,
+            Some(old)
+                if settings
+                    == (ExportSettings { next_hops: settings.next_hops, ..old.clone() }) =>
+            {
+                PerFamily::from_fn(|family| old.next_hops[family] != settings.next_hops[family])
+            }
+            Some(_) => PerFamily([true; 2]),
+            None => {
+                for id in self.adoption.lost().iter() {
+                    self.advertiser.withdraw_stale(id, &self.table.prefixes()[id], neighbor);
+                }
+                PerFamily([true; 2])
+            }
+        };
+        self.resend(neighbor, families);
+    }
+
+    /// Decides every prefix of these families afresh, and sends the result even if it is unchanged.
+    pub fn resend(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
+        let adj_out = &mut self.advertiser.neighbors[neighbor.index()];
+        let Some(&ExportSettings { default_originate, .. }) = adj_out.settings() else { return };
+        for family in families.iter() {
+            adj_out.resend_all(self.table.reachable(family));
+            // A default route that we originate, or used to, need not have a path.
+            let default = family.default_route();
+            let id = if default_originate {
+                Some(self.table.add(default))
+            } else {
+                self.table.find(&default)
+            };
+            if let Some(id) = id {
+                self.table.mark_unused(id);
+                adj_out.resend(id);
+            }
+        }
+        self.with_jobs.insert(neighbor);
+    }
+
+    /// The neighbor has told us all that it has, so it may be sent detours for what it lacks.
+    pub fn allow_detours(&mut self, neighbor: NeighborId) {
+        if let Some(held) = self.hunting.neighbor_has_sent_table(neighbor) {
+            self.advertiser.neighbors[neighbor.index()].resend_all(&held);
+            self.with_jobs.insert(neighbor);
+        }
+    }
+
+    /// The session is over, and the neighbor forgets what we advertised.
+    pub fn stop_advertising(&mut self, neighbor: NeighborId) {
+        self.advertiser.neighbors[neighbor.index()] = AdjRibOut::default();
+        self.hunting.reset_neighbor(neighbor);
+    }
+
+    /// The neighbor is restarting. Its Adj-RIB-Out is kept up to date for its return.
+    pub fn suspend_advertising(&mut self, neighbor: NeighborId) {
+        self.advertiser.neighbors[neighbor.index()].forget_sent();
+        self.hunting.neighbor_is_restarting(neighbor);
+    }
+
+    /// A neighbor that has come to have something to be sent.
+    pub fn poll_woken(&mut self) -> Option<NeighborId> {
+        self.advertiser.woken.pop()
+    }
+
+    /// Takes a few slices of what the neighbor has yet to be told.
+    pub fn take_updates(&mut self, neighbor: NeighborId) -> Option<Updates> {
+        let (limit, asn) = (CHEAP_SLICES * self.settings.slice, self.settings.asn);
+        let updates = self.advertiser.take_updates(neighbor, limit, self.table.prefixes(), asn);
+        if self.adj_out(neighbor).has_unreviewed() {
+            self.with_jobs.insert(neighbor);
+        }
+        updates
+    }
+
+    // Questions.
+
+    /// Whether there are prefixes that the data plane has yet to hear of.
+    pub fn is_busy(&self) -> bool {
+        !(self.queue.is_empty() && self.with_jobs.is_empty())
+    }
+
+    /// Whether [`Rib::work`] should be called again at once.
+    pub fn has_work(&self) -> bool {
+        self.is_busy() || self.table.is_collecting()
+    }
+
+    pub fn is_reimporting(&self) -> bool {
+        !self.reimporting.is_empty()
+    }
+
+    /// Whether nothing is left to advertise but what waits for the settle time.
+    pub fn has_advertised_all(&self) -> bool {
+        !self.is_busy() && self.advertiser.awaiting_kernel.is_empty()
+    }
+
+    /// Whether nothing at all is left to advertise.
+    pub fn is_settled(&self) -> bool {
+        self.has_advertised_all() && self.hunting.next_deadline().is_none()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.hunting.next_deadline().into_iter().chain(self.table.next_deadline()).min()
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn adj_in(&self, neighbor: NeighborId) -> &AdjRibIn {
+        &self.adj_in[neighbor.index()]
+    }
+
+    pub fn adj_out(&self, neighbor: NeighborId) -> &AdjRibOut {
+        &self.advertiser.neighbors[neighbor.index()]
+    }
+
+    pub fn adoption(&self) -> &Adoption {
+        &self.adoption
+    }
+
+    pub fn selection(&self, id: PrefixId) -> Rc<Selection> {
+        self.selector.peek(&self.table, id, self.hunting.is_staying(id))
+    }
+
+    /// The very decision that the neighbor's Adj-RIB-Out follows. `None` if it is sent nothing.
+    pub fn decision(&self, neighbor: NeighborId, id: PrefixId) -> Option<Decision> {
+        let (selection, prefix) = (self.selection(id), self.table.prefixes()[id]);
+        let candidate =
+            Candidate::new(prefix, &selection, self.refused.contains(id), &self.settings);
+        let standpoint = self.hunting.standpoint(id, &selection);
+        self.advertiser.decide(id, &candidate, neighbor, &self.hunting, standpoint)
+    }
+
+    pub fn advertised(&self, neighbor: NeighborId, id: PrefixId) -> Option<Announcement> {
+        self.advertiser.advertised(neighbor, id, &self.table.prefixes()[id], self.settings.asn)
+    }
+
+    pub fn holds_detours_for(&self, neighbor: NeighborId) -> bool {
+        self.hunting.holds_any_for(neighbor)
+    }
+
+    /// The refused gateways that some prefix would use.
+    pub fn missed_gateways(&mut self) -> BTreeSet<Gateway> {
+        let degraded = self.degraded.clone();
+        degraded.iter().flat_map(|id| self.cached_selection(id).refused.clone()).collect()
+    }
+
+    pub fn is_connected(&self, id: PrefixId) -> bool {
+        self.connected.contains(id)
+    }
+
+    pub fn below_floor_count(&self) -> usize {
+        self.below_floor.len()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.hunting.counters
+    }
+}

@@ -1,0 +1,202 @@
+//! A path to a prefix, and where it came from.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use crate::nexthop::{Gateway, NextHop, Resolution};
+use crate::store::Interned;
+use crate::types::{Asn, IfIndex, NeighborId, Role, RouterId, Speed};
+use crate::wire::{Attributes, Community, LargeCommunity, NextHopField};
+
+pub(super) const DEFAULT_LOCAL_PREF: u32 = 100;
+
+/// Why we originate a prefix, in order of preference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Local {
+    Network,
+    Connected,
+    Kernel,
+    Host,
+    Aggregate,
+}
+
+impl fmt::Display for Local {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Local::Network => "network",
+            Local::Connected => "connected",
+            Local::Kernel => "kernel",
+            Local::Host => "host",
+            Local::Aggregate => "aggregate",
+        })
+    }
+}
+
+/// A prefix has at most one path from each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Source {
+    Local(Local),
+    Neighbor(NeighborId),
+}
+
+/// What the decision process knows of the neighbor that sent a path.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Sender {
+    pub role: Role,
+    pub asn: Asn,
+    pub internal: bool,
+    pub router_id: RouterId,
+    pub address: IpAddr,
+    pub port: Option<IfIndex>,
+}
+
+/// Why a received path cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rejection {
+    Loop,
+    WrongFirstAsn,
+    NoTransit,
+    NoPolicy,
+    Policy,
+    NextHop,
+    BfdDown,
+    SessionDown,
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Rejection::Loop => "our own ASN is in its path",
+            Rejection::WrongFirstAsn => "its path does not begin with the neighbor's ASN",
+            Rejection::NoTransit => "the neighbor did not originate it, and has `transit: false`",
+            Rejection::NoPolicy => "the neighbor is external and has no import policy",
+            Rejection::Policy => "the import policy rejects it",
+            Rejection::NextHop => "its next hop is not a neighbor on a connected network",
+            Rejection::BfdDown => "BFD to the neighbor is down",
+            Rejection::SessionDown => "its session has ended",
+        })
+    }
+}
+
+/// It keeps what was received as well as what import made of it, so that a change of policy needs
+/// nothing from the neighbor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub source: Source,
+    /// `None` for our own.
+    pub sender: Option<Rc<Sender>>,
+    pub received: Attributes,
+    pub received_next_hop: NextHopField,
+    /// The attributes after import, where they differ.
+    pub changed: Option<Box<Attributes>>,
+    /// Its next hop, unless import has rejected it. Our own paths have none.
+    pub next_hop: Result<Option<NextHop>, Rejection>,
+}
+
+impl Path {
+    pub fn local(kind: Local, attributes: Attributes) -> Path {
+        Path {
+            source: Source::Local(kind),
+            sender: None,
+            received: attributes,
+            received_next_hop: NextHopField::default(),
+            changed: None,
+            next_hop: Ok(None),
+        }
+    }
+
+    pub fn attributes(&self) -> &Attributes {
+        self.changed.as_deref().unwrap_or(&self.received)
+    }
+
+    /// How its next hop resolves now. This changes with no change to the path itself.
+    pub fn resolution(&self) -> Option<Resolution> {
+        Some(self.next_hop.as_ref().ok()?.as_ref()?.resolution())
+    }
+
+    pub fn rejection(&self) -> Option<Rejection> {
+        match self.resolution() {
+            None => self.next_hop.as_ref().err().copied(),
+            Some(Resolution::Via(_) | Resolution::Refused(_)) => None,
+            Some(Resolution::Unreachable) => Some(Rejection::NextHop),
+            Some(Resolution::BfdDown) => Some(Rejection::BfdDown),
+            Some(Resolution::SessionDown) => Some(Rejection::SessionDown),
+        }
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.rejection().is_none()
+    }
+
+    pub fn gateway(&self) -> Option<Gateway> {
+        self.resolution()?.gateway()
+    }
+
+    /// That of the link that it came over, if any setting depends on it.
+    pub fn link_bandwidth(&self) -> Option<Speed> {
+        self.next_hop.as_ref().ok()?.as_ref()?.bandwidth()
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.sender.is_none()
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.sender.as_ref().is_some_and(|sender| sender.internal)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.attributes().has_community(Community::GRACEFUL_SHUTDOWN)
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        Some(self.sender.as_ref()?.role)
+    }
+
+    /// Whether the neighbor has marked it as a route that it had from above. Nobody outside the
+    /// fabric can do that, and no import policy can undo it.
+    pub fn is_detour(&self) -> bool {
+        self.role() != Some(Role::External)
+            && self.received.large_communities.contains(&LargeCommunity::DETOUR)
+    }
+
+    pub fn local_pref(&self) -> u32 {
+        self.attributes().local_pref.unwrap_or(DEFAULT_LOCAL_PREF)
+    }
+
+    /// A drained path counts as longer than any other.
+    pub fn distance(&self) -> (bool, usize) {
+        (self.is_drained(), self.attributes().as_path.len())
+    }
+}
+
+/// All the paths to a prefix, sorted by source and never empty. Prefixes that are reached the same
+/// way share one set, so a prefix costs a pointer however many neighbors announce it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct PathSet(pub Box<[Interned<Path>]>);
+
+impl PathSet {
+    pub fn position(&self, source: Source) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&source, |path| path.source)
+    }
+
+    pub fn get(&self, source: Source) -> Option<&Interned<Path>> {
+        Some(&self.0[self.position(source).ok()?])
+    }
+
+    /// The set that has `path` from `source`, unless that is empty.
+    pub fn with(
+        set: Option<&PathSet>,
+        source: Source,
+        path: Option<&Interned<Path>>,
+    ) -> Option<PathSet> {
+        let paths = set.map_or(&[][..], |set| &set.0);
+        let (before, after) = match set.map_or(Err(0), |set| set.position(source)) {
+            Ok(index) => (&paths[..index], &paths[index + 1..]),
+            Err(index) => paths.split_at(index),
+        };
+        let paths: Box<[_]> = before.iter().chain(path).chain(after).cloned().collect();
+        (!paths.is_empty()).then_some(PathSet(paths))
+    }
+}

@@ -1,0 +1,130 @@
+//! What follows from the decision process for a prefix: its next-hop set, and the path to pass on.
+
+use std::rc::Rc;
+
+use super::best_path::{self, Limits, Standing, Step};
+use super::capacity::{Capacity, Links};
+use super::path::{Local, Path, PathSet, Source};
+use super::settings::{CapacityFloor, Settings};
+use super::table::Table;
+use crate::nexthop::{Forwarding, Gateway, NextHopSets};
+use crate::store::{Interned, PrefixId};
+use crate::types::{NeighborId, Role};
+
+/// The result for one set of paths, and so for every prefix that has that set.
+#[derive(Default)]
+pub struct Selection {
+    set: Option<Interned<PathSet>>,
+    standings: Vec<Standing>,
+    /// As it is passed on, so with our bandwidth and the mark of the capacity floor.
+    pub best: Option<Interned<Path>>,
+    /// `None` when the kernel needs no route from us.
+    pub forwarding: Option<Forwarding>,
+    /// It is our own, or forwarded only to downlinks and externals. So it is on its way up.
+    pub rising: bool,
+    /// It is forwarded to at least one uplink.
+    pub from_uplinks: bool,
+    /// It has come down from an uplink, to this switch or to one before it.
+    pub descended: bool,
+    pub below_floor: bool,
+    /// Whether any usable path is drained, and whether those in use are.
+    pub has_drained: bool,
+    pub uses_drained: bool,
+    /// The gateways that would be in use if the kernel took them.
+    pub refused: Vec<Gateway>,
+}
+
+impl Selection {
+    pub fn paths(&self) -> impl Iterator<Item = (&Interned<Path>, Standing)> {
+        self.set.iter().flat_map(|set| &set.0).zip(self.standings.iter().copied())
+    }
+
+    /// The paths that are forwarded on.
+    pub fn used(&self) -> impl Iterator<Item = &Path> {
+        self.paths().filter(|(_, standing)| standing.is_used()).map(|(path, _)| &**path)
+    }
+
+    /// How the neighbor's own path fared, if it has one.
+    pub fn standing_of(&self, neighbor: NeighborId) -> Option<Standing> {
+        Some(self.standings[self.set.as_ref()?.position(Source::Neighbor(neighbor)).ok()?])
+    }
+}
+
+/// Makes selections, and remembers the latest, which mostly serves the next prefix too.
+pub(super) struct Selector {
+    pub settings: Rc<Settings>,
+    pub links: Links,
+    pub sets: NextHopSets,
+    /// For an ordinary prefix, and for one that stays on drained paths.
+    latest: [Rc<Selection>; 2],
+}
+
+impl Selector {
+    pub fn new(settings: Rc<Settings>, sets: NextHopSets) -> Selector {
+        Selector { settings, links: Links::default(), sets, latest: Default::default() }
+    }
+
+    /// The same paths may now give another result.
+    pub fn invalidate(&mut self) {
+        self.latest = Default::default();
+    }
+
+    pub fn select(&mut self, table: &Table, id: PrefixId, staying: bool) -> Rc<Selection> {
+        let selection = self.peek(table, id, staying);
+        self.latest[usize::from(staying)] = selection.clone();
+        selection
+    }
+
+    pub fn peek(&self, table: &Table, id: PrefixId, staying: bool) -> Rc<Selection> {
+        let latest = &self.latest[usize::from(staying)];
+        match table.paths(id) {
+            set if set == latest.set.as_ref() => latest.clone(),
+            Some(set) => Rc::new(self.compute(table, set, staying)),
+            None => Rc::default(),
+        }
+    }
+
+    fn compute(&self, table: &Table, set: &Interned<PathSet>, staying: bool) -> Selection {
+        let (settings, paths) = (&*self.settings, &set.0);
+        let standings = best_path::decide(paths, Limits { max_paths: settings.max_paths, staying });
+        let with =
+            |wanted| paths.iter().zip(&standings).filter(move |it| *it.1 == wanted).map(|it| it.0);
+        let refused =
+            with(Standing::Lost(Step::Kernel)).filter_map(|path| path.gateway()).collect();
+        let best = with(Standing::Best).next();
+        let selection =
+            Selection { set: Some(set.clone()), standings, refused, ..Selection::default() };
+        let Some(best) = best else { return selection };
+
+        let used: Vec<&Path> = selection.used().collect();
+        let roles = || used.iter().filter_map(|path| path.role());
+        let from_uplinks = roles().any(|role| role == Role::Uplink);
+        let needs_capacity =
+            settings.weighted_ecmp || settings.capacity_floor != CapacityFloor::default();
+        let capacity =
+            needs_capacity.then(|| Capacity::of(&used, from_uplinks, settings, &self.links));
+        let forwarding = match best.source {
+            Source::Local(Local::Aggregate) => Some(Forwarding::Discard),
+            Source::Local(_) => None,
+            Source::Neighbor(_) => {
+                let gateways = used.iter().filter_map(|path| path.gateway());
+                let shares = capacity.iter().flat_map(|it| it.shares.iter().flatten().copied());
+                let shares = gateways.zip(shares.chain(std::iter::repeat(1))).collect();
+                let origin = best.attributes().as_path.origin().map(|asn| asn.0);
+                Some(Forwarding::Via(self.sets.weighted(shares, origin)))
+            }
+        };
+        let marked = capacity.as_ref().and_then(|capacity| capacity.mark(best, settings));
+        Selection {
+            best: Some(marked.map_or_else(|| best.clone(), |path| table.intern(path))),
+            forwarding,
+            rising: roles().all(|role| matches!(role, Role::Downlink | Role::External)),
+            from_uplinks,
+            descended: from_uplinks || used.iter().any(|path| path.is_detour()),
+            below_floor: capacity.is_some_and(|capacity| capacity.below_floor),
+            has_drained: paths.iter().any(|path| path.is_drained() && path.is_usable()),
+            uses_drained: best.is_drained(),
+            ..selection
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The settings that apply to a whole RIB. Those of one neighbor are in `import` and `export`.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::types::{Asn, RouterId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub asn: Asn,
+    pub router_id: RouterId,
+    pub max_paths: usize,
+    /// Whether the rules of `hunting` apply.
+    pub suppresses_hunting: bool,
+    pub settle_time: Duration,
+    /// Whether a route that has come down from an uplink may go up again.
+    pub detours: bool,
+    pub aggregates: Vec<Aggregate>,
+    pub weighted_ecmp: bool,
+    pub capacity_floor: CapacityFloor,
+    /// How many prefixes one step of a job handles.
+    pub slice: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aggregate {
+    pub prefix: IpNet,
+    pub summary_only: bool,
+}
+
+impl Aggregate {
+    /// Whether the prefix is inside it, and more specific.
+    pub fn covers(&self, prefix: &IpNet) -> bool {
+        self.prefix.prefix_len() < prefix.prefix_len() && self.prefix.contains(prefix)
+    }
+}
+
+/// A prefix with less than this is advertised as drained.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CapacityFloor {
+    pub next_hops: Option<usize>,
+    pub percent: Option<u8>,
+}

@@ -1,0 +1,178 @@
+//! The prefixes, and all the paths to each.
+//!
+//! Paths are interned, and so is each prefix's whole set of them. So a prefix costs one pointer
+//! however many neighbors announce it, and the prefixes of one UPDATE share one decision.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::path::{Path, PathSet, Source};
+use crate::nexthop::NextHopSet;
+use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixSet, Prefixes};
+use crate::types::{Family, PerFamily, Time};
+
+/// How often the ids of prefixes that have gone are reclaimed.
+const COLLECTION_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+struct Entry {
+    paths: Option<Interned<PathSet>>,
+    /// As last given to the data plane.
+    next_hops: Option<NextHopSet>,
+}
+
+/// The latest change to a path set. The next prefix of an UPDATE nearly always repeats it.
+struct Transition {
+    from: Option<Interned<PathSet>>,
+    source: Source,
+    path: Option<Interned<Path>>,
+    to: Option<Interned<PathSet>>,
+    replaced: Option<Interned<Path>>,
+}
+
+pub(super) enum Replaced<'a> {
+    /// The source had that very path already.
+    Unchanged,
+    Nothing,
+    Path(&'a Path),
+}
+
+#[derive(Default)]
+pub struct Table {
+    prefixes: Prefixes,
+    entries: PerPrefix<Entry>,
+    paths: Interner<Path>,
+    path_sets: Interner<PathSet>,
+    last_transition: Option<Transition>,
+    /// The prefixes that had a usable path when they were last selected.
+    reachable: PerFamily<PrefixSet>,
+    /// Prefixes whose id may be free to reclaim, and those of them in the present round.
+    unused: PrefixSet,
+    collecting: PrefixSet,
+    collect_at: Option<Time>,
+}
+
+impl Table {
+    pub fn prefixes(&self) -> &Prefixes {
+        &self.prefixes
+    }
+
+    pub fn find(&self, prefix: &IpNet) -> Option<PrefixId> {
+        self.prefixes.find(prefix)
+    }
+
+    pub(super) fn add(&mut self, prefix: IpNet) -> PrefixId {
+        self.prefixes.intern(prefix)
+    }
+
+    pub(super) fn intern(&self, path: Path) -> Interned<Path> {
+        self.paths.intern(path)
+    }
+
+    pub(super) fn paths(&self, id: PrefixId) -> Option<&Interned<PathSet>> {
+        self.entries[id].paths.as_ref()
+    }
+
+    pub fn has_paths(&self, id: PrefixId) -> bool {
+        self.paths(id).is_some()
+    }
+
+    pub fn path(&self, id: PrefixId, source: Source) -> Option<&Interned<Path>> {
+        self.paths(id)?.get(source)
+    }
+
+    /// Makes `path` the source's path to the prefix, or with `None` removes that.
+    pub(super) fn replace(
+        &mut self,
+        id: PrefixId,
+        source: Source,
+        path: Option<&Interned<Path>>,
+    ) -> Replaced<'_> {
+        let paths = &mut self.entries[id].paths;
+        self.last_transition.take_if(|last| {
+            last.from != *paths || last.source != source || last.path.as_ref() != path
+        });
+        let transition = self.last_transition.get_or_insert_with(|| Transition {
+            from: paths.clone(),
+            source,
+            path: path.cloned(),
+            to: PathSet::with(paths.as_deref(), source, path).map(|set| self.path_sets.intern(set)),
+            replaced: paths.as_ref().and_then(|set| set.get(source)).cloned(),
+        });
+        if transition.to == *paths {
+            return Replaced::Unchanged;
+        }
+        *paths = transition.to.clone();
+        transition.replaced.as_deref().map_or(Replaced::Nothing, Replaced::Path)
+    }
+
+    /// Those that the data plane was last given.
+    pub fn next_hops(&self, id: PrefixId) -> Option<&NextHopSet> {
+        self.entries[id].next_hops.as_ref()
+    }
+
+    pub(super) fn set_next_hops(&mut self, id: PrefixId, next_hops: Option<&NextHopSet>) {
+        if self.next_hops(id) != next_hops {
+            self.entries[id].next_hops = next_hops.cloned();
+        }
+    }
+
+    pub fn reachable(&self, family: Family) -> &PrefixSet {
+        &self.reachable[family]
+    }
+
+    pub fn is_reachable(&self, id: PrefixId) -> bool {
+        self.reachable[Family::of(&self.prefixes[id])].contains(id)
+    }
+
+    /// Returns whether that has changed.
+    pub(super) fn set_reachable(&mut self, id: PrefixId, is_reachable: bool) -> bool {
+        if !is_reachable {
+            self.mark_unused(id);
+        }
+        self.reachable[Family::of(&self.prefixes[id])].set(id, is_reachable)
+    }
+
+    pub(super) fn mark_unused(&mut self, id: PrefixId) {
+        self.unused.insert(id);
+    }
+
+    /// Reclaims the ids of up to `slice` prefixes that have no path, if `usage` allows it.
+    pub(super) fn collect(&mut self, now: Time, slice: usize, usage: impl Fn(PrefixId) -> Usage) {
+        if self.collect_at.take_if(|at| *at <= now).is_some() {
+            self.collecting.add_all(&std::mem::take(&mut self.unused));
+        }
+        for _ in 0..slice {
+            let Some(id) = self.collecting.pop() else { break };
+            match if self.has_paths(id) { Usage::Lasting } else { usage(id) } {
+                Usage::Lasting => {}
+                Usage::Passing => self.mark_unused(id),
+                Usage::None => {
+                    self.unused.remove(id);
+                    self.prefixes.release(id);
+                }
+            }
+        }
+        if !self.unused.is_empty() {
+            self.collect_at.get_or_insert(now + COLLECTION_INTERVAL);
+        }
+    }
+
+    pub(super) fn is_collecting(&self) -> bool {
+        !self.collecting.is_empty()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.collect_at
+    }
+}
+
+/// What else refers to a prefix's id.
+pub(super) enum Usage {
+    None,
+    /// A queue or a timer, so the id is looked at again later.
+    Passing,
+    /// Something whose end has the prefix selected again.
+    Lasting,
+}

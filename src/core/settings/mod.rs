@@ -1,0 +1,240 @@
+//! A node's configuration, checked and fully resolved.
+//!
+//! Ranges are expanded, groups and defaults folded in, policies compiled and lists sorted, so two
+//! files that mean the same give equal values.
+
+mod neighbor;
+mod secret;
+mod steering;
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use self::neighbor::{Bfd, Neighbor, Peer, Timers};
+pub use self::secret::Secret;
+pub use self::steering::{
+    CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, MAX_PIN_SOURCES, Pins, Steering,
+};
+use crate::fib::backend::Place;
+use crate::policy::Policy;
+pub use crate::rib::Aggregate;
+use crate::types::{Asn, PerFamily, Role, RouterId};
+
+/// Once ranges are expanded. Also the largest `max_neighbors` of a dynamic prefix.
+pub const MAX_NEIGHBORS: usize = 4096;
+pub const MAIN_TABLE: u32 = 254;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub name: String,
+    pub asn: Asn,
+    pub router_id: RouterId,
+    /// Sorted.
+    pub networks: Vec<IpNet>,
+    pub max_paths: usize,
+    pub offer_rules: bool,
+    pub detours: bool,
+    pub settle_time: Duration,
+    pub drained: bool,
+    pub graceful_restart: Option<GracefulRestart>,
+    pub keep_unknown_attributes: bool,
+    pub kernel: Kernel,
+    pub steering: Steering,
+    pub announce: Announce,
+    /// Sorted by prefix.
+    pub aggregates: Vec<Aggregate>,
+    /// Where to serve Prometheus metrics.
+    pub metrics: Option<SocketAddr>,
+    pub log: Log,
+    /// Sorted by peer, each peer once.
+    pub neighbors: Vec<Neighbor>,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GracefulRestart {
+    /// How long neighbors are asked to wait for us. Whole seconds, at most 4095.
+    pub restart_time: Duration,
+    /// How long a returned neighbor has to send End-of-RIB.
+    pub stale_time: Duration,
+    /// How long we wait for neighbors' End-of-RIB after our own restart.
+    pub selection_deferral: Duration,
+}
+
+impl Default for GracefulRestart {
+    fn default() -> Self {
+        GracefulRestart {
+            restart_time: Duration::from_secs(120),
+            stale_time: Duration::from_secs(120),
+            selection_deferral: Duration::from_secs(30),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    pub table: u32,
+    pub metric: u32,
+    pub protocol: u8,
+    pub preferred_source: PerFamily<Option<IpAddr>>,
+    pub max_groups: usize,
+}
+
+impl Default for Kernel {
+    fn default() -> Self {
+        Kernel {
+            table: MAIN_TABLE,
+            metric: 20,
+            protocol: 186,
+            preferred_source: PerFamily::default(),
+            max_groups: 16384,
+        }
+    }
+}
+
+impl Kernel {
+    pub fn place(&self) -> Place {
+        Place { table: self.table, metric: self.metric, protocol: self.protocol }
+    }
+}
+
+/// What is announced only while it exists on this machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Announce {
+    pub connected: Option<FromPorts>,
+    pub kernel: Option<FromTable>,
+    pub hosts: Option<FromPorts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FromPorts {
+    /// None takes every port.
+    pub interfaces: Option<BTreeSet<String>>,
+    pub policy: Option<Arc<Policy>>,
+}
+
+impl FromPorts {
+    pub fn includes(&self, port: &str) -> bool {
+        self.interfaces.as_ref().is_none_or(|names| names.contains(port))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FromTable {
+    pub table: u32,
+    pub policy: Option<Arc<Policy>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: LogLevel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+/// The text that a config came from. It is no part of the meaning, so any two compare equal.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub file: PathBuf,
+    /// Its SHA-256, as `sha256sum` prints it.
+    pub digest: String,
+}
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Source) -> bool {
+        true
+    }
+}
+
+impl Config {
+    /// A node with every default and no neighbors.
+    pub fn new(name: impl Into<String>, asn: Asn, router_id: RouterId) -> Config {
+        Config {
+            name: name.into(),
+            asn,
+            router_id,
+            networks: Vec::new(),
+            max_paths: 256,
+            offer_rules: true,
+            detours: true,
+            settle_time: Duration::from_millis(100),
+            drained: false,
+            graceful_restart: Some(GracefulRestart::default()),
+            keep_unknown_attributes: true,
+            kernel: Kernel::default(),
+            steering: Steering::default(),
+            announce: Announce::default(),
+            aggregates: Vec::new(),
+            metrics: None,
+            log: Log::default(),
+            neighbors: Vec::new(),
+            source: Source::default(),
+        }
+    }
+
+    pub fn neighbor(&self, peer: &Peer) -> Option<&Neighbor> {
+        self.neighbors.iter().find(|neighbor| neighbor.peer == *peer)
+    }
+
+    /// The narrowest dynamic range that has this address, and how many neighbors it may have.
+    pub fn range_for(&self, address: IpAddr) -> Option<(&Neighbor, usize)> {
+        let ranges = self.neighbors.iter().filter_map(|range| match range.peer {
+            Peer::Range { prefix, max } if prefix.contains(&address) => Some((prefix, range, max)),
+            _ => None,
+        });
+        ranges.max_by_key(|(prefix, ..)| prefix.prefix_len()).map(|(_, range, max)| (range, max))
+    }
+
+    /// What is allowed but is probably not what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for neighbor in self.neighbors.iter().filter(|it| it.role == Role::External) {
+            for (key, policy, effect) in [
+                ("import", &neighbor.import, "accepted from"),
+                ("export", &neighbor.export, "sent to"),
+            ] {
+                if policy.is_none() {
+                    warnings.push(format!(
+                        "{} is external and has no {key} policy, so nothing is {effect} it \
+                         (write `{key}: reject-all` if that is meant)",
+                        neighbor.peer
+                    ));
+                }
+            }
+        }
+        for neighbor in self.neighbors.iter().filter(|it| it.peer.port_name().is_none()) {
+            if neighbor.router_lifetime.is_some_and(|lifetime| !lifetime.is_zero()) {
+                warnings.push(format!(
+                    "{} has no `interface`, so its router_advertisements are not sent",
+                    neighbor.peer
+                ));
+            }
+        }
+        warnings
+    }
+}

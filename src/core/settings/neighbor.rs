@@ -1,0 +1,163 @@
+//! One neighbor's resolved settings.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::Secret;
+use crate::policy::Policy;
+use crate::types::{Asn, PerFamily, Role, Speed};
+use crate::wire::LinkLocalForm;
+use crate::wire::bandwidth::BandwidthForm;
+
+/// Who a neighbor is. Its `Display` is the name that commands show and take.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Peer {
+    /// Whoever sends router advertisements on this port.
+    Interface(String),
+    Address(IpAddr),
+    LinkLocal {
+        interface: String,
+        address: Ipv6Addr,
+    },
+    /// Up to `max` dynamic neighbors that dial in from this prefix.
+    Range {
+        prefix: IpNet,
+        max: usize,
+    },
+}
+
+impl Peer {
+    pub fn port_name(&self) -> Option<&str> {
+        match self {
+            Peer::Interface(name) | Peer::LinkLocal { interface: name, .. } => Some(name),
+            Peer::Address(_) | Peer::Range { .. } => None,
+        }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Peer::Interface(interface) => f.write_str(interface),
+            Peer::Address(address) => address.fmt(f),
+            Peer::LinkLocal { interface, address } => write!(f, "{address}%{interface}"),
+            Peer::Range { prefix, .. } => prefix.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timers {
+    pub keepalive: Duration,
+    /// Whole seconds: zero for none, or 3 to 65535.
+    pub hold: Duration,
+    pub connect_retry: Duration,
+    pub send_hold: Duration,
+}
+
+impl Default for Timers {
+    fn default() -> Self {
+        Timers {
+            keepalive: Duration::from_secs(3),
+            hold: Duration::from_secs(9),
+            connect_retry: Duration::from_millis(250),
+            send_hold: Duration::from_secs(60),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bfd {
+    pub interval: Duration,
+    pub multiplier: u8,
+}
+
+impl Default for Bfd {
+    fn default() -> Self {
+        Bfd { interval: Duration::from_millis(100), multiplier: 3 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Neighbor {
+    pub peer: Peer,
+    pub role: Role,
+    /// None takes any ASN but our own. Our own makes the session iBGP.
+    pub remote_asn: Option<Asn>,
+    pub description: Option<String>,
+    pub expect_host: Option<String>,
+    pub local_address: Option<IpAddr>,
+    pub passive: bool,
+    pub families: PerFamily<bool>,
+    pub timers: Timers,
+    pub bfd: Option<Bfd>,
+    /// With None, an external neighbor gets nothing through and any other everything.
+    pub import: Option<Arc<Policy>>,
+    pub export: Option<Arc<Policy>>,
+    pub max_prefixes: Option<usize>,
+    pub md5_key: Option<Secret>,
+    pub ttl_security: bool,
+    /// How often our own ASN may stand in a received path.
+    pub allowas_in: u8,
+    /// Hold back the routes whose path has this neighbor's ASN.
+    pub check_peer_asn_in_path: bool,
+    pub default_originate: bool,
+    /// False accepts only what the neighbor itself originates.
+    pub transit: bool,
+    /// None takes the port's speed.
+    pub bandwidth: Option<Speed>,
+    pub drained: bool,
+    /// That of our router advertisements on its port. None sends none.
+    pub router_lifetime: Option<Duration>,
+    pub link_local_next_hop: LinkLocalForm,
+    pub link_bandwidth: BandwidthForm,
+}
+
+impl Neighbor {
+    pub fn new(peer: Peer, role: Role) -> Neighbor {
+        let dynamic = matches!(peer, Peer::Range { .. });
+        Neighbor {
+            peer,
+            role,
+            remote_asn: None,
+            description: None,
+            expect_host: None,
+            local_address: None,
+            passive: dynamic,
+            families: PerFamily([true; 2]),
+            timers: Timers::default(),
+            bfd: None,
+            import: None,
+            export: None,
+            max_prefixes: None,
+            md5_key: None,
+            ttl_security: false,
+            allowas_in: 0,
+            check_peer_asn_in_path: true,
+            default_originate: false,
+            transit: !dynamic,
+            bandwidth: None,
+            drained: false,
+            router_lifetime: Some(Duration::ZERO),
+            link_local_next_hop: LinkLocalForm::default(),
+            link_bandwidth: BandwidthForm::default(),
+        }
+    }
+
+    /// Whether a reload to `new` has to end this neighbor's session. A change of the node's ASN
+    /// or router id ends every session, and a lowered limit ends those that are over it.
+    pub fn needs_reset(&self, new: &Neighbor) -> bool {
+        self.role != new.role
+            || self.remote_asn != new.remote_asn
+            || self.local_address != new.local_address
+            || self.passive != new.passive
+            || self.families != new.families
+            || self.timers != new.timers
+            || self.md5_key != new.md5_key
+            || self.ttl_security != new.ttl_security
+    }
+}

@@ -1,0 +1,357 @@
+//! Switches and cables under one virtual clock, and the things that can be done to them.
+//!
+//! The same topology, seed and changes always give the same run.
+
+mod daemon;
+mod links;
+mod schedule;
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+
+use self::daemon::{Daemon, Task};
+use self::links::{Packet, Socket, SocketId};
+pub use self::schedule::Delays;
+use self::schedule::Schedule;
+use super::{CableId, Kernel, Refusing, SwitchId, Topology};
+use crate::fib::backend::{Audit, Place};
+use crate::nexthop::{Address, Gateway, Port};
+use crate::settings::{Config, MAIN_TABLE};
+use crate::speaker::Speaker;
+use crate::speaker::event::{Drains, Event, Exit};
+use crate::types::{IfIndex, Pace, PortCounters, Time, is_link_local};
+
+/// A fabric that is still talking after this much virtual time will never stop.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Both ends lose carrier.
+    Cut(CableId),
+    /// The cable drops everything, and keeps its carrier.
+    Silence(CableId),
+    /// Undoes either.
+    Mend(CableId),
+    /// The carrier goes and returns so fast that only the kernels notice.
+    Blink(CableId),
+    PowerOff(SwitchId),
+    /// Powers the switch on if it is off, and starts its daemon if that is not running.
+    Start(SwitchId),
+    Exit(SwitchId, Exit),
+    Kill(SwitchId),
+    Reload(SwitchId, Arc<Config>),
+    /// Of the whole switch, or of the neighbor with this name.
+    Drain {
+        switch: SwitchId,
+        neighbor: Option<String>,
+        drained: bool,
+    },
+    /// Another program deletes all of the kernel's nexthops.
+    Flush(SwitchId),
+    Refuse(SwitchId, Option<Refusing>),
+    /// No packets flow here, so this is the only way for a daemon to see a load on its ports.
+    Measure(SwitchId, BTreeMap<IfIndex, PortCounters>),
+}
+
+/// What the fabric has done since it was last asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Activity {
+    /// UPDATEs, counted on the wire.
+    pub updates: u64,
+    /// Those of them that announce something.
+    pub announcements: u64,
+    pub kernel_operations: u64,
+    /// Until the last UPDATE arrived or the last kernel was changed.
+    pub time: Duration,
+}
+
+struct Switch {
+    config: Arc<Config>,
+    powered: bool,
+    kernel: Kernel,
+    /// The cable in each port, and which end of it this is.
+    ports: Vec<(CableId, usize)>,
+    daemon: Option<Daemon>,
+    /// Counts the daemon's starts, so that nothing meant for one reaches the next.
+    run: u32,
+    /// What the daemon leaves on disk for its next run.
+    warm: bool,
+    drains: Drains,
+    places: Vec<Place>,
+    kernel_operations: u64,
+}
+
+impl Switch {
+    fn is_busy(&self) -> bool {
+        self.daemon.as_ref().is_some_and(|daemon| {
+            daemon.exit.is_some()
+                || !daemon.speaker.is_converged() && self.kernel.refusing().is_none()
+        })
+    }
+}
+
+/// Told which switch's kernel has just carried out an operation.
+type Watch<'a> = &'a mut dyn FnMut(&Network, SwitchId);
+
+struct Wire {
+    ends: [(SwitchId, Port); 2],
+    cut: bool,
+    silent: bool,
+    /// Counts the breaks. Nothing that was sent or connected before one outlives it.
+    breaks: u32,
+}
+
+enum Job {
+    Task { switch: SwitchId, run: u32, task: Task },
+    Packet(Packet),
+}
+
+pub struct Network {
+    switches: Vec<Switch>,
+    cables: Vec<Wire>,
+    sockets: HashMap<SocketId, Socket>,
+    next_socket: SocketId,
+    slow_replace: bool,
+    pace: Pace,
+    largest_write: usize,
+    schedule: Schedule<Job>,
+    activity: Activity,
+    counting_since: Time,
+    /// When the last thing happened that was no keepalive or vain dial.
+    active_at: Time,
+}
+
+impl Network {
+    /// Every switch is off.
+    pub fn new(topology: Topology, delays: Delays, seed: u64) -> Network {
+        let switch = |config| Switch {
+            config: Arc::new(config),
+            powered: false,
+            kernel: Kernel::default(),
+            ports: Vec::new(),
+            daemon: None,
+            run: 0,
+            warm: false,
+            drains: Drains::default(),
+            places: Vec::new(),
+            kernel_operations: 0,
+        };
+        let mut switches: Vec<_> = topology.configs.into_iter().map(switch).collect();
+        let mut cables = Vec::new();
+        for (cable, [a, b]) in topology.cables.into_iter().enumerate() {
+            let ends = [(0, a), (1, b)].map(|(end, mut plug)| {
+                let switch = &mut switches[plug.switch];
+                switch.ports.push((cable, end));
+                if !plug.addresses.iter().any(|address| is_link_local(address.addr())) {
+                    let address = Ipv6Addr::from((0xfe80 << 112) + 0x1_0000 + plug.switch as u128);
+                    plug.addresses.push(IpNet::new_assert(address.into(), 64));
+                }
+                let index = IfIndex(switch.ports.len() as u32);
+                let (name, table) = (plug.port, MAIN_TABLE);
+                let port = Port { index, name, up: false, loopback: false, speed: None, table };
+                switch.kernel.set_port(port.clone());
+                for address in plug.addresses {
+                    switch.kernel.add_address(Address::plain(index, address));
+                }
+                (plug.switch, port)
+            });
+            cables.push(Wire { ends, cut: false, silent: false, breaks: 0 });
+        }
+        Network {
+            switches,
+            cables,
+            sockets: HashMap::new(),
+            next_socket: 0,
+            slow_replace: topology.slow_replace,
+            pace: topology.pace,
+            largest_write: topology.largest_write.unwrap_or(usize::MAX),
+            schedule: Schedule::new(delays, seed),
+            activity: Activity::default(),
+            counting_since: Time::START,
+            active_at: Time::START,
+        }
+    }
+
+    pub fn start_all(&mut self) {
+        (0..self.switches.len()).for_each(|switch| self.set_power(switch, true));
+        (0..self.switches.len()).for_each(|switch| self.start_daemon(switch));
+    }
+
+    pub fn change(&mut self, change: Change) -> Result<()> {
+        let now = self.now();
+        self.active_at = now;
+        match change {
+            Change::Cut(cable) => self.set_cable(cable, true, false),
+            Change::Silence(cable) => self.set_cable(cable, false, true),
+            Change::Mend(cable) => self.set_cable(cable, false, false),
+            Change::Blink(cable) => self.blink(cable),
+            Change::PowerOff(switch) => {
+                self.set_power(switch, false);
+                self.end_daemon(switch, false);
+                self.switches[switch].kernel.flush();
+            }
+            Change::Start(switch) => {
+                self.set_power(switch, true);
+                self.start_daemon(switch);
+            }
+            Change::Exit(switch, exit) => self.exit_daemon(switch, exit),
+            Change::Kill(switch) => {
+                let warm = self.switches[switch].warm;
+                self.end_daemon(switch, warm);
+            }
+            Change::Reload(switch, config) => {
+                self.switches[switch].config = config.clone();
+                self.with_speaker(switch, |speaker| speaker.reload(now, config));
+                if let Some(watch) = self.speaker(switch).map(Speaker::watch) {
+                    self.notify(switch, Event::Rescanned(watch));
+                }
+            }
+            Change::Drain { switch, neighbor, drained } => {
+                let drain =
+                    |speaker: &mut Speaker| speaker.drain(now, neighbor.as_deref(), drained);
+                let done = self.with_speaker(switch, drain).context("its daemon is not running")?;
+                done.map_err(anyhow::Error::msg)?;
+            }
+            Change::Flush(switch) => {
+                self.switches[switch].kernel.flush();
+                self.notify(switch, Event::KernelDisturbed(Audit::Everything));
+            }
+            Change::Refuse(switch, refusing) => {
+                self.switches[switch].kernel.refuse(refusing);
+                if matches!(refusing, Some(Refusing::Gateways(_) | Refusing::Route(_))) {
+                    self.notify(switch, Event::KernelDisturbed(Audit::Everything));
+                }
+            }
+            Change::Measure(switch, counters) => {
+                self.tell(switch, Event::PortsMeasured(now, counters));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn run_for(&mut self, span: Duration) {
+        self.run_watching(span, |_, _| {});
+    }
+
+    /// Calls `watch` after each operation in a switch's kernel.
+    pub fn run_watching(&mut self, span: Duration, mut watch: impl FnMut(&Network, SwitchId)) {
+        let until = self.now() + span;
+        while self.step(until, &mut watch) {}
+    }
+
+    /// Runs until every daemon has converged and nothing has happened for `quiet`. A daemon whose
+    /// kernel is [refusing](Refusing) never stops trying, so only what it sends counts.
+    pub fn settle(&mut self, quiet: Duration) -> Result<Activity> {
+        self.settle_watching(quiet, |_, _| {})
+    }
+
+    /// Like [`Self::settle`], and calls `watch` after each operation in a switch's kernel.
+    pub fn settle_watching(
+        &mut self,
+        quiet: Duration,
+        mut watch: impl FnMut(&Network, SwitchId),
+    ) -> Result<Activity> {
+        let give_up = self.now() + PATIENCE;
+        let mut since = self.now();
+        loop {
+            while self.step((self.active_at.max(since) + quiet).min(give_up), &mut watch) {}
+            let busy = self.switches.iter().find(|switch| switch.is_busy());
+            ensure!(
+                self.now() < give_up,
+                "the fabric did not fall silent within {} of simulated time{}",
+                humantime::format_duration(PATIENCE),
+                busy.map(|it| format!(": {} is still busy", it.config.name)).unwrap_or_default()
+            );
+            since = self.now();
+            if busy.is_none() {
+                self.counting_since = since;
+                return Ok(std::mem::take(&mut self.activity));
+            }
+        }
+    }
+
+    /// Does the next job that is due by `until`, or else moves the clock there.
+    fn step(&mut self, until: Time, watch: Watch) -> bool {
+        match self.schedule.pop(until) {
+            Some(Job::Task { switch, run, task }) if self.switches[switch].run == run => {
+                self.run_task(switch, task, watch);
+            }
+            Some(Job::Task { .. }) => {}
+            Some(Job::Packet(packet)) => self.arrive(packet),
+            None => return false,
+        }
+        true
+    }
+
+    /// Notes that the fabric has not converged yet.
+    fn record_progress(&mut self) {
+        self.active_at = self.now();
+        self.activity.time = self.now() - self.counting_since;
+    }
+
+    pub fn now(&self) -> Time {
+        self.schedule.now()
+    }
+
+    pub fn switch_count(&self) -> usize {
+        self.switches.len()
+    }
+
+    pub fn config(&self, switch: SwitchId) -> &Config {
+        &self.switches[switch].config
+    }
+
+    pub fn is_powered(&self, switch: SwitchId) -> bool {
+        self.switches[switch].powered
+    }
+
+    pub fn kernel(&self, switch: SwitchId) -> &Kernel {
+        &self.switches[switch].kernel
+    }
+
+    /// How many operations the switch's kernel has ever been asked for.
+    pub fn kernel_operations(&self, switch: SwitchId) -> u64 {
+        self.switches[switch].kernel_operations
+    }
+
+    pub fn speaker(&self, switch: SwitchId) -> Option<&Speaker> {
+        self.switches[switch].daemon.as_ref().map(|daemon| &daemon.speaker)
+    }
+
+    /// The cables at a switch, each with the switch at its far end.
+    pub fn cables_at(&self, switch: SwitchId) -> impl Iterator<Item = (CableId, SwitchId)> {
+        let ports = self.switches[switch].ports.iter();
+        ports.map(|&(cable, end)| (cable, self.cables[cable].ends[1 - end].0))
+    }
+
+    /// Whether a packet can cross the cable.
+    pub fn carries(&self, cable: CableId) -> bool {
+        let wire = &self.cables[cable];
+        wire.ends[0].1.up && !wire.silent
+    }
+
+    /// The cable over which a gateway is reached and the switch that has its address, if a packet
+    /// would get there.
+    pub fn follow(&self, switch: SwitchId, gateway: Gateway) -> Option<(CableId, SwitchId)> {
+        let (cable, end) = self.plug(switch, gateway.port);
+        let (far, port) = &self.cables[cable].ends[1 - end];
+        let mut addresses = self.kernel(*far).addresses_on(port.index);
+        let answers = addresses.any(|own| own.local == gateway.address);
+        (answers && self.carries(cable)).then_some((cable, *far))
+    }
+
+    /// The port of a switch that a cable is in.
+    pub fn port(&self, switch: SwitchId, cable: CableId) -> IfIndex {
+        let ends = &self.cables[cable].ends;
+        ends[usize::from(ends[1].0 == switch)].1.index
+    }
+
+    fn plug(&self, switch: SwitchId, port: IfIndex) -> (CableId, usize) {
+        self.switches[switch].ports[port.0 as usize - 1]
+    }
+}

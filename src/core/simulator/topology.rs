@@ -1,0 +1,33 @@
+//! What is simulated: each switch's config, and the cables between their ports.
+
+use ipnet::IpNet;
+
+use crate::settings::Config;
+use crate::types::Pace;
+
+/// A position in [`Topology::configs`].
+pub type SwitchId = usize;
+/// A position in [`Topology::cables`].
+pub type CableId = usize;
+
+#[derive(Clone, Debug, Default)]
+pub struct Topology {
+    pub configs: Vec<Config>,
+    pub cables: Vec<Cable>,
+    /// The kernels have `net.ipv4.nexthop_compat_mode=1`, which the speakers plan around.
+    pub slow_replace: bool,
+    pub pace: Pace,
+    /// The most bytes that a socket takes at once, if not all.
+    pub largest_write: Option<usize>,
+}
+
+pub type Cable = [Plug; 2];
+
+/// One end of a cable.
+#[derive(Clone, Debug)]
+pub struct Plug {
+    pub switch: SwitchId,
+    pub port: String,
+    /// A port is given a link-local address if there is none among these.
+    pub addresses: Vec<IpNet>,
+}

@@ -1,0 +1,286 @@
+//! The life of the process: a cold start or a graceful restart (RFC 4724), running, and the exit.
+//!
+//! Helping a neighbor through *its* restart is in `neighbors::helper`.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::actions::Actions;
+use super::event::{Exit, Topic};
+use super::neighbors::{Neighbor, Neighbors, NodeState};
+use super::routing::Routing;
+use crate::fib::{Fib, Table};
+use crate::nexthop::Gateway;
+use crate::session::Cause;
+use crate::settings::{Config, Peer};
+use crate::types::{NeighborId, Role, Time};
+use crate::wire::{ErrorCode, Notification};
+
+/// How long a neighbor whose port is up is given to connect, after a cold and a warm start.
+const COLD_WAIT: Duration = Duration::from_secs(3);
+const WARM_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// Waiting to hear from the downlinks. Until then we send no End-of-RIB, so nobody sends us
+    /// detours for what is about to arrive, and we originate no aggregate.
+    Cold,
+    /// Forwarding on adopted routes, while the neighbors send their tables again.
+    Resuming,
+    Running,
+    Stopping,
+    Restarting,
+}
+
+pub(super) struct Lifecycle {
+    started: Time,
+    phase: Phase,
+    /// The kernel kept forwarding while no daemon ran.
+    is_warm: bool,
+    /// Neighbors that have not connected yet are still waited for.
+    awaits_absent: bool,
+    /// `default_originate` waits until we can forward what it would draw.
+    holds_default: bool,
+}
+
+impl Lifecycle {
+    pub fn new(
+        now: Time,
+        config: &Config,
+        was_running: bool,
+        routing: &mut Routing,
+        actions: &mut Actions,
+    ) -> Lifecycle {
+        let has_routes = routing.fib.has_entries();
+        let is_warm = was_running || has_routes;
+        if is_warm {
+            let routes = routing.fib.route_count(|table| table == Table::Main);
+            actions.note(
+                Topic::Restart,
+                None,
+                format!("resuming on {routes} routes in the kernel"),
+            );
+        }
+        let phase =
+            if routing.rib.adoption().waiting_count() > 0 { Phase::Resuming } else { Phase::Cold };
+        if phase == Phase::Resuming {
+            routing.rib.start_aggregating();
+        }
+        // `was_running` is no guide here, since a stop on a full disk cannot be recorded.
+        let holds_default = !has_routes && config.neighbors.iter().any(|it| it.default_originate);
+        Lifecycle { started: now, phase, is_warm, awaits_absent: true, holds_default }
+    }
+
+    pub fn started(&self) -> Time {
+        self.started
+    }
+
+    fn is_starting(&self) -> bool {
+        matches!(self.phase, Phase::Cold | Phase::Resuming)
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.phase == Phase::Running && !self.holds_default
+    }
+
+    pub fn node_state(&self) -> NodeState {
+        NodeState {
+            is_restarting: self.is_warm && self.is_starting(),
+            has_kept_forwarding: self.is_warm,
+            holds_default: self.holds_default,
+            is_exiting: matches!(self.phase, Phase::Stopping | Phase::Restarting),
+        }
+    }
+
+    /// When the start stops waiting for neighbors that are absent, and when for any.
+    fn limits(&self, config: &Config) -> (Time, Time) {
+        let timers = config.graceful_restart.unwrap_or_default();
+        // It has to end well before the helpers give up on us.
+        let deferral = timers.selection_deferral.min(timers.restart_time / 2);
+        let (absent, any) = match self.phase {
+            Phase::Resuming => (WARM_WAIT.min(deferral), deferral + COLD_WAIT),
+            _ => (COLD_WAIT, WARM_WAIT),
+        };
+        (self.started + absent, self.started + any)
+    }
+
+    pub fn next_deadline(&self, config: &Config) -> Option<Time> {
+        let (absent, any) = self.limits(config);
+        (self.is_starting() || self.holds_default).then_some(if self.awaits_absent {
+            absent
+        } else {
+            any
+        })
+    }
+
+    pub fn advance(
+        &mut self,
+        now: Time,
+        config: &Config,
+        neighbors: &Neighbors,
+        routing: &mut Routing,
+        actions: &mut Actions,
+    ) {
+        if !self.is_starting() && !self.holds_default {
+            return;
+        }
+        let (absent, any) = self.limits(config);
+        self.awaits_absent = now < absent;
+        if self.phase == Phase::Resuming {
+            self.release_adopted_gateways(config, neighbors, routing);
+        }
+        if self.is_starting() && (now >= any || !self.is_waiting(neighbors, routing)) {
+            if self.is_warm {
+                let stale = routing.rib.end_adoption();
+                actions.note(
+                    Topic::Restart,
+                    None,
+                    format!("resumed, and removing {stale} stale routes"),
+                );
+            }
+            if self.phase == Phase::Cold {
+                routing.rib.start_aggregating();
+            }
+            self.phase = Phase::Running;
+        }
+        if now >= any || self.has_routes_from_above(neighbors, routing) {
+            self.holds_default = false;
+        }
+    }
+
+    /// Before this, a default route would draw packets from a host with a second leaf that we could
+    /// only drop.
+    fn has_routes_from_above(&self, neighbors: &Neighbors, routing: &Routing) -> bool {
+        let is_awaited = |neighbor: &Neighbor| match neighbor.established() {
+            Some(established) => !established.has_sent_table(),
+            None => self.may_yet_connect(neighbor),
+        };
+        routing.rib.has_advertised_all()
+            && !neighbors.iter().filter(|it| it.settings.role != Role::Downlink).any(is_awaited)
+    }
+
+    fn may_yet_connect(&self, neighbor: &Neighbor) -> bool {
+        self.awaits_absent && neighbor.location.cabled_port().is_some()
+    }
+
+    fn is_waiting(&self, neighbors: &Neighbors, routing: &Routing) -> bool {
+        let has_more_to_say = match self.phase {
+            Phase::Cold => !routing.rib.has_advertised_all(),
+            _ => routing.rib.adoption().waiting_count() > 0 || neighbors.owe_any_end_of_rib(),
+        };
+        has_more_to_say || neighbors.iter().any(|neighbor| self.waits_for(neighbor))
+    }
+
+    /// Whether the start still expects routes from the neighbor.
+    fn waits_for(&self, neighbor: &Neighbor) -> bool {
+        if self.phase == Phase::Cold && neighbor.settings.role != Role::Downlink
+            || neighbor.bfd.has_failed()
+        {
+            return false;
+        }
+        match (neighbor.established(), &neighbor.negotiated) {
+            // One that knows graceful restart will send End-of-RIB. Its silence only means that it
+            // is waiting for somebody else.
+            (Some(established), Some(negotiated))
+                if self.phase == Phase::Resuming && negotiated.graceful_restart.is_some() =>
+            {
+                established.awaits_end_of_rib()
+            }
+            (Some(established), _) => !established.has_sent_table(),
+            (None, Some(_)) => neighbor.is_restarting(),
+            (None, None) => self.may_yet_connect(neighbor),
+        }
+    }
+
+    /// Stops waiting for each adopted gateway that no awaited neighbor can be behind.
+    ///
+    /// The kernel keeps only a gateway's port and address. Mostly that is a neighbor's own address.
+    /// It can also be its address in the other family, a third party on its link, or with iBGP
+    /// anything.
+    fn release_adopted_gateways(
+        &self,
+        config: &Config,
+        neighbors: &Neighbors,
+        routing: &mut Routing,
+    ) {
+        let (mut known, mut awaited) = (BTreeSet::new(), BTreeSet::new());
+        let (mut awaited_ports, mut awaits_internal) = (BTreeSet::new(), false);
+        for neighbor in neighbors.iter() {
+            known.extend(neighbor.location.gateway());
+            if self.waits_for(neighbor) {
+                awaited.extend(neighbor.location.gateway());
+                awaited_ports.extend(neighbor.location.cabled_port());
+                // One that is restarting too would wait for us in turn (RFC 4724 4.1).
+                let theirs = neighbor.negotiated.as_ref().and_then(|it| it.graceful_restart);
+                awaits_internal |= neighbor.settings.remote_asn == Some(config.asn)
+                    && !theirs.is_some_and(|capability| capability.restarting);
+            }
+        }
+        // A dynamic neighbor does not exist before it calls.
+        for settings in &config.neighbors {
+            if let Peer::Range { prefix, .. } = settings.peer
+                && self.awaits_absent
+            {
+                let ports = routing.ports();
+                awaited_ports.extend(ports.overlapping(prefix).filter(|&port| ports.is_up(port)));
+            }
+        }
+        let is_awaited = |gateway: &Gateway| {
+            awaits_internal
+                || awaited.contains(gateway)
+                || !known.contains(gateway) && awaited_ports.contains(&gateway.port)
+        };
+        let released = routing.rib.adoption().awaited_gateways().filter(|it| !is_awaited(it));
+        for gateway in released.collect::<Vec<_>>() {
+            routing.rib.stop_awaiting(gateway);
+        }
+    }
+
+    pub fn allows_end_of_rib(
+        &self,
+        to: NeighborId,
+        neighbors: &Neighbors,
+        routing: &Routing,
+    ) -> bool {
+        let rib = &routing.rib;
+        match self.phase {
+            Phase::Cold | Phase::Stopping | Phase::Restarting => false,
+            // End-of-RIB makes the helper drop whatever we have not repeated, so everything has to
+            // be decided first. The exception is a prefix that we forward to this very neighbor. We
+            // never advertised that to it, and waiting would be a deadlock if it is restarting too.
+            Phase::Resuming => {
+                !rib.holds_detours_for(to)
+                    && rib.has_advertised_all()
+                    && rib
+                        .adoption()
+                        .waits_only_through(|gateway| neighbors.may_be_at(to, gateway, routing))
+            }
+            Phase::Running => true,
+        }
+    }
+
+    /// Returns what to end the sessions with, unless the exit changes nothing.
+    pub fn exit(&mut self, exit: &Exit) -> Option<Cause> {
+        self.holds_default = false;
+        match exit {
+            Exit::Stop { reason } => {
+                self.phase = Phase::Stopping;
+                let shutdown = Notification::with_text(ErrorCode::ADMINISTRATIVE_SHUTDOWN, reason);
+                Some(Cause::Sent(shutdown.hard_reset()))
+            }
+            Exit::Restart if self.node_state().is_exiting => None,
+            Exit::Restart => {
+                self.phase = Phase::Restarting;
+                Some(Cause::Dropped("restarting".into()))
+            }
+        }
+    }
+
+    pub fn is_finished(&self, fib: &Fib) -> bool {
+        match self.phase {
+            Phase::Stopping => fib.is_idle() && !fib.has_entries(),
+            Phase::Restarting => fib.is_answered(),
+            Phase::Cold | Phase::Resuming | Phase::Running => false,
+        }
+    }
+}

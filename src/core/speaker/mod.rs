@@ -1,0 +1,330 @@
+//! One whole BGP speaker, with no I/O: events in, actions out.
+//!
+//! The daemon and the simulator drive it alike: report what has happened, call [`Speaker::work`],
+//! carry out each [`Speaker::poll_action`], and come back at [`Speaker::next_deadline`].
+//!
+//! [`Speaker`] only owns the parts, and hands each event to those that it concerns. Most of the
+//! work is in `neighbors`, which runs the sessions, and in `routing`, which joins next hops, RIB
+//! and FIB.
+
+mod actions;
+mod adaptive_weights;
+mod discards;
+mod discovery;
+mod drain;
+pub mod event;
+mod lifecycle;
+mod neighbors;
+mod redistribution;
+mod report;
+mod routing;
+pub mod watch;
+
+use std::sync::Arc;
+
+use self::actions::Actions;
+use self::adaptive_weights::AdaptiveWeights;
+use self::discovery::Discovery;
+use self::drain::Drain;
+use self::event::{Action, ConnectionId, Drains, Event, Exit, Start};
+use self::lifecycle::Lifecycle;
+use self::neighbors::{Context, Neighbors};
+use self::redistribution::Redistribution;
+pub use self::report::Report;
+use self::routing::Routing;
+use self::watch::{LocalEntry, Watch};
+use crate::fib::backend::Place;
+use crate::nexthop::{Address, Port};
+use crate::settings::{self, Config};
+use crate::types::{Endpoints, IfIndex, Time};
+
+pub struct Speaker {
+    config: Arc<Config>,
+    neighbors: Neighbors,
+    discovery: Discovery,
+    routing: Routing,
+    redistribution: Redistribution,
+    lifecycle: Lifecycle,
+    drain: Drain,
+    adaptive_weights: AdaptiveWeights,
+    actions: Actions,
+}
+
+impl Speaker {
+    pub fn new(now: Time, config: Arc<Config>, start: Start) -> Speaker {
+        let mut actions = Actions::default();
+        let mut routing = Routing::new(now, config.clone(), &start);
+        let mut speaker = Speaker {
+            neighbors: Neighbors::new(now, start.seed),
+            discovery: Discovery::default(),
+            lifecycle: Lifecycle::new(now, &config, start.warm, &mut routing, &mut actions),
+            redistribution: Redistribution::new(config.clone(), &mut routing),
+            drain: Drain::new(start.drains),
+            adaptive_weights: AdaptiveWeights::default(),
+            config,
+            routing,
+            actions,
+        };
+        for entry in start.local_entries {
+            speaker.handle(now, Event::LocalEntry { entry, present: true });
+        }
+        speaker.with_neighbors(now, Neighbors::add_configured);
+        speaker
+    }
+
+    /// The only way to change a neighbor. What depends on the neighbors as a whole follows here.
+    fn with_neighbors<T>(
+        &mut self,
+        now: Time,
+        act: impl FnOnce(&mut Neighbors, &mut Context) -> T,
+    ) -> T {
+        let mut context = Context {
+            now,
+            config: &self.config,
+            node: self.lifecycle.node_state(),
+            drains: self.drain.by_command(),
+            routing: &mut self.routing,
+            discovery: &mut self.discovery,
+            actions: &mut self.actions,
+        };
+        let result = act(&mut self.neighbors, &mut context);
+        self.neighbors.follow_node_state(&mut context);
+        if self.neighbors.take_changed() {
+            self.routing.rib.set_links(self.neighbors.link_capacity(&self.config));
+            self.adaptive_weights.follow_uplinks(
+                now,
+                &self.config,
+                &self.neighbors,
+                &mut self.routing.fib,
+            );
+        }
+        result
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event) {
+        match event {
+            Event::Port(port) => self.port_changed(now, port.index, Some(port)),
+            Event::PortGone(index) => self.port_changed(now, index, None),
+            Event::Address(address) => self.address_changed(now, address, true),
+            Event::AddressGone(address) => self.address_changed(now, address, false),
+            Event::RouterAdvertised(port, router) => {
+                self.with_neighbors(now, |all, context| {
+                    all.router_advertised(port, router, context)
+                });
+            }
+            Event::Connected(connection) => self.with_neighbors(now, |all, context| {
+                all.with_session(connection, context, |session, key| session.connected(now, key));
+            }),
+            Event::Closed { connection, reason } => self.with_neighbors(now, |all, context| {
+                all.with_session(connection, context, |session, key| session.closed(key, reason));
+            }),
+            Event::Bfd(ends, change) => {
+                self.with_neighbors(now, |all, context| all.bfd_changed(ends, change, context));
+            }
+            Event::LocalEntry { entry, present } => match entry {
+                LocalEntry::KernelRoute(prefix) => {
+                    self.redistribution.set_kernel_route(prefix, present, &mut self.routing);
+                }
+                LocalEntry::Host(port, address) => {
+                    self.redistribution.set_host(port, address, present, &mut self.routing);
+                }
+                LocalEntry::CoveringRoute(prefix) => {
+                    self.routing.discards.set_covering(prefix, present)
+                }
+            },
+            Event::Rescanned(watch) => self.redistribution.rescanned(&watch, &mut self.routing),
+            Event::KernelDone(refusals) => {
+                self.routing.kernel_answered(now, refusals, &mut self.actions)
+            }
+            Event::KernelSnapshot(snapshot) => {
+                self.routing.kernel_audited(now, &snapshot, &mut self.actions)
+            }
+            Event::KernelDisturbed(scope) => self.routing.fib.request_audit(scope),
+            Event::PortsMeasured(at, counters) => {
+                self.adaptive_weights.measured(at, counters, &mut self.routing, &mut self.actions);
+            }
+        }
+    }
+
+    fn port_changed(&mut self, now: Time, index: IfIndex, port: Option<Port>) {
+        if let Some(change) = self.routing.set_port(index, port) {
+            self.with_neighbors(now, |all, context| all.port_changed(&change, context));
+            self.redistribution.port_changed(index, &change.addresses, &mut self.routing);
+        }
+    }
+
+    fn address_changed(&mut self, now: Time, address: Address, present: bool) {
+        self.routing.set_address(address, present);
+        self.with_neighbors(now, |all, context| all.address_changed(&address, context));
+        self.redistribution.address_changed(address, &mut self.routing);
+    }
+
+    /// Takes an incoming connection. `None` means that it should just be dropped.
+    pub fn accept(&mut self, now: Time, ends: Endpoints) -> Option<ConnectionId> {
+        self.with_neighbors(now, |all, context| all.accept(ends, context))
+    }
+
+    pub fn receive(&mut self, now: Time, connection: ConnectionId, bytes: &[u8]) {
+        self.with_neighbors(now, |all, context| {
+            all.with_session(connection, context, |session, key| session.receive(now, key, bytes));
+        });
+    }
+
+    /// The bytes to write next. Report how many were taken with [`Speaker::sent`], and call again
+    /// until there are none.
+    pub fn transmit(&mut self, now: Time, connection: ConnectionId) -> &[u8] {
+        let id = connection.neighbor;
+        let may_end = self.neighbors.owes_end_of_rib(id)
+            && self.lifecycle.allows_end_of_rib(id, &self.neighbors, &self.routing);
+        self.with_neighbors(now, |all, context| all.fill_output(connection, may_end, context));
+        self.neighbors.output(connection)
+    }
+
+    pub fn sent(&mut self, now: Time, connection: ConnectionId, count: usize) {
+        self.with_neighbors(now, |all, context| {
+            all.with_session(connection, context, |session, key| session.sent(now, key, count));
+        });
+    }
+
+    /// Runs the timers that are due and a slice of each job. True asks for another call at once.
+    pub fn work(&mut self, now: Time) -> bool {
+        self.with_neighbors(now, Neighbors::run_timers);
+        self.routing.work(now, |id| &self.neighbors[id].name);
+        self.lifecycle.advance(
+            now,
+            &self.config,
+            &self.neighbors,
+            &mut self.routing,
+            &mut self.actions,
+        );
+        self.routing.write_to_kernel(now, &mut self.actions);
+
+        let mut ending = self.neighbors.ready_for_end_of_rib(&self.routing);
+        ending.retain(|&id| self.lifecycle.allows_end_of_rib(id, &self.neighbors, &self.routing));
+        self.with_neighbors(now, |all, context| {
+            all.request_writes(ending, context);
+            all.free_retired(context);
+        });
+
+        self.drain.advance(now, &self.config, &self.neighbors, &self.routing, &mut self.actions);
+        self.adaptive_weights.request_measurement(now, &mut self.actions);
+        self.routing.has_work()
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let deadlines = [
+            self.neighbors.next_deadline(),
+            self.routing.next_deadline(),
+            self.lifecycle.next_deadline(&self.config),
+            self.drain.next_deadline(&self.config, &self.neighbors),
+            self.adaptive_weights.next_deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Leaves the speaker as if it had started on `config`, and resets only the sessions whose own
+    /// parameters have changed.
+    pub fn reload(&mut self, now: Time, config: Arc<Config>) {
+        if self.lifecycle.node_state().is_exiting {
+            return;
+        }
+        let old = std::mem::replace(&mut self.config, config.clone());
+        self.routing.configure(now, config.clone());
+        self.redistribution.configure(config.clone(), &mut self.routing);
+        self.with_neighbors(now, |all, context| all.reconfigure(&old, context));
+        self.drain.reconfigure(&old, &config);
+    }
+
+    /// A hard reset ends the session, and forgives a BFD failure or a passed prefix limit. A soft
+    /// one sends our routes again and asks for the neighbor's.
+    pub fn reset(&mut self, now: Time, name: &str, soft: bool) -> Result<(), String> {
+        self.with_neighbors(now, |all, context| all.reset(name, soft, context))
+    }
+
+    /// Drains or undrains one neighbor, or else the node.
+    pub fn drain(
+        &mut self,
+        now: Time,
+        neighbor: Option<&str>,
+        drained: bool,
+    ) -> Result<(), String> {
+        match neighbor {
+            Some(name) => {
+                self.drain.set_neighbor(name, drained, &self.neighbors, &mut self.actions)?
+            }
+            None => self.drain.set_node(drained, &self.config, &mut self.actions)?,
+        }
+        self.with_neighbors(now, Neighbors::reconcile_all);
+        Ok(())
+    }
+
+    /// Ends every session. Go on driving the speaker until [`Speaker::is_finished`].
+    pub fn exit(&mut self, now: Time, exit: Exit) {
+        let Some(cause) = self.lifecycle.exit(&exit) else { return };
+        self.with_neighbors(now, |all, context| all.shut_down(&cause, context));
+        match exit {
+            Exit::Restart => self.routing.freeze(),
+            Exit::Stop { .. } => {
+                self.discovery.stop_all(&mut self.actions);
+                self.routing.remove_all(now, &mut self.actions);
+            }
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.lifecycle.is_finished(&self.routing.fib)
+    }
+
+    /// What operators can ask.
+    pub fn report(&self, now: Time) -> Report<'_> {
+        Report {
+            now,
+            is_converged: self.is_converged(),
+            config: &self.config,
+            neighbors: &self.neighbors,
+            routing: &self.routing,
+            lifecycle: &self.lifecycle,
+            drain: &self.drain,
+            adaptive_weights: &self.adaptive_weights,
+        }
+    }
+
+    /// Whether every neighbor that is up has told us all that it has, and the kernel holds exactly
+    /// what follows from that.
+    pub fn is_converged(&self) -> bool {
+        self.lifecycle.has_started()
+            && !self.redistribution.is_rescanning()
+            && self.routing.is_settled()
+            && self.neighbors.have_exchanged_tables(&self.routing)
+    }
+
+    /// The drains that were ordered by command.
+    pub fn drains(&self) -> &Drains {
+        self.drain.by_command()
+    }
+
+    /// What the speaker has to be told of. After a change it waits for [`Event::Rescanned`].
+    pub fn watch(&self) -> Watch {
+        Watch::of(&self.config, self.places())
+    }
+
+    /// Where this run and those before it have kept routes, for the next run to look.
+    pub fn places(&self) -> Vec<Place> {
+        self.routing.fib.places()
+    }
+
+    /// Each port, with its addresses.
+    pub fn ports(&self) -> impl Iterator<Item = (&Port, Vec<Address>)> {
+        let ports = self.routing.ports();
+        ports.iter().map(|port| (port, ports.addresses_of(port.index).collect()))
+    }
+
+    /// The settings of the neighbor that a connection belongs to.
+    pub fn settings(&self, connection: ConnectionId) -> Option<&settings::Neighbor> {
+        Some(&self.neighbors.get(connection.neighbor)?.settings)
+    }
+}

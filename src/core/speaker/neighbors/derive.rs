@@ -1,0 +1,91 @@
+//! What a neighbor's settings come to for its session, for import and for export.
+
+use super::context::Context;
+use crate::rib::{ExportSettings, ImportSettings};
+use crate::session::{self, Negotiated};
+use crate::settings::{self, Peer};
+use crate::types::{Endpoints, NeighborId, PerFamily};
+use crate::wire::{Capabilities, GracefulRestart};
+
+/// `was_up` says that this process has had a session with the neighbor before.
+pub(super) fn session(
+    peer: &Peer,
+    settings: &settings::Neighbor,
+    was_up: bool,
+    context: &Context,
+) -> session::Settings {
+    let (config, node, families) = (context.config, context.node, settings.families);
+    let settings::Timers { keepalive, hold, connect_retry, send_hold } = settings.timers;
+    let graceful_restart = config.graceful_restart.map(|timers| GracefulRestart {
+        restarting: node.is_restarting && !was_up,
+        notification: true,
+        restart_time: timers.restart_time.as_secs() as u16,
+        families,
+        forwarding: if node.has_kept_forwarding || was_up {
+            families
+        } else {
+            PerFamily::default()
+        },
+    });
+    session::Settings {
+        asn: config.asn,
+        router_id: config.router_id,
+        remote_asn: settings.remote_asn,
+        passive: settings.passive || matches!(settings.peer, Peer::Range { .. }),
+        keepalive,
+        hold,
+        connect_retry,
+        send_hold,
+        capabilities: Capabilities {
+            families,
+            four_byte_asn: true,
+            extended_next_hop: !matches!(peer, Peer::Address(address) if address.is_ipv4()),
+            extended_message: true,
+            route_refresh: true,
+            enhanced_route_refresh: false,
+            graceful_restart,
+            hostname: Some(config.name.clone()),
+        },
+    }
+}
+
+pub(super) fn import(
+    settings: &settings::Neighbor,
+    drained: bool,
+    context: &Context,
+) -> ImportSettings {
+    ImportSettings {
+        policy: settings.import.clone(),
+        allowas_in: settings.allowas_in,
+        transit: settings.transit,
+        drained,
+        keep_unknown_attributes: context.config.keep_unknown_attributes,
+    }
+}
+
+pub(super) fn export(
+    id: NeighborId,
+    settings: &settings::Neighbor,
+    ends: Endpoints,
+    session: &Negotiated,
+    drained: bool,
+    context: &Context,
+) -> ExportSettings {
+    let before =
+        context.routing.rib.adj_out(id).settings().map(|it| it.next_hops).unwrap_or_default();
+    let next_hops = context.routing.ports().own_next_hops(ends, session.extended_next_hop, before);
+    ExportSettings {
+        role: settings.role,
+        asn: session.asn,
+        internal: session.asn == context.config.asn,
+        policy: settings.export.clone(),
+        check_peer_asn_in_path: settings.check_peer_asn_in_path,
+        next_hops: PerFamily::from_fn(|family| {
+            if session.families[family] { next_hops[family] } else { None }
+        }),
+        link_local_form: settings.link_local_next_hop,
+        link_bandwidth: settings.link_bandwidth,
+        drained,
+        default_originate: settings.default_originate && !context.node.holds_default,
+    }
+}

@@ -1,0 +1,99 @@
+//! What lasts as long as one established session: the exchange of tables, and the sending of UPDATEs.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::rib::{Sender, Updates};
+use crate::session::{ConnectionKey, Writer};
+use crate::types::{Family, PerFamily, Time};
+
+/// A neighbor that sends no End-of-RIB is taken to have sent its table after this much silence.
+const SILENCE: Duration = Duration::from_secs(3);
+/// One that never falls silent is given this long.
+const LONGEST_TABLE: Duration = Duration::from_secs(60);
+
+pub struct Established {
+    pub(super) key: ConnectionKey,
+    pub(super) sender: Rc<Sender>,
+    pub(super) families: PerFamily<bool>,
+    since: Time,
+    last_update: Time,
+    /// The families whose End-of-RIB has yet to come.
+    awaited: PerFamily<bool>,
+    has_sent_table: bool,
+    pub(super) is_owed_end_of_rib: bool,
+    /// An `Action::Writable` is outstanding.
+    pub(super) is_write_requested: bool,
+}
+
+impl Established {
+    pub(super) fn new(
+        now: Time,
+        key: ConnectionKey,
+        sender: Sender,
+        families: PerFamily<bool>,
+    ) -> Established {
+        Established {
+            key,
+            sender: Rc::new(sender),
+            families,
+            since: now,
+            last_update: now,
+            awaited: families,
+            has_sent_table: false,
+            is_owed_end_of_rib: true,
+            is_write_requested: false,
+        }
+    }
+
+    /// Whether it has sent its End-of-RIB, or has had long enough to.
+    pub fn has_sent_table(&self) -> bool {
+        self.has_sent_table
+    }
+
+    pub fn awaits_end_of_rib(&self) -> bool {
+        self.awaited.any()
+    }
+
+    pub(super) fn update_received(&mut self, now: Time) {
+        self.last_update = now;
+    }
+
+    /// Returns whether it was still awaited.
+    pub(super) fn end_of_rib_received(&mut self, family: Family) -> bool {
+        let was_awaited = std::mem::take(&mut self.awaited[family]);
+        self.has_sent_table |= was_awaited && !self.awaited.any();
+        was_awaited
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        (!self.has_sent_table).then(|| (self.last_update + SILENCE).min(self.since + LONGEST_TABLE))
+    }
+
+    pub(super) fn tick(&mut self, now: Time) {
+        self.has_sent_table |= self.next_deadline().is_some_and(|at| at <= now);
+    }
+
+    pub(super) fn write_end_of_rib(&mut self, writer: &mut Writer) {
+        self.is_owed_end_of_rib = false;
+        self.families.iter().for_each(|family| writer.end_of_rib(family));
+    }
+}
+
+/// Returns a prefix that could not be announced, since its attributes do not fit in a message.
+pub(super) fn write_updates(updates: &Updates, writer: &mut Writer) -> Option<IpNet> {
+    for family in Family::ALL.into_iter().filter(|&family| !updates.withdrawn[family].is_empty()) {
+        writer.withdraw(family, &updates.withdrawn[family]);
+    }
+    let mut too_large = None;
+    for it in &updates.announced {
+        if writer.announce(it.family, &it.attributes, it.next_hop, &it.prefixes).is_err() {
+            // RFC 8654 4: an earlier announcement must not stand in its place.
+            writer.withdraw(it.family, &it.prefixes);
+            too_large = it.prefixes.first().copied();
+        }
+    }
+    too_large
+}

@@ -1,0 +1,547 @@
+//! One neighbor: what each event of its session means, and [`Neighbor::reconcile`], which makes
+//! everything else follow from its present state.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::Duration;
+
+use super::bfd::BfdClient;
+use super::context::Context;
+use super::derive;
+use super::established::{self, Established};
+use super::helper::{Comeback, Helper};
+use super::location::Location;
+use crate::api::same_host;
+use crate::bfd::BfdChange;
+use crate::nexthop::Link;
+use crate::rib::Sender;
+use crate::session::{Cause, ConnectionKey, Event, Negotiated, Session, State};
+use crate::settings::{self, Config, Peer};
+use crate::speaker::actions::{Actions, WarningLimit};
+use crate::speaker::discovery::Need;
+use crate::speaker::event::{Action, ConnectionId, Drains, Topic};
+use crate::types::{Family, NeighborId, PerFamily, Speed, Time};
+use crate::wire::{ErrorCode, Notification, RefreshKind, RouteRefresh, Update};
+
+/// What a neighbor with no `max_prefixes` may announce: several times the Internet's table.
+const DEFAULT_MAX_PREFIXES: usize = 4_000_000;
+/// How long a neighbor that went over its prefix limit is kept idle.
+const PREFIX_LIMIT_PAUSE: Duration = Duration::from_secs(30);
+/// A dynamic neighbor that dials again within this time is still known to have failed BFD.
+const BFD_MEMORY: Duration = Duration::from_secs(60);
+
+/// A Cease after which neither side keeps the other's routes.
+fn cease(code: ErrorCode) -> Cause {
+    Cause::Sent(Notification::from(code).hard_reset())
+}
+
+pub struct Neighbor {
+    pub id: NeighborId,
+    pub name: String,
+    pub settings: settings::Neighbor,
+    pub location: Location,
+    pub bfd: BfdClient,
+    pub session: Session,
+    /// What was agreed on the present session, or else on the last.
+    pub negotiated: Option<Negotiated>,
+    /// When the session last came up or went down.
+    pub since: Time,
+    /// It went over its prefix limit, and has no session before this time.
+    pub idle_until: Option<Time>,
+    established: Option<Established>,
+    helper: Helper,
+    /// Its latest call, and which of our addresses that came to.
+    latest_call: Option<(ConnectionKey, IpAddr)>,
+    /// It is no longer wanted, and its slot is freed once its paths are gone.
+    is_retired: bool,
+    has_warned_of_second_router: bool,
+    warnings: WarningLimit,
+}
+
+impl Neighbor {
+    pub(super) fn new(
+        now: Time,
+        id: NeighborId,
+        settings: settings::Neighbor,
+        location: Location,
+        session: Session,
+    ) -> Neighbor {
+        Neighbor {
+            id,
+            name: location.peer.to_string(),
+            settings,
+            location,
+            bfd: BfdClient::default(),
+            session,
+            negotiated: None,
+            since: now,
+            idle_until: None,
+            established: None,
+            helper: Helper::default(),
+            latest_call: None,
+            is_retired: false,
+            has_warned_of_second_router: false,
+            warnings: WarningLimit::default(),
+        }
+    }
+
+    pub fn established(&self) -> Option<&Established> {
+        self.established.as_ref()
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.established.is_some()
+    }
+
+    /// Whether we keep stale paths for its graceful restart.
+    pub fn is_restarting(&self) -> bool {
+        self.helper.stale_until().is_some()
+    }
+
+    /// Whether it may have paths that are in use.
+    pub fn has_routes(&self) -> bool {
+        self.is_established() || self.is_restarting()
+    }
+
+    pub fn is_dynamic(&self) -> bool {
+        matches!(self.settings.peer, Peer::Range { .. })
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.is_retired
+    }
+
+    pub fn is_drained(&self, drains: &Drains) -> bool {
+        self.settings.drained || drains.neighbors.contains(&self.name)
+    }
+
+    pub fn is_sent_drained_routes(&self, config: &Config, drains: &Drains) -> bool {
+        config.drained || drains.node || self.is_drained(drains)
+    }
+
+    pub fn bandwidth(&self) -> Option<Speed> {
+        self.settings.bandwidth.or(self.location.port_speed())
+    }
+
+    // Following the present state.
+
+    /// Brings the session, router advertisements, BFD, next hops, import and export into line with
+    /// the neighbor's settings, the ports and the node's state. It does nothing where they already
+    /// are, so it need not be told what has changed.
+    pub(super) fn reconcile(&mut self, context: &mut Context) {
+        if context.node.is_exiting {
+            return self.bfd.set(None, None, context.actions);
+        }
+        let was_up = self.negotiated.is_some();
+        self.session.settings =
+            derive::session(&self.location.peer, &self.settings, was_up, context);
+        self.follow_location(context);
+        self.bfd.set(self.location.ends().ok(), self.settings.bfd, context.actions);
+        // A session that has just been closed keeps `established` until its event is handled.
+        if self.has_routes() && self.session.established().is_some() == self.is_established() {
+            self.exchange_routes(context);
+        }
+    }
+
+    fn follow_location(&mut self, context: &mut Context) {
+        let (old_ends, old_source) = (self.location.ends().ok(), self.location.advertised_from());
+        match self.is_retired {
+            true => self.location.clear(),
+            false => {
+                self.location.update(context.routing.ports(), &self.settings, self.has_routes())
+            }
+        }
+        if let Some(old) = old_ends
+            && self.location.ends() != Ok(old)
+        {
+            let reason = match self.location.ends() {
+                Ok(new) => {
+                    format!("the session has moved, to {} from our {}", new.remote, new.local)
+                }
+                Err(reason) => reason.to_owned(),
+            };
+            self.drop_routes(context);
+            self.session.stop(context.now, Cause::Dropped(reason));
+        }
+        if self.location.ends().is_ok()
+            && self.idle_until.is_none()
+            && self.session.state() == State::Idle
+        {
+            self.session.start(context.now);
+        }
+
+        let source = self.location.advertised_from();
+        if let Some((old_port, _)) = old_source
+            && source.is_none_or(|(port, _)| port != old_port)
+        {
+            context.discovery.remove(old_port, self.id, context.actions);
+        }
+        if let Some((port, source)) = source {
+            let address = match self.location.peer {
+                Peer::LinkLocal { address, .. } => Some(address),
+                _ => None,
+            };
+            let need = Need { source, lifetime: self.settings.router_lifetime, address };
+            context.discovery.set(port, self.id, need, context.actions);
+        }
+    }
+
+    fn exchange_routes(&self, context: &mut Context) {
+        let (Ok(ends), Some(port), Some(session)) =
+            (self.location.ends(), self.location.port(), &self.negotiated)
+        else {
+            return;
+        };
+        let link = Link {
+            port,
+            remote: ends.remote,
+            internal: session.asn == context.config.asn,
+            bfd_has_failed: self.bfd.has_failed(),
+            bandwidth: if context.config.steering.needs_bandwidths() {
+                self.bandwidth()
+            } else {
+                None
+            },
+        };
+        context.routing.set_link(self.id, link);
+        let import = derive::import(&self.settings, self.is_drained(context.drains), context);
+        context.routing.rib.set_import(self.id, import);
+        if self.bfd.has_failed() {
+            return;
+        }
+        let drained = self.is_sent_drained_routes(context.config, context.drains);
+        let export = derive::export(self.id, &self.settings, ends, session, drained, context);
+        context.routing.rib.set_export(self.id, export);
+        if self.established().is_some_and(Established::has_sent_table) {
+            context.routing.rib.allow_detours(self.id);
+        }
+    }
+
+    fn drop_routes(&mut self, context: &mut Context) {
+        self.helper.end();
+        context.routing.lose_neighbor(context.now, self.id, context.actions);
+    }
+
+    // The session's events.
+
+    pub(super) fn handle(&mut self, event: &Event, context: &mut Context) {
+        let connection = |key| ConnectionId { neighbor: self.id, key };
+        match *event {
+            Event::Dial(key) => {
+                if let Ok(ends) = self.location.ends() {
+                    context.actions.push(Action::Dial(connection(key), ends));
+                }
+            }
+            Event::Writable(key) => context.actions.push(Action::Writable(connection(key))),
+            Event::Close(key, ref last) => {
+                context.actions.push(Action::Close(connection(key), last.clone()))
+            }
+            Event::Established(key, ref negotiated) => self.session_up(key, negotiated, context),
+            Event::Update(ref update) => self.update_received(update, context),
+            Event::RouteRefresh(RouteRefresh { family, kind: RefreshKind::Request }) => {
+                context.routing.rib.resend(self.id, PerFamily::from_fn(|other| other == family));
+            }
+            Event::Down { ref cause, graceful } => self.session_down(cause, graceful, context),
+            Event::Failed(ref cause) if cause.code().is_some() => {
+                context.actions.warn(
+                    Topic::Session,
+                    Some(&self.name),
+                    format!("cannot come up: {cause}"),
+                );
+            }
+            Event::RouteRefresh(_) | Event::Failed(_) => {}
+        }
+    }
+
+    fn session_up(&mut self, key: ConnectionKey, session: &Negotiated, context: &mut Context) {
+        let called = self.latest_call.filter(|(call, _)| *call == key).map(|(_, local)| local);
+        let Some(ends) = self.location.settle(called) else { return };
+        if let Some(old) = self.negotiated.replace(session.clone()) {
+            let deadline =
+                context.now + context.config.graceful_restart.unwrap_or_default().stale_time;
+            let rib = &mut context.routing.rib;
+            if self.helper.session_returned(self.id, &old, session, deadline, rib)
+                == Comeback::LostForwarding
+            {
+                self.drop_routes(context);
+                context.actions.note(
+                    Topic::Restart,
+                    Some(&self.name),
+                    "it did not keep forwarding",
+                );
+            }
+        }
+        let sender = Sender {
+            role: self.settings.role,
+            asn: session.asn,
+            internal: session.asn == context.config.asn,
+            router_id: session.router_id,
+            address: ends.remote,
+            port: ends.port,
+        };
+        self.established = Some(Established::new(context.now, key, sender, session.families));
+        (self.since, self.has_warned_of_second_router) = (context.now, false);
+
+        let host = session.hostname.clone().unwrap_or(ends.remote.to_string());
+        context.actions.note(
+            Topic::Session,
+            Some(&self.name),
+            format!("up with {host}, AS {}", session.asn),
+        );
+        if let (Some(expected), Some(found)) = (&self.settings.expect_host, &session.hostname)
+            && !same_host(expected, found)
+        {
+            context.actions.warn(
+                Topic::Link,
+                Some(&self.name),
+                format!("expected {expected}, found {found}"),
+            );
+        }
+        // After a graceful restart its Adj-RIB-Out is still there, and has to be sent again.
+        context.routing.rib.resend(self.id, PerFamily([true; 2]));
+        self.request_write(context.actions);
+    }
+
+    fn session_down(&mut self, cause: &Cause, graceful: bool, context: &mut Context) {
+        if self.established.take().is_none() || context.node.is_exiting {
+            return;
+        }
+        self.since = context.now;
+        let text = match &self.negotiated {
+            Some(session) if graceful => {
+                let wait = self.helper.session_lost(
+                    context.now,
+                    self.id,
+                    session,
+                    &mut context.routing.rib,
+                );
+                format!("down: {cause}; its routes are kept for up to {} s", wait.as_secs())
+            }
+            _ => {
+                self.drop_routes(context);
+                format!("down: {cause}")
+            }
+        };
+        context.actions.warn(Topic::Session, Some(&self.name), text);
+        if let Some((port, _)) = self.location.advertised_from() {
+            context.discovery.restart(port, context.actions);
+        }
+    }
+
+    fn update_received(&mut self, update: &Update, context: &mut Context) {
+        let Some(established) = &mut self.established else { return };
+        established.update_received(context.now);
+        if let Some(malformed) = &update.malformed
+            && self.warnings.allows(context.now)
+        {
+            let text = format!("{malformed}; the UPDATE was {}", malformed.message_in_hex());
+            context.actions.warn(Topic::Session, Some(&self.name), text);
+        }
+        context.routing.receive(self.id, &established.sender, established.families, update);
+        if let Some(family) = update.end_of_rib {
+            self.end_of_rib_received(family, context);
+        }
+        self.enforce_prefix_limit(context);
+    }
+
+    fn end_of_rib_received(&mut self, family: Family, context: &mut Context) {
+        let Some(established) = &mut self.established else { return };
+        if established.end_of_rib_received(family) {
+            context.routing.rib.expire_stale(self.id, PerFamily::from_fn(|other| other == family));
+            if !established.awaits_end_of_rib() && self.helper.end() {
+                context.actions.note(
+                    Topic::Restart,
+                    Some(&self.name),
+                    "it has finished restarting",
+                );
+            }
+        }
+    }
+
+    /// Detours do not count towards `max_prefixes`. They come when the fabric is short of paths,
+    /// which is the worst time to end a session, and there can be as many as it has prefixes.
+    fn enforce_prefix_limit(&mut self, context: &Context) {
+        let adj_in = context.routing.rib.adj_in(self.id);
+        let limit = self.settings.max_prefixes.unwrap_or(DEFAULT_MAX_PREFIXES);
+        let all = adj_in.current_count();
+        if all.saturating_sub(adj_in.detour_count()) > limit
+            || all > limit.max(DEFAULT_MAX_PREFIXES)
+        {
+            self.idle_until = Some(context.now + PREFIX_LIMIT_PAUSE);
+            self.session.stop(context.now, cease(ErrorCode::MAX_PREFIXES));
+        }
+    }
+
+    // Sending.
+
+    pub(super) fn request_write(&mut self, actions: &mut Actions) {
+        if let Some(established) = &mut self.established
+            && !established.is_write_requested
+        {
+            established.is_write_requested = true;
+            actions
+                .push(Action::Writable(ConnectionId { neighbor: self.id, key: established.key }));
+        }
+    }
+
+    /// Encodes the next lot of the Adj-RIB-Out, once the socket has taken the last. End-of-RIB
+    /// follows the table, if `may_end`. Returns whether any route was encoded.
+    pub(super) fn fill_output(
+        &mut self,
+        key: ConnectionKey,
+        may_end: bool,
+        context: &mut Context,
+    ) -> bool {
+        let Some(established) = self.established.as_mut().filter(|it| it.key == key) else {
+            return false;
+        };
+        let (rib, mut has_written) = (&mut context.routing.rib, false);
+        while self.session.output(key).is_empty()
+            && let Some(mut writer) = self.session.writer(context.now)
+        {
+            let Some(updates) = rib.take_updates(self.id) else {
+                if may_end && !self.bfd.has_failed() && rib.adj_out(self.id).is_up_to_date() {
+                    established.write_end_of_rib(&mut writer);
+                }
+                break;
+            };
+            has_written = true;
+            if let Some(prefix) = established::write_updates(&updates, &mut writer)
+                && self.warnings.allows(context.now)
+            {
+                let text = format!("{prefix} is not sent: its attributes do not fit in a message");
+                context.actions.warn(Topic::Session, Some(&self.name), text);
+            }
+        }
+        established.is_write_requested = !self.session.output(key).is_empty();
+        has_written
+    }
+
+    // Other events.
+
+    /// `None` if the call has merely crossed ours, or no session is wanted.
+    pub(super) fn accept(&mut self, now: Time, called: IpAddr) -> Option<ConnectionId> {
+        let key = self.session.accept(now)?;
+        self.latest_call = Some((key, called));
+        Some(ConnectionId { neighbor: self.id, key })
+    }
+
+    pub(super) fn router_advertised(&mut self, router: Ipv6Addr, actions: &mut Actions) {
+        if self.session.state() < State::OpenConfirm {
+            self.location.set_router(router);
+        } else if !self.has_warned_of_second_router {
+            self.has_warned_of_second_router = true;
+            let text =
+                format!("a second router, {router}, advertises on this port, and is ignored");
+            actions.warn(Topic::Link, Some(&self.name), text);
+        }
+    }
+
+    pub(super) fn bfd_changed(&mut self, change: BfdChange, context: &mut Context) {
+        self.bfd.last = Some(change);
+        match change {
+            BfdChange::Up => context.actions.note(Topic::Bfd, Some(&self.name), "up"),
+            BfdChange::AdminDown => {
+                context.actions.note(Topic::Bfd, Some(&self.name), "shut down by the neighbor")
+            }
+            BfdChange::Failed => {
+                self.drop_routes(context);
+                context.actions.warn(Topic::Bfd, Some(&self.name), "down: the path has failed");
+                self.session.reset(context.now, cease(ErrorCode::BFD_DOWN));
+            }
+        }
+    }
+
+    /// When a dynamic neighbor that has nothing left to wait for gives up its place.
+    pub(super) fn forget_at(&self) -> Option<Time> {
+        let is_needed = self.session.state() > State::Active
+            || self.is_restarting()
+            || self.idle_until.is_some();
+        let memory = if self.bfd.has_failed() { BFD_MEMORY } else { Duration::ZERO };
+        (self.is_dynamic() && !self.is_retired && !is_needed).then(|| self.since + memory)
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        [self.session.next_deadline(), self.own_deadline(), self.forget_at()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// When [`Neighbor::tick`] has something to do. The session has timers of its own.
+    pub(super) fn own_deadline(&self) -> Option<Time> {
+        let table = self.established().and_then(Established::next_deadline);
+        [self.helper.stale_until(), self.idle_until, table].into_iter().flatten().min()
+    }
+
+    pub(super) fn tick(&mut self, context: &mut Context) {
+        let now = context.now;
+        self.idle_until.take_if(|at| *at <= now);
+        if let Some(established) = &mut self.established {
+            established.tick(now);
+        }
+        if self.helper.stale_until().is_some_and(|at| at <= now) {
+            let text = if self.is_established() {
+                self.helper.end();
+                context.routing.rib.expire_stale(self.id, PerFamily([true; 2]));
+                "it sent no End-of-RIB in time, so its stale routes are removed"
+            } else {
+                self.drop_routes(context);
+                "it did not return in time, so its routes are removed"
+            };
+            context.actions.warn(Topic::Restart, Some(&self.name), text);
+        }
+    }
+
+    // The operator's orders.
+
+    pub(super) fn reconfigure(
+        &mut self,
+        settings: settings::Neighbor,
+        has_new_identity: bool,
+        context: &mut Context,
+    ) {
+        let old = std::mem::replace(&mut self.settings, settings);
+        if has_new_identity || old.needs_reset(&self.settings) {
+            self.reset(ErrorCode::CONFIGURATION_CHANGE, context);
+        } else if old.max_prefixes != self.settings.max_prefixes {
+            self.idle_until = None;
+            self.enforce_prefix_limit(context);
+        }
+    }
+
+    /// Ends the session and forgives a passed prefix limit and a BFD failure.
+    pub(super) fn hard_reset(&mut self, context: &mut Context) {
+        self.reset(ErrorCode::ADMINISTRATIVE_RESET, context);
+        self.bfd.last.take_if(|last| *last == BfdChange::Failed);
+    }
+
+    fn reset(&mut self, code: ErrorCode, context: &mut Context) {
+        self.drop_routes(context);
+        self.session.reset(context.now, cease(code));
+        self.idle_until = None;
+    }
+
+    /// Sends our routes again, and asks for the neighbor's. Returns false if there is no session.
+    pub(super) fn soft_reset(&mut self, context: &mut Context) -> bool {
+        let (Some(session), Some(mut writer)) =
+            (&self.negotiated, self.session.writer(context.now))
+        else {
+            return false;
+        };
+        if session.route_refresh {
+            for family in session.families.iter() {
+                writer.route_refresh(RouteRefresh { family, kind: RefreshKind::Request });
+            }
+        }
+        context.routing.rib.resend(self.id, PerFamily([true; 2]));
+        self.request_write(context.actions);
+        true
+    }
+
+    /// Ends the neighbor's session for good.
+    pub(super) fn retire(&mut self, context: &mut Context) {
+        self.is_retired = true;
+        self.drop_routes(context);
+        self.session.stop(context.now, cease(ErrorCode::PEER_DECONFIGURED));
+    }
+}

@@ -1,0 +1,94 @@
+//! The speaker as an operator sees it. Nothing here changes any state.
+
+mod neighbor;
+mod routes;
+
+use self::routes::Routes;
+use super::adaptive_weights::AdaptiveWeights;
+use super::drain::Drain;
+use super::lifecycle::Lifecycle;
+use super::neighbors::{Neighbor, Neighbors};
+use super::routing::Routing;
+use crate::api::{self, Lookup, RouteQuery};
+use crate::fib::Table;
+use crate::settings::Config;
+use crate::types::{Family, Time};
+
+pub struct Report<'a> {
+    pub(super) now: Time,
+    pub(super) is_converged: bool,
+    pub(super) config: &'a Config,
+    pub(super) neighbors: &'a Neighbors,
+    pub(super) routing: &'a Routing,
+    pub(super) lifecycle: &'a Lifecycle,
+    pub(super) drain: &'a Drain,
+    pub(super) adaptive_weights: &'a AdaptiveWeights,
+}
+
+impl Report<'_> {
+    /// The fields that describe the process are left for the daemon to fill.
+    pub fn status(&self) -> api::Status {
+        let (config, rib, fib) = (self.config, &self.routing.rib, &self.routing.fib);
+        let refusal = fib
+            .latest_refusal()
+            .map(|it| format!("the kernel refuses {}: {}; retrying", it.op, it.reason));
+        let checked = self.neighbors.iter().filter(|it| it.settings.expect_host.is_some());
+        let wrong_hosts = checked.filter_map(|it| self.neighbor(it).host_mismatch());
+        let drained_by_command = self.drain.by_command().node;
+        api::Status {
+            name: config.name.clone(),
+            asn: config.asn,
+            router_id: config.router_id,
+            version: String::new(),
+            pid: 0,
+            uptime_seconds: (self.now - self.lifecycle.started()).as_secs(),
+            config_file: config.source.file.display().to_string(),
+            config_digest: config.source.digest.clone(),
+            rollback_in_seconds: None,
+            converged: self.is_converged,
+            restarting: self.lifecycle.node_state().is_restarting,
+            drain: self.drain.state(config.drained || drained_by_command),
+            drained_by_command,
+            neighbors: self.neighbors.iter().count(),
+            established: self.neighbors.iter().filter(|it| it.is_established()).count(),
+            ipv4_routes: rib.table().reachable(Family::Ipv4).len(),
+            ipv6_routes: rib.table().reachable(Family::Ipv6).len(),
+            offers: api::OfferCounts {
+                held: rib.counters().held,
+                suppressed: rib.counters().suppressed,
+            },
+            kernel: api::KernelCounts {
+                routes: fib.route_count(|table| table == Table::Main),
+                groups: fib.group_count(),
+                nexthops: fib.gateway_count(),
+                operations: fib.counters().operations,
+                repairs: fib.counters().repairs,
+                refusals: fib.counters().refusals,
+            },
+            adaptive: self.adaptive_weights.status(),
+            pinned_routes: fib.route_count(|table| matches!(table, Table::Policy(_))),
+            routes_below_floor: rib.below_floor_count(),
+            connections_refused: self.neighbors.connections_refused(),
+            warnings: refusal.into_iter().chain(wrong_hosts).collect(),
+        }
+    }
+
+    pub fn neighbors(&self) -> Vec<api::Neighbor> {
+        neighbor::in_order(self.neighbors).into_iter().map(|it| self.neighbor(it)).collect()
+    }
+
+    fn neighbor(&self, neighbor: &Neighbor) -> api::Neighbor {
+        let drain = self.drain.state(neighbor.is_drained(self.drain.by_command()));
+        let adaptive =
+            neighbor.location.port().and_then(|port| self.adaptive_weights.status_of(port));
+        neighbor::describe(self.now, neighbor, self.routing, drain, adaptive)
+    }
+
+    pub fn routes(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {
+        Routes::new(self.neighbors, self.routing).page(query)
+    }
+
+    pub fn explain(&self, lookup: Lookup) -> Result<api::Explanation, String> {
+        Routes::new(self.neighbors, self.routing).explain(self.now, lookup, self.adaptive_weights)
+    }
+}

@@ -1,0 +1,275 @@
+//! Routes as an operator sees them. The reasons come from the very code that decides.
+
+use ipnet::IpNet;
+
+use super::neighbor;
+use crate::api::{self, Lookup, RouteQuery, Select, View};
+use crate::fib::{self, Fib, KernelEntry};
+use crate::nexthop::{Gateway, Installation, Ports};
+use crate::rib::{Decision, Path, Rejection, Rib, Source, Standing, Suppression};
+use crate::speaker::adaptive_weights::AdaptiveWeights;
+use crate::speaker::neighbors::{Neighbor, Neighbors};
+use crate::speaker::routing::Routing;
+use crate::steer::pins::PinnedPaths;
+use crate::store::PrefixId;
+use crate::types::{NeighborId, Time};
+
+/// Prefixes to look at for one page of routes, however few of them match.
+const PAGE_PREFIXES: usize = 8192;
+
+#[derive(Clone, Copy)]
+enum Table {
+    Main,
+    Received(NeighborId),
+    Advertised(NeighborId),
+}
+
+pub(super) struct Routes<'a> {
+    neighbors: &'a Neighbors,
+    ports: &'a Ports,
+    rib: &'a Rib,
+    fib: &'a Fib,
+    pins: &'a PinnedPaths,
+}
+
+impl<'a> Routes<'a> {
+    pub fn new(neighbors: &'a Neighbors, routing: &'a Routing) -> Routes<'a> {
+        let Routing { rib, fib, pins, .. } = routing;
+        Routes { neighbors, ports: routing.ports(), rib, fib, pins }
+    }
+
+    fn prefix(&self, id: PrefixId) -> IpNet {
+        self.rib.table().prefixes()[id]
+    }
+
+    fn installed(&self, id: PrefixId) -> Option<KernelEntry<'a>> {
+        self.fib.kernel_entry(fib::Table::Main, &self.prefix(id))
+    }
+
+    pub fn page(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {
+        let table = match &query.view {
+            View::Table => Table::Main,
+            View::Received(name) => Table::Received(self.neighbors.named(name)?),
+            View::Advertised(name) => Table::Advertised(self.neighbors.named(name)?),
+        };
+        let within = match query.select {
+            Select::All => None,
+            Select::Within(prefix) => Some(prefix),
+            Select::One(lookup) => {
+                let route = self.candidates(lookup).find_map(|id| self.route(table, id));
+                return Ok(api::RoutePage { routes: route.into_iter().collect(), next: None });
+            }
+        };
+        let first = PrefixId(query.cursor.map_or(0, |it| it.try_into().unwrap_or(u32::MAX)));
+        let (mut routes, mut paths) = (Vec::new(), 0);
+        for (scanned, (id, prefix)) in self.rib.table().prefixes().iter_from(first).enumerate() {
+            if paths >= api::PAGE_PATHS || scanned >= PAGE_PREFIXES {
+                return Ok(api::RoutePage { routes, next: Some(id.0.into()) });
+            }
+            if within.is_none_or(|within| within.contains(&prefix))
+                && let Some(route) = self.route(table, id)
+            {
+                paths += route.paths.len();
+                routes.push(route);
+            }
+        }
+        Ok(api::RoutePage { routes, next: None })
+    }
+
+    pub fn explain(
+        &self,
+        now: Time,
+        lookup: Lookup,
+        weights: &AdaptiveWeights,
+    ) -> Result<api::Explanation, String> {
+        // An address follows the longest usable prefix. Failing that, a rejected one says most.
+        let usable = self.candidates(lookup).find(|&id| self.rib.table().is_reachable(id));
+        let known = |&id: &PrefixId| self.rib.table().has_paths(id) || self.installed(id).is_some();
+        let id =
+            usable.or_else(|| self.candidates(lookup).find(known)).ok_or_else(|| match lookup {
+                Lookup::Prefix(prefix) => format!("nobody has announced {prefix}"),
+                Lookup::Address(address) => {
+                    format!("nobody has announced a prefix that has {address}")
+                }
+            })?;
+        let selection = self.rib.selection(id);
+        let mut steering = Vec::new();
+        if selection.below_floor {
+            steering.push("below the capacity floor, so it is advertised as drained".into());
+        }
+        if selection.from_uplinks {
+            steering.extend(weights.describe(self.ports));
+        }
+        let within = match lookup {
+            Lookup::Prefix(prefix) => prefix,
+            Lookup::Address(address) => address.into(),
+        };
+        steering.extend(self.pins.describe(within, self.fib));
+        Ok(api::Explanation {
+            steering,
+            prefix: self.prefix(id),
+            paths: self.paths(id, true, |_| true),
+            kernel: self.kernel_entry(id),
+            offers: neighbor::in_order(self.neighbors)
+                .into_iter()
+                .map(|to| self.offer(now, to, id))
+                .collect(),
+        })
+    }
+
+    /// The known prefixes that answer a look-up, longest first.
+    fn candidates(&self, lookup: Lookup) -> impl Iterator<Item = PrefixId> {
+        let prefixes = match lookup {
+            Lookup::Prefix(prefix) => vec![prefix.trunc()],
+            Lookup::Address(address) => {
+                std::iter::successors(Some(address.into()), IpNet::supernet).collect()
+            }
+        };
+        prefixes.into_iter().filter_map(|prefix| self.rib.table().find(&prefix))
+    }
+
+    fn route(&self, table: Table, id: PrefixId) -> Option<api::Route> {
+        let prefix = self.prefix(id);
+        let paths = match table {
+            Table::Main => self.paths(id, false, Path::is_usable),
+            Table::Received(from) => {
+                let received = &self.rib.table().path(id, Source::Neighbor(from))?.received;
+                let paths = self.paths(id, true, |path| path.source == Source::Neighbor(from));
+                paths
+                    .into_iter()
+                    .map(|it| api::Path { attributes: received.into(), ..it })
+                    .collect()
+            }
+            Table::Advertised(to) => {
+                self.neighbors[to].established()?;
+                let announcement = self.rib.advertised(to, id)?;
+                let next_hop = announcement.next_hop;
+                let best = self.rib.selection(id).best.clone();
+                vec![api::Path {
+                    from: best.map_or("default_originate".into(), |it| self.source_name(it.source)),
+                    next_hop: next_hop.global.or(next_hop.link_local.map(Into::into)),
+                    interface: self.neighbors[to].location.port().map(|port| self.ports.name(port)),
+                    selected: true,
+                    stale: false,
+                    reason: None,
+                    attributes: (&announcement.attributes).into(),
+                }]
+            }
+        };
+        let installed = self.installed(id).is_some()
+            && self.fib.installation(fib::Table::Main, &prefix) == Installation::Installed;
+        (!paths.is_empty()).then_some(api::Route { prefix, installed, paths })
+    }
+
+    fn paths(&self, id: PrefixId, reasons: bool, keep: impl Fn(&Path) -> bool) -> Vec<api::Path> {
+        let selection = self.rib.selection(id);
+        let mut paths: Vec<_> = selection.paths().filter(|(path, _)| keep(path)).collect();
+        paths.sort_by_key(|&(_, standing)| match standing {
+            Standing::Best => (0, None),
+            Standing::Equal => (1, None),
+            Standing::Lost(step) => (2, Some(std::cmp::Reverse(step))),
+        });
+        let describe = |path: &Path, standing| {
+            let gateway = path.gateway();
+            let named =
+                path.received_next_hop.global.or(path.received_next_hop.link_local.map(Into::into));
+            api::Path {
+                from: self.source_name(path.source),
+                next_hop: gateway.map(|it| it.address).or(named),
+                interface: gateway.map(|it| self.ports.name(it.port)),
+                selected: !matches!(standing, Standing::Lost(_)),
+                stale: matches!(path.source, Source::Neighbor(it) if self.rib.adj_in(it).is_stale(id)),
+                reason: reasons.then(|| self.reason(id, path, standing)),
+                attributes: path.attributes().into(),
+            }
+        };
+        paths.into_iter().map(|(path, standing)| describe(path, standing)).collect()
+    }
+
+    fn source_name(&self, source: Source) -> String {
+        match source {
+            Source::Local(kind) => kind.to_string(),
+            Source::Neighbor(id) => self.neighbors[id].name.clone(),
+        }
+    }
+
+    fn reason(&self, id: PrefixId, path: &Path, standing: Standing) -> String {
+        let policy = match path.source {
+            Source::Neighbor(from) => self.neighbors[from].settings.import.as_ref(),
+            Source::Local(_) => None,
+        };
+        match (path.rejection(), policy, standing) {
+            (Some(Rejection::Policy), Some(policy), _) => {
+                policy.explain(&self.prefix(id), &path.received)
+            }
+            (Some(rejection), ..) => format!("rejected: {rejection}"),
+            (.., Standing::Best) => "best".into(),
+            (.., Standing::Equal) => "as good as the best".into(),
+            (.., Standing::Lost(step)) => format!("lost: {step}"),
+        }
+    }
+
+    fn kernel_entry(&self, id: PrefixId) -> api::KernelEntry {
+        let (prefix, installed) = (self.prefix(id), self.installed(id));
+        let best = self.rib.selection(id).best.clone();
+        let note = match (self.fib.installation(fib::Table::Main, &prefix), &installed, best) {
+            (Installation::Refused, ..) => Some(match self.fib.latest_refusal() {
+                Some(refusal) => format!("refused, and being retried: {}", refusal.reason),
+                None => "none of its gateways can be used".into(),
+            }),
+            (Installation::Pending, ..) => Some("being written".into()),
+            _ if self.rib.adoption().is_waiting(id) => Some("kept from before the restart".into()),
+            (_, Some(KernelEntry::Discard), _) => Some("a discard route for the aggregate".into()),
+            (_, Some(_), _) => None,
+            (_, None, Some(_))
+                if self.fib.kernel_entry(fib::Table::LastResort, &prefix).is_some() =>
+            {
+                Some("our own prefix; what no other route to it takes is discarded".into())
+            }
+            (_, None, Some(best)) if best.is_local() => {
+                Some("our own prefix needs no route".into())
+            }
+            (_, None, Some(_)) if self.rib.is_connected(id) => {
+                Some("we are on this subnet, so its connected route is used".into())
+            }
+            (_, None, Some(_)) => Some("not selected yet".into()),
+            (_, None, None) => Some("there is no usable path".into()),
+        };
+        let Some(KernelEntry::Group { id: group, members, weights }) = installed else {
+            return api::KernelEntry {
+                installed: installed.is_some(),
+                group: None,
+                next_hops: Vec::new(),
+                note,
+            };
+        };
+        let next_hop = |(index, gateway): (usize, &Gateway)| api::NextHop {
+            weight: weights.get(index).copied(),
+            address: gateway.address,
+            interface: self.ports.name(gateway.port),
+        };
+        let next_hops = members.iter().enumerate().map(next_hop).collect();
+        api::KernelEntry { installed: true, group: Some(group.0), next_hops, note }
+    }
+
+    fn offer(&self, now: Time, neighbor: &Neighbor, id: PrefixId) -> api::Offer {
+        let to = neighbor.id;
+        let advertised = neighbor.established().and_then(|_| self.rib.advertised(to, id));
+        let best = self.rib.selection(id).best.clone();
+        let policy = neighbor.settings.export.as_ref().zip(best);
+        let reason = match (neighbor::trouble(now, neighbor), self.rib.decision(to, id), policy) {
+            (Some(trouble), ..) => Some(format!("the session is not in use: {trouble}")),
+            (_, Some(Decision::Suppressed(Suppression::Policy)), Some((policy, best))) => {
+                Some(policy.explain(&self.prefix(id), best.attributes()))
+            }
+            (_, Some(Decision::Suppressed(reason)), _) => Some(reason.to_string()),
+            (_, Some(Decision::Held(hold)), _) => Some(format!("held: {hold}")),
+            _ => advertised.is_none().then(|| "held: the kernel does not forward on it yet".into()),
+        };
+        api::Offer {
+            neighbor: neighbor.name.clone(),
+            advertised: advertised.map(|it| (&it.attributes).into()),
+            reason,
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! Joins the next hops, the RIB and the FIB, none of which knows the others' state.
+//!
+//! ```text
+//!  ports ─► next hops ─► RIB ── each selection ──► FIB ─► kernel
+//!               ▲         ▲      └► pins, discards ─┘│
+//!               │         └──── "installed" ─────────┤
+//!               └────────────── "gateway refused" ───┘
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::actions::{Actions, WarningLimit};
+use super::discards::Discards;
+use super::event::{Action, Start, Topic};
+use crate::fib::backend::{Audit, Refusal, Snapshot};
+use crate::fib::{self, Fib, Request, Table};
+use crate::nexthop::{Address, Gateway, Link, NextHopSets, NextHops, Port, Ports};
+use crate::rib::{self, Rib, Sender};
+use crate::settings::Config;
+use crate::steer::pins::{self, PinnedPaths};
+use crate::types::{IfIndex, NeighborId, Pace, PerFamily, Time};
+use crate::wire::Update;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Selecting,
+    /// Paths are going through import again after a reload. Selection waits for that, so that no
+    /// route is chosen by half of the new policies.
+    Reloading,
+    /// The process is ending.
+    Frozen,
+}
+
+/// A port as it was and as it is, and the addresses that it had.
+pub(super) struct PortChange {
+    pub old: Option<Port>,
+    pub new: Option<Port>,
+    pub addresses: Vec<Address>,
+}
+
+pub(super) struct Routing {
+    config: Arc<Config>,
+    pace: Pace,
+    mode: Mode,
+    ports: Ports,
+    next_hops: NextHops,
+    pub rib: Rib,
+    pub fib: Fib,
+    pub pins: PinnedPaths,
+    pub discards: Discards,
+    /// The gateways that have failed with each lost neighbor, until no route names them any more.
+    invalidated: BTreeMap<NeighborId, Vec<Gateway>>,
+    refusal_warnings: WarningLimit,
+}
+
+fn rib_settings(config: &Config, pace: Pace) -> rib::Settings {
+    rib::Settings {
+        asn: config.asn,
+        router_id: config.router_id,
+        max_paths: config.max_paths,
+        suppresses_hunting: config.offer_rules,
+        settle_time: config.settle_time,
+        detours: config.detours,
+        aggregates: config.aggregates.clone(),
+        weighted_ecmp: config.steering.weighted_ecmp,
+        capacity_floor: config.steering.capacity_floor,
+        slice: pace.slice,
+    }
+}
+
+fn fib_settings(config: &Config, ports: &Ports, pace: Pace) -> fib::Settings {
+    let sources = config.kernel.preferred_source;
+    let buckets = config.steering.resilient_buckets;
+    fib::Settings {
+        place: config.kernel.place(),
+        sources: PerFamily::from_fn(|family| sources[family].filter(|&it| ports.has(it))),
+        max_groups: config.kernel.max_groups,
+        buckets,
+        resilient_policy_tables: buckets
+            .map_or(0, |_| pins::multipath_tables(&config.steering.pins)),
+        batch: pace.batch,
+    }
+}
+
+impl Routing {
+    /// Adopts what an earlier run has left in the kernel.
+    pub fn new(now: Time, config: Arc<Config>, start: &Start) -> Routing {
+        let ports = Ports::new(start.ports.clone(), start.addresses.clone());
+        let (sets, pace) = (NextHopSets::default(), start.pace);
+        let settings = fib_settings(&config, &ports, pace);
+        let fib =
+            Fib::new(settings, start.backend, sets.clone(), &start.kernel, &start.earlier_places);
+        let adopted = fib.routes().filter(|(table, ..)| *table == Table::Main);
+        let adopted = adopted.map(|(_, prefix, forwarding)| (prefix, forwarding));
+        let mut routing = Routing {
+            config: config.clone(),
+            pace,
+            mode: Mode::Selecting,
+            ports,
+            next_hops: NextHops::default(),
+            rib: Rib::new(rib_settings(&config, pace), sets.clone(), adopted),
+            fib,
+            pins: PinnedPaths::new(sets),
+            discards: Discards::default(),
+            invalidated: BTreeMap::new(),
+            refusal_warnings: WarningLimit::default(),
+        };
+        routing.configure(now, config);
+        routing
+    }
+
+    pub fn configure(&mut self, now: Time, config: Arc<Config>) {
+        self.rib.configure(rib_settings(&config, self.pace));
+        self.fib.configure(fib_settings(&config, &self.ports, self.pace));
+        self.pins.configure(now, &config.steering.pins, config.kernel.protocol, &mut self.fib);
+        self.discards.configure(now, &config.networks, &mut self.fib);
+        (self.config, self.mode) = (config, Mode::Reloading);
+    }
+
+    /// Leaves the routes as they are, for the next run.
+    pub fn freeze(&mut self) {
+        self.mode = Mode::Frozen;
+    }
+
+    /// Takes everything of ours out of the kernel, for good.
+    pub fn remove_all(&mut self, now: Time, actions: &mut Actions) {
+        self.mode = Mode::Frozen;
+        self.fib.retain(now, |_, _| false);
+        self.fib.set_policy_rules(BTreeSet::new());
+        self.write_to_kernel(now, actions);
+    }
+
+    // Ports and next hops.
+
+    pub fn ports(&self) -> &Ports {
+        &self.ports
+    }
+
+    pub fn next_hops(&self) -> &NextHops {
+        &self.next_hops
+    }
+
+    /// The only way to change a next hop. The prefixes that depend on it are selected again.
+    fn with_next_hops(&mut self, change: impl FnOnce(&mut NextHops, &Ports)) {
+        change(&mut self.next_hops, &self.ports);
+        while let Some(neighbor) = self.next_hops.poll_changed() {
+            self.rib.next_hop_changed(neighbor);
+        }
+    }
+
+    /// Returns the change, if there is one.
+    pub fn set_port(&mut self, index: IfIndex, new: Option<Port>) -> Option<PortChange> {
+        // Linux drops nexthops with a carrier, and IPv6 discard routes with the loopback, and tells
+        // nobody. Either may have gone and come back since the last notification.
+        let has_discards = !self.config.aggregates.is_empty()
+            || self.fib.route_count(|table| table == Table::LastResort) > 0;
+        if has_discards && self.ports.get(index).is_some_and(|port| port.loopback) {
+            self.fib.request_audit(Audit::Everything);
+        } else if self.fib.has_gateway_on(index) {
+            self.fib.request_audit(Audit::Nexthops);
+        }
+        if self.ports.get(index) == new.as_ref() {
+            return None;
+        }
+        let addresses = self.ports.addresses_of(index).collect();
+        let old = self.ports.replace(index, new.clone());
+        self.with_next_hops(NextHops::port_changed);
+        self.fib.configure(fib_settings(&self.config, &self.ports, self.pace));
+        Some(PortChange { old, new, addresses })
+    }
+
+    pub fn set_address(&mut self, address: Address, present: bool) {
+        match present {
+            true => self.ports.add_address(address),
+            false => self.ports.remove_address(address),
+        }
+        self.with_next_hops(|next_hops, ports| next_hops.address_changed(ports, &address));
+        if self.config.kernel.preferred_source.0.contains(&Some(address.local)) {
+            self.fib.configure(fib_settings(&self.config, &self.ports, self.pace));
+        }
+    }
+
+    // Neighbors.
+
+    pub fn set_link(&mut self, neighbor: NeighborId, link: Link) {
+        self.with_next_hops(|next_hops, ports| next_hops.set_link(neighbor, link, ports));
+    }
+
+    pub fn receive(
+        &mut self,
+        from: NeighborId,
+        sender: &Rc<Sender>,
+        families: PerFamily<bool>,
+        update: &Update,
+    ) {
+        let mut resolve = |from, field| self.next_hops.track(from, field, &self.ports);
+        self.rib.receive(from, sender, families, update, &mut resolve);
+    }
+
+    /// Stops forwarding to the neighbor at once, and removes its paths a slice at a time.
+    ///
+    /// This is the local repair: one request to the kernel takes the neighbor's gateway out of every
+    /// group, however many routes there are.
+    pub fn lose_neighbor(&mut self, now: Time, neighbor: NeighborId, actions: &mut Actions) {
+        self.with_next_hops(|next_hops, _| next_hops.remove_link(neighbor));
+        for (neighbor, gateway) in self.next_hops.take_failed() {
+            self.fib.invalidate(gateway);
+            self.invalidated.entry(neighbor).or_default().push(gateway);
+        }
+        self.rib.stop_advertising(neighbor);
+        self.rib.mark_stale(neighbor, PerFamily::default());
+        self.write_to_kernel(now, actions);
+    }
+
+    /// Whether no route refers to a lost neighbor any more.
+    pub fn is_rid_of(&self, neighbor: NeighborId) -> bool {
+        !self.rib.adj_in(neighbor).is_flushing() && !self.invalidated.contains_key(&neighbor)
+    }
+
+    // The work.
+
+    /// Takes a slice of the changed prefixes through import and selection, as far as the FIB.
+    pub fn work<'a>(&mut self, now: Time, name_of: impl Fn(NeighborId) -> &'a str) {
+        self.rib.reimport(&mut |from, field| self.next_hops.track(from, field, &self.ports));
+        if self.mode == Mode::Reloading && !self.rib.is_reimporting() {
+            self.mode = Mode::Selecting;
+        }
+        if self.mode != Mode::Selecting {
+            return;
+        }
+        self.rib.work(now, &mut |prefix, forwarding| {
+            self.pins.route_changed(prefix);
+            self.discards.route_changed(prefix);
+            self.fib.set(now, Table::Main, prefix, forwarding)
+        });
+        for _ in 0..self.pace.slice {
+            let Some((table, prefix, installation)) = self.fib.poll_report() else { break };
+            if table == Table::Main {
+                self.rib.set_installation(now, &prefix, installation);
+            }
+        }
+        self.pins.work(now, self.pace.slice, &self.rib, &mut self.fib, name_of);
+        self.discards.work(now, self.pace.slice, &self.rib, &mut self.fib);
+
+        // Until the pins have followed, they may still name a gateway that has failed.
+        if !self.pins.has_work() {
+            let flushed =
+                self.invalidated.extract_if(.., |&id, _| !self.rib.adj_in(id).is_flushing());
+            flushed.flat_map(|(_, gateways)| gateways).for_each(|it| self.fib.revalidate(it));
+        }
+    }
+
+    /// The only way to give the FIB a turn or an answer, after which it may refuse other gateways.
+    fn with_fib<T>(&mut self, act: impl FnOnce(&mut Fib) -> T) -> T {
+        let result = act(&mut self.fib);
+        let refused = self.fib.refused_gateways().clone();
+        self.with_next_hops(|next_hops, ports| next_hops.set_refused(ports, &refused));
+        result
+    }
+
+    pub fn write_to_kernel(&mut self, now: Time, actions: &mut Actions) {
+        if self.fib.is_retry_due(now) {
+            let mut needed = self.rib.missed_gateways();
+            if self.rib.is_busy() {
+                // Selection has yet to show which of them it misses.
+                needed.extend(self.fib.refused_gateways());
+            }
+            self.fib.set_needed_gateways(needed);
+        }
+        let busy = self.is_selecting() && self.rib.is_busy();
+        self.with_fib(|fib| {
+            while let Some(request) = fib.plan(now, busy) {
+                actions.push(match request {
+                    Request::Apply(ops) => Action::Kernel(ops),
+                    Request::Audit(scope) => Action::Audit(scope),
+                });
+            }
+        });
+    }
+
+    pub fn kernel_answered(&mut self, now: Time, refusals: Vec<Refusal>, actions: &mut Actions) {
+        if let Some(Refusal { op, reason }) = refusals.first()
+            && self.refusal_warnings.allows(now)
+        {
+            actions.warn(
+                Topic::Kernel,
+                None,
+                format!("the kernel refused {op}: {reason}; retrying"),
+            );
+        }
+        self.with_fib(|fib| fib.answered(now, refusals));
+    }
+
+    pub fn kernel_audited(&mut self, now: Time, snapshot: &Snapshot, actions: &mut Actions) {
+        let repairs = self.with_fib(|fib| fib.audited(now, snapshot));
+        if repairs > 0 {
+            let text = format!("repairing {repairs} entries that were changed or removed");
+            actions.warn(Topic::Kernel, None, text);
+        }
+    }
+
+    pub fn is_selecting(&self) -> bool {
+        self.mode == Mode::Selecting
+    }
+
+    fn has_routes_to_derive(&self) -> bool {
+        self.pins.has_work() || self.discards.has_work()
+    }
+
+    /// Whether another turn would get further at once.
+    pub fn has_work(&self) -> bool {
+        let can_select =
+            self.rib.has_work() || self.fib.has_reports() || self.has_routes_to_derive();
+        self.mode == Mode::Reloading
+            || self.rib.is_reimporting()
+            || self.fib.has_work()
+            || self.is_selecting() && can_select
+    }
+
+    /// Whether the kernel and the Adj-RIBs-Out hold all that follows from the paths.
+    pub fn is_settled(&self) -> bool {
+        !self.rib.is_reimporting()
+            && self.rib.is_settled()
+            && !self.has_routes_to_derive()
+            && self.fib.is_right()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let rib = if self.is_selecting() { self.rib.next_deadline() } else { None };
+        rib.into_iter().chain(self.fib.next_deadline()).min()
+    }
+}
