@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use fabric_core::bfd::{Output, Packet, Table, BfdTimers};
+use fabric_core::bfd::{BfdTimers, Output, Packet, Table};
 use fabric_core::types::{Endpoints, Time};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

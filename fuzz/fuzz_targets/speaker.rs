@@ -245,7 +245,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     world.run_for(Duration::from_secs(30));
     for prefix in world.heard.iter().filter(|&&it| it != CONFIG.aggregates[0].prefix) {
-        assert!(!world.kernel.lookup(*prefix).is_empty(), "{prefix} is offered but not forwarded");
+        assert!(!world.kernel.lookup(*prefix).is_empty(), "{prefix} is advertised but not forwarded");
     }
     (0..LISTENER).for_each(|neighbor| world.set_port(neighbor, false));
     world.run_for(Duration::from_secs(30));

@@ -81,7 +81,7 @@ pub fn start_and_withdraw(daemon: Daemon) -> [f64; 4] {
     /// Three rounds of keepalives.
     const IDLE: Duration = Duration::from_secs(9);
     let mut fabric = Fabric::new(daemon, 16);
-    let host = fabric.stage.add_seat("leaf1", "host", Role::Downlink);
+    let host = fabric.stage.add_neighbor_port("leaf1", "host", Role::Downlink);
     let started = fabric.start();
 
     let (host, routers) = (host.take(), fabric.stage.routers());

@@ -1,4 +1,4 @@
-//! Packet loss when a far leaf loses an uplink, in a fabric of 4 spines and 8 leaves: A and B.
+//! Packet loss when a far leaf loses an uplink, in a fabric of 4 spines and 8 leaves.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -44,8 +44,8 @@ impl Failure {
     pub fn measure(self, daemon: Daemon, cuts: usize) -> Vec<[f64; 2]> {
         let mut stage = Stage::clos(daemon, self.flavor, SPINES, 8);
         stage.adjust_all(|router| router.flaps = true);
-        let rack = stage.add_seat("leaf8", "down1", Role::Downlink);
-        let host = stage.add_seat("leaf1", "down1", Role::Downlink);
+        let rack = stage.add_neighbor_port("leaf8", "down1", Role::Downlink);
+        let host = stage.add_neighbor_port("leaf1", "down1", Role::Downlink);
         let ([near, far, outside], routers) =
             (stage.net.nodes(["leaf1", "leaf8", OUTSIDE]), stage.routers());
         let source = parse(if self.flavor == Flavor::Ipv6 { "fd01::1" } else { "10.0.0.1" });

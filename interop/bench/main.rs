@@ -27,6 +27,8 @@ use support::{Daemon, Kind, Net, Result, ensure, must, parse};
 
 const PEERS: [Daemon; 4] = [Daemon::BIRD2, Daemon::BIRD3, Daemon::FRR8, Daemon::FRR10];
 
+const BASELINE: Daemon = Daemon { release: Some(results::BASELINE), ..Daemon::OURS };
+
 /// Measures fabricbgpd beside FRR and BIRD. The exit status is 1 if a goal is missed.
 #[derive(Parser)]
 #[command(bin_name = "make bench ARGS=")]
@@ -43,12 +45,15 @@ struct Args {
     /// Run the peers through the variants too
     #[arg(long)]
     peers_everywhere: bool,
-    /// Only this work, such as A,C,B-ipv6
+    /// Only this work, by the names in docs/benchmark.md, such as A,C,B-ipv6
     #[arg(long, value_delimiter = ',', value_name = "WORK")]
     only: Vec<String>,
     /// The peers to run
     #[arg(long, value_delimiter = ',', default_value = "bird2,bird3,frr8,frr10", value_parser = ["bird2", "bird3", "frr8", "frr10", "none"])]
     peers: Vec<String>,
+    /// Also run the fabricbgpd in the folder baseline/bin of the lab's cache, and compare
+    #[arg(long, conflicts_with = "update_docs")]
+    baseline: bool,
     /// Where the table, the JSON and the chart go
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     out: PathBuf,
@@ -66,7 +71,12 @@ fn main() -> Result<ExitCode> {
     // Gains the privilege to make namespaces, and fetches the peers.
     drop(Net::default());
     let peers = PEERS.into_iter().filter(|peer| args.peers.contains(&peer.to_string()));
-    let daemons: Vec<_> = [Daemon::OURS].into_iter().chain(peers).collect();
+    if args.baseline {
+        let (theirs, ours) = (BASELINE.locate(OURS)?, Daemon::OURS.locate(OURS)?);
+        ensure!(theirs != ours, "there is no baseline/bin/{OURS} in the lab's cache");
+    }
+    let builds = [Daemon::OURS].into_iter().chain(args.baseline.then_some(BASELINE));
+    let daemons: Vec<_> = builds.chain(peers).collect();
     let results = run(&args, &works, &daemons);
 
     println!("\n{}", report::tables(&results));
@@ -118,8 +128,10 @@ fn run(args: &Args, works: &[Work], daemons: &[Daemon]) -> Results {
             .map(|it| Row { measure: it.clone(), figures: Default::default() })
             .collect();
         for &daemon in field(work) {
-            let asked =
-                args.peer_samples.filter(|_| daemon != Daemon::OURS).unwrap_or(args.samples);
+            let asked = args
+                .peer_samples
+                .filter(|_| daemon.kind != Kind::Fabricbgpd)
+                .unwrap_or(args.samples);
             let samples = if (is_headline(work) || work.repeats_cheaply) && !args.quick {
                 asked.into()
             } else {
@@ -160,6 +172,7 @@ fn contender(daemon: Daemon) -> Contender {
     let (family, program) = match daemon.kind {
         Kind::Bird => ("BIRD", "bird"),
         Kind::Frr => ("FRR", "bgpd"),
+        _ if daemon == BASELINE => (results::BASELINE, OURS),
         _ => (OURS, OURS),
     };
     let said = must(Command::new(must(daemon.locate(program))).arg("--version").output());

@@ -62,7 +62,7 @@ fn failure(field: Field, loss: Measure, failure: Failure) -> Work {
     let name = loss.id.clone();
     let back = measure(
         &format!("{name}-return"),
-        &format!("{name}: loss when the link returns"),
+        &format!("{} when the link returns", loss.title),
         "packets",
     );
     let run = Box::new(move |daemon, cuts| {
@@ -71,9 +71,16 @@ fn failure(field: Field, loss: Measure, failure: Failure) -> Work {
     Work { name, field, repeats_cheaply: true, measures: vec![loss, back], run }
 }
 
+const TABLE_FIGURES: [(&str, &str, &str); 4] = [
+    ("C", "Table load: time", "ms"),
+    ("D", "Table load: CPU", "ms"),
+    ("E", "Table load: memory", "MB"),
+    ("F", "Neighbor loss: repair", "ms"),
+];
+
 fn table_variant(name: &str, how: &str, table: Table) -> Work {
-    let measures = [("C", "ms"), ("D", "ms"), ("E", "MB"), ("F", "ms")].map(|(letter, unit)| {
-        measure(&format!("{letter}-{name}"), &format!("{letter} {how}"), unit)
+    let measures = TABLE_FIGURES.map(|(letter, title, unit)| {
+        measure(&format!("{letter}-{name}"), &format!("{title}, {how}"), unit)
     });
     fresh(&format!("C-{name}"), Field::PeersOnRequest, measures, move |daemon| {
         table.measure(daemon)
@@ -93,29 +100,21 @@ pub fn works() -> Vec<Work> {
 fn headlines() -> Vec<Work> {
     let all = Field::Everybody;
     let table = [
-        goal("C", "8 x 100,000 prefixes into the kernel", "ms", 2.5),
-        goal("D", "CPU for C", "ms", 3.0),
-        goal("E", "Memory after C", "MB", 2.0),
-        goal("F", "A neighbor with 100,000 prefixes is lost", "ms", 100.0),
+        goal("C", "Table load, 8 x 100,000 prefixes: time", "ms", 2.5),
+        goal("D", "Table load: CPU", "ms", 3.0),
+        goal("E", "Table load: memory", "MB", 2.0),
+        goal("F", "Neighbor loss, 100,000 prefixes: repair", "ms", 100.0),
     ];
     let fabric = [
         goal("G", "Cold start of a 4x16 fabric", "ms", 2.0),
         goal("H-count", "One withdrawal across a 4x16 fabric", "UPDATEs", 1.0),
         goal("H", "One withdrawal, from the first UPDATE to the last", "ms", 1.0),
-        measure("idle", "CPU of an idle router in that fabric", "ms a minute"),
+        measure("idle", "Idle router in a 4x16 fabric: CPU", "ms a minute"),
     ];
-    let bare = [measure(BARE_WRITER, "The routes of C from a bare netlink writer", "ms")];
+    let bare = [measure(BARE_WRITER, "Table load by a bare netlink writer", "ms")];
     vec![
-        failure(
-            all,
-            goal("A", "Loss on a far link failure, 1,000 prefixes", "ms", 10.0),
-            Failure::SMALL,
-        ),
-        failure(
-            all,
-            goal("B", "Loss on a far link failure, 20,000 prefixes", "ms", 25.0),
-            Failure::LARGE,
-        ),
+        failure(all, goal("A", "Far failure, 1,000 prefixes: loss", "ms", 10.0), Failure::SMALL),
+        failure(all, goal("B", "Far failure, 20,000 prefixes: loss", "ms", 25.0), Failure::LARGE),
         fresh(BARE_WRITER, Field::OursAlone, bare, |_| [Table::USUAL.bare_writer()]),
         fresh("C", all, table, |daemon| Table::USUAL.measure(daemon)),
         fresh("G", all, fabric, fabric::start_and_withdraw),
@@ -131,8 +130,11 @@ fn variants() -> Vec<Work> {
         ("ipv6", "in IPv6", Flavor::Ipv6),
         ("unnumbered", "on unnumbered links", Flavor::Unnumbered),
     ] {
-        for (letter, kind) in [("A", Failure::SMALL), ("B", Failure::LARGE)] {
-            let (id, title) = (format!("{letter}-{name}"), format!("{letter} {how}"));
+        for (letter, size, kind) in
+            [("A", "1,000", Failure::SMALL), ("B", "20,000", Failure::LARGE)]
+        {
+            let (id, title) =
+                (format!("{letter}-{name}"), format!("Far failure, {size} prefixes, {how}: loss"));
             works.push(variant(&id, &title, Failure { flavor, ..kind }));
         }
         works.push(table_variant(name, how, Table { flavor, ..Table::USUAL }));
@@ -141,10 +143,14 @@ fn variants() -> Vec<Work> {
     works.extend([
         variant(
             "A-churn",
-            "A while 10,000 other prefixes flap",
+            "Far failure, 1,000 prefixes, while 10,000 others flap: loss",
             Failure { churn: true, ..Failure::SMALL },
         ),
-        variant("B-origins", "B with 200 origins", Failure { origins: 200, ..Failure::LARGE }),
+        variant(
+            "B-origins",
+            "Far failure, 20,000 prefixes of 200 origins: loss",
+            Failure { origins: 200, ..Failure::LARGE },
+        ),
         table_variant("unpacked", "with one prefix an UPDATE", Table { packing, ..Table::USUAL }),
     ]);
     works
@@ -153,7 +159,7 @@ fn variants() -> Vec<Work> {
 fn scale() -> Vec<Work> {
     let mut works = vec![table_variant(
         "million",
-        "with 8 x 1,000,000",
+        "with 8 x 1,000,000 prefixes",
         Table { prefixes: 1_000_000, ..Table::USUAL },
     )];
     works.extend([51, 512].map(|neighbors| {

@@ -27,7 +27,7 @@ pub fn tables(results: &Results) -> String {
     if let Some(ratio) = results.over_bare_writer() {
         _ = writeln!(
             text,
-            "\nC takes {ratio:.2} times as long as the bare writer. The goal is {BARE_WRITER_GOAL}."
+            "\nLoading the table takes {ratio:.2} times as long as the bare writer. The goal is {BARE_WRITER_GOAL}."
         );
     }
     text += &table(&compared, &results.daemons);
@@ -41,6 +41,16 @@ pub fn tables(results: &Results) -> String {
     let lost = results.rows.iter().filter(|row| row.ratio().is_some_and(|ratio| ratio < 1.0));
     for row in lost {
         _ = writeln!(text, "\nA peer wins: {}.", row.measure.title);
+    }
+    for row in &results.rows {
+        if let Some(ratio) = row.over_baseline() {
+            _ = writeln!(
+                text,
+                "\n{:+.0}% against the baseline: {}.",
+                (ratio - 1.0) * 100.0,
+                label(row)
+            );
+        }
     }
     for failure in &results.failures {
         _ = writeln!(text, "\n{failure}.");
@@ -71,8 +81,7 @@ fn table(rows: &[&Row], daemons: &[Contender]) -> String {
 }
 
 fn label(row: &Row) -> String {
-    let letter = row.measure.goal.map_or(String::new(), |_| format!("{}. ", &row.measure.id[..1]));
-    format!("{letter}{} ({})", row.measure.title, row.measure.unit)
+    format!("{} ({})", row.measure.title, row.measure.unit)
 }
 
 fn cell(figure: &Figure) -> String {
@@ -141,7 +150,7 @@ pub fn update_manual(results: &Results, page: &Path) -> Result<()> {
     for Contender { title, config, .. } in &results.daemons {
         _ = write!(
             section,
-            "\n<details><summary>The config of a leaf in A and B: {title}</summary>\n\n```\n{config}```\n\n</details>\n"
+            "\n<details><summary>The config of a leaf in the far failures: {title}</summary>\n\n```\n{config}```\n\n</details>\n"
         );
     }
     std::fs::write(page.with_file_name(CHART), chart(results))?;

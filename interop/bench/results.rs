@@ -8,8 +8,10 @@ use serde::Serialize;
 use crate::plan::{BARE_WRITER, Measure};
 
 pub const OURS: &str = "fabricbgpd";
+/// Another build of it, which is compared with ours but is no peer.
+pub const BASELINE: &str = "baseline";
 
-/// C may take this many times as long as the bare writer.
+/// Loading the table may take this many times as long as the bare writer.
 pub const BARE_WRITER_GOAL: f64 = 1.5;
 /// Steering is to make the slowest elephant this many times as fast.
 pub const STEERING_GOAL: f64 = 1.5;
@@ -63,9 +65,14 @@ impl Row {
 
     /// The best peer's figure over ours.
     pub fn ratio(&self) -> Option<f64> {
-        let peers = self.figures.iter().filter(|(name, _)| *name != OURS);
+        let peers = self.figures.iter().filter(|(name, _)| *name != OURS && *name != BASELINE);
         let best = peers.map(|(_, figure)| figure.median).min_by(f64::total_cmp)?;
         Some(best / self.median(OURS)?).filter(|ratio| ratio.is_finite())
+    }
+
+    /// Our figure over the baseline's.
+    pub fn over_baseline(&self) -> Option<f64> {
+        Some(self.median(OURS)? / self.median(BASELINE)?).filter(|ratio| ratio.is_finite())
     }
 
     pub fn misses_goal(&self) -> bool {
@@ -78,7 +85,7 @@ impl Results {
         self.rows.iter().find(|row| row.measure.id == id)?.median(OURS)
     }
 
-    /// Our C over the bare writer's time.
+    /// Our time to load the table, over the bare writer's time.
     pub fn over_bare_writer(&self) -> Option<f64> {
         Some(self.ours("C")? / self.ours(BARE_WRITER)?)
     }
@@ -91,7 +98,7 @@ impl Results {
 
     pub fn meets_goals(&self) -> bool {
         let unjudged = |row: &Row| row.measure.goal.is_some() && row.ratio().is_none();
-        let has_peers = self.daemons.len() > 1;
+        let has_peers = self.daemons.iter().any(|it| it.name != OURS && it.name != BASELINE);
         !self.rows.iter().any(|row| row.misses_goal() || has_peers && unjudged(row))
             && self.over_bare_writer().is_none_or(|ratio| ratio <= BARE_WRITER_GOAL)
             && self.steering_gains().into_iter().flatten().all(|gain| gain >= STEERING_GOAL)

@@ -68,7 +68,7 @@ pub struct Stage {
 }
 
 /// Where a scripted neighbor joins.
-pub struct Seat {
+pub struct NeighborPort {
     outside: Node,
     dial: String,
     asn: u32,
@@ -120,13 +120,13 @@ impl Stage {
     }
 
     /// Cables a scripted neighbor to a router's port.
-    pub fn add_seat(&mut self, router: &str, port: &str, role: Role) -> Seat {
+    pub fn add_neighbor_port(&mut self, router: &str, port: &str, role: Role) -> NeighborPort {
         let (asn, far_port) = (SCRIPTED.start + u32::from(self.links), format!("to{}", self.links));
         let ends = self.cable([(router, port), (OUTSIDE, &far_port)]);
         self.add_session(router, port, role, ends, asn);
         let scope = if self.flavor == Flavor::Unnumbered { &format!("%{far_port}") } else { "" };
         let (outside, family) = (self.net.node(OUTSIDE), self.flavor.family());
-        Seat { outside, dial: format!("{}{scope}", ends[0]), asn, family }
+        NeighborPort { outside, dial: format!("{}{scope}", ends[0]), asn, family }
     }
 
     /// Writes the configs. [`Net::start`] then starts the daemons.
@@ -199,7 +199,7 @@ impl Stage {
     }
 }
 
-impl Seat {
+impl NeighborPort {
     /// Opens the session, and says at once that it has no routes yet.
     pub fn take(&self) -> Peer {
         let mut open = open(self.asn);

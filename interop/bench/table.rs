@@ -1,4 +1,4 @@
-//! One router takes a large table from eight uplinks, and then loses one of them: C, D, E and F.
+//! One router takes a large table from eight uplinks, and then loses one of them.
 
 use std::thread;
 use std::time::Instant;
@@ -33,12 +33,12 @@ impl Table {
     pub fn measure(self, daemon: Daemon) -> [f64; 4] {
         let mut stage = Stage::new(daemon, self.flavor);
         let leaf = [stage.add_router("leaf", 65_000)];
-        let seats =
-            (1..=UPLINKS).map(|up| stage.add_seat("leaf", &format!("up{up}"), Role::Uplink));
-        let seats: Vec<_> = seats.collect();
-        let below = stage.add_seat("leaf", "down1", Role::Downlink);
+        let ports = (1..=UPLINKS)
+            .map(|up| stage.add_neighbor_port("leaf", &format!("up{up}"), Role::Uplink));
+        let ports: Vec<_> = ports.collect();
+        let below = stage.add_neighbor_port("leaf", "down1", Role::Downlink);
         stage.start_and_rest();
-        let mut uplinks: Vec<_> = seats.iter().map(|seat| seat.take()).collect();
+        let mut uplinks: Vec<_> = ports.iter().map(|port| port.take()).collect();
         let listener = below.take();
         let prefixes = self.flavor.prefixes(0..self.prefixes);
         let tables: Vec<_> =

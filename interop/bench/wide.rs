@@ -18,11 +18,11 @@ const PREFIXES_EACH: u32 = 10;
 pub fn reflect(daemon: Daemon, neighbors: u32) -> [f64; 2] {
     let mut stage = Stage::new(daemon, Flavor::Ipv4);
     let spine = [stage.add_router("spine", 64_000)];
-    let seats =
-        (0..neighbors).map(|down| stage.add_seat("spine", &format!("down{down}"), Role::Downlink));
-    let seats: Vec<_> = seats.collect();
+    let ports = (0..neighbors)
+        .map(|down| stage.add_neighbor_port("spine", &format!("down{down}"), Role::Downlink));
+    let ports: Vec<_> = ports.collect();
     stage.start();
-    let leaves: Vec<_> = seats.iter().map(|seat| seat.take()).collect();
+    let leaves: Vec<_> = ports.iter().map(|port| port.take()).collect();
     let prefixes = Flavor::Ipv4.prefixes(0..neighbors * PREFIXES_EACH);
     await_rest(&spine);
 

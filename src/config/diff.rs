@@ -279,8 +279,8 @@ fn word(variant: impl Debug) -> String {
 mod tests {
     use fabric_core::settings::Secret;
 
-    use super::tests::config;
     use super::*;
+    use crate::config::tests::config;
 
     fn lines(old: &Config, new: &Config) -> Vec<String> {
         let line = |it: &Change| format!("{} | {} | {}", it.subject, it.change, it.resets);

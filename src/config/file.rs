@@ -49,9 +49,9 @@ pub struct File {
     pub max_paths: Option<At<usize>>,
     /// The rules that stop path hunting. false gives plain BGP. Default: true.
     pub offer_rules: Option<bool>,
-    /// Offer an uplink a way round a failure through another uplink. Default: true.
+    /// Advertise to an uplink a way round a failure through another uplink. Default: true.
     pub detours: Option<bool>,
-    /// How long the offer rules hold a doubtful path back. Default: 100ms.
+    /// The hold-down time of the rules against path hunting. Default: 100ms.
     pub settle_time: Option<At<Span>>,
     /// Ask all neighbors to send their traffic elsewhere. Default: false.
     pub drained: Option<bool>,
@@ -66,7 +66,7 @@ pub struct File {
     pub weighted_ecmp: Option<bool>,
     /// Keep flows on their paths when another path leaves. Default: false.
     pub resilient_hashing: Option<ShortOr<bool, Resilient>>,
-    /// Offer a prefix as drained while we have less than this for it. `true` is 50 percent.
+    /// Advertise a prefix as drained while we have less than this for it. `true` is 50 percent.
     pub capacity_floor: Option<ShortOr<bool, CapacityFloor>>,
     /// Move weight off a congested uplink while others have room. Default: false.
     pub adaptive_weights: Option<At<ShortOr<bool, Adaptive>>>,

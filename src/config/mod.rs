@@ -3,6 +3,7 @@
 //! `file` is the YAML as written. `resolve`, `neighbors`, `policies` and `steering` check it and
 //! resolve it, and `diff` says what differs between two results.
 
+mod checks;
 mod diff;
 mod file;
 mod neighbors;

@@ -9,11 +9,11 @@ use fabric_core::types::{PerFamily, Role, link_local};
 use humantime::format_duration;
 use ipnet::IpNet;
 
-use super::file::{self, File};
-use super::policies::Policies;
-use super::resolve::{
+use super::checks::{
     Checked, HOUR, MAX_NAME, ReadKey, SECOND, look_up, number, seconds, span, switched, text,
 };
+use super::file::{self, File};
+use super::policies::Policies;
 use crate::ports::Ports;
 use crate::yaml::{At, Prefix, ShortOr, Text, Word};
 

@@ -7,8 +7,8 @@ use fabric_core::policy::{
     Action, Changes, CommunityKind, Condition, Policy, PrefixList, PrefixRange, Rule,
 };
 
+use super::checks::{Checked, look_up, number, sorted};
 use super::file::{self, File, Name};
-use super::resolve::{Checked, look_up, number, sorted};
 use crate::yaml::{At, List, Text};
 
 const MAX_PREPEND: u8 = 32;

@@ -1,11 +1,14 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
+use std::sync::Arc;
 
-use fabric_core::settings::Config;
-use fabric_core::wire::AsPath;
+use fabric_core::policy::{
+    AnyCommunity, AsPathPattern, MAX_NEXT_RULES, Policy, PrefixList, PrefixRange,
+};
+use fabric_core::types::Asn;
+use fabric_core::wire::{AsPath, Attributes};
+use ipnet::IpNet;
 use proptest::prelude::*;
-
-use super::*;
 
 /// Compiles the rules as a config file would hold them.
 fn policy(rules: &str) -> Arc<Policy> {

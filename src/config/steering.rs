@@ -7,8 +7,8 @@ use fabric_core::settings::{
     CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, MAX_PIN_SOURCES, Neighbor, Peer, Pins, Steering,
 };
 
+use super::checks::{Checked, SECOND, look_up, number, sorted, span, switched};
 use super::file::{self, File};
-use super::resolve::{Checked, SECOND, look_up, number, sorted, span, switched};
 use crate::yaml::{At, Prefix};
 
 pub(super) fn resolve(file: &File, neighbors: &[Neighbor]) -> Checked<Steering> {

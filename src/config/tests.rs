@@ -1,3 +1,9 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fabric_core::settings::{Bfd, Neighbor, Peer, Timers};
+use fabric_core::types::{Asn, Role, RouterId};
+
 use super::*;
 
 const HEAD: &str = "asn: 65000\nrouter_id: 10.0.0.1\n";

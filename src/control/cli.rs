@@ -36,7 +36,7 @@ pub enum Command {
     },
     /// List the routes
     Routes(Routes),
-    /// Show why each path won or lost, what the kernel holds, and what each neighbor was offered
+    /// Show why each path won or lost, what the kernel holds, and what each neighbor was sent
     Explain {
         /// A prefix, or an address to find the longest match for
         #[arg(value_name = "PREFIX|ADDRESS")]

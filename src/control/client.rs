@@ -11,7 +11,8 @@ use fabric_core::api::{
 };
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{PATIENCE, standby};
+use super::call::PATIENCE;
+use super::standby;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {

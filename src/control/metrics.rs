@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
-use super::{Call, ask, serve_clients};
+use super::call::{Call, ask, serve_clients};
 
 const PREFIX: &str = "fabricbgpd";
 const MAX_HEAD_BYTES: u64 = 8192;
@@ -28,8 +28,8 @@ const OF_NODE: &[Metric<Status>] = &[
     ("restarting", Gauge, "1 during a graceful restart", |s| flag(s.restarting)),
     ("drained", Gauge, "1 while the node is drained", |s| flag(s.drain != Drain::Off)),
     ("warnings", Gauge, "Warnings in fabricctl status", |s| count(s.warnings.len())),
-    ("offers_held", Counter, "Offers that waited for the settle time", |s| Some(s.offers.held)),
-    ("offers_suppressed", Counter, "Offers never sent", |s| Some(s.offers.suppressed)),
+    ("offers_held", Counter, "Advertisements that waited for the settle time", |s| Some(s.offers.held)),
+    ("offers_suppressed", Counter, "Advertisements that were of no use, and never sent", |s| Some(s.offers.suppressed)),
     ("kernel_routes", Gauge, "Our routes in the kernel", |s| count(s.kernel.routes)),
     ("kernel_groups", Gauge, "Our nexthop groups", |s| count(s.kernel.groups)),
     ("kernel_nexthops", Gauge, "Our nexthops", |s| count(s.kernel.nexthops)),

@@ -10,11 +10,12 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use fabric_core::api::Response;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, mpsc};
 
-use super::{Call, ask, serve_clients, standby};
+use super::call::{Call, ask, serve_clients};
+use super::standby;
 use crate::linux::descriptors::Loan;
 use crate::linux::readiness::{self, Readable};
 
@@ -151,7 +152,7 @@ fn new_socket() -> io::Result<Socket> {
 }
 
 async fn answer(
-    stream: &mut UnixStream,
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     daemon: mpsc::Sender<Call>,
     is_standby: bool,
 ) -> io::Result<()> {
@@ -171,4 +172,36 @@ async fn answer(
     let mut reply = serde_json::to_vec(&response)?;
     reply.push(b'\n');
     stream.write_all(&reply).await
+}
+
+#[cfg(test)]
+mod tests {
+    use fabric_core::api::Request;
+    use tokio_test::io::Builder;
+    use tokio_test::{assert_pending, assert_ready_ok, task};
+
+    use super::*;
+    use crate::control::channel;
+
+    #[test]
+    fn a_request_in_pieces_is_answered_once_the_daemon_has_replied() {
+        let (daemon, mut calls) = channel();
+        let mut client =
+            Builder::new().read(b"\"conf").read(b"irm\"\n").write(b"\"done\"\n").build();
+        let mut exchange = task::spawn(answer(&mut client, daemon, false));
+        assert_pending!(exchange.poll());
+
+        let call = calls.try_recv().unwrap();
+        assert_eq!(call.request, Request::Confirm);
+        call.reply.send(Response::Done).unwrap();
+        assert!(exchange.is_woken());
+        assert_ready_ok!(exchange.poll());
+    }
+
+    #[test]
+    fn a_client_that_says_nothing_costs_the_daemon_nothing() {
+        let (daemon, mut calls) = channel();
+        assert_ready_ok!(task::spawn(answer(&mut Builder::new().build(), daemon, false)).poll());
+        assert!(calls.try_recv().is_err());
+    }
 }

@@ -5,8 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use fabric_core::api::{Route, RoutePage, RouteQuery};
+use fabric_core::api::{Request, Response, Route, RoutePage, RouteQuery};
 
+use super::call::PATIENCE;
 use super::*;
 
 /// Serves three pages of one route each, in falling order, while `test` runs.

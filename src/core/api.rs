@@ -99,13 +99,13 @@ pub struct Status {
     /// The prefixes that have a best path.
     pub ipv4_routes: usize,
     pub ipv6_routes: usize,
-    pub offers: OfferCounts,
+    pub offers: HuntingCounts,
     pub kernel: KernelCounts,
     /// None without `adaptive_weights`.
     pub adaptive: Option<Adaptive>,
     /// The pinned destinations whose path is in use.
     pub pinned_routes: usize,
-    /// The prefixes that are offered as drained because of `capacity_floor`.
+    /// The prefixes that are advertised as drained because of `capacity_floor`.
     pub routes_below_floor: usize,
     /// TCP connections turned away, because no neighbor has that address or a limit was met.
     pub connections_refused: u64,
@@ -152,12 +152,12 @@ pub struct Traffic {
     pub own_per_second: u64,
 }
 
-/// What the offer rules have done since the start.
+/// What the rules against path hunting have done since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OfferCounts {
-    /// Offers that were made to wait for the settle time.
+pub struct HuntingCounts {
+    /// Advertisements that were made to wait for the settle time.
     pub held: u64,
-    /// Offers that plain BGP would have sent, and that never were.
+    /// Advertisements that plain BGP would have sent, and that never were.
     pub suppressed: u64,
 }
 
@@ -403,7 +403,7 @@ pub struct Explanation {
     /// What pins, the capacity floor and adaptive weights do to it, in words.
     pub steering: Vec<String>,
     /// One for each neighbor.
-    pub offers: Vec<Offer>,
+    pub offers: Vec<Advertisement>,
 }
 
 /// What the kernel holds for a prefix.
@@ -426,11 +426,11 @@ pub struct NextHop {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offer {
+pub struct Advertisement {
     pub neighbor: String,
     /// What it has been sent.
     pub advertised: Option<Attributes>,
-    /// Why it has been sent nothing, or why the offer is not simply the best path.
+    /// Why it has been sent nothing, or why what it has is not simply the best path.
     pub reason: Option<String>,
 }
 

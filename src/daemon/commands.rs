@@ -5,23 +5,17 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use fabric_core::api::{Request, Response, Status, Traffic};
 use fabric_core::speaker::event::Exit;
-use tokio::sync::oneshot;
 
 use super::Daemon;
 use super::faults::no_socket;
-use super::reload::Reload;
-use crate::control::Call;
+use super::input::Reload;
+use crate::control::{Call, respond};
 use crate::linux::{descriptors, traffic};
 
 /// Packets a second on a quiet link, for keepalives, their ACKs, ARP and ND, with room to spare.
 const IDLE_RATE: u64 = 20;
 /// BFD packets an interval: one each way, and each up to a quarter early.
 const BFD_PACKETS: f64 = 3.0;
-
-pub fn respond(reply: oneshot::Sender<Response>, outcome: Result<Response>) {
-    // A client that has gone needs no answer.
-    let _ = reply.send(outcome.unwrap_or_else(|error| Response::Error(format!("{error:#}"))));
-}
 
 impl Daemon {
     pub(super) fn answer(&mut self, Call { request, reply }: Call) {

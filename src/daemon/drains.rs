@@ -3,16 +3,18 @@
 use anyhow::{Context, Result};
 use fabric_core::api::Response;
 use fabric_core::fib::backend::Place;
+use fabric_core::speaker::Speaker;
 use fabric_core::speaker::event::{Drains, Exit};
+use fabric_core::types::Time;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 
-use super::Daemon;
-use super::commands::respond;
 use super::faults::Faults;
 use super::input::Input;
+use super::journal::Journal;
 use super::state::{State, StateFile};
 use super::state_thread::StateThread;
+use crate::control::respond;
 use crate::linux::checks;
 
 pub struct DrainStore {
@@ -77,17 +79,44 @@ impl DrainStore {
         self.unreadable.clone()
     }
 
-    /// Records that a run has begun. Returns a warning if it begins with drains, since an undrain
-    /// may have been lost with the disk.
-    fn begin_run(&self, drains: &Drains) -> Option<String> {
-        if self.unreadable.is_some() {
-            return self.warning();
+    /// Records that a run has begun. It warns of any drains, since an undrain may have been lost
+    /// with the disk.
+    pub fn begin_run(&self, drains: &Drains, journal: &mut Journal) {
+        if let Some(warning) = self.warning() {
+            return journal.warn("drain", warning);
         }
         tokio::spawn(self.thread.store(self.running(drains)));
         let node = drains.node.then_some("this node");
         let names = Vec::from_iter(node.into_iter().chain(drains.neighbors.iter().map(|it| &**it)));
-        (!names.is_empty())
-            .then(|| format!("drained as an earlier run stored it: {}", names.join(", ")))
+        if !names.is_empty() {
+            journal.warn(
+                "drain",
+                format!("drained as an earlier run stored it: {}", names.join(", ")),
+            );
+        }
+    }
+
+    /// Puts the drains of a file that was read late in the place of the precautionary one, unless
+    /// the operator has given an order since.
+    pub fn restore(
+        &mut self,
+        stored: Drains,
+        now: Time,
+        speaker: &mut Speaker,
+        journal: &mut Journal,
+    ) {
+        if self.unreadable.take().is_none() {
+            return;
+        }
+        journal.inform("drain", "the stored drains have been read".into());
+        let neighbors = stored.neighbors.iter().map(|name| (Some(name.as_str()), true));
+        // The node comes last, so that a drained link is not used in between.
+        for (neighbor, drained) in neighbors.chain([(None, stored.node)]) {
+            if let Err(refusal) = speaker.drain(now, neighbor, drained) {
+                journal.warn("drain", format!("not restored as it was stored: {refusal}"));
+            }
+        }
+        self.begin_run(speaker.drains(), journal);
     }
 
     /// Stores the drains after a `drain` or `undrain` has taken effect, and then answers it.
@@ -120,30 +149,5 @@ impl DrainStore {
             Exit::Stop { .. } => State::new(None, drains.clone(), Vec::new()),
         });
         stored.await.context("the next start may not have the latest drain or undrain")
-    }
-}
-
-impl Daemon {
-    pub(super) fn record_run(&mut self) {
-        if let Some(warning) = self.drains.begin_run(self.speaker.drains()) {
-            self.journal.warn("drain", warning);
-        }
-    }
-
-    /// Puts the drains of a file that was read late in the place of the precautionary one, unless
-    /// the operator has given an order since.
-    pub(super) fn restore_drains(&mut self, stored: Drains) {
-        if self.exit.is_some() || self.drains.unreadable.take().is_none() {
-            return;
-        }
-        self.journal.inform("drain", "the stored drains have been read".into());
-        let neighbors = stored.neighbors.iter().map(|name| (Some(name.as_str()), true));
-        // The node comes last, so that a drained link is not used in between.
-        for (neighbor, drained) in neighbors.chain([(None, stored.node)]) {
-            if let Err(refusal) = self.speaker.drain(self.clock.now(), neighbor, drained) {
-                self.journal.warn("drain", format!("not restored as it was stored: {refusal}"));
-            }
-        }
-        self.record_run();
     }
 }

@@ -9,12 +9,12 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use fabric_core::types::Time;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::watch;
 
-use super::Daemon;
 use super::input::{Input, Task};
-use crate::linux::descriptors;
+use super::journal::Journal;
 
 /// How often a part that has failed tries again, unless routing waits for it.
 pub const RETRY: Duration = Duration::from_secs(1);
@@ -104,38 +104,34 @@ impl Faults {
     }
 }
 
-impl Daemon {
-    pub(super) fn follow_faults(&mut self) {
-        let standing = self.faults.warnings();
-        for (part, warning) in &standing {
-            if !self.logged_faults.contains_key(part) {
-                self.journal.warn("system", warning.clone());
-            }
+/// Logs each fault when it begins and when it ends, and says when to try again.
+#[derive(Default)]
+pub struct FaultLog {
+    logged: Warnings,
+    retry_at: Option<Time>,
+}
+
+impl FaultLog {
+    pub fn follow(&mut self, faults: &Faults, now: Time, journal: &mut Journal) {
+        let standing = faults.warnings();
+        for (_, warning) in standing.iter().filter(|(part, _)| !self.logged.contains_key(part)) {
+            journal.warn("system", warning.clone());
         }
-        for part in self.logged_faults.keys().filter(|part| !standing.contains_key(part)) {
-            self.journal.inform("system", format!("can {} again", part.job()));
+        for part in self.logged.keys().filter(|part| !standing.contains_key(part)) {
+            journal.inform("system", format!("can {} again", part.job()));
         }
         if !standing.is_empty() {
-            self.retry_at.get_or_insert(self.clock.now() + RETRY);
+            self.retry_at.get_or_insert(now + RETRY);
         }
-        self.control.set_standby(standing.contains_key(&Part::ControlSocket));
-        self.logged_faults = standing;
+        self.logged = standing;
     }
 
-    /// Tries again for the parts that have no thread of their own to do so.
-    pub(super) fn retry_faults(&mut self) {
+    pub fn retry_at(&self) -> Option<Time> {
+        self.retry_at
+    }
+
+    pub fn retried(&mut self) {
         self.retry_at = None;
-        if self.faults.has(Part::Keys) {
-            self.keep_keys();
-        }
-        if self.faults.has(Part::Sockets) && descriptors::check_room().is_ok() {
-            self.faults.end(Part::Sockets);
-        }
-        if self.faults.has(Part::Log) {
-            // Only a write shows whether the log works again. The first to succeed marks the gap.
-            tracing::error!(topic = %"system", message = "earlier lines could not be written");
-        }
-        self.follow_faults();
     }
 }
 

@@ -1,16 +1,18 @@
 //! What the other tasks and threads tell the one that owns the speaker.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::Context;
+use fabric_core::api::Response;
 use fabric_core::settings::Config;
 use fabric_core::speaker::event::{Drains, Event};
+use fabric_core::types::{Family, IfIndex};
 use socket2::Socket;
 use tokio::sync::mpsc::Sender;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::listeners::Scope;
-use super::reload::Reload;
 use crate::linux::monitor::Change;
 use crate::yaml;
 
@@ -29,6 +31,22 @@ pub enum Input {
     FaultsChanged,
     /// A part that the daemon cannot do without has stopped.
     Failed(anyhow::Error),
+}
+
+/// Which calls a listener takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    All(Family),
+    /// IPv6 calls that arrive on this port.
+    Port(IfIndex),
+}
+
+/// An order to reload. The default is that of a signal.
+#[derive(Default)]
+pub struct Reload {
+    pub dry_run: bool,
+    pub confirm_within: Option<Duration>,
+    pub reply: Option<oneshot::Sender<Response>>,
 }
 
 /// A task that ends when this is dropped.

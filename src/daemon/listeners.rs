@@ -16,7 +16,7 @@ use socket2::SockRef;
 use tokio::sync::mpsc::Sender;
 
 use super::faults::{Faults, no_socket};
-use super::input::{Input, Task};
+use super::input::{Input, Scope, Task};
 use crate::linux::readiness::{self, Readable};
 use crate::linux::{descriptors, tcp};
 
@@ -25,14 +25,6 @@ const LINK_LOCAL: IpNet =
 
 /// The pause after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-/// Which calls a listener takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
-    All(Family),
-    /// IPv6 calls that arrive on this port.
-    Port(IfIndex),
-}
 
 type Keys = BTreeMap<IpNet, Secret>;
 

@@ -39,8 +39,8 @@ use fabric_core::settings::Config;
 use fabric_core::speaker::Speaker;
 use fabric_core::speaker::event::{Exit, Start};
 use fabric_core::speaker::watch::Watch;
-use fabric_core::types::{IfIndex, Pace, PerFamily, Time};
-use faults::{Faults, Part};
+use fabric_core::types::{IfIndex, Pace, PerFamily};
+use faults::{FaultLog, Faults, Part};
 use input::{Input, Task};
 use journal::Journal;
 use kernel::Kernel;
@@ -141,9 +141,7 @@ struct Daemon {
     drains: DrainStore,
     journal: Journal,
     faults: Faults,
-    logged_faults: faults::Warnings,
-    /// When to try again what has failed.
-    retry_at: Option<Time>,
+    fault_log: FaultLog,
     /// Connections that the speaker would have taken, but that broke its neighbor's rules.
     refused: u64,
     _fault_news: Task,
@@ -212,8 +210,7 @@ impl Daemon {
             journal: Journal::default(),
             _fault_news: faults.forward_to(to_inputs),
             faults,
-            logged_faults: faults::Warnings::new(),
-            retry_at: None,
+            fault_log: FaultLog::default(),
             refused: 0,
             control,
             log,
@@ -234,7 +231,7 @@ impl Daemon {
             format!("fabricbgpd {version} started as {name}, AS {asn}, router id {router_id}"),
         );
         self.log_warnings();
-        self.record_run();
+        self.drains.begin_run(self.speaker.drains(), &mut self.journal);
         // The standby socket has to be open by the time that systemd hears of the start.
         self.follow_faults();
         self.supervisor.ready();

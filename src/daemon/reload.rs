@@ -9,25 +9,16 @@ use fabric_core::api::{self, Response};
 use fabric_core::settings::Config;
 use fabric_core::types::Time;
 use tokio::sync::mpsc::{self, Sender};
-use tokio::sync::oneshot;
 
 use super::Daemon;
-use super::commands::respond;
 use super::faults::Part;
-use super::input::{Input, spawn_thread};
+use super::input::{Input, Reload, spawn_thread};
+use crate::control::respond;
 use crate::linux::descriptors;
 use crate::{config, yaml};
 
 const WAITING_RELOADS: usize = 8;
 const ROLLBACK_RETRY: Duration = Duration::from_secs(10);
-
-/// An order to reload. The default is that of a signal.
-#[derive(Default)]
-pub struct Reload {
-    pub dry_run: bool,
-    pub confirm_within: Option<Duration>,
-    pub reply: Option<oneshot::Sender<Response>>,
-}
 
 /// A reload that is undone at `deadline`.
 pub struct Unconfirmed {

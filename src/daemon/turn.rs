@@ -17,9 +17,8 @@ use socket2::Socket;
 use super::Daemon;
 use super::connections::Direction;
 use super::fair::Load;
-use super::faults::no_socket;
-use super::input::{self, Input};
-use super::listeners::Scope;
+use super::faults::{Part, no_socket};
+use super::input::{self, Input, Reload, Scope};
 use super::supervisor::Order;
 use crate::linux::monitor::Change;
 use crate::linux::tcp::{self, Reach};
@@ -28,7 +27,7 @@ use crate::linux::{descriptors, is_shortage};
 /// The time that a turn has for reading, and again for writing.
 const TRANSFER_TIME: Duration = Duration::from_millis(1);
 
-/// New connections, sightings and router advertisements taken in a turn, of each kind.
+/// New connections, local entries and router advertisements taken in a turn, of each kind.
 const INPUTS: usize = 32;
 
 impl Daemon {
@@ -83,7 +82,16 @@ impl Daemon {
                 Input::Change(change) => self.follow(change),
                 Input::Accepted(socket, scope) => self.admit(socket, scope),
                 Input::Loaded(config, reload) => self.finish_reload(*config, reload),
-                Input::DrainsRead(drains) => self.restore_drains(drains),
+                Input::DrainsRead(drains) => {
+                    if self.exit.is_none() {
+                        self.drains.restore(
+                            drains,
+                            self.clock.now(),
+                            &mut self.speaker,
+                            &mut self.journal,
+                        );
+                    }
+                }
                 Input::FaultsChanged => self.follow_faults(),
                 Input::Failed(error) => return Err(error),
             }
@@ -122,7 +130,7 @@ impl Daemon {
     fn take_order(&mut self, context: &mut Context) -> bool {
         let order = self.supervisor.poll_order(context);
         match order {
-            Some(Order::Reload) => self.loader.request(super::reload::Reload::default()),
+            Some(Order::Reload) => self.loader.request(Reload::default()),
             Some(Order::Restart) => self.exit(Exit::Restart),
             Some(Order::Stop) => self.stop(None),
             None => {}
@@ -137,7 +145,7 @@ impl Daemon {
             self.roll_back_unconfirmed();
             return Ok(true);
         }
-        if self.retry_at.is_some_and(|at| at <= now) {
+        if self.fault_log.retry_at().is_some_and(|at| at <= now) {
             self.retry_faults();
         }
         let advertisement = self.services.discovery.as_mut().and_then(|(discovery, _)| {
@@ -145,9 +153,31 @@ impl Daemon {
             discovery.next_deadline()
         });
         let rollback = self.unconfirmed.as_ref().map(|reload| reload.deadline);
-        let deadlines = [self.speaker.next_deadline(), advertisement, rollback, self.retry_at];
+        let deadlines =
+            [self.speaker.next_deadline(), advertisement, rollback, self.fault_log.retry_at()];
         let deadline = deadlines.into_iter().flatten().min();
         deadline.map_or(Ok(false), |deadline| self.alarm.is_due(context, now, deadline))
+    }
+
+    pub(super) fn follow_faults(&mut self) {
+        self.fault_log.follow(&self.faults, self.clock.now(), &mut self.journal);
+        self.control.set_standby(self.faults.has(Part::ControlSocket));
+    }
+
+    /// Tries again for the parts that have no thread of their own to do so.
+    fn retry_faults(&mut self) {
+        self.fault_log.retried();
+        if self.faults.has(Part::Keys) {
+            self.keep_keys();
+        }
+        if self.faults.has(Part::Sockets) && descriptors::check_room().is_ok() {
+            self.faults.end(Part::Sockets);
+        }
+        if self.faults.has(Part::Log) {
+            // Only a write shows whether the log works again. The first to succeed marks the gap.
+            tracing::error!(topic = %"system", message = "earlier lines could not be written");
+        }
+        self.follow_faults();
     }
 
     /// Carries out all that the speaker has asked for.

@@ -1,4 +1,4 @@
-//! Carries out the planner's operations in batches, and reads the result back for audits.
+//! Carries out the FIB's operations in batches, and reads the result back for audits.
 //!
 //! Every call blocks for as long as the kernel works, so the daemon gives this a thread.
 

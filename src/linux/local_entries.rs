@@ -75,8 +75,8 @@ impl Stations {
                     self.lost.remove(&mac);
                     News::NeedsScan
                 }
-                None if host.resolved => News::Present(host.sighting),
-                _ => News::Absent(host.sighting),
+                None if host.resolved => News::Present(host.entry),
+                _ => News::Absent(host.entry),
             },
             (None, None) => News::None,
         }
@@ -141,7 +141,7 @@ impl Watcher {
         }
         for table in tables {
             let keep = |route| {
-                let found = Filter(&self.watch).sightings(route);
+                let found = Filter(&self.watch).entries(route);
                 (Filter(&self.watch).counts(route) && found != [None; 2]).then_some(found)
             };
             now.extend(
@@ -168,7 +168,7 @@ impl Watcher {
             }
             self.stations.renew(bridged, &named);
             let lost = |host: &&Host| host.mac.is_some_and(|mac| self.stations.lost.contains(&mac));
-            now.extend(hosts.iter().filter(|host| !lost(host)).map(|host| host.sighting));
+            now.extend(hosts.iter().filter(|host| !lost(host)).map(|host| host.entry));
         }
         changes.extend(seen.difference(&now).map(|&what| (what, false)));
         changes.extend(now.difference(seen).map(|&what| (what, true)));
@@ -233,7 +233,7 @@ impl Filter<'_> {
                     return [News::None, News::None];
                 };
                 let is_there = message.kind == libc::RTM_NEWROUTE && self.counts(route);
-                self.sightings(route).map(|what| match what {
+                self.entries(route).map(|what| match what {
                     Some(what) if is_there => News::Present(what),
                     // Another route to the prefix may remain.
                     Some(what) if seen.contains(&what) => News::NeedsScan,
@@ -247,8 +247,8 @@ impl Filter<'_> {
         }
     }
 
-    /// What a route to this prefix in this table would be a sighting of.
-    fn sightings(&self, Route { prefix, place, .. }: Route) -> [Option<LocalEntry>; 2] {
+    /// What a route to this prefix in this table counts as.
+    fn entries(&self, Route { prefix, place, .. }: Route) -> [Option<LocalEntry>; 2] {
         let can_cover =
             [self.0.place().table, LOCAL_TABLE].contains(&place.table) && prefix.prefix_len() > 0;
         [
@@ -279,7 +279,7 @@ impl Filter<'_> {
 
 /// An ARP or ND entry.
 struct Host {
-    sighting: LocalEntry,
+    entry: LocalEntry,
     port: IfIndex,
     mac: Option<Mac>,
     resolved: bool,
@@ -301,7 +301,7 @@ fn host(message: Message) -> Option<Host> {
     let port = IfIndex(header.ifindex);
     let confirmed = resolved && header.state == Reachable;
     Some(Host {
-        sighting: LocalEntry::Host(port, address),
+        entry: LocalEntry::Host(port, address),
         port,
         mac: mac(message),
         resolved,

@@ -15,7 +15,7 @@ use support::*;
 const PROTOCOL: u8 = 186;
 
 /// Ids 1 to 4 are mostly gateways and 5 to 8 mostly groups, so that most operations make sense.
-/// A gateway keeps its family, as the planner's do.
+/// A gateway keeps its family, as the FIB's do.
 fn operation(random: &mut Rng, ports: &[Port; 2]) -> Op {
     let protocol = PROTOCOL;
     let mode = if random.bool() { Mode::Create } else { Mode::Replace };

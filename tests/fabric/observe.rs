@@ -10,7 +10,7 @@ use fabric_core::wire::{ErrorCode, Message};
 use support::{Hub, Node, assert_has, expect_eq, must, parse, path};
 
 #[test]
-fn explain_tells_each_paths_fate_the_kernels_entry_and_each_offer() {
+fn explain_tells_each_paths_fate_the_kernels_entry_and_each_advertisement() {
     let (hub, [best, equal, longer, filtered, below]) = Hub::running(
         "policies: {no-racks: [{match: {prefix: 10.64.0.0/14 le 32}, action: reject}]}",
         [

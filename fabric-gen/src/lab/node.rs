@@ -1,5 +1,7 @@
 //! One node of a lab: running code and programs in it, and failing its ports.
 
+mod processes;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
@@ -9,7 +11,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use super::daemon::{Daemon, Processes};
+use self::processes::Processes;
+use super::daemon::Daemon;
 use super::namespaces::{Namespaces, on_own_thread};
 
 /// Where a node's fabricbgpd listens, as its programs see it.
@@ -77,7 +80,7 @@ impl Node {
         &self.namespaces
     }
 
-    pub(super) fn processes(&self) -> MutexGuard<'_, Processes> {
+    fn processes(&self) -> MutexGuard<'_, Processes> {
         self.processes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -97,7 +100,7 @@ impl Node {
         self.spawn_beside(self.daemon(), command)
     }
 
-    pub(super) fn spawn_beside(&self, daemon: Daemon, command: &mut Command) -> Result<Child> {
+    fn spawn_beside(&self, daemon: Daemon, command: &mut Command) -> Result<Child> {
         command.env("PATH", daemon.search_path()?).env("FABRICBGPD_SOCKET", SOCKET);
         on_own_thread(|| -> Result<_> {
             self.namespaces.enter_all()?;

@@ -8,7 +8,7 @@ use fabric_core::types::{Asn, Role};
 use fabricbgpd::config;
 use serde::Deserialize;
 
-use super::survey::Answers;
+use super::answers::Answers;
 use crate::model::Daemon;
 use crate::wording::some_of;
 

@@ -2,11 +2,13 @@
 //!
 //! Cables and routes are read from each node's kernel, so they are judged alike for every daemon.
 
+mod answers;
 mod daemons;
 mod discard_routes;
 mod expected;
 mod finding;
 mod judge;
+mod port_state;
 mod survey;
 mod sysctls;
 mod via;

@@ -1,18 +1,17 @@
 //! Asks one node, in one round trip, for its ports, neighbors, routes, sessions and config.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
+use super::answers::Answers;
 use super::daemons::{self, Speaker};
-use super::via::{Output, Via};
+use super::port_state::PortState;
+use super::via::Via;
 use super::{Finding, discard_routes, sysctls};
 use crate::lab::{Routes, list_routes, routes_in_use};
 use crate::model::{Fabric, NodeId};
-
-const MARK: &str = "===== fabric-gen ";
 
 pub struct Observation {
     pub ports: BTreeMap<String, PortState>,
@@ -22,66 +21,9 @@ pub struct Observation {
 }
 
 #[derive(Deserialize)]
-pub struct PortState {
-    ifname: String,
-    #[serde(rename = "address")]
-    pub mac: Option<String>,
-    flags: Vec<String>,
-    #[serde(default, rename = "addr_info")]
-    addresses: Vec<Address>,
-    /// The MAC addresses in the kernel's neighbor tables for this port.
-    #[serde(skip)]
-    pub heard: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Address {
-    family: Option<String>,
-}
-
-impl PortState {
-    pub fn has_ipv4_address(&self) -> bool {
-        self.addresses.iter().any(|address| address.family.as_deref() == Some("inet"))
-    }
-
-    pub fn fault(&self) -> Option<&'static str> {
-        let lacks = |flag| !self.flags.iter().any(|it| it == flag);
-        let faults = [("UP", "the port is down"), ("LOWER_UP", "the port has no carrier")];
-        faults.into_iter().find(|&(flag, _)| lacks(flag)).map(|(_, fault)| fault)
-    }
-}
-
-#[derive(Deserialize)]
 struct Neighbor {
     dev: String,
     lladdr: Option<String>,
-}
-
-/// What several commands printed, by the name that each was given.
-pub struct Answers {
-    sections: HashMap<String, String>,
-    output: Output,
-}
-
-impl Answers {
-    fn ask(via: &Via, node: &str, questions: &[(&str, &str)]) -> Result<Answers> {
-        let ask = |(name, command): &(&str, &str)| format!("echo '{MARK}{name}'; {command}\n");
-        let mut output =
-            via.run(node, &(questions.iter().map(ask).collect::<String>() + "true"))?;
-        let stdout = std::mem::take(&mut output.stdout);
-        let sections = stdout.split(MARK).skip(1).filter_map(|section| section.split_once('\n'));
-        let sections = sections.map(|(name, text)| (name.trim().to_owned(), text.to_owned()));
-        Ok(Answers { sections: sections.collect(), output })
-    }
-
-    pub fn text(&self, name: &str) -> Result<&str> {
-        let text = self.sections.get(name).filter(|text| !text.trim().is_empty());
-        text.map(String::as_str).with_context(|| self.output.complaint().to_owned())
-    }
-
-    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        serde_json::from_str(self.text(name)?).with_context(|| format!("cannot read its {name}"))
-    }
 }
 
 /// `config` is what the node should be running.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use fabric_core::types::Family;
 use fabricbgpd::linux::checks::sysctls::Sysctls;
 
-use super::survey::PortState;
+use super::port_state::PortState;
 use super::{Finding, Kind};
 use crate::model::{Fabric, Far, NodeId};
 

@@ -71,7 +71,7 @@ impl Node {
     }
 
     /// Whether it passes a route from one uplink to another that has no better one.
-    pub fn offers_detours(&self) -> bool {
+    pub fn sends_detours(&self) -> bool {
         self.daemon == Daemon::Fabricbgpd && self.settings.detours != Some(false)
     }
 
@@ -181,7 +181,7 @@ pub enum State {
     Absent,
 }
 
-/// What lies at the far end of a port, as the offer rules see it.
+/// What lies at the far end of a port, as the rules against path hunting see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {

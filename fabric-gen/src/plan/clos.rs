@@ -148,7 +148,7 @@ impl<'a> Planner<'a> {
         for (row, _, spine) in present(spines) {
             let pod_leaves =
                 || leaves[row as usize].iter().flatten().map(|&id| &self.fabric.nodes[id]);
-            let detouring = pod_leaves().filter(|leaf| leaf.offers_detours()).count();
+            let detouring = pod_leaves().filter(|leaf| leaf.sends_detours()).count();
             let others = present_in(&spines[row as usize]).filter(|&(_, other)| other != spine);
             let asns: HashSet<_> = others.map(|(_, other)| self.fabric.nodes[other].asn).collect();
             let node = &self.fabric.nodes[spine];

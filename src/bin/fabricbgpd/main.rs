@@ -4,7 +4,6 @@ use std::io::{Write, stderr, stdout};
 use std::process::ExitCode;
 
 use clap::Parser;
-use fabric_core::settings::Config;
 use fabric_core::speaker::event::Exit;
 use fabricbgpd::daemon::{self, Args};
 

@@ -32,12 +32,18 @@ pub fn status(status: &Status, drained_links: Option<&str>) -> String {
                 kernel.refusals
             ),
         ),
-        ("Offers", format!("{} held, {} suppressed", offers.held, offers.suppressed)),
+        (
+            "Hunting",
+            format!("{} advertisements held, {} suppressed", offers.held, offers.suppressed),
+        ),
     ];
     rows.extend(drained_links.map(|names| ("Drained", names.to_owned())));
     if status.routes_below_floor > 0 {
         let (below, all) = (status.routes_below_floor, status.ipv4_routes + status.ipv6_routes);
-        rows.push(("Floor", format!("{below} of {all} routes below it, and offered as drained")));
+        rows.push((
+            "Floor",
+            format!("{below} of {all} routes below it, and advertised as drained"),
+        ));
     }
     if status.connections_refused > 0 {
         rows.push(("Refused", format!("{} connections", status.connections_refused)));

@@ -27,7 +27,7 @@ impl AnyCommunity {
         standard.chain(extended).chain(large)
     }
 
-    pub(super) fn replace_all(attributes: &mut Attributes, communities: BTreeSet<AnyCommunity>) {
+    pub fn replace_all(attributes: &mut Attributes, communities: BTreeSet<AnyCommunity>) {
         let (mut standard, mut extended, mut large) = (Vec::new(), Vec::new(), Vec::new());
         for community in communities {
             match community {

@@ -6,6 +6,7 @@
 mod cause;
 mod connection;
 mod handshake;
+mod negotiated;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -16,7 +17,8 @@ use std::time::Duration;
 
 pub use cause::Cause;
 use connection::{Connection, Phase, Side};
-pub use types::{ConnectionKey, Counters, Event, MessageCounts, Negotiated, Settings, State};
+pub use negotiated::Negotiated;
+pub use types::{ConnectionKey, Counters, Event, MessageCounts, Settings, State};
 pub use writer::Writer;
 
 use crate::timer;

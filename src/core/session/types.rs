@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::Cause;
-use crate::types::{Asn, PerFamily, RouterId};
-use crate::wire::{Capabilities, Codec, GracefulRestart, MessageType, RouteRefresh, Update};
+use super::{Cause, Negotiated};
+use crate::types::{Asn, RouterId};
+use crate::wire::{Capabilities, MessageType, RouteRefresh, Update};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -49,24 +49,6 @@ pub enum Event {
     },
     /// An attempt has failed, and not in the same way as the one before.
     Failed(Cause),
-}
-
-/// Who the neighbor is, and what both sides can do.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Negotiated {
-    pub asn: Asn,
-    pub router_id: RouterId,
-    pub hostname: Option<String>,
-    pub families: PerFamily<bool>,
-    pub extended_next_hop: bool,
-    pub route_refresh: bool,
-    /// The neighbor's capability, if we sent ours too.
-    pub graceful_restart: Option<GracefulRestart>,
-    /// Both sides set the N bit (RFC 8538).
-    pub graceful_notification: bool,
-    pub hold: Duration,
-    pub keepalive: Duration,
-    pub codec: Codec,
 }
 
 /// The states of RFC 4271, least advanced first.

@@ -57,8 +57,8 @@ impl Kernel {
         let on_port = |(&id, nexthop): (&NexthopId, &Nexthop)| {
             matches!(nexthop.kind, NexthopKind::Gateway(it) if it.port == port).then_some(id)
         };
-        let doomed: Vec<_> = self.nexthops.iter().filter_map(on_port).collect();
-        doomed.into_iter().for_each(|id| self.delete_nexthop(id));
+        let on_the_port: Vec<_> = self.nexthops.iter().filter_map(on_port).collect();
+        on_the_port.into_iter().for_each(|id| self.delete_nexthop(id));
     }
 
     /// Begins or ends a refusal. The gateways or routes that it names are deleted as it begins.

@@ -10,7 +10,7 @@ use nom::number::complete::{be_u8, be_u16, be_u32};
 
 use super::as_path::Width;
 use super::attributes::{code, flag, sorted_set};
-use super::codec::HEADER;
+use super::frame::HEADER;
 use super::{
     Aggregator, AsPath, Codec, Community, ErrorCode, ErrorHandling, ExtendedCommunity,
     LargeCommunity, Malformed, NextHopField, Notification, Origin, Parsed, RareAttributes,

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::as_path::Width;
 use super::attributes::{code, flag};
-use super::codec::frame;
+use super::frame::frame;
 use super::nlri::{self, UNICAST, afi};
 use super::{Aggregator, Attributes, Codec, MessageType, NextHopField, RareAttributes};
 use crate::types::{Asn, Family};

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::{Attributes, Malformed, NextHopField, Notification, Open};
+use super::{Attributes, Malformed, MessageType, NextHopField, Notification, Open};
 use crate::types::Family;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,20 +14,6 @@ pub enum Message {
     Keepalive,
     /// None for a family or subtype that is not in use, which is to be ignored.
     RouteRefresh(Option<RouteRefresh>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MessageType {
-    Open = 1,
-    Update = 2,
-    Notification = 3,
-    Keepalive = 4,
-    RouteRefresh = 5,
-}
-
-impl MessageType {
-    pub const ALL: [MessageType; 5] =
-        [Self::Open, Self::Update, Self::Notification, Self::Keepalive, Self::RouteRefresh];
 }
 
 impl Message {

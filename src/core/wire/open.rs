@@ -6,7 +6,7 @@ use nom::multi::{length_data, many0};
 use nom::number::complete::{be_u8, be_u16, be_u32};
 
 use super::as_path::Width;
-use super::codec::frame;
+use super::frame::frame;
 use super::nlri::{UNICAST, afi, family_of};
 use super::{ErrorCode, MessageType, Notification, Parsed, parse_all};
 use crate::types::{Asn, Family, PerFamily, RouterId, printable};

@@ -101,7 +101,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// The route in the planner's terms, if it is of a kind that we make.
+    /// The route in the FIB's terms, if it is of a kind that we make.
     pub fn planned(self) -> Option<KernelRoute> {
         let discard = (self.kind == RouteType::BlackHole).then_some(Target::Discard);
         let target = self.nexthop.map(Target::Nexthop).or(discard)?;

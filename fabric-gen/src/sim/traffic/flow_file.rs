@@ -13,7 +13,7 @@ use fabricbgpd::yaml;
 
 use self::columns::Columns;
 use self::names::Names;
-use super::flows::{Flow, MAX_FLOWS};
+use super::flow::{Flow, MAX_FLOWS};
 use super::hosts::{Hosts, gigabits};
 use crate::wording::{complain, some_of};
 

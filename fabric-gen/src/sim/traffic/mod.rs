@@ -6,11 +6,12 @@
 
 mod adapting;
 mod choice;
+mod flow;
 mod flow_file;
-mod flows;
 mod heat_map;
 mod hosts;
 mod paths;
+mod pattern;
 mod rates;
 mod report;
 mod trial;
@@ -23,10 +24,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 
 use self::choice::Choice;
-use self::flows::Flow;
-pub use self::flows::Pattern;
+use self::flow::Flow;
 use self::hosts::Hosts;
 use self::paths::{Router, Tables};
+pub use self::pattern::Pattern;
 use self::report::{Analysis, Outcome};
 use self::trial::Trial;
 use super::fabric::Simulation;

@@ -7,7 +7,7 @@ use fabric_core::fib::backend::NexthopId;
 use fabric_core::simulator::{Kernel, Network, SwitchId};
 use hashbrown::HashMap;
 
-use super::flows::Flow;
+use super::flow::Flow;
 use super::hosts::{Hosts, gigabits};
 use super::report::Link;
 use crate::model::{End, Fabric, Role};

@@ -2,7 +2,7 @@
 
 use super::adapting::Controllers;
 use super::choice::Choice;
-use super::flows::Flow;
+use super::flow::Flow;
 use super::hosts::Hosts;
 use super::paths::{Adapted, LinkId, Router, Tables};
 use super::rates::Paths;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::flows::Flow;
+use super::flow::Flow;
 use super::paths::Router;
 use crate::matching::Candidates;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::links::SocketId;
-use super::{Job, Network, Watch};
+use super::{Job, Network, Task, Watch};
 use crate::fib::backend::{Audit, Capabilities, Op, Refusal};
 use crate::simulator::SwitchId;
 use crate::speaker::Speaker;
@@ -21,14 +21,6 @@ pub(super) struct Daemon {
     last_request: Time,
     last_answer: Time,
     last_notification: Time,
-}
-
-pub(super) enum Task {
-    Turn,
-    Write(ConnectionId),
-    Tell(Box<Event>),
-    Apply(Vec<Op>),
-    Audit(Audit),
 }
 
 impl Network {

@@ -3,8 +3,7 @@
 //! BFD is left out. To a speaker that is a neighbor whose BFD never comes up, so a silent cable is
 //! found by the hold timer.
 
-use super::daemon::Task;
-use super::{Job, Network};
+use super::{Job, Network, Task};
 use crate::nexthop::Port;
 use crate::simulator::{CableId, SwitchId};
 use crate::speaker::event::{Action, ConnectionId, Event};

@@ -14,16 +14,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 
-use self::daemon::{Daemon, Task};
+use self::daemon::Daemon;
 use self::links::{Packet, Socket, SocketId};
 pub use self::schedule::Delays;
 use self::schedule::Schedule;
 use super::{CableId, Kernel, Refusing, SwitchId, Topology};
-use crate::fib::backend::{Audit, Place};
+use crate::fib::backend::{Audit, Op, Place};
 use crate::nexthop::{Address, Gateway, Port};
 use crate::settings::{Config, MAIN_TABLE};
 use crate::speaker::Speaker;
-use crate::speaker::event::{Drains, Event, Exit};
+use crate::speaker::event::{ConnectionId, Drains, Event, Exit};
 use crate::types::{IfIndex, Pace, PortCounters, Time, is_link_local};
 
 /// A fabric that is still talking after this much virtual time will never stop.
@@ -104,6 +104,14 @@ struct Wire {
     silent: bool,
     /// Counts the breaks. Nothing that was sent or connected before one outlives it.
     breaks: u32,
+}
+
+enum Task {
+    Turn,
+    Write(ConnectionId),
+    Tell(Box<Event>),
+    Apply(Vec<Op>),
+    Audit(Audit),
 }
 
 enum Job {

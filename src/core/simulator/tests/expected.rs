@@ -1,5 +1,5 @@
 //! Where every switch should forward, worked out by a graph search that knows nothing of BGP
-//! messages, offer rules or timers.
+//! messages, hunting or timers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -19,7 +19,7 @@ struct Cost {
 
 /// What a switch tells its neighbors of a prefix.
 #[derive(Clone, Copy, Debug, Default)]
-struct Offer {
+struct Advertisement {
     cost: Cost,
     is_own: bool,
     /// The path has been through the one AS that has two switches.
@@ -45,19 +45,19 @@ struct Search<'a> {
     design: &'a Design,
     network: &'a Network,
     prefix: IpNet,
-    offers: Vec<Option<Offer>>,
+    advertised: Vec<Option<Advertisement>>,
 }
 
 impl Search<'_> {
     /// What arrives at `near` over one of its cables, if that passes every check.
-    fn across(&self, near: SwitchId, side: &Side) -> Option<Offer> {
+    fn across(&self, near: SwitchId, side: &Side) -> Option<Advertisement> {
         let (design, prefix) = (self.design, self.prefix);
         let (far, back) = (&design.nodes[side.far], design.opposite(side));
         let internal = design.nodes[near].settings.asn == far.settings.asn;
         let is_made_up = back.settings.default_originate && prefix.prefix_len() == 0;
-        let Offer { cost, is_own, through_pair } = match is_made_up {
+        let Advertisement { cost, is_own, through_pair } = match is_made_up {
             true => self.own(side.far),
-            false => self.offers[side.far].filter(|_| back.export.passes(prefix))?,
+            false => self.advertised[side.far].filter(|_| back.export.passes(prefix))?,
         };
         let through_pair = through_pair || !internal && self.is_paired(side.far);
         let is_summarised = matches!(back.settings.role, Role::Uplink | Role::External)
@@ -82,7 +82,7 @@ impl Search<'_> {
             internal,
             ..cost
         };
-        is_usable.then_some(Offer { cost, is_own: false, through_pair })
+        is_usable.then_some(Advertisement { cost, is_own: false, through_pair })
     }
 
     fn is_paired(&self, switch: SwitchId) -> bool {
@@ -90,10 +90,10 @@ impl Search<'_> {
         node.sides.iter().any(|side| side.settings.remote_asn == Some(node.settings.asn))
     }
 
-    fn own(&self, switch: SwitchId) -> Offer {
+    fn own(&self, switch: SwitchId) -> Advertisement {
         let not_favourite = self.design.favourite != Some(switch);
         let cost = Cost { not_favourite, ..Cost::default() };
-        Offer { cost, is_own: true, through_pair: false }
+        Advertisement { cost, is_own: true, through_pair: false }
     }
 
     /// Takes all of a switch's paths of this cost, and passes on that of the lowest router id.
@@ -103,12 +103,12 @@ impl Search<'_> {
             return Route::Refused;
         }
         let paths = node.sides.iter().filter_map(|side| Some((side, self.across(switch, side)?)));
-        let paths: Vec<_> = paths.filter(|(_, offer)| offer.cost == cost).collect();
+        let paths: Vec<_> = paths.filter(|(_, advertisement)| advertisement.cost == cost).collect();
         let router_id = |side: &Side| self.design.nodes[side.far].settings.router_id;
         let &(_, mut best) = paths.iter().min_by_key(|(side, _)| router_id(side)).unwrap();
         let floor = node.settings.steering.capacity_floor.next_hops;
         best.cost.drained |= floor.is_some_and(|floor| paths.len() < floor);
-        self.offers[switch] = Some(best);
+        self.advertised[switch] = Some(best);
         Route::Via(paths.iter().map(|(side, _)| (side.cable, side.far)).collect())
     }
 
@@ -116,19 +116,20 @@ impl Search<'_> {
     fn run(mut self, routes: &mut [Option<Route>]) {
         let nodes = &self.design.nodes;
         for origin in (0..nodes.len()).filter(|&switch| routes[switch].is_some()) {
-            self.offers[origin] = Some(self.own(origin));
+            self.advertised[origin] = Some(self.own(origin));
         }
         let mut frontier = BTreeSet::new();
         for (switch, node) in nodes.iter().enumerate() {
-            let offers = node.sides.iter().filter_map(|side| self.across(switch, side));
-            frontier.extend(offers.map(|offer| (offer.cost, switch)));
+            let advertised = node.sides.iter().filter_map(|side| self.across(switch, side));
+            frontier.extend(advertised.map(|advertisement| (advertisement.cost, switch)));
         }
         while let Some((cost, switch)) = frontier.pop_first() {
             if routes[switch].is_none() && nodes[switch].running {
                 routes[switch] = Some(self.select(switch, cost));
                 for side in &nodes[switch].sides {
-                    let offer = self.across(side.far, self.design.opposite(side));
-                    frontier.extend(offer.map(|offer| (offer.cost, side.far)));
+                    let advertisement = self.across(side.far, self.design.opposite(side));
+                    frontier
+                        .extend(advertisement.map(|advertisement| (advertisement.cost, side.far)));
                 }
             }
         }
@@ -166,8 +167,8 @@ impl Expected {
                 }
             };
             let mut routes: Vec<_> = nodes().enumerate().map(origin).collect();
-            let offers = vec![None; routes.len()];
-            Search { design, network, prefix, offers }.run(&mut routes);
+            let advertised = vec![None; routes.len()];
+            Search { design, network, prefix, advertised }.run(&mut routes);
             expected.0.insert(prefix, routes);
         }
         expected

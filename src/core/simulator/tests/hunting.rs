@@ -1,4 +1,4 @@
-//! What each offer rule saves, counted on the wire.
+//! What each rule against path hunting saves, counted on the wire.
 
 use super::design::rack;
 use super::*;

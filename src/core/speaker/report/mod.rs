@@ -53,7 +53,7 @@ impl Report<'_> {
             established: self.neighbors.iter().filter(|it| it.is_established()).count(),
             ipv4_routes: rib.table().reachable(Family::Ipv4).len(),
             ipv6_routes: rib.table().reachable(Family::Ipv6).len(),
-            offers: api::OfferCounts {
+            offers: api::HuntingCounts {
                 held: rib.counters().held,
                 suppressed: rib.counters().suppressed,
             },

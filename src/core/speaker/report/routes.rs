@@ -112,7 +112,7 @@ impl<'a> Routes<'a> {
             kernel: self.kernel_entry(id),
             offers: neighbor::in_order(self.neighbors)
                 .into_iter()
-                .map(|to| self.offer(now, to, id))
+                .map(|to| self.advertisement(now, to, id))
                 .collect(),
         })
     }
@@ -252,7 +252,7 @@ impl<'a> Routes<'a> {
         api::KernelEntry { installed: true, group: Some(group.0), next_hops, note }
     }
 
-    fn offer(&self, now: Time, neighbor: &Neighbor, id: PrefixId) -> api::Offer {
+    fn advertisement(&self, now: Time, neighbor: &Neighbor, id: PrefixId) -> api::Advertisement {
         let to = neighbor.id;
         let advertised = neighbor.established().and_then(|_| self.rib.advertised(to, id));
         let best = self.rib.selection(id).best.clone();
@@ -266,7 +266,7 @@ impl<'a> Routes<'a> {
             (_, Some(Decision::Held(hold)), _) => Some(format!("held: {hold}")),
             _ => advertised.is_none().then(|| "held: the kernel does not forward on it yet".into()),
         };
-        api::Offer {
+        api::Advertisement {
             neighbor: neighbor.name.clone(),
             advertised: advertised.map(|it| (&it.attributes).into()),
             reason,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use fabricbgpd::text::closest;
 
-use crate::sim::traffic::flows::Flow;
+use crate::sim::traffic::flow::Flow;
 use crate::sim::traffic::hosts::Hosts;
 
 pub struct Names<'a> {

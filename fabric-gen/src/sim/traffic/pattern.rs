@@ -7,11 +7,9 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 use fabricbgpd::text::closest;
 
+use super::flow::{Flow, MAX_FLOWS};
 use super::flow_file;
 use super::hosts::Hosts;
-
-/// Enough for all-to-all among 2,048 GPUs on two planes.
-pub const MAX_FLOWS: usize = 10_000_000;
 
 const NAMED: [(&str, Pattern); 5] = [
     ("ring", Pattern::Ring),
@@ -29,22 +27,6 @@ pub enum Pattern {
     WorstCase,
     Incast,
     File(PathBuf),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Flow {
-    pub from: u32,
-    pub to: u32,
-    /// Tells flows between the same two hosts apart, as their source ports would.
-    pub serial: u32,
-    /// The most that it sends. Without one, it takes all that it can get.
-    pub gigabits: Option<f32>,
-}
-
-impl Flow {
-    pub fn new(from: usize, to: usize) -> Flow {
-        Flow { from: from as u32, to: to as u32, serial: 0, gigabits: None }
-    }
 }
 
 impl FromStr for Pattern {

@@ -1,0 +1,37 @@
+//! Runs several commands on a node in one round trip, and keeps their outputs apart.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+
+use super::via::{Output, Via};
+
+const MARK: &str = "===== fabric-gen ";
+
+/// What several commands printed, by the name that each was given.
+pub struct Answers {
+    sections: HashMap<String, String>,
+    output: Output,
+}
+
+impl Answers {
+    pub fn ask(via: &Via, node: &str, questions: &[(&str, &str)]) -> Result<Answers> {
+        let ask = |(name, command): &(&str, &str)| format!("echo '{MARK}{name}'; {command}\n");
+        let mut output =
+            via.run(node, &(questions.iter().map(ask).collect::<String>() + "true"))?;
+        let stdout = std::mem::take(&mut output.stdout);
+        let sections = stdout.split(MARK).skip(1).filter_map(|section| section.split_once('\n'));
+        let sections = sections.map(|(name, text)| (name.trim().to_owned(), text.to_owned()));
+        Ok(Answers { sections: sections.collect(), output })
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str> {
+        let text = self.sections.get(name).filter(|text| !text.trim().is_empty());
+        text.map(String::as_str).with_context(|| self.output.complaint().to_owned())
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        serde_json::from_str(self.text(name)?).with_context(|| format!("cannot read its {name}"))
+    }
+}
