@@ -14,17 +14,15 @@ use bytes::BytesMut;
 use fabric_core::fib::backend::Audit;
 use fabric_core::nexthop::{Address, Port};
 use fabric_core::settings::{Config, MAIN_TABLE};
+use fabric_core::simulator::Kernel;
 use fabric_core::speaker::Speaker;
 use fabric_core::speaker::event::{Action, ConnectionId, Event, Start};
-use fabric_core::types::{Endpoints, Asn, Family, IfIndex, PerFamily, RouterId, Time};
-use fabric_core::wire::{AsPath, Attributes, Capabilities, Codec, Community, GracefulRestart, Message, NextHopField, Open};
+use fabric_core::types::{Asn, Endpoints, Family, IfIndex, PerFamily, RouterId, Time};
+use fabric_core::wire::{
+    AsPath, Attributes, Capabilities, Codec, Community, GracefulRestart, Message, NextHopField,
+    Open,
+};
 use ipnet::IpNet;
-
-use self::kernel::Kernel;
-
-// By its path, which spares the build all the rest of fabric-gen.
-#[path = "../../fabric-gen/src/sim/kernel.rs"]
-mod kernel;
 
 const LISTENER: u8 = 4;
 
@@ -245,7 +243,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     world.run_for(Duration::from_secs(30));
     for prefix in world.heard.iter().filter(|&&it| it != CONFIG.aggregates[0].prefix) {
-        assert!(!world.kernel.lookup(*prefix).is_empty(), "{prefix} is advertised but not forwarded");
+        assert!(
+            !world.kernel.lookup(*prefix).is_empty(),
+            "{prefix} is advertised but not forwarded"
+        );
     }
     (0..LISTENER).for_each(|neighbor| world.set_port(neighbor, false));
     world.run_for(Duration::from_secs(30));

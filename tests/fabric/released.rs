@@ -142,6 +142,7 @@ fn an_intent_builds_over_its_old_record_to_the_same_fabric_and_template_variable
 fn the_generators_json_keeps_its_keys() {
     for (name, command) in [
         ("size.json", "size --hosts 128 --ports 24"),
+        ("diff.json", "diff lab.yaml intent.yaml"),
         ("simulate.json", "simulate lab.yaml --fail leaf1:up1"),
         ("traffic.json", "simulate lab.yaml --traffic ring"),
     ] {

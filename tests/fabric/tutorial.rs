@@ -19,14 +19,14 @@ fn steps(page: &str) -> Vec<(&str, Vec<&str>)> {
     steps
 }
 
-/// The words of a text, without those that differ from run to run: link-local addresses, times, and
-/// the ids of nexthop objects.
+/// The words of a text, without those that differ from run to run: link-local addresses, times,
+/// the lab's folder, and the ids of nexthop objects.
 fn lasting_words(text: &str) -> Vec<&str> {
     let varies = |word: &str| {
         let word = word.trim_end_matches([',', '.', ':', ')']);
         let unit = word.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         let is_time = unit != word && ["s", "ms", "m"].contains(&unit);
-        word.starts_with("fe80::") || is_time || word.starts_with("10000") && unit.is_empty()
+        word.starts_with("fe80::") || word.contains("/fabric-lab-") || is_time || word.starts_with("10000") && unit.is_empty()
     };
     text.split_whitespace().filter(|word| !varies(word)).collect()
 }
