@@ -70,7 +70,8 @@ impl Crate {
         let files = [stem.join("lib.rs"), stem.join("mod.rs"), stem.with_extension("rs")];
         let file = files.iter().find(|file| file.exists()).expect("a module has a file");
         let mut module = Module::default();
-        module.visit_file(&syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap());
+        let syntax = syn::parse_file(&std::fs::read_to_string(file).unwrap());
+        module.visit_file(&syntax.unwrap_or_else(|error| panic!("{}: {error}", file.display())));
         for child in &module.children {
             self.read(root, [&name[..], std::slice::from_ref(child)].concat());
         }

@@ -50,7 +50,7 @@ fn two_reflectors_and_one_stops(their_asn: u32) {
     drop(first);
 
     expect_eq(|| leaf.neighbor("10.64.0.2").prefixes.received, 0);
-    leaf.expect_converged();
+    expect_eq(|| leaf.status().converged, true);
     assert_eq!((leaf.routes(), leaf.status().kernel.operations), (routes, operations));
     assert!(above.updates().iter().all(|update| update.withdrawn.is_empty()));
 }

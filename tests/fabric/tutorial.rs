@@ -26,7 +26,10 @@ fn lasting_words(text: &str) -> Vec<&str> {
         let word = word.trim_end_matches([',', '.', ':', ')']);
         let unit = word.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         let is_time = unit != word && ["s", "ms", "m"].contains(&unit);
-        word.starts_with("fe80::") || word.contains("/fabric-lab-") || is_time || word.starts_with("10000") && unit.is_empty()
+        word.starts_with("fe80::")
+            || word.contains("/fabric-lab-")
+            || is_time
+            || word.starts_with("10000") && unit.is_empty()
     };
     text.split_whitespace().filter(|word| !varies(word)).collect()
 }

@@ -150,7 +150,7 @@ impl<'a> Planner<'a> {
     fn check_one_per_family<T>(&self, given: &[IpNet], at: &At<T>) -> Checked<()> {
         self.check_families(given, at)?;
         match Family::ALL.map(|family| given.iter().filter(|it| Family::of(it) == family).count()) {
-            [..=1, ..=1] => Ok(()),
+            [0..=1, 0..=1] => Ok(()),
             _ => Err(at.problem("give at most one for each address family")),
         }
     }

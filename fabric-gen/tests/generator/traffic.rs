@@ -214,7 +214,7 @@ fn a_bad_file_is_refused_with_its_line() {
             "leaf1,leaf2\nleaf1;leaf2\n",
             "flows.csv:2: a flow needs both its ends: write `from,to` or `from,to,rate`, with commas",
         ),
-        ("leaf1 leaf2\nleaf1,leaf2\n", "flows.csv:1: write `from,to`"),
+        ("leaf1 leaf2\nleaf1,leaf2\n", "flows.csv:1: a flow needs both its ends: write `from,to`"),
         ("laef1;laef2\nleaf1;leaf2\n", "flows.csv:1: there is no host or leaf \"laef1\""),
         ("leaf1,leaf2\r# note\rleaf1,laef2\r", "flows.csv:3: there is no host or leaf"),
         (

@@ -135,8 +135,13 @@ impl Rib {
             self.settings = Rc::new(settings);
             self.selector.settings = self.settings.clone();
             self.recount_aggregates();
-            self.reselect(|_| true);
+            self.reselect_all();
         }
+    }
+
+    /// Hands every prefix to the data plane again.
+    pub fn reselect_all(&mut self) {
+        self.reselect(|_| true);
     }
 
     pub fn set_links(&mut self, links: Links) {

@@ -114,6 +114,10 @@ impl Routing {
     pub fn configure(&mut self, now: Time, config: Arc<Config>) {
         self.rib.configure(rib_settings(&config, self.pace));
         self.fib.configure(fib_settings(&config, &self.ports, self.pace));
+        if self.config.steering.resilient_buckets != config.steering.resilient_buckets {
+            // Resilient hashing takes a group for each route, and plain ECMP one for each origin.
+            self.rib.reselect_all();
+        }
         self.pins.configure(now, &config.steering.pins, config.kernel.protocol, &mut self.fib);
         self.discards.configure(now, &config.networks, &mut self.fib);
         (self.config, self.mode) = (config, Mode::Reloading);
