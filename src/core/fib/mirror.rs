@@ -123,7 +123,7 @@ impl Mirror {
         let (route, group) = (&mut self.routes[id], &mut self.groups[group_id]);
         group.add_request(id, &next_hops);
         route.forwarding = Some(Forwarding::Via(next_hops));
-        route.membership = Some(Membership { group: group_id, index: group.routes.len() as u32 });
+        route.membership = Some(Membership::new(group_id, group.routes.len()));
         group.routes.push(id);
     }
 
@@ -136,8 +136,8 @@ impl Mirror {
         };
         let group = &mut self.groups[membership.group];
         group.remove_request(next_hops);
-        group.routes.swap_remove(membership.index as usize);
-        if let Some(&moved) = group.routes.get(membership.index as usize) {
+        group.routes.swap_remove(membership.index());
+        if let Some(&moved) = group.routes.get(membership.index()) {
             self.routes[moved].membership = Some(membership);
         }
         self.groups.touched.insert(membership.group);

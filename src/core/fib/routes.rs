@@ -1,6 +1,8 @@
 //! The routes of all tables: what each should be, what the kernel has, and what is to happen next.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
@@ -34,7 +36,18 @@ pub(super) struct GroupId(pub u32);
 #[derive(Clone, Copy)]
 pub(super) struct Membership {
     pub group: GroupId,
-    pub index: u32,
+    /// Counted from 1, so that an `Option` of this takes no more room in each route.
+    number: NonZeroU32,
+}
+
+impl Membership {
+    pub fn new(group: GroupId, index: usize) -> Membership {
+        Membership { group, number: NonZeroU32::MIN.saturating_add(index as u32) }
+    }
+
+    pub fn index(self) -> usize {
+        self.number.get() as usize - 1
+    }
 }
 
 /// What is to happen to a route next.
@@ -118,6 +131,8 @@ pub(super) struct Routes {
     slots: Slab<Route>,
     index: HashTable<RouteId>,
     hasher: DefaultHashBuilder,
+    /// The id after the one last found. See the same in [`crate::store::Prefixes`].
+    guess: Cell<RouteId>,
     /// How many routes of each table are present.
     present: BTreeMap<Table, usize>,
 
@@ -137,8 +152,15 @@ pub(super) struct Routes {
 
 impl Routes {
     pub fn find(&self, table: Table, prefix: &IpNet) -> Option<RouteId> {
-        let is_it = |&id: &RouteId| self[id].prefix == *prefix && self[id].table == table;
-        self.index.find(hash_prefix(&self.hasher, prefix), is_it).copied()
+        let is_it = |&id: &RouteId| {
+            self.get(id).is_some_and(|it| it.prefix == *prefix && it.table == table)
+        };
+        let id = match self.guess.get() {
+            guess if is_it(&guess) => guess,
+            _ => *self.index.find(hash_prefix(&self.hasher, prefix), is_it)?,
+        };
+        self.guess.set(RouteId(id.0 + 1));
+        Some(id)
     }
 
     pub fn find_or_add(&mut self, table: Table, prefix: IpNet) -> RouteId {

@@ -65,7 +65,7 @@ impl Address {
         (self.avoided, Reverse(self.added), self.local)
     }
 
-    /// What it puts us on: its subnet, and itself if that is a peer's.
+    /// Its connected prefixes: the subnet, and for a `peer` address our own address too.
     pub fn prefixes(self) -> impl Iterator<Item = IpNet> {
         let alone = (!self.subnet.contains(&self.local)).then(|| self.local.into());
         std::iter::once(self.subnet).chain(alone)

@@ -389,6 +389,7 @@ impl Rib {
                     && self.adj_in[index].record(id, Some(path))
                     && self.advertiser.neighbors[index].lacks(id)
                 {
+                    // The path is the same, so this counts only if its next hop has failed.
                     self.hunting.path_replaced(id, neighbor, path, Some(path));
                 }
                 self.select(now, id, data_plane);
@@ -493,6 +494,7 @@ impl Rib {
         let is_refused = match scope {
             Scope::WithdrawalsOnly => false,
             Scope::Everyone => self.refused.contains(id),
+            // A route that the other neighbors do not get, since it is not in the kernel.
             Scope::Only(_) => self.advertiser.path(id).is_none(),
         };
         let candidate =

@@ -177,7 +177,7 @@ impl Path {
 pub struct PathSet(pub Box<[Interned<Path>]>);
 
 impl PathSet {
-    pub fn position(&self, source: Source) -> Result<usize, usize> {
+    fn position(&self, source: Source) -> Result<usize, usize> {
         self.0.binary_search_by_key(&source, |path| path.source)
     }
 

@@ -8,7 +8,7 @@ const WITHDRAWAL_TURNS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Queue {
-    /// Those that have lost a path. They go first, and each neighbor's take turns with the others'.
+    /// Those that have lost a path. They go first, and their neighbors are served in turn.
     withdrawn: Lanes<Source>,
     changed: PrefixQueue,
     /// Those with a next hop that has changed. The job of the next hop's neighbor gets to them.

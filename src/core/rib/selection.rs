@@ -15,7 +15,10 @@ use crate::types::{NeighborId, Role};
 #[derive(Default)]
 pub struct Selection {
     set: Option<Interned<PathSet>>,
+    /// For each path of the set.
     standings: Vec<Standing>,
+    /// The same by neighbor id, since export asks for each neighbor and each prefix.
+    by_neighbor: Vec<Option<Standing>>,
     /// As it is passed on, so with our bandwidth and the mark of the capacity floor.
     pub best: Option<Interned<Path>>,
     /// `None` when the kernel needs no route from us.
@@ -46,7 +49,7 @@ impl Selection {
 
     /// How the neighbor's own path fared, if it has one.
     pub fn standing_of(&self, neighbor: NeighborId) -> Option<Standing> {
-        Some(self.standings[self.set.as_ref()?.position(Source::Neighbor(neighbor)).ok()?])
+        *self.by_neighbor.get(neighbor.index())?
     }
 }
 
@@ -92,8 +95,21 @@ impl Selector {
         let refused =
             with(Standing::Lost(Step::Kernel)).filter_map(|path| path.gateway()).collect();
         let best = with(Standing::Best).next();
-        let selection =
-            Selection { set: Some(set.clone()), standings, refused, ..Selection::default() };
+        let mut by_neighbor = Vec::new();
+        for (path, &standing) in paths.iter().zip(&standings) {
+            // The paths are sorted by source.
+            if let Source::Neighbor(neighbor) = path.source {
+                by_neighbor.resize(neighbor.index(), None);
+                by_neighbor.push(Some(standing));
+            }
+        }
+        let selection = Selection {
+            set: Some(set.clone()),
+            standings,
+            by_neighbor,
+            refused,
+            ..Selection::default()
+        };
         let Some(best) = best else { return selection };
 
         let used: Vec<&Path> = selection.used().collect();

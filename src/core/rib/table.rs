@@ -173,6 +173,6 @@ pub(super) enum Usage {
     None,
     /// A queue or a timer, so the id is looked at again later.
     Passing,
-    /// Something whose end has the prefix selected again.
+    /// A lasting user, whose removal queues the prefix again.
     Lasting,
 }

@@ -148,8 +148,8 @@ impl Lifecycle {
         }
     }
 
-    /// Before this, a default route would draw packets from a host with a second leaf that we could
-    /// only drop.
+    /// Before this, a default route would attract packets that we would drop, from hosts that could
+    /// use their other leaf.
     fn has_routes_from_above(&self, neighbors: &Neighbors, routing: &Routing) -> bool {
         let is_awaited = |neighbor: &Neighbor| match neighbor.established() {
             Some(established) => !established.has_sent_table(),

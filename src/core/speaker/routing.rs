@@ -214,7 +214,8 @@ impl Routing {
             self.invalidated.entry(neighbor).or_default().push(gateway);
         }
         self.rib.stop_advertising(neighbor);
-        self.rib.mark_stale(neighbor, PerFamily::default());
+        let families_to_keep = PerFamily([false; 2]);
+        self.rib.mark_stale(neighbor, families_to_keep);
         self.write_to_kernel(now, actions);
     }
 

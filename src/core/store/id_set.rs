@@ -35,6 +35,7 @@ impl<I: Id> IdSet<I> {
         self.len == 0
     }
 
+    #[inline]
     pub fn contains(&self, id: I) -> bool {
         let (index, bit) = locate(id);
         self.words.get(index).is_some_and(|word| word & bit != 0)
@@ -56,6 +57,7 @@ impl<I: Id> IdSet<I> {
     }
 
     /// Returns whether it was present.
+    #[inline]
     pub fn remove(&mut self, id: I) -> bool {
         let present = self.contains(id);
         if present {
@@ -67,6 +69,7 @@ impl<I: Id> IdSet<I> {
     }
 
     /// Inserts or removes the id. Returns whether that changed anything.
+    #[inline]
     pub fn set(&mut self, id: I, is_member: bool) -> bool {
         if is_member { self.insert(id) } else { self.remove(id) }
     }
@@ -124,6 +127,7 @@ impl<I: Id> IdQueue<I> {
         self.order.is_empty()
     }
 
+    #[inline]
     pub fn contains(&self, id: I) -> bool {
         self.members.contains(id)
     }

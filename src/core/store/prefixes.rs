@@ -1,9 +1,9 @@
 //! Gives each prefix a small number, so that everything else about it can live in arrays and bits.
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
-use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use ipnet::IpNet;
 
@@ -34,6 +34,9 @@ pub struct Prefixes {
     index: HashTable<PrefixId>,
     free: Vec<PrefixId>,
     hasher: DefaultHashBuilder,
+    /// The id after the one last found. Prefixes mostly come back in the order in which they first
+    /// came, and in a large table each look-up by hash is a cache miss.
+    guess: Cell<PrefixId>,
 }
 
 /// Hashing whole words is several times faster than `IpNet`'s own byte-wise `Hash`.
@@ -46,25 +49,28 @@ pub fn hash_prefix(hasher: &DefaultHashBuilder, net: &IpNet) -> u64 {
 
 impl Prefixes {
     pub fn find(&self, net: &IpNet) -> Option<PrefixId> {
-        let same = |id: &PrefixId| self.nets[id.0 as usize] == Some(*net);
-        self.index.find(hash_prefix(&self.hasher, net), same).copied()
+        let is_it = |&id: &PrefixId| self.get(id) == Some(*net);
+        let id = match self.guess.get() {
+            guess if is_it(&guess) => guess,
+            _ => *self.index.find(hash_prefix(&self.hasher, net), is_it)?,
+        };
+        self.guess.set(PrefixId(id.0 + 1));
+        Some(id)
     }
 
     pub fn intern(&mut self, net: IpNet) -> PrefixId {
-        let Prefixes { nets, index, free, hasher } = self;
-        let same = |id: &PrefixId| nets[id.0 as usize] == Some(net);
-        let rehash = |id: &PrefixId| nets[id.0 as usize].map_or(0, |net| hash_prefix(hasher, &net));
-        match index.entry(hash_prefix(hasher, &net), same, rehash) {
-            Entry::Occupied(entry) => *entry.get(),
-            Entry::Vacant(entry) => {
-                let id = free.pop().unwrap_or_else(|| {
-                    nets.push(None);
-                    PrefixId(nets.len() as u32 - 1)
-                });
-                nets[id.0 as usize] = Some(net);
-                *entry.insert(id).get()
-            }
+        if let Some(id) = self.find(&net) {
+            return id;
         }
+        let Prefixes { nets, index, free, hasher, .. } = self;
+        let id = free.pop().unwrap_or_else(|| {
+            nets.push(None);
+            PrefixId(nets.len() as u32 - 1)
+        });
+        nets[id.0 as usize] = Some(net);
+        let hash = |id: &PrefixId| nets[id.0 as usize].map_or(0, |net| hash_prefix(hasher, &net));
+        index.insert_unique(hash(&id), id, hash);
+        id
     }
 
     /// Frees the id for another prefix. Nothing may refer to it any more.

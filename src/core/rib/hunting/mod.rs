@@ -14,7 +14,7 @@
 //!
 //! One more use of the settle time is here as well: [`Hunting::follow_drain`].
 //!
-//! None of them delays a withdrawal, and only the last delays our own forwarding. They apply to
+//! None of them delays a withdrawal, and only `follow_drain` delays our own forwarding. They apply to
 //! eBGP neighbors inside the fabric. `docs/convergence.md` has pictures.
 
 mod timers;
@@ -193,12 +193,11 @@ impl Hunting {
 
     /// Rule 3: begins or ends the prefix's hold-down, now that it has been selected again.
     ///
-    /// A spine has a rack from its leaf, at a distance of 1, and a detour to it at 3. The leaf
-    /// withdraws the rack. If only the link between them has failed, the detour is good. If the rack
-    /// has gone, the detour is an echo whose withdrawal is on its way, and advertising it would start
-    /// a hunt. The spine cannot tell which. So it forwards on the detour, but withdraws the rack
-    /// from those who could pass it on, until the detour has lasted for the settle time or a path as
-    /// short as the lost one is back.
+    /// In a ring A-B-C-D-E, switch C has A's rack from B at a distance of 2, and from D at 3. B
+    /// withdraws it. If only the link from A to B has failed, D's path is good. If the rack has gone,
+    /// that path is an echo whose withdrawal is on its way, and advertising it would start a hunt.
+    /// C cannot tell which. So it forwards to D, but withdraws the rack from those who could pass it
+    /// on, until D's path has lasted for the settle time or one as short as the lost one is back.
     pub fn follow_selection(
         &mut self,
         now: Time,
@@ -298,7 +297,7 @@ impl Hunting {
     /// Rules 2 and 3: why the advertisement has to wait.
     ///
     /// A *detour* is a route that we have from one uplink and pass to another. In a healthy fabric
-    /// rule 1 suppresses them all. When spine2 withdraws a rack and spine1 does not, spine2 may have
+    /// rule 1 suppresses all that lead to racks. When spine2 withdraws a rack and spine1 does not, spine2 may have
     /// lost its link to that rack, and needs the detour. Or the rack has gone, and spine1's
     /// withdrawal is a moment behind. Waiting tells which.
     pub fn hold(

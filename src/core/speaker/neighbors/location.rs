@@ -17,7 +17,7 @@ pub struct Location {
     advertised_from: Option<(IfIndex, Ipv6Addr)>,
     /// The router that has advertised itself on that port.
     router: Option<Ipv6Addr>,
-    /// The last that its port reported, which one without carrier does not.
+    /// The last known speed of its port. A port without carrier reports none.
     port_speed: Option<Speed>,
 }
 
