@@ -136,7 +136,8 @@ pub fn graceful_restart(cell: Cell) {
     }
 }
 
-/// With BFD on, our daemon restarts on the only path, and stays away for longer than BFD would wait.
+/// With BFD on, our daemon restarts on the only path, and stays away for longer than BFD would
+/// wait.
 pub fn restart_with_bfd(cell: Cell) {
     const DETECTION_TIME: Duration = Duration::from_millis(3 * 300);
     let features = Features { graceful_restart: true, bfd_ms: Some(300), ..Features::NONE };

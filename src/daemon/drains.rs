@@ -66,7 +66,8 @@ impl DrainStore {
         State::new(self.boot.clone(), drains.clone(), self.places.clone())
     }
 
-    /// Records where our routes are, so that a run with another table, metric or protocol finds them.
+    /// Records where our routes are, so that a run with another table, metric or protocol finds
+    /// them.
     pub fn set_places(&mut self, places: &[Place], drains: &Drains) {
         if std::mem::replace(&mut self.places, places.to_vec()) != places
             && self.unreadable.is_none()

@@ -29,7 +29,8 @@ use crate::linux::readiness::{self, Readable};
 /// Far more jobs than the speaker ever has outstanding.
 const JOBS: usize = 4096;
 
-/// The least rest between two scans for routes and hosts. A long scan earns a rest as long as itself.
+/// The least rest between two scans for routes and hosts. A long scan earns a rest as long as
+/// itself.
 const SCAN_REST: Duration = Duration::from_millis(10);
 
 /// The pause after a failed read that routing waits for.

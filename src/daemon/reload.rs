@@ -106,7 +106,8 @@ impl Daemon {
         let mut report = self.switch_to(Arc::new(config), "reloaded")?;
         // A plain reload confirms nothing, since a program may have sent it.
         if let Some(within) = reload.confirm_within {
-            // After several unconfirmed reloads, the way back is to the last config that was trusted.
+            // After several unconfirmed reloads, the way back is to the last config that was
+            // trusted.
             let fallback = self.unconfirmed.take().map_or(running, |earlier| earlier.fallback);
             self.unconfirmed = Some(Unconfirmed { deadline: self.clock.now() + within, fallback });
         } else if self.unconfirmed.is_some() {

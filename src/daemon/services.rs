@@ -1,4 +1,5 @@
-//! The parts that are started only once a config needs them, with the ports and privilege they take.
+//! The parts that are started only once a config needs them, with the ports and privilege they
+//! take.
 
 use std::net::SocketAddr;
 use std::os::fd::AsFd;

@@ -55,7 +55,8 @@ impl Writer {
         Ok(refusals)
     }
 
-    /// Reads every nexthop and, for a full audit, the routes and rules that carry one of `protocols`.
+    /// Reads every nexthop and, for a full audit, the routes and rules that carry one of
+    /// `protocols`.
     pub fn audit(&mut self, audit: Audit, protocols: &[u8]) -> io::Result<Snapshot> {
         let nexthops = nexthop::dump(&mut self.netlink)?;
         if audit == Audit::Nexthops {

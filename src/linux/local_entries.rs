@@ -159,7 +159,8 @@ impl Watcher {
             let bridged = netlink.dump(libc::RTM_GETNEIGH, &header, &[], bridge_entry)?;
             let named = hosts.iter().filter_map(|host| host.mac).collect();
             let (bridges, bridged) = bridged.into_iter().unzip();
-            // A cable may have gone before our time, so any host above a bridge has to be in its table.
+            // A cable may have gone before our time, so any host above a bridge has to be in its
+            // table.
             if !self.stations.has_scanned {
                 let ports = with_their_vlans(netlink, bridges)?;
                 let above = hosts.iter().filter(|host| ports.contains(&host.port));
@@ -240,8 +241,8 @@ impl Filter<'_> {
                     _ => News::None,
                 })
             }
-            // Links, addresses and nexthops take IPv4 routes with them, and nothing is said. If only
-            // covering routes are looked for, that matters just while there is one to lose.
+            // Links, addresses and nexthops take IPv4 routes with them, and nothing is said. If
+            // only covering routes are looked for, that matters just while there is one to lose.
             _ if self.0.table.is_some() || !seen.is_empty() => [News::NeedsScan, News::None],
             _ => [News::None, News::None],
         }
@@ -262,7 +263,8 @@ impl Filter<'_> {
     fn counts(&self, route: Route) -> bool {
         use RouteType::{BlackHole, Local, Prohibit, Unicast, Unreachable};
         let Place { table, protocol, .. } = route.place;
-        // An earlier protocol number of ours may since have gone to another program, at another metric.
+        // An earlier protocol number of ours may since have gone to another program, at another
+        // metric.
         let is_ours = protocol == self.0.place().protocol
             || self.0.ours.iter().any(|&ours| [ours, ours.for_discards()].contains(&route.place));
         let is_of_a_kind = match table {

@@ -1,6 +1,7 @@
 //! Everything that is particular to Linux: netlink, socket options and router advertisements.
 //!
-//! Nothing here decides anything about routing, and only `tcp`, `load` and `readiness` hold unsafe code.
+//! Nothing here decides anything about routing, and only `tcp`, `load` and `readiness` hold unsafe
+//! code.
 
 pub mod checks;
 pub mod datagram;

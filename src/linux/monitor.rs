@@ -89,7 +89,8 @@ impl Monitor {
 
     /// Reports what has changed. `place` is where our routes are.
     ///
-    /// After an error, call this again without waiting for a change: it makes up for what it missed.
+    /// After an error, call this again without waiting for a change: it makes up for what it
+    /// missed.
     pub fn take(&mut self, place: Place, mut report: impl FnMut(Change)) -> io::Result<()> {
         let mut disturbed = None;
         for _ in 0..ROUND {

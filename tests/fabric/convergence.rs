@@ -1,4 +1,5 @@
-//! The rules against path hunting between real daemons: no hunting, detours on demand, and failover at once.
+//! The rules against path hunting between real daemons: no hunting, detours on demand, and failover
+//! at once.
 
 use std::time::Instant;
 

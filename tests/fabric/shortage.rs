@@ -37,7 +37,8 @@ const NO_INODES: Shortage = Shortage {
     cause: "No space left",
 };
 
-/// A hub with a small disk of its own at /run/disk, and a daemon that the test starts with any flags.
+/// A hub with a small disk of its own at /run/disk, and a daemon that the test starts with any
+/// flags.
 struct Switch {
     hub: Hub,
     socket: &'static str,

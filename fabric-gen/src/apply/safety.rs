@@ -11,7 +11,8 @@ use crate::wording::some_of;
 
 /// The new intent with the faults that the fabric has already, and that no config will mend.
 pub struct Actual {
-    /// Without the broken and the drained links, and with the nodes that an operator has drained by command.
+    /// Without the broken and the drained links, and with the nodes that an operator has drained by
+    /// command.
     pub fabric: Fabric,
     pub broken: HashSet<End>,
     /// With the broken ones, so that the simulator knows which racks belong together.

@@ -1,8 +1,8 @@
 //! Updates the output folder whole or not at all.
 //!
 //! Files are first written to a staging folder. Only when all are there do they move into place.
-//! A signal waits until that is done or undone. Unchanged files are not touched, and files that an earlier build did not
-//! make are neither removed nor, in a folder that holds no build, replaced.
+//! A signal waits until that is done or undone. Unchanged files are not touched, and files that an
+//! earlier build did not make are neither removed nor, in a folder that holds no build, replaced.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};

@@ -38,7 +38,8 @@ pub(super) struct Simulation<'a> {
     pub racks: Racks,
 }
 
-/// How the racks would reach each other if the drained switches were taken out, and these cables cut.
+/// How the racks would reach each other if the drained switches were taken out, and these cables
+/// cut.
 pub fn without_drained(fabric: &Fabric, broken: &HashSet<End>) -> Result<Reach> {
     let mut simulation = Simulation::new(fabric, 0)?;
     for (cable, [end, _]) in simulation.cables.iter().enumerate() {
@@ -168,7 +169,8 @@ impl<'a> Simulation<'a> {
 fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
     let (mut config, node) = (renderer.speaker_config(id)?, &fabric.nodes[id]);
     config.networks = node.racks.first().copied().into_iter().collect();
-    // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up again.
+    // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up
+    // again.
     if node.daemon != Daemon::Fabricbgpd {
         (config.offer_rules, config.detours) = (false, false);
     }

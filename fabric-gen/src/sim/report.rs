@@ -64,7 +64,8 @@ impl Case {
     }
 }
 
-/// One row for cases that cut off and narrow alike, named after the first, with their worst figures.
+/// One row for cases that cut off and narrow alike, named after the first, with their worst
+/// figures.
 fn row(cases: &[&Case]) -> [String; 8] {
     let most = |figure: fn(&Case) -> usize| {
         cases.iter().map(|case| figure(case)).max().unwrap_or(0).to_string()

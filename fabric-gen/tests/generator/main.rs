@@ -1,4 +1,5 @@
-//! `fabric-gen build`, `diff`, `size` and `simulate --traffic`, tested from outside. Nothing here needs a namespace.
+//! `fabric-gen build`, `diff`, `size` and `simulate --traffic`, tested from outside. Nothing here
+//! needs a namespace.
 
 mod growth;
 mod outputs;

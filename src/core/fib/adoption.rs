@@ -1,4 +1,5 @@
-//! Takes over the entries that an earlier run has left in the kernel, so that they go on forwarding.
+//! Takes over the entries that an earlier run has left in the kernel, so that they go on
+//! forwarding.
 
 use std::collections::BTreeMap;
 

@@ -4,9 +4,10 @@
 //! batch at a time and no faster than the kernel answers, so a route that changes ten times
 //! meanwhile is written once.
 //!
-//! `mirror` is the state: `routes` in `tables`, `groups` and `gateways`. The other parts each decide
-//! one thing about it: `repair` whether a group changes or its routes move, `writer` which group a
-//! route goes on, `refusals` what to try when the kernel says no, and `audit` what has to be mended.
+//! `mirror` is the state: `routes` in `tables`, `groups` and `gateways`. The other parts each
+//! decide one thing about it: `repair` whether a group changes or its routes move, `writer` which
+//! group a route goes on, `refusals` what to try when the kernel says no, and `audit` what has to
+//! be mended.
 
 mod adoption;
 mod audit;

@@ -1,11 +1,12 @@
 //! The routes that an earlier run left in the kernel, while the neighbors send their tables again.
 //!
 //! Each prefix waits only for the gateways that it was forwarded to. A gateway *confirms* a prefix
-//! by announcing or withdrawing it, or by finishing its table. Once all have, the prefix is selected
-//! like any other. So a server that is slow to return holds up its own prefixes, and no others.
+//! by announcing or withdrawing it, or by finishing its table. Once all have, the prefix is
+//! selected like any other. So a server that is slow to return holds up its own prefixes, and no
+//! others.
 //!
-//! While a prefix waits it is not advertised, since the neighbors still hold what we advertised before, and
-//! its route can lose next hops but not gain any.
+//! While a prefix waits it is not advertised, since the neighbors still hold what we advertised
+//! before, and its route can lose next hops but not gain any.
 
 use std::collections::BTreeMap;
 
@@ -112,8 +113,8 @@ impl Adoption {
     /// How to forward a waiting prefix that has the next hops `current`. If it has nothing left to
     /// wait for, it is released and the answer is `None`.
     ///
-    /// Say that it was adopted with gateways A, B and C. A has announced it, B has withdrawn it, and
-    /// C is silent. Then it is forwarded to A and C.
+    /// Say that it was adopted with gateways A, B and C. A has announced it, B has withdrawn it,
+    /// and C is silent. Then it is forwarded to A and C.
     pub(super) fn interim(
         &mut self,
         id: PrefixId,

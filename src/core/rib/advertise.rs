@@ -1,7 +1,7 @@
 //! Carries a prefix's selection to the Adj-RIBs-Out, and from there into UPDATEs.
 //!
-//! A new or better path is advertised only once the kernel forwards on it, so that no neighbor sends
-//! us traffic that we would drop. Withdrawals wait for nothing.
+//! A new or better path is advertised only once the kernel forwards on it, so that no neighbor
+//! sends us traffic that we would drop. Withdrawals wait for nothing.
 
 use hashbrown::HashMap;
 use ipnet::IpNet;

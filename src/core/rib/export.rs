@@ -146,7 +146,8 @@ impl ExportSettings {
     }
 }
 
-/// All that decides how a prefix looks to one neighbor. Prefixes for which it is equal share an UPDATE.
+/// All that decides how a prefix looks to one neighbor. Prefixes for which it is equal share an
+/// UPDATE.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Export<'a> {
     pub family: Family,

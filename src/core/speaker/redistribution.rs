@@ -117,7 +117,8 @@ impl Redistribution {
             return;
         }
         let ports = || routing.ports().on_subnet(&subnet);
-        // A route of ours could displace the connected one only in these tables, and not in a VRF's.
+        // A route of ours could displace the connected one only in these tables, and not in a
+        // VRF's.
         let is_connected =
             ports().any(|port| [MAIN_TABLE, self.config.kernel.table].contains(&port.table));
         let attributes = match &self.config.announce.connected {

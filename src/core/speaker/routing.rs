@@ -205,8 +205,8 @@ impl Routing {
 
     /// Stops forwarding to the neighbor at once, and removes its paths a slice at a time.
     ///
-    /// This is the local repair: one request to the kernel takes the neighbor's gateway out of every
-    /// group, however many routes there are.
+    /// This is the local repair: one request to the kernel takes the neighbor's gateway out of
+    /// every group, however many routes there are.
     pub fn lose_neighbor(&mut self, now: Time, neighbor: NeighborId, actions: &mut Actions) {
         self.with_next_hops(|next_hops, _| next_hops.remove_link(neighbor));
         for (neighbor, gateway) in self.next_hops.take_failed() {

@@ -1,4 +1,5 @@
-//! Netlink framing, with no allocation: requests are appended to a buffer and answers read in place.
+//! Netlink framing, with no allocation: requests are appended to a buffer and answers read in
+//! place.
 
 use std::io;
 use std::net::IpAddr;

@@ -14,8 +14,8 @@
 //!
 //! One more use of the settle time is here as well: [`Hunting::follow_drain`].
 //!
-//! None of them delays a withdrawal, and only `follow_drain` delays our own forwarding. They apply to
-//! eBGP neighbors inside the fabric. `docs/convergence.md` has pictures.
+//! None of them delays a withdrawal, and only `follow_drain` delays our own forwarding. They apply
+//! to eBGP neighbors inside the fabric. `docs/convergence.md` has pictures.
 
 mod timers;
 
@@ -98,7 +98,8 @@ pub(super) struct Hunting {
     neighbors: Vec<NeighborState>,
     /// Rule 2: an uplink or lateral has withdrawn or lengthened its path since we last advertised.
     worsened: PrefixSet,
-    /// Rule 3: how near the origin was, for each prefix that has lost its path and has none as near.
+    /// Rule 3: how near the origin was, for each prefix that has lost its path and has none as
+    /// near.
     lost: PerPrefix<Option<Distance>>,
     /// Rule 4: neighbors hold a path that has since been swapped.
     swapped: PrefixSet,
@@ -194,10 +195,11 @@ impl Hunting {
     /// Rule 3: begins or ends the prefix's hold-down, now that it has been selected again.
     ///
     /// In a ring A-B-C-D-E, switch C has A's rack from B at a distance of 2, and from D at 3. B
-    /// withdraws it. If only the link from A to B has failed, D's path is good. If the rack has gone,
-    /// that path is an echo whose withdrawal is on its way, and advertising it would start a hunt.
-    /// C cannot tell which. So it forwards to D, but withdraws the rack from those who could pass it
-    /// on, until D's path has lasted for the settle time or one as short as the lost one is back.
+    /// withdraws it. If only the link from A to B has failed, D's path is good. If the rack has
+    /// gone, that path is an echo whose withdrawal is on its way, and advertising it would start a
+    /// hunt. C cannot tell which. So it forwards to D, but withdraws the rack from those who could
+    /// pass it on, until D's path has lasted for the settle time or one as short as the lost one is
+    /// back.
     pub fn follow_selection(
         &mut self,
         now: Time,
@@ -234,10 +236,10 @@ impl Hunting {
     /// whether it has, and so has to be selected again.
     ///
     /// Drained paths still forward, while an undrained one may lead through the same drain and be
-    /// about to say so. A spine that moved to a leaf's detour at once would meet that leaf moving to
-    /// the spine, and packets would loop between the two until their UPDATEs had crossed. The stay
-    /// goes on for as long as the prefix would move to a path that `is_stale`, since a restarting
-    /// neighbor cannot follow the drain.
+    /// about to say so. A spine that moved to a leaf's detour at once would meet that leaf moving
+    /// to the spine, and packets would loop between the two until their UPDATEs had crossed. The
+    /// stay goes on for as long as the prefix would move to a path that `is_stale`, since a
+    /// restarting neighbor cannot follow the drain.
     pub fn follow_drain(
         &mut self,
         now: Time,
@@ -265,9 +267,9 @@ impl Hunting {
 
     /// Rule 4: whether neighbors have to hear at once that we advertise `new` in place of `old`.
     ///
-    /// A leaf that loses one of four equal spines may have to advertise another's path. That differs
-    /// only in the spine's ASN, so nobody would choose differently for it. If the rack has gone, all
-    /// four are withdrawn within moments, and three such UPDATEs would have been in vain.
+    /// A leaf that loses one of four equal spines may have to advertise another's path. That
+    /// differs only in the spine's ASN, so nobody would choose differently for it. If the rack has
+    /// gone, all four are withdrawn within moments, and three such UPDATEs would have been in vain.
     pub fn classify(
         &mut self,
         id: PrefixId,
@@ -297,9 +299,9 @@ impl Hunting {
     /// Rules 2 and 3: why the advertisement has to wait.
     ///
     /// A *detour* is a route that we have from one uplink and pass to another. In a healthy fabric
-    /// rule 1 suppresses all that lead to racks. When spine2 withdraws a rack and spine1 does not, spine2 may have
-    /// lost its link to that rack, and needs the detour. Or the rack has gone, and spine1's
-    /// withdrawal is a moment behind. Waiting tells which.
+    /// rule 1 suppresses all that lead to racks. When spine2 withdraws a rack and spine1 does not,
+    /// spine2 may have lost its link to that rack, and needs the detour. Or the rack has gone, and
+    /// spine1's withdrawal is a moment behind. Waiting tells which.
     pub fn hold(
         &self,
         standpoint: Standpoint,

@@ -58,7 +58,8 @@ impl Timers {
         self.agenda.peek().map(|&Reverse((at, _))| at)
     }
 
-    /// Looks at up to `limit` entries that are due, and returns the prefixes whose timer has expired.
+    /// Looks at up to `limit` entries that are due, and returns the prefixes whose timer has
+    /// expired.
     pub fn expire(&mut self, now: Time, limit: usize) -> Vec<PrefixId> {
         let mut expired = Vec::new();
         for _ in 0..limit {

@@ -49,7 +49,8 @@ impl<T> Schedule<T> {
         self.now + Duration::from_micros(self.random.u64(longest / 5..=longest))
     }
 
-    /// Like [`Self::after`], for things that keep their order. `last` is the time of the one before.
+    /// Like [`Self::after`], for things that keep their order. `last` is the time of the one
+    /// before.
     pub fn in_order(&mut self, last: &mut Time, longest: Duration) -> Time {
         *last = self.after(longest).max(*last);
         *last

@@ -32,8 +32,8 @@ fn one_prefix_costs_one_update_a_link_each_way() {
 
 #[test]
 fn a_withdrawal_hunts_in_no_shape() {
-    // Under a meshed top tier, each of the four spines of the origin's pod has a path from above. By
-    // rule 3's exception it may pass that to its three other leaves before it goes too.
+    // Under a meshed top tier, each of the four spines of the origin's pod has a path from above.
+    // By rule 3's exception it may pass that to its three other leaves before it goes too.
     for (design, exempt) in [
         (Design::three_tiers(4, 4, 4, 8, true), 4 * 3),
         (Design::three_tiers(4, 4, 4, 8, false), 0),

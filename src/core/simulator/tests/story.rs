@@ -181,7 +181,8 @@ impl Story {
     }
 
     /// A flow that did not rely on what has failed loses nothing. One that has some of its paths
-    /// left waits for no timer, and any other for a detour. `unseen` is how long it takes to notice.
+    /// left waits for no timer, and any other for a detour. `unseen` is how long it takes to
+    /// notice.
     pub fn fail(
         &mut self,
         change: Change,

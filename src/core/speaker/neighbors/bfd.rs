@@ -30,8 +30,8 @@ impl BfdClient {
         self.running.is_some_and(|(running, _)| running == ends)
     }
 
-    /// Starts, changes or stops the BFD session. It runs from the moment that the neighbor's address
-    /// is known, since other routers start BGP only once BFD is up.
+    /// Starts, changes or stops the BFD session. It runs from the moment that the neighbor's
+    /// address is known, since other routers start BGP only once BFD is up.
     pub(super) fn set(
         &mut self,
         ends: Option<Endpoints>,

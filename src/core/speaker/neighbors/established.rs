@@ -1,4 +1,5 @@
-//! What lasts as long as one established session: the exchange of tables, and the sending of UPDATEs.
+//! What lasts as long as one established session: the exchange of tables, and the sending of
+//! UPDATEs.
 
 use std::rc::Rc;
 use std::time::Duration;

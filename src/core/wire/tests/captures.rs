@@ -1,4 +1,5 @@
 //! Public captures from the tcpdump project, decoded by us and by tshark.
+#![expect(clippy::disallowed_types, reason = "this test runs tshark")]
 
 use std::path::Path;
 use std::process::Command;
@@ -12,7 +13,7 @@ use super::*;
 #[test]
 #[ignore = "needs ../shared/captures; `make test` runs it where that exists"]
 fn every_captured_message_decodes_as_tshark_decodes_it() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/captures/tcpdump");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/captures/tcpdump");
     let entries = folder.read_dir().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
     let mut count = 0;
     for file in entries.map(|entry| entry.unwrap().path()).filter(|it| it.extension().is_some()) {
