@@ -100,3 +100,42 @@ fn our_own_address_and_one_on_no_subnet_are_no_next_hops() {
     expect_eq(|| hub.node.neighbor("10.255.1.1").prefixes.received, 2);
     assert_eq!(hub.node.neighbor("10.255.1.1").prefixes.accepted, 0);
 }
+
+#[test]
+fn routes_to_third_parties_outlast_our_restart_until_the_neighbor_that_named_them_is_back() {
+    let net = Net::cabled(&["leaf:a lan:eth0", "leaf:b server:eth0"]);
+    let [leaf, lan] = net.nodes(["leaf", "lan"]);
+    leaf.add_address("a", "10.1.0.1/24");
+    leaf.add_address("b", "10.2.0.1/24");
+    lan.add_address("eth0", "10.1.0.2/24");
+    lan.add_address("eth0", "10.1.0.3/24");
+    leaf.start_with(
+        "{asn: 65000, router_id: 10.0.0.1, neighbors: [
+          {address: 10.1.0.2, role: downlink, passive: true},
+          {address: 10.1.0.3, role: downlink, passive: true}]}",
+    );
+    let dial = |host: u32| {
+        lan.ip(&format!("route replace 10.1.0.1 dev eth0 src 10.1.0.{host}"));
+        Peer::dial(&lan, "10.1.0.1", &open(65000 + host))
+    };
+    // Another neighbor, a host on the same link, and a host on another link.
+    let routes =
+        [("10.1.0.2", "10.7.0.0/24"), ("10.1.0.9", "10.8.0.0/24"), ("10.2.0.9", "10.9.0.0/24")];
+    let mut controller = dial(3);
+    for (address, prefix) in routes {
+        controller.next_hop = next_hop(address);
+        controller.announce(&[prefix]);
+        expect_eq(|| leaf.route(prefix).is_some(), true);
+    }
+
+    leaf.restart();
+    let quick = dial(2);
+    quick.end_of_rib();
+    quick.announce(&["10.6.0.0/24"]);
+    leaf.expect_route("10.6.0.0/24", &["a"]);
+    assert_eq!(routes.map(|(_, prefix)| leaf.route(prefix).is_some()), [true; 3]);
+
+    let controller = dial(3);
+    controller.end_of_rib();
+    routes.into_iter().for_each(|(_, prefix)| leaf.expect_no_route(prefix));
+}

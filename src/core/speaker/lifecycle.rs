@@ -13,7 +13,7 @@ use crate::fib::{Fib, Table};
 use crate::nexthop::Gateway;
 use crate::session::Cause;
 use crate::settings::{Config, Peer};
-use crate::types::{NeighborId, Role, Time};
+use crate::types::{NeighborId, Role, Time, is_link_local};
 use crate::wire::{ErrorCode, Notification};
 
 /// How long a neighbor whose port is up is given to connect, after a cold and a warm start.
@@ -194,26 +194,40 @@ impl Lifecycle {
 
     /// Stops waiting for each adopted gateway that no awaited neighbor can be behind.
     ///
-    /// The kernel keeps only a gateway's port and address. Mostly that is a neighbor's own address.
-    /// It can also be its address in the other family, a third party on its link, or with iBGP
-    /// anything.
+    /// The kernel keeps only a gateway's port and address, and not who named it. To wait too long
+    /// keeps a route that was withdrawn while we were away, and to stop too soon drops a good one.
+    ///
+    /// | The gateway is | It waits for |
+    /// |---|---|
+    /// | A neighbor's own address | That neighbor, and the configured ones on its link |
+    /// | Another link-local address | The neighbors on its link, dynamic ones too |
+    /// | Any other address | Every neighbor |
+    ///
+    /// An iBGP neighbor is waited for by all of them.
     fn release_adopted_gateways(
         &self,
         config: &Config,
         neighbors: &Neighbors,
         routing: &mut Routing,
     ) {
-        let (mut known, mut awaited) = (BTreeSet::new(), BTreeSet::new());
-        let (mut awaited_ports, mut awaits_internal) = (BTreeSet::new(), false);
+        let (mut own_addresses, mut awaited) = (BTreeSet::new(), BTreeSet::new());
+        let (mut awaited_ports, mut shared_ports) = (BTreeSet::new(), BTreeSet::new());
+        let (mut awaits_any, mut awaits_internal) = (false, false);
         for neighbor in neighbors.iter() {
-            known.extend(neighbor.location.gateway());
-            if self.waits_for(neighbor) {
-                awaited.extend(neighbor.location.gateway());
-                awaited_ports.extend(neighbor.location.cabled_port());
-                // One that is restarting too would wait for us in turn (RFC 4724 4.1).
-                let theirs = neighbor.negotiated.as_ref().and_then(|it| it.graceful_restart);
-                awaits_internal |= neighbor.settings.remote_asn == Some(config.asn)
-                    && !theirs.is_some_and(|capability| capability.restarting);
+            own_addresses.extend(neighbor.location.gateway());
+            if !self.waits_for(neighbor) {
+                continue;
+            }
+            awaited.extend(neighbor.location.gateway());
+            awaited_ports.extend(neighbor.location.cabled_port());
+            // One that is restarting too would wait for us in turn (RFC 4724 4.1).
+            let theirs = neighbor.negotiated.as_ref().and_then(|it| it.graceful_restart);
+            if !theirs.is_some_and(|capability| capability.restarting) {
+                awaits_any = true;
+                awaits_internal |= neighbor.settings.remote_asn == Some(config.asn);
+                if !neighbor.is_dynamic() {
+                    shared_ports.extend(neighbor.location.cabled_port());
+                }
             }
         }
         // A dynamic neighbor does not exist before it calls.
@@ -222,13 +236,23 @@ impl Lifecycle {
                 && self.awaits_absent
             {
                 let ports = routing.ports();
-                awaited_ports.extend(ports.overlapping(prefix).filter(|&port| ports.is_up(port)));
+                for port in ports.overlapping(prefix).filter(|&port| ports.is_up(port)) {
+                    awaited_ports.insert(port);
+                    awaits_any = true;
+                }
             }
         }
         let is_awaited = |gateway: &Gateway| {
-            awaits_internal
-                || awaited.contains(gateway)
-                || !known.contains(gateway) && awaited_ports.contains(&gateway.port)
+            if awaits_internal || awaited.contains(gateway) {
+                true
+            } else if own_addresses.contains(gateway) {
+                shared_ports.contains(&gateway.port)
+            } else {
+                awaited_ports.contains(&gateway.port)
+                    || awaits_any
+                        && !is_link_local(gateway.address)
+                        && !neighbors.has_other_family_at(gateway)
+            }
         };
         let released = routing.rib.adoption().awaited_gateways().filter(|it| !is_awaited(it));
         for gateway in released.collect::<Vec<_>>() {

@@ -440,14 +440,17 @@ impl Neighbors {
     /// address, has named it as a next hop, or is the only one that could: the gateway is of the
     /// other family, on a port that the neighbor has to itself.
     pub fn may_be_at(&self, id: NeighborId, gateway: &Gateway, routing: &Routing) -> bool {
-        let is_alone_on =
-            |port| self.iter().all(|other| other.id == id || other.location.port() != Some(port));
         routing.next_hops().has_named(id, gateway)
-            || self[id].location.gateway().is_some_and(|own| {
-                let is_of_other_family = own.address.is_ipv4() != gateway.address.is_ipv4();
-                own == *gateway
-                    || own.port == gateway.port && is_of_other_family && is_alone_on(own.port)
-            })
+            || self[id].location.gateway() == Some(*gateway)
+            || self[id].location.port() == Some(gateway.port) && self.has_other_family_at(gateway)
+    }
+
+    /// Whether the gateway's port has just one neighbor, whose session is of the other family.
+    pub fn has_other_family_at(&self, gateway: &Gateway) -> bool {
+        let mut on_port =
+            self.iter().filter_map(|it| it.location.gateway()).filter(|it| it.port == gateway.port);
+        on_port.next().is_some_and(|own| own.address.is_ipv4() != gateway.address.is_ipv4())
+            && on_port.next().is_none()
     }
 
     fn confirm_adopted(&self, from: NeighborId, update: &Update, routing: &mut Routing) {
