@@ -18,6 +18,8 @@ mod neighbors;
 mod redistribution;
 mod report;
 mod routing;
+#[cfg(test)]
+mod tests;
 pub mod watch;
 
 use std::sync::Arc;

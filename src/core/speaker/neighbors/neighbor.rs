@@ -29,6 +29,9 @@ const PREFIX_LIMIT_PAUSE: Duration = Duration::from_secs(30);
 /// A dynamic neighbor that dials again within this time is still known to have failed BFD.
 const BFD_MEMORY: Duration = Duration::from_secs(60);
 
+/// The neighbor may see BFD fail first, and end the session. Our own BFD has this long to follow.
+const BFD_DELAY: Duration = Duration::from_secs(1);
+
 /// A Cease after which neither side keeps the other's routes.
 fn cease(code: ErrorCode) -> Cause {
     Cause::Sent(Notification::from(code).hard_reset())
@@ -456,7 +459,11 @@ impl Neighbor {
         let is_needed = self.session.state() > State::Active
             || self.is_restarting()
             || self.idle_until.is_some();
-        let memory = if self.bfd.has_failed() { BFD_MEMORY } else { Duration::ZERO };
+        let memory = match self.bfd.last {
+            Some(BfdChange::Failed) => BFD_MEMORY,
+            Some(BfdChange::Up) => BFD_DELAY,
+            Some(BfdChange::AdminDown) | None => Duration::ZERO,
+        };
         (self.is_dynamic() && !self.is_retired && !is_needed).then(|| self.since + memory)
     }
 
