@@ -136,6 +136,10 @@ pub(super) struct Routes {
     /// How many routes of each table are present.
     present: BTreeMap<Table, usize>,
 
+    /// Changes to routes that are in a policy table already. Those override the main table, so they
+    /// go first. Otherwise a prefix could count as installed, and be advertised to a neighbor, while
+    /// an old pin still sends its packets to that neighbor.
+    overrides: IdQueue<RouteId>,
     repairs: IdQueue<RouteId>,
     routine: IdQueue<RouteId>,
     /// To be queued at the kernel's next answer.
@@ -242,7 +246,9 @@ impl Routes {
             State::Writing => _ = self.after_answer.insert(id),
             State::Idle | State::Queued | State::AwaitingGateway | State::Stranded => {
                 self[id].state = State::Queued;
+                let overrides = matches!(self[id].table, Table::Policy(_)) && self[id].is_present();
                 match priority {
+                    _ if overrides => self.overrides.push(id),
                     Priority::Repair => self.repairs.push(id),
                     Priority::Routine => self.routine.push(id),
                 }
@@ -253,7 +259,8 @@ impl Routes {
     /// Takes the next route out of the queue, which leaves it idle.
     pub fn next_queued(&mut self) -> Option<RouteId> {
         loop {
-            let id = self.repairs.pop().or_else(|| self.routine.pop())?;
+            let queues = [&mut self.overrides, &mut self.repairs, &mut self.routine];
+            let id = queues.into_iter().find_map(IdQueue::pop)?;
             if self.get(id).is_some_and(|route| route.state == State::Queued) {
                 self[id].state = State::Idle;
                 return Some(id);
@@ -262,7 +269,7 @@ impl Routes {
     }
 
     pub fn has_queued(&self) -> bool {
-        !(self.repairs.is_empty() && self.routine.is_empty())
+        !(self.overrides.is_empty() && self.repairs.is_empty() && self.routine.is_empty())
     }
 
     /// Whether any route is queued, or will be at the kernel's next answer.

@@ -316,3 +316,18 @@ fn no_group_is_wider_than_the_back_end_takes() {
     assert_eq!((bench.ports(0).len(), bench.installation(0)), (2, Installation::Installed));
     assert!(bench.fib.is_right());
 }
+
+#[test]
+fn a_policy_route_goes_before_the_main_route_that_it_overrides_is_moved() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.set(0..1, &[1], 1);
+    bench.set(1..2, &[2], 1);
+    let pinned = Forwarding::Via(bench.sets.even([gateway(1)], None));
+    bench.fib.set(bench.now, Table::Policy(0), prefix(0), Some(&pinned));
+    bench.after(1000);
+
+    bench.set(0..1, &[2], 1);
+    bench.fib.set(bench.now, Table::Policy(0), prefix(0), None);
+    let ops = bench.run();
+    assert!(matches!(ops[..], [Op::DeleteRoute { .. }, Op::Route { .. }]), "{ops:?}");
+}

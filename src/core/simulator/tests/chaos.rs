@@ -26,7 +26,10 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn random_fabrics_keep_their_packets_and_end_on_their_best_paths() {
     let (first, cases) = (setting("SIM_SEED", 0), setting("SIM_CASES", 400));
-    let outcome = |seed| catch_unwind(|| run(seed, |_| {}).excused).map_err(|_| seed);
+    let outcome = |seed| {
+        let excused = catch_unwind(|| run(seed, |_| {}).excused);
+        excused.map_err(|_| seed).inspect_err(|seed| eprintln!("that was seed {seed}"))
+    };
     let outcomes: Vec<_> = (first..first + cases).into_par_iter().map(outcome).collect();
     let excused = outcomes.iter().flatten().filter(|&&excused| excused > 0).count();
     println!("in {excused} of {cases} cases, crossing UPDATEs cost packets in a planned change");
