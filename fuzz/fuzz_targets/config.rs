@@ -4,7 +4,6 @@
 use std::path::Path;
 
 use fabric_core::policy::{AsPathPattern, CommunityPattern, PrefixRange};
-use fabric_core::settings::Config;
 use fabric_core::types::Asn;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -5,7 +5,7 @@ use fabricbgpd::linux::netlink::{message, nexthop, route};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for message in message::messages(data) {
-        _ = message.handling().map(|errno| message.reason(errno));
+        _ = message.verdict().map(|errno| message.reason(errno));
     }
     _ = nexthop::parse(data);
     _ = route::parse(data).map(route::Route::planned);
