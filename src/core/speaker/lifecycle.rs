@@ -279,7 +279,11 @@ impl Lifecycle {
                         .adoption()
                         .waits_only_through(|gateway| neighbors.may_be_at(to, gateway, routing))
             }
-            Phase::Running => true,
+            // A warm start with no routes holds the default back too. End-of-RIB would make the
+            // neighbor drop the one that it has kept from our last run.
+            Phase::Running => {
+                !(self.is_warm && self.holds_default && neighbors[to].settings.default_originate)
+            }
         }
     }
 

@@ -132,6 +132,30 @@ fn a_leaf_that_starts_cold_sends_a_host_no_default_route_before_it_can_forward()
 }
 
 #[test]
+fn a_host_keeps_its_default_route_while_a_leaf_that_has_no_routes_restarts() {
+    for seed in SEEDS {
+        let mut design = Design::two_tiers(1, 1, 1);
+        let host = design.add(-1, 1)[0];
+        design.join(0, host);
+        let [side, _] = design.last_sides();
+        (side.settings.default_originate, side.export.reject_all) = (true, true);
+        side.settings.transit = false;
+        let mut bench = Bench::running(design, seed);
+        bench.change(Change::PowerOff(1)).settle();
+        let before = oracle::routes(&bench.network, host);
+        assert!(before.contains_key(&prefix("0.0.0.0/0")));
+
+        // The spine's return gives the leaf somebody to wait for.
+        bench.change(Change::Kill(0)).change(Change::Start(1)).change(Change::Kill(1));
+        bench.change(Change::Start(0)).network.run_for(SETTLE_TIME * 10);
+        assert_eq!(oracle::routes(&bench.network, host), before, "seed {seed}");
+        bench.change(Change::Start(1)).settle_watching(|network| {
+            assert_eq!(oracle::routes(network, host), before, "seed {seed}");
+        });
+    }
+}
+
+#[test]
 fn any_switch_is_drained_while_any_other_restarts() {
     let switches = || 0..LEAVES + 2;
     for (drained, restarting) in switches().flat_map(|a| switches().map(move |b| (a, b))) {
