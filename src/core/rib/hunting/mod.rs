@@ -415,13 +415,16 @@ fn are_all_drained(next_hops: &NextHopSet, selection: &Selection) -> bool {
 /// Whether the origin of the path that we advertised may have gone.
 ///
 /// A neighbor that replaces its path by a longer one says that the origin is still there. And a
-/// drained path goes by plan, once there is another.
+/// drained path goes by plan, once there is another. Nor does the loss of one of several equal
+/// paths count, even where a prepend has made them equal: the others were in use already.
 fn may_have_lost_origin(old: &Path, selection: &Selection) -> bool {
     let origin = |path: &Path| path.attributes().as_path.origin();
     let is_replaced = selection.paths().any(|(path, _)| {
         path.source == old.source && path.is_usable() && origin(path) == origin(old)
     });
-    !is_replaced && !old.is_drained()
+    let rank = |path: &Path| (path.local_pref(), path.distance(), origin(path));
+    let has_equal = selection.best.as_ref().is_some_and(|best| rank(best) == rank(old));
+    !is_replaced && !has_equal && !old.is_drained()
 }
 
 /// How near a path's origin is.

@@ -157,6 +157,26 @@ fn losing_one_of_several_equal_paths_is_not_told_onwards_at_once() {
     }
 }
 
+/// Rule 3 does not apply, although the path that is left has more hops.
+#[test]
+fn a_detour_that_a_prepend_has_made_equal_is_not_held_down() {
+    // Whichever of the two paths wins the tie, and so is the one advertised.
+    for (origin, other) in [(0, 1), (1, 0)] {
+        let mut design = Design::two_tiers(2, 3, 1);
+        design.nodes[origin].networks.push(rack(0));
+        let side = design.nodes[3].sides.iter_mut().find(|side| side.far == origin);
+        side.unwrap().import.prepend = 2;
+        let mut bench = Bench::running(design, 0);
+        bench.cut(2, 4).settle();
+        let cables = |bench: &Bench| oracle::routes(&bench.network, 3)[&rack(0)].len();
+        assert_eq!(cables(&bench), 2, "by n{origin} and n{other}");
+
+        bench.cut(origin, 3).network.run_for(SETTLE_TIME / 10);
+        assert_eq!(bench.fate(2, rack(0)), Fate::Delivered { hops: 4 }, "n{origin}");
+        bench.settle();
+    }
+}
+
 /// The time until every leaf but the first reaches `prefix` again, after the first withdraws it.
 fn failover(design: Design, prefix: IpNet, seed: u64) -> Duration {
     let mut bench = Bench::running(design, seed);
