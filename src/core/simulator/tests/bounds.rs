@@ -2,11 +2,6 @@
 
 use super::*;
 
-/// The longest that a restarted daemon of a [`Design`] waits for its neighbors.
-pub const RESUME_TIME: Duration = Duration::from_secs(8);
-/// The longest that they wait for it.
-pub const RESTART_TIME: Duration = Duration::from_secs(10);
-
 pub struct Bounds {
     /// For a whole table's news, from one switch's kernel to the next one's.
     pub hop: Duration,
@@ -16,6 +11,10 @@ pub struct Bounds {
     pub detour: Duration,
     /// For how long every switch stays on drained paths.
     pub stay: Duration,
+    /// The longest that neighbors wait for a restarted daemon.
+    pub restart: Duration,
+    /// The longest that it waits for them.
+    pub resume: Duration,
     pub has_laterals: bool,
 }
 
@@ -39,6 +38,9 @@ impl Bounds {
 
         let stays =
             nodes().map(|node| node.settings.settle_time * node.settings.offer_rules.into());
-        Bounds { hop, spread, detour, stay: stays.min().unwrap(), has_laterals }
+        let timers = nodes().filter_map(|node| node.settings.graceful_restart);
+        let restart = timers.map(|it| it.restart_time).max().unwrap_or_default();
+        let resume = restart / 2 + Duration::from_secs(3);
+        Bounds { hop, spread, detour, stay: stays.min().unwrap(), restart, resume, has_laterals }
     }
 }

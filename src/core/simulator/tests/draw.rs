@@ -60,7 +60,21 @@ pub fn case(random: &mut Rng) -> Case {
         }
     }
     vary_settings(random, &mut design);
-    Case { design, delays: delays(random), prefixes, absent }
+    let delays = delays(random);
+    if delays.link.max(delays.kernel) > SETTLE_TIME {
+        double_restart_timers(&mut design);
+    }
+    Case { design, delays, prefixes, absent }
+}
+
+/// A restarted daemon removes what has not been announced again when its deferral ends. Where a
+/// hop takes 300 ms, a whole fabric can need longer to resume than the short timers of a `Design`.
+fn double_restart_timers(design: &mut Design) {
+    for timers in design.nodes.iter_mut().filter_map(|it| it.settings.graceful_restart.as_mut()) {
+        timers.restart_time *= 2;
+        timers.stale_time *= 2;
+        timers.selection_deferral *= 2;
+    }
 }
 
 fn shape(random: &mut Rng) -> Design {

@@ -23,9 +23,9 @@ use super::*;
 use crate::speaker::event::Exit;
 use crate::types::Role;
 
-/// Longer than the hold time and the restart time of a [`Design`] together. They run one after the
+/// Longer than the hold time and the restart time of any case together. They run one after the
 /// other when a neighbor's last words are lost, and its connection is found closed only later.
-const QUIET: Duration = Duration::from_secs(20);
+const QUIET: Duration = Duration::from_secs(30);
 const SETTLE_TIME: Duration = Duration::from_millis(100);
 
 fn prefix(text: &str) -> IpNet {

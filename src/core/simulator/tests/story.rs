@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::bounds::{Bounds, RESTART_TIME, RESUME_TIME};
+use super::bounds::Bounds;
 use super::draw::Case;
 use super::expected::Expected;
 use super::packets::{Flow, Footprint, Packets};
@@ -119,7 +119,7 @@ impl Story {
         }
         let bounds = self.bounds();
         if self.can_updates_cross(&bounds) {
-            let frozen = if self.round.restarts { RESUME_TIME } else { Duration::ZERO };
+            let frozen = if self.round.restarts { bounds.resume } else { Duration::ZERO };
             self.packets.tolerance = frozen + bounds.spread + bounds.detour;
         }
         self.packets.look_at_all(&self.bench.network);
@@ -195,12 +195,12 @@ impl Story {
         let needs_session =
             matches!(change, Change::Exit(..) | Change::Silence(_) | Change::Reload(..));
         let is_untold = needs_session && reconnected > Some(now);
-        let unseen = if is_untold { RESTART_TIME } else { unseen };
+        let unseen = if is_untold { self.bounds().restart } else { unseen };
         let before = self.apply(change, what);
         self.round.noticed = self.round.noticed.max(now.max(reconnected.unwrap_or(now)) + unseen);
         let repaired = self.round.noticed + self.bounds().spread;
         // A daemon that has restarted takes no detour before it has resumed.
-        let deferral = if reconnected.is_some() { RESUME_TIME } else { Duration::ZERO };
+        let deferral = if reconnected.is_some() { self.bounds().resume } else { Duration::ZERO };
         let detoured = repaired + deferral + self.bounds().detour;
         for (flow, deadline) in &mut self.packets.deadlines {
             let (before, after) = (&before[flow], &self.footprints[flow]);
