@@ -60,8 +60,9 @@ pub struct Flows {
     pub source_ports: usize,
     /// Between two packets, of whichever flows.
     pub interval: Duration,
-    /// Repeat a send that Linux refused only because its route was being replaced. To know that,
-    /// the sender reads every change of its node's routes, which slows a large table down.
+    /// Repeat a send that Linux refused or discarded only because its route was being replaced. To
+    /// know that, the sender reads every change of its node's routes, which slows a large table
+    /// down.
     pub repeat_after_race: bool,
 }
 
@@ -75,6 +76,10 @@ impl Flows {
             interval,
             repeat_after_race: true,
         }
+    }
+
+    fn repeats_discarded(&self) -> bool {
+        self.repeat_after_race && self.source.is_ipv6()
     }
 
     fn count(&self) -> usize {
@@ -129,6 +134,9 @@ impl Traffic {
         let senders = from.enter(|| {
             (0..flows.source_ports).map(|_| bind(flows.source)).collect::<Result<Vec<_>>>()
         })?;
+        if flows.repeats_discarded() {
+            senders.iter().try_for_each(race::record_departures)?;
+        }
         let open_detector = || from.enter(|| RaceDetector::open(flows.source));
         let race = flows.repeat_after_race.then(open_detector).transpose()?;
         let (shared, count) = (Arc::new(Shared::default()), flows.count());
@@ -245,12 +253,17 @@ impl Probe {
             race.before_send();
         }
         self.packets.insert(packet, Instant::now());
-        if let Err(error) = send()
-            && let Some(race) = &mut self.race
-            && race.explains(&error, destination)
-        {
-            self.repeated += 1;
-            _ = send();
+        match send() {
+            Err(error) if self.race.as_mut().is_some_and(|it| it.explains(&error, destination)) => {
+                self.repeated += 1;
+                _ = send();
+            }
+            Ok(_) if self.flows.repeats_discarded() && !race::has_departed(sender) => {
+                // If the second does not leave either, both wait for neighbor discovery, and share
+                // their fate.
+                self.repeated += usize::from(send().is_ok() && race::has_departed(sender));
+            }
+            _ => {}
         }
     }
 

@@ -1,12 +1,17 @@
-//! Tells Linux's look-up race from a route that is really missing.
+//! Tells Linux's race between a send and a change of its route from a route that is really missing.
 //!
 //! A look-up that overlaps the replacement of its route can fail with ENETUNREACH, although there
 //! is a route before and after. A route that is deleted and added again gives the same error, and
 //! that is a fault of the daemon. Only the kernel's route notifications show which it was.
+//!
+//! In IPv6 the race has a silent form too. If the route changes just after the look-up, Linux turns
+//! the cached copy that the sender holds into a discard route (`dst_dev_put`). The send succeeds,
+//! but the packet reaches no port. Only the lack of a transmit timestamp shows that.
 
 use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,6 +19,7 @@ use anyhow::Result;
 use fabricbgpd::linux::netlink::{Heard, Netlink, route};
 use ipnet::IpNet;
 use nix::libc;
+use nix::sys::socket::{MsgFlags, TimestampingFlag, recv, setsockopt, sockopt};
 
 /// How far apart a refused send and the notification of its cause may be. Linux sends that of an
 /// IPv6 route just before the race, and that of an IPv4 route just after it.
@@ -90,6 +96,18 @@ impl RaceDetector {
     }
 }
 
+/// Has Linux leave a timestamp in the socket's error queue for each packet that it hands to a port.
+pub fn record_departures(sender: &UdpSocket) -> Result<()> {
+    let flags = libc::SOF_TIMESTAMPING_TX_SCHED | libc::SOF_TIMESTAMPING_OPT_TSONLY;
+    Ok(setsockopt(sender, sockopt::Timestamping, &TimestampingFlag::from_bits_retain(flags))?)
+}
+
+/// Whether a packet has been handed to a port since the last call.
+pub fn has_departed(sender: &UdpSocket) -> bool {
+    let take = || recv(sender.as_raw_fd(), &mut [], MsgFlags::MSG_ERRQUEUE).ok();
+    std::iter::from_fn(take).count() > 0
+}
+
 /// Whether the routes that cover `destination` were replaced and no more. None if none changed.
 fn was_only_replaced(changes: impl Iterator<Item = Change>, destination: IpAddr) -> Option<bool> {
     let mut verdict = None;
@@ -108,6 +126,16 @@ fn was_only_replaced(changes: impl Iterator<Item = Change>, destination: IpAddr)
 mod tests {
     use super::Change::*;
     use super::*;
+
+    #[test]
+    fn each_packet_that_leaves_is_seen_to_depart_once() {
+        let socket = super::super::bind("127.0.0.1".parse().unwrap()).unwrap();
+        record_departures(&socket).unwrap();
+        assert!(!has_departed(&socket));
+        socket.send_to(b"packet", socket.local_addr().unwrap()).unwrap();
+        assert!(has_departed(&socket));
+        assert!(!has_departed(&socket));
+    }
 
     #[test]
     fn only_a_replacement_of_the_destinations_own_route_explains_a_refusal() {
