@@ -232,8 +232,8 @@ impl Hunting {
         }
     }
 
-    /// Begins the prefix's stay on drained paths, if its next hops have just been drained. Returns
-    /// whether it has, and so has to be selected again.
+    /// Begins the prefix's stay on drained paths if its next hops have just been drained, and ends
+    /// it if one of them is undrained. Returns whether the prefix has to be selected again.
     ///
     /// Drained paths still forward, while an undrained one may lead through the same drain and be
     /// about to say so. A spine that moved to a leaf's detour at once would meet that leaf moving
@@ -248,6 +248,13 @@ impl Hunting {
         selection: &Selection,
         is_stale: impl Fn(&Path) -> bool,
     ) -> bool {
+        if self.staying.contains(id)
+            && current.is_some_and(|it| paths_through(it, selection).any(|path| !path.is_drained()))
+        {
+            self.staying.remove(id);
+            self.drained.remove(id);
+            return true;
+        }
         let must_stay = self.is_on
             && selection.has_drained
             && (!self.drained.contains(id)
@@ -404,11 +411,17 @@ impl Hunting {
     }
 }
 
+fn paths_through<'a>(
+    next_hops: &NextHopSet,
+    selection: &'a Selection,
+) -> impl Iterator<Item = &'a Path> {
+    let paths = selection.paths().map(|(path, _)| &**path);
+    paths.filter(|path| path.gateway().is_some_and(|it| next_hops.contains(&it)))
+}
+
 /// Whether these next hops still have paths, and all of them drained.
 fn are_all_drained(next_hops: &NextHopSet, selection: &Selection) -> bool {
-    let is_theirs =
-        |path: &&Interned<Path>| path.gateway().is_some_and(|it| next_hops.contains(&it));
-    let mut theirs = selection.paths().map(|(path, _)| path).filter(is_theirs).peekable();
+    let mut theirs = paths_through(next_hops, selection).peekable();
     theirs.peek().is_some() && theirs.all(|path| path.is_drained())
 }
 

@@ -111,6 +111,28 @@ fn a_leaf_is_drained_while_a_drained_spine_holds_detours_to_it() {
     }
 }
 
+/// Each of the two upper switches has a backup through the other, which is undrained last.
+#[test]
+fn a_drain_is_taken_back_within_the_settle_time() {
+    for seed in SEEDS {
+        let mut design = Design::default();
+        let [leaf, middle, top] = [0, 1, 2].map(|tier| design.add(tier, 1)[0]);
+        for (a, b) in [(leaf, middle), (leaf, top), (middle, top)] {
+            design.join(a, b);
+        }
+        design.nodes[leaf].networks.push(rack(leaf));
+        let mut bench = Bench::running(design, seed);
+        let drain = |drained| Change::Drain { switch: leaf, neighbor: None, drained };
+        bench.change(drain(true)).network.run_for(SETTLE_TIME / 3);
+        bench.change(drain(false)).settle_watching(|network| {
+            for from in [middle, top] {
+                let fate = Forwarding::towards(network, rack(leaf)).fate(from);
+                assert_eq!(fate, Fate::Delivered { hops: 1 }, "from n{from}, seed {seed}");
+            }
+        });
+    }
+}
+
 #[test]
 fn a_leaf_that_starts_cold_sends_a_host_no_default_route_before_it_can_forward() {
     for seed in SEEDS {
