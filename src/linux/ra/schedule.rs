@@ -22,6 +22,9 @@ pub struct Schedule {
     repeat: Duration,
     /// No router has been heard since the search began.
     alone: bool,
+    /// It is due early, to answer. An answer never solicits, or two routers that each wait for the
+    /// other's advertisement would keep each other soliciting.
+    is_answering: bool,
 }
 
 impl Schedule {
@@ -31,7 +34,7 @@ impl Schedule {
 
     /// Begins to look for the neighbor.
     pub fn search(&mut self, now: Time) {
-        self.alone = true;
+        (self.alone, self.is_answering) = (true, false);
         self.repeat = FIRST_REPEAT;
         self.due = now.max(self.not_before);
     }
@@ -39,7 +42,10 @@ impl Schedule {
     pub fn heard(&mut self, now: Time, packet: Packet) {
         // FRR never solicits, yet waits to hear us. So its first advertisement gets an answer too.
         if packet == Packet::Solicitation || std::mem::take(&mut self.alone) {
-            self.due = self.due.min(now.max(self.not_before));
+            let soonest = now.max(self.not_before);
+            if soonest < self.due {
+                (self.due, self.is_answering) = (soonest, true);
+            }
         }
     }
 
@@ -49,7 +55,8 @@ impl Schedule {
         self.due = now + self.repeat;
         let longest = if self.alone { LONGEST_REPEAT_ALONE } else { LONGEST_REPEAT };
         self.repeat = longest.min(self.repeat * 2);
-        if self.alone {
+        let is_answering = std::mem::take(&mut self.is_answering);
+        if self.alone && !is_answering {
             &[Packet::Advertisement, Packet::Solicitation]
         } else {
             &[Packet::Advertisement]
@@ -89,6 +96,15 @@ mod tests {
         assert_eq!(schedule.fire(at(50)), [Packet::Advertisement]);
         schedule.heard(at(80), Packet::Advertisement);
         assert_eq!(schedule.due(), at(250));
+    }
+
+    #[test]
+    fn a_solicitation_is_not_answered_with_another() {
+        let mut schedule = searching();
+        schedule.fire(at(0));
+        schedule.heard(at(50), Packet::Solicitation);
+        assert_eq!(schedule.fire(at(50)), [Packet::Advertisement]);
+        assert!(schedule.fire(schedule.due()).contains(&Packet::Solicitation));
     }
 
     #[test]
