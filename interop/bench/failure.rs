@@ -1,4 +1,4 @@
-//! Packet loss when a far leaf loses an uplink, in a fabric of 4 spines and 8 leaves.
+//! Packet loss when a link fails far from the sender, in a fabric of 8 leaves with 4 uplinks each.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,8 +25,32 @@ const INTERVAL: Duration = Duration::from_micros(100);
 /// Of more prefixes, a random sample gets traffic.
 const MOST_FLOWS: usize = 2000;
 
+/// The fabric, and the link that fails in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cut {
+    TwoTiers,
+    /// In three tiers, an uplink of the far leaf or of its spine.
+    LeafUplink,
+    SpineUplink,
+}
+
+impl Cut {
+    pub fn stage(self, daemon: Daemon, flavor: Flavor) -> Stage {
+        match self {
+            Cut::TwoTiers => Stage::clos(daemon, flavor, SPINES, 8),
+            Cut::LeafUplink | Cut::SpineUplink => Stage::three_tiers(daemon, flavor, SPINES),
+        }
+    }
+
+    /// The router whose port `up1` goes down.
+    pub fn router(self) -> &'static str {
+        if self == Cut::SpineUplink { "spine5" } else { "leaf8" }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Failure {
+    pub cut: Cut,
     pub flavor: Flavor,
     pub prefixes: u32,
     pub origins: u32,
@@ -35,19 +59,24 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub const SMALL: Failure =
-        Failure { flavor: Flavor::Ipv4, prefixes: 1000, origins: 1, churn: false };
+    pub const SMALL: Failure = Failure {
+        cut: Cut::TwoTiers,
+        flavor: Flavor::Ipv4,
+        prefixes: 1000,
+        origins: 1,
+        churn: false,
+    };
     pub const LARGE: Failure = Failure { prefixes: 20_000, ..Failure::SMALL };
 
     /// For each cut: milliseconds from the first lost packet to the last, and the packets that
     /// were lost when the link came back.
     pub fn measure(self, daemon: Daemon, cuts: usize) -> Vec<[f64; 2]> {
-        let mut stage = Stage::clos(daemon, self.flavor, SPINES, 8);
-        stage.adjust_all(|router| router.flaps = true);
+        let mut stage = self.cut.stage(daemon, self.flavor);
+        stage.adjust_all(|router| (router.flaps, router.announces_id) = (true, true));
         let rack = stage.add_neighbor_port("leaf8", "down1", Role::Downlink);
         let host = stage.add_neighbor_port("leaf1", "down1", Role::Downlink);
         let ([near, far, outside], routers) =
-            (stage.net.nodes(["leaf1", "leaf8", OUTSIDE]), stage.routers());
+            (stage.net.nodes(["leaf1", self.cut.router(), OUTSIDE]), stage.routers());
         let source = parse(if self.flavor == Flavor::Ipv6 { "fd01::1" } else { "10.0.0.1" });
         near.add_address("lo", source);
         outside.ip(&format!("route add local {} dev lo", self.flavor.everything()));
@@ -76,7 +105,7 @@ impl Failure {
             });
             await_rest(&routers);
             let restored = loss_during(&near, &outside, &flows, |_| {
-                stage.restore("leaf8", "up1");
+                stage.restore(self.cut.router(), "up1");
                 probe.await_width(&prefixes, SPINES as usize);
             });
             await_rest(&routers);

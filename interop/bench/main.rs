@@ -187,10 +187,11 @@ fn contender(daemon: Daemon) -> Contender {
         remote_asn: 64_000 + spine,
     };
     let (networks, sessions) = (vec![parse("32.0.0.0/24")], vec![session(1), session(2)]);
+    let leaf = Router::new(65_001, Family::Ipv4);
     Contender {
         name: daemon.to_string(),
         title: format!("{family} {}", version.unwrap_or_default()),
-        config: Router { flaps: true, networks, sessions, ..Router::new(65_001, Family::Ipv4) }
+        config: Router { flaps: true, announces_id: true, networks, sessions, ..leaf }
             .config(daemon),
     }
 }

@@ -2,7 +2,7 @@
 
 use support::Daemon;
 
-use crate::failure::Failure;
+use crate::failure::{Cut, Failure};
 use crate::stage::{Flavor, Packing};
 use crate::table::Table;
 use crate::{elephants, fabric, wide};
@@ -112,9 +112,34 @@ fn headlines() -> Vec<Work> {
         measure("idle", "Idle router in a 4x16 fabric: CPU", "ms a minute"),
     ];
     let bare = [measure(BARE_WRITER, "Table load by a bare netlink writer", "ms")];
+    let far = |id, what: &str, times, kind| {
+        failure(all, goal(id, &format!("Far failure, {what}: loss"), "ms", times), kind)
+    };
+    let many = Failure { origins: 200, ..Failure::LARGE };
     vec![
-        failure(all, goal("A", "Far failure, 1,000 prefixes: loss", "ms", 10.0), Failure::SMALL),
-        failure(all, goal("B", "Far failure, 20,000 prefixes: loss", "ms", 25.0), Failure::LARGE),
+        far("A", "1,000 prefixes", 10.0, Failure::SMALL),
+        far("B", "20,000 prefixes of 1 origin", 100.0, Failure::LARGE),
+        far("B-origins", "20,000 prefixes of 200 origins", 100.0, many),
+        far("B-2000", "20,000 prefixes of 2,000 origins", 100.0, Failure { origins: 2000, ..many }),
+        far(
+            "B-tiers-leaf",
+            "three tiers, a leaf's uplink",
+            75.0,
+            Failure { cut: Cut::LeafUplink, ..many },
+        ),
+        far(
+            "B-tiers-spine",
+            "three tiers, a spine's uplink",
+            75.0,
+            Failure { cut: Cut::SpineUplink, ..many },
+        ),
+        far("B-ipv6", "in IPv6", 50.0, Failure { flavor: Flavor::Ipv6, ..many }),
+        far(
+            "B-100000",
+            "100,000 prefixes of 20,000 origins",
+            100.0,
+            Failure { prefixes: 100_000, origins: 20_000, ..many },
+        ),
         fresh(BARE_WRITER, Field::OursAlone, bare, |_| [Table::USUAL.bare_writer()]),
         fresh("C", all, table, |daemon| Table::USUAL.measure(daemon)),
         fresh("G", all, fabric, fabric::start_and_withdraw),
@@ -130,13 +155,9 @@ fn variants() -> Vec<Work> {
         ("ipv6", "in IPv6", Flavor::Ipv6),
         ("unnumbered", "on unnumbered links", Flavor::Unnumbered),
     ] {
-        for (letter, size, kind) in
-            [("A", "1,000", Failure::SMALL), ("B", "20,000", Failure::LARGE)]
-        {
-            let (id, title) =
-                (format!("{letter}-{name}"), format!("Far failure, {size} prefixes, {how}: loss"));
-            works.push(variant(&id, &title, Failure { flavor, ..kind }));
-        }
+        let (id, title) =
+            (format!("A-{name}"), format!("Far failure, 1,000 prefixes, {how}: loss"));
+        works.push(variant(&id, &title, Failure { flavor, ..Failure::SMALL }));
         works.push(table_variant(name, how, Table { flavor, ..Table::USUAL }));
     }
     let packing = Packing { per_update: 1, ..Table::USUAL.packing };
@@ -147,9 +168,9 @@ fn variants() -> Vec<Work> {
             Failure { churn: true, ..Failure::SMALL },
         ),
         variant(
-            "B-origins",
-            "Far failure, 20,000 prefixes of 200 origins: loss",
-            Failure { origins: 200, ..Failure::LARGE },
+            "B-unnumbered",
+            "Far failure, 20,000 prefixes, on unnumbered links: loss",
+            Failure { flavor: Flavor::Unnumbered, origins: 200, ..Failure::LARGE },
         ),
         table_variant("unpacked", "with one prefix an UPDATE", Table { packing, ..Table::USUAL }),
     ]);

@@ -18,6 +18,8 @@ pub struct Router {
     pub hold: u32,
     /// Its links go down and come back.
     pub flaps: bool,
+    /// It announces its router id, as the switches of a real fabric do.
+    pub announces_id: bool,
     pub networks: Vec<IpNet>,
     pub sessions: Vec<Session>,
 }
@@ -41,7 +43,8 @@ impl Session {
 
 impl Router {
     pub fn new(asn: u32, family: Family) -> Router {
-        Router { asn, family, hold: LONG_HOLD, flaps: false, networks: vec![], sessions: vec![] }
+        let (flaps, announces_id, networks, sessions) = Default::default();
+        Router { asn, family, hold: LONG_HOLD, flaps, announces_id, networks, sessions }
     }
 
     pub fn config(&self, daemon: Daemon) -> String {
@@ -57,13 +60,29 @@ impl Router {
         Ipv4Addr::from(0x0a00_0000 + self.asn)
     }
 
+    fn id_prefix(&self) -> IpNet {
+        IpAddr::V4(self.id()).into()
+    }
+
+    /// What a peer originates. It has no use for its router id in an IPv6 fabric.
+    fn peer_networks(&self) -> impl Iterator<Item = IpNet> {
+        let id = (self.announces_id && self.family == Family::Ipv4).then(|| self.id_prefix());
+        self.networks.iter().copied().chain(id)
+    }
+
     /// Nothing is tuned.
     fn ours(&self) -> Vec<String> {
-        let networks: Vec<_> = self.networks.iter().map(IpNet::to_string).collect();
+        let anchor = self.announces_id.then(|| self.id_prefix());
+        let networks = self.networks.iter().chain(&anchor);
+        let networks: Vec<_> = networks.map(IpNet::to_string).collect();
         let mut lines = vec![
             format!("asn: {}", self.asn),
             format!("router_id: {}", self.id()),
-            format!("families: [{}]", self.family),
+            match self.family {
+                // The anchor is an IPv4 route.
+                Family::Ipv6 if self.announces_id => "families: [ipv4, ipv6]".to_owned(),
+                family => format!("families: [{family}]"),
+            },
             format!("networks: {networks:?}"),
             "neighbors:".to_owned(),
         ];
@@ -78,7 +97,7 @@ impl Router {
     fn bird(&self, threaded: bool) -> Vec<String> {
         let Router { asn, family, hold, .. } = self;
         let routes: String =
-            self.networks.iter().map(|it| format!(" route {it} blackhole;")).collect();
+            self.peer_networks().map(|it| format!(" route {it} blackhole;")).collect();
         let mut lines = vec![
             "log stderr { warning, error, fatal };".to_owned(),
             format!("router id {};", self.id()),
@@ -159,7 +178,7 @@ impl Router {
             );
         }
         lines.push(format!(" address-family {} unicast", self.family));
-        lines.extend(self.networks.iter().map(|prefix| format!("  network {prefix}")));
+        lines.extend(self.peer_networks().map(|prefix| format!("  network {prefix}")));
         let settings = [
             "maximum-paths 64",
             "neighbor uplink activate",

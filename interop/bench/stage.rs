@@ -92,14 +92,40 @@ impl Stage {
             let name = format!("leaf{leaf}");
             stage.add_router(&name, 65_000 + leaf);
             for spine in 1..=spines {
-                let (upper, up, down) =
-                    (format!("spine{spine}"), format!("up{spine}"), format!("down{leaf}"));
-                let [low, high] = stage.cable([(&name, &up), (&upper, &down)]);
-                stage.add_session(&name, &up, Role::Uplink, [low, high], 64_000 + spine);
-                stage.add_session(&upper, &down, Role::Downlink, [high, low], 65_000 + leaf);
+                let upper = format!("spine{spine}");
+                stage.join((&name, &format!("up{spine}")), (&upper, &format!("down{leaf}")));
             }
         }
         stage
+    }
+
+    /// Two pods of four leaves, in planes of one super-spine and one spine a pod. The leaves are
+    /// numbered through, and pod 2 has the spines from `planes + 1` on.
+    pub fn three_tiers(daemon: Daemon, flavor: Flavor, planes: u32) -> Stage {
+        let mut stage = Stage::new(daemon, flavor);
+        (1..=8).for_each(|leaf| _ = stage.add_router(&format!("leaf{leaf}"), 65_000 + leaf));
+        for plane in 1..=planes {
+            let top = format!("super{plane}");
+            stage.add_router(&top, 63_000 + plane);
+            for pod in 0..2 {
+                let spine = format!("spine{}", pod * planes + plane);
+                stage.add_router(&spine, 64_000 + pod * planes + plane);
+                stage.join((&spine, "up1"), (&top, &format!("down{}", pod + 1)));
+                for leaf in pod * 4 + 1..=pod * 4 + 4 {
+                    let (name, up) = (format!("leaf{leaf}"), format!("up{plane}"));
+                    stage.join((&name, &up), (&spine, &format!("down{leaf}")));
+                }
+            }
+        }
+        stage
+    }
+
+    /// Cables a router's uplink to another's downlink, each given by its name and port.
+    fn join(&mut self, lower: (&str, &str), upper: (&str, &str)) {
+        let [low, high] = self.cable([lower, upper]);
+        let [lower_asn, upper_asn] = [lower.0, upper.0].map(|name| self.router(name).asn);
+        self.add_session(lower.0, lower.1, Role::Uplink, [low, high], upper_asn);
+        self.add_session(upper.0, upper.1, Role::Downlink, [high, low], lower_asn);
     }
 
     pub fn add_router(&mut self, name: &str, asn: u32) -> Node {

@@ -47,6 +47,9 @@ pub struct File {
     pub networks: List<Prefix>,
     /// The widest ECMP, from 1 to 1024. Default: 256.
     pub max_paths: Option<At<usize>>,
+    /// Mark our routes with our router id if that is announced, and repair all that lies behind a
+    /// far switch when its own changes. Default: true.
+    pub anchor: Option<bool>,
     /// The rules that stop path hunting. false gives plain BGP. Default: true.
     pub offer_rules: Option<bool>,
     /// Advertise to an uplink a way round a failure through another uplink. Default: true.

@@ -400,6 +400,9 @@ pub struct Explanation {
     /// Every path, rejected ones too, the best first.
     pub paths: Vec<Path>,
     pub kernel: KernelEntry,
+    /// The router that all the paths in use lead through. The route shares its kernel group.
+    #[serde(default)]
+    pub anchor: Option<RouterId>,
     /// What pins, the capacity floor and adaptive weights do to it, in words.
     pub steering: Vec<String>,
     /// One for each neighbor.

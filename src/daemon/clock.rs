@@ -1,5 +1,6 @@
 //! The real clock, read as the [`Time`] that the pure parts take.
 
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use fabric_core::types::Time;
@@ -17,4 +18,10 @@ impl Clock {
     pub fn now(self) -> Time {
         Time::START + self.start.elapsed()
     }
+}
+
+/// For measuring how long something takes. It has a start of its own.
+pub fn monotonic() -> Time {
+    static CLOCK: LazyLock<Clock> = LazyLock::new(Clock::start);
+    CLOCK.now()
 }

@@ -185,7 +185,7 @@ impl Daemon {
             warm: last_run.warm,
             drains: last_run.drains,
             backend: dataplane::netlink::capabilities(),
-            pace: Pace::default(),
+            pace: Pace { clock: Some(clock::monotonic), ..Pace::default() },
             seed: fastrand::u64(..),
         };
         let mut daemon = Daemon {

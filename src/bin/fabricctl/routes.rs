@@ -139,8 +139,9 @@ pub fn explanation(it: &Explanation) -> String {
     };
     let steering: String =
         it.steering.iter().map(|line| format!("Steering: {}\n", printable(line))).collect();
+    let anchor = it.anchor.map(|id| format!("Anchor: {}\n", id.host_route())).unwrap_or_default();
     format!(
-        "{}\n\n{paths}\nKernel: {}\n{steering}{offers}",
+        "{}\n\n{paths}\nKernel: {}\n{anchor}{steering}{offers}",
         it.prefix,
         printable(&kernel(&it.kernel))
     )

@@ -14,7 +14,7 @@ use super::backend::{NexthopId, Spread};
 use super::pipeline::Batch;
 use super::routes::{GroupId, RouteId};
 use crate::nexthop::{Gateway, NextHopSet};
-use crate::types::Time;
+use crate::types::{RouterId, Time};
 
 /// The kinds of group, from the one that any kernel takes to the most elaborate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,11 +65,19 @@ pub(super) enum Condition {
     Frozen,
 }
 
-/// When a group's routes began to change, and when the latest did.
+/// A run of changes to a group's routes.
 #[derive(Clone, Copy)]
 pub(super) struct Changes {
-    pub first: Time,
+    /// When the group waits no longer for the run to end.
+    pub due: Time,
     pub latest: Time,
+}
+
+/// The group's anchor has changed, and its routes are expected to follow. See `anchors`.
+pub(super) struct Lead {
+    pub since: Time,
+    /// The members that the anchor has lost. Sorted.
+    pub hidden: Vec<Gateway>,
 }
 
 pub(super) struct Group {
@@ -93,8 +101,9 @@ pub(super) struct Group {
     /// Those routes. Some may since have left the group, or ceased to diverge.
     pub divergent_routes: Vec<RouteId>,
     pub changes: Option<Changes>,
-    /// `repair` has a timer running for it.
-    pub has_timer: bool,
+    pub lead: Option<Lead>,
+    /// When `repair` is to look at it again.
+    pub review_at: Option<Time>,
 }
 
 impl Group {
@@ -120,7 +129,8 @@ impl Group {
             divergent_sets: HashMap::new(),
             divergent_routes: Vec::new(),
             changes: None,
-            has_timer: false,
+            lead: None,
+            review_at: None,
         }
     }
 
@@ -132,6 +142,10 @@ impl Group {
     pub fn add_request(&mut self, route: RouteId, set: &NextHopSet) {
         if *set != self.intended {
             *self.divergent_sets.entry_ref(set).or_default() += 1;
+            if self.divergent_routes.len() > 2 * self.routes.len() {
+                // Routes that flap would be listed again and again.
+                self.divergent_routes.clone_from(&self.routes);
+            }
             self.divergent_routes.push(route);
         }
     }
@@ -159,6 +173,10 @@ impl Group {
         (best.1 > content).then_some(best)
     }
 
+    pub fn hides(&self, gateway: &Gateway) -> bool {
+        self.lead.as_ref().is_some_and(|lead| lead.hidden.binary_search(gateway).is_ok())
+    }
+
     /// Whether `set` has all the members and more.
     pub fn would_widen(&self, set: &NextHopSet) -> bool {
         self.members.len() < set.gateways.len() && set.contains_all(&self.members)
@@ -178,6 +196,7 @@ pub(super) struct Groups {
     slots: Slab<Group>,
     /// Where new routes go. Two groups can come to mean the same, and then only one is listed.
     listed: HashMap<(NextHopSet, Form), GroupId>,
+    by_anchor: BTreeSet<(RouterId, GroupId)>,
     /// All that are not settled.
     by_state: BTreeSet<(State, GroupId)>,
     /// Those that have changed since they were last reviewed.
@@ -210,17 +229,36 @@ impl Groups {
         self.listed.get(&(set.clone(), form)).copied()
     }
 
+    pub fn behind(&self, anchor: RouterId) -> Vec<GroupId> {
+        let groups = self.by_anchor.range((anchor, GroupId(0))..=(anchor, GroupId(u32::MAX)));
+        groups.map(|&(_, id)| id).collect()
+    }
+
     pub fn insert(&mut self, group: Group) -> GroupId {
-        let key = group.key();
         let id = GroupId(self.slots.insert(group) as u32);
-        self.listed.entry(key).or_insert(id);
+        self.add_to_indexes(id);
         id
     }
 
     pub fn set_intended(&mut self, id: GroupId, intended: NextHopSet) {
-        self.unlist(id);
+        self.remove_from_indexes(id);
+        if self[id].intended.tag != intended.tag {
+            self[id].lead = None;
+        }
         self[id].intended = intended;
+        self.add_to_indexes(id);
+    }
+
+    fn add_to_indexes(&mut self, id: GroupId) {
         self.listed.entry(self[id].key()).or_insert(id);
+        self.by_anchor.extend(self[id].intended.anchor().map(|anchor| (anchor, id)));
+    }
+
+    fn remove_from_indexes(&mut self, id: GroupId) {
+        self.unlist(id);
+        if let Some(anchor) = self[id].intended.anchor() {
+            self.by_anchor.remove(&(anchor, id));
+        }
     }
 
     /// No further route is to join the group.
@@ -232,7 +270,7 @@ impl Groups {
     }
 
     pub fn remove(&mut self, id: GroupId) -> Group {
-        self.unlist(id);
+        self.remove_from_indexes(id);
         self.touched.remove(&id);
         self.set_state(id, State::Settled);
         self.slots.remove(id.0 as usize)
@@ -245,7 +283,7 @@ impl Groups {
             self.by_state.insert((state, id));
         }
         if matches!(state, State::Settled | State::Empty) {
-            self[id].changes = None;
+            (self[id].changes, self[id].divergent_routes) = Default::default();
         }
     }
 

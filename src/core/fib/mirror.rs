@@ -102,6 +102,19 @@ impl Mirror {
         }
     }
 
+    /// Whether the route's group sends some packets to a gateway that does not lead to its prefix,
+    /// and is not about to be hidden.
+    pub fn is_astray(&self, id: RouteId, is_backup: &dyn Fn(&Gateway) -> bool) -> bool {
+        let route = &self.routes[id];
+        let (Some(next_hops), Some(group)) = (route.next_hops(), route.group()) else {
+            return false;
+        };
+        let group = &self.groups[group];
+        let leads_there = |member: &Gateway| next_hops.contains(member) || is_backup(member);
+        let mut shown = group.members.iter().filter(|member| !group.hides(member)).peekable();
+        shown.peek().is_none() || !shown.all(leads_there)
+    }
+
     /// Those of `wanted` that can be used, or `None` while some are still being made.
     pub fn usable_gateways(&mut self, wanted: &[Gateway]) -> Option<Box<[Gateway]>> {
         let protocol = self.protocol();
@@ -272,6 +285,9 @@ impl Mirror {
     /// Takes a failed gateway out of every group. Linux needs just one operation for that.
     pub fn invalidate(&mut self, gateway: Gateway) {
         let Some(nexthop) = self.gateways.invalidate(gateway) else { return };
+        for id in self.groups.ids(|group| group.lead.is_some() && *group.members == [gateway]) {
+            self.restore_hidden_members(id);
+        }
         if self.backend.shrinks_groups {
             self.gateway_vanished(gateway);
         } else {
@@ -284,6 +300,20 @@ impl Mirror {
             }
         }
         self.pipeline.push(Op::DeleteNexthop(nexthop));
+    }
+
+    /// The group's last member is about to go. Its routes would go with it, although those that
+    /// have not followed their anchor still have the members that it hides.
+    fn restore_hidden_members(&mut self, id: GroupId) {
+        let group = &mut self.groups[id];
+        let hidden = group.lead.take().into_iter().flat_map(|lead| lead.hidden);
+        let is_wanted =
+            |it: &Gateway| group.intended.contains(it) && self.gateways.id(it).is_some();
+        let members: Box<[_]> = hidden.filter(is_wanted).collect();
+        if !members.is_empty() {
+            self.replace_members(id, members);
+            self.groups.touched.insert(id);
+        }
     }
 
     /// The kernel has deleted a gateway, and silently taken it out of its groups.

@@ -5,11 +5,12 @@
 //! meanwhile is written once.
 //!
 //! `mirror` is the state: `routes` in `tables`, `groups` and `gateways`. The other parts each
-//! decide one thing about it: `repair` whether a group changes or its routes move, `writer` which
-//! group a route goes on, `refusals` what to try when the kernel says no, and `audit` what has to
-//! be mended.
+//! decide one thing about it: `repair` whether a group changes or its routes move, `anchors` when
+//! a group goes ahead of its routes, `writer` which group a route goes on, `refusals` what to try
+//! when the kernel says no, and `audit` what has to be mended.
 
 mod adoption;
+mod anchors;
 mod audit;
 pub mod backend;
 mod gateways;
@@ -18,6 +19,7 @@ mod mirror;
 mod pipeline;
 mod refusals;
 mod repair;
+mod reports;
 mod routes;
 mod rules;
 mod tables;
@@ -37,13 +39,13 @@ pub use self::mirror::Settings;
 pub use self::pipeline::Counters;
 use self::refusals::Refusals;
 use self::repair::Repair;
+use self::reports::Reports;
 use self::routes::{Presence, Priority, Route, RouteId};
 use self::rules::PolicyRules;
 pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, Table};
 use self::writer::Writer;
-use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets};
-use crate::store::IdQueue;
-use crate::types::{Family, IfIndex, Time};
+use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets, Tag};
+use crate::types::{Family, IfIndex, RouterId, Time};
 
 /// Batches of routine work outstanding: enough to keep the kernel busy, while a repair waits
 /// behind only a millisecond or two of it.
@@ -74,8 +76,7 @@ pub struct Fib {
     refusals: Refusals,
     auditor: Auditor,
     rules: PolicyRules,
-    /// The routes that [`Fib::set`] has called pending, in that order.
-    pending: IdQueue<RouteId>,
+    reports: Reports,
     counters: Counters,
 }
 
@@ -101,7 +102,7 @@ impl Fib {
             refusals: Refusals::default(),
             auditor: Auditor::default(),
             rules,
-            pending: IdQueue::default(),
+            reports: Reports::default(),
             counters: Counters::default(),
         }
     }
@@ -152,6 +153,19 @@ impl Fib {
         prefix: IpNet,
         forwarding: Option<&Forwarding>,
     ) -> Installation {
+        self.set_with_backups(now, table, prefix, forwarding, &|_| false)
+    }
+
+    /// Like [`Fib::set`]. `is_backup` picks the gateways that are not wanted but still lead to the
+    /// prefix, as drained ones do. On those the route can wait for the rest of its group.
+    pub fn set_with_backups(
+        &mut self,
+        now: Time,
+        table: Table,
+        prefix: IpNet,
+        forwarding: Option<&Forwarding>,
+        is_backup: &dyn Fn(&Gateway) -> bool,
+    ) -> Installation {
         let id = match self.mirror.routes.find(table, &prefix) {
             Some(id) => id,
             None if forwarding.is_none() => return Installation::Installed,
@@ -164,7 +178,10 @@ impl Fib {
         }
         let installation = self.mirror.installation(id);
         if installation == Installation::Pending {
-            self.pending.push(id);
+            self.reports.add_pending(id);
+            if self.mirror.is_astray(id, is_backup) {
+                self.mirror.routes.schedule(id, Priority::Repair);
+            }
         }
         installation
     }
@@ -176,7 +193,7 @@ impl Fib {
             None
         } else if mirror.settings.form(route.table).buckets().is_some() {
             // With a group of its own, a route never has to move, which would rehash all its flows.
-            Some(id.into())
+            Some(Tag::Route(id.into()))
         } else {
             return None;
         };
@@ -187,6 +204,14 @@ impl Fib {
         let mirror = &mut self.mirror;
         // The kernel may take the route as it is now.
         mirror.routes.lift_refusal(id);
+        let route = &mirror.routes[id];
+        if route.table == Table::Main
+            && let Some(anchor) = RouterId::of_host_route(&route.prefix)
+            && let Some(old) = route.next_hops()
+        {
+            let new = forwarding.as_ref().and_then(Forwarding::next_hops);
+            self.repair.anchors.changed(now, anchor, old, new, &mut mirror.groups);
+        }
         match (mirror.routes[id].group(), &forwarding) {
             // The route stays on its group, and `repair` decides which of the two changes.
             (Some(group_id), Some(Forwarding::Via(next_hops))) => {
@@ -196,9 +221,6 @@ impl Fib {
                 }
                 group.add_request(id, next_hops);
                 self.repair.record_change(now, group);
-                if !next_hops.contains_any(&group.members) {
-                    mirror.routes.schedule(id, Priority::Repair);
-                }
                 mirror.groups.touched.insert(group_id);
             }
             (group, _) => {
@@ -249,34 +271,13 @@ impl Fib {
 
     /// A route that is no longer pending, or that was refused and is being tried again.
     pub fn poll_report(&mut self) -> Option<(Table, IpNet, Installation)> {
-        let id = self.mirror.routes.revised.pop().or_else(|| self.next_answered())?;
+        let id = self.mirror.routes.revised.pop().or_else(|| self.reports.poll(&self.mirror))?;
         let route = &self.mirror.routes[id];
         Some((route.table, route.prefix, self.mirror.installation(id)))
     }
 
-    fn next_answered(&mut self) -> Option<RouteId> {
-        loop {
-            let id = self.pending.pop()?;
-            if self.is_pending(id) {
-                // The kernel works in nearly this order, so the rest are pending too. Sending it
-                // to the back keeps one restless route from holding up all the others.
-                self.pending.push(id);
-                return None;
-            }
-            if self.mirror.routes.get(id).is_some() {
-                return Some(id);
-            }
-        }
-    }
-
-    fn is_pending(&self, id: RouteId) -> bool {
-        self.mirror.routes.get(id).is_some()
-            && self.mirror.installation(id) == Installation::Pending
-    }
-
     pub fn has_reports(&self) -> bool {
-        !self.mirror.routes.revised.is_empty()
-            || self.pending.front().is_some_and(|id| !self.is_pending(id))
+        !self.mirror.routes.revised.is_empty() || self.reports.has_any(&self.mirror)
     }
 
     /// The next thing to ask of the kernel. `busy` says that more changes are about to come.
@@ -359,6 +360,7 @@ impl Fib {
             .retain(|gateway| !mirror.gateways.is_made(gateway, &mirror.pipeline));
         mirror.routes.wake_after_answer();
         mirror.groups.wake_after_answer();
+        self.reports.kernel_answered();
     }
 
     /// Something may have changed our entries.

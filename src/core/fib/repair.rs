@@ -1,38 +1,32 @@
 //! Decides, for a group whose routes diverge, whether to change the group or to move the routes.
 //!
-//! A far failure arrives as a burst of changes to the routes of one group. Say that 10,000 routes
-//! share the group {spine1, spine2}, and spine2 begins to withdraw them. Rather than wait for the
-//! last withdrawal, the group shrinks to the members that all its routes still ask for, {spine1},
-//! which never costs reachability. Once the burst is over, the majority keeps the group, and the
-//! other routes move to a group of their own.
+//! - A group takes the next hops that all its routes ask for.
+//! - A group that its anchor leads hides what the anchor has lost, and waits for its routes.
+//! - Any other route that has lost a member moves at once, so the rest keep theirs.
+//! - Routes that only gain members forward correctly meanwhile, so many of them wait for the rest.
+//!   When they have stopped changing, the majority keeps the group, and the others move.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::anchors::Anchors;
 use super::groups::{Changes, Condition, Group, State};
 use super::mirror::Mirror;
 use super::routes::{self, GroupId, Priority};
 use crate::nexthop::{Gateway, NextHopSet};
 use crate::types::Time;
 
-/// This many changes within `BURST_WINDOW` make a burst.
-const BURST: usize = 16;
-const BURST_WINDOW: Duration = Duration::from_millis(10);
-/// A burst is over after this much quiet.
+/// Fewer routes than this are written in less time than a group's replacement, which waits for an
+/// RCU grace period.
+const FEW_ROUTES: usize = 16;
+/// A group's routes have stopped changing after this much quiet.
 const QUIET: Duration = Duration::from_millis(100);
-/// Steady churn cannot keep a group narrow for longer than this.
+/// Steady churn cannot keep routes from their new members for longer than this.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// About how many routes the kernel walks past in the time that it takes to write one.
 const WALKS_PER_WRITE: usize = 128;
 /// Group replacements or deletions in a routine batch. Each takes about as long as 20 route writes.
 const SLOW_BATCH: usize = 8;
-
-#[derive(Default)]
-struct Bursts {
-    window_end: Time,
-    changes: usize,
-    until: Time,
-}
 
 /// When the groups that have no routes are deleted. The kernel holds its routing lock through an
 /// RCU grace period for each, so they wait for the repair that has emptied them to pass.
@@ -54,29 +48,22 @@ enum Remedy {
 
 #[derive(Default)]
 pub(super) struct Repair {
-    bursts: Bursts,
-    /// Groups to look at again, in order of time.
-    timers: VecDeque<(Time, GroupId)>,
+    pub anchors: Anchors,
+    /// Groups to look at again.
+    timers: BTreeSet<(Time, GroupId)>,
     sweep: Sweep,
 }
 
 impl Repair {
     /// One of the group's routes has been given other next hops.
     pub fn record_change(&mut self, now: Time, group: &mut Group) {
-        let first = group.changes.map_or(now, |changes| changes.first);
-        group.changes = Some(Changes { first, latest: now });
-        let bursts = &mut self.bursts;
-        if now >= bursts.window_end {
-            (bursts.window_end, bursts.changes) = (now + BURST_WINDOW, 0);
-        }
-        bursts.changes += 1;
-        if bursts.changes == BURST {
-            bursts.until = now + QUIET;
-        }
+        let due = group.changes.map_or(now + PATIENCE, |changes| changes.due);
+        group.changes = Some(Changes { due, latest: now });
+        self.anchors.route_changed(now, group);
     }
 
     pub fn review_deadline(&self) -> Option<Time> {
-        self.timers.front().map(|&(at, _)| at)
+        self.timers.first().map(|&(at, _)| at)
     }
 
     pub fn sweep_deadline(&self) -> Option<Time> {
@@ -91,9 +78,9 @@ impl Repair {
 
     /// `busy` says that more changes are about to come.
     pub fn review_groups(&mut self, now: Time, mirror: &mut Mirror, busy: bool) {
-        while let Some((_, id)) = self.timers.pop_front_if(|(at, _)| *at <= now) {
-            if let Some(group) = mirror.groups.get_mut(id) {
-                group.has_timer = false;
+        for (at, id) in self.timers.extract_if(..=(now, GroupId(u32::MAX)), |_| true) {
+            if let Some(group) = mirror.groups.get_mut(id).filter(|it| it.review_at == Some(at)) {
+                group.review_at = None;
                 mirror.groups.touched.insert(id);
             }
         }
@@ -115,19 +102,31 @@ impl Repair {
 
     fn review(&mut self, now: Time, mirror: &mut Mirror, id: GroupId, busy: bool) {
         let group = &mirror.groups[id];
-        let changes = group.changes.unwrap_or(Changes { first: now, latest: now });
-        let is_overdue = now >= changes.first + PATIENCE;
-        let has_ended = is_overdue || !busy && now >= changes.latest + QUIET;
+        let lead_ends =
+            self.anchors.lead_ends(now, group).filter(|_| !replacing_is_slow(mirror, group));
+        if lead_ends.is_none() {
+            end_lead(now, &mut mirror.groups[id]);
+        }
+
+        let group = &mirror.groups[id];
+        let changes = group.changes.unwrap_or(Changes { due: now + PATIENCE, latest: now });
+        let is_overdue = now >= changes.due;
+        let is_quiet = !busy && now >= changes.latest + QUIET;
+        let has_ended = lead_ends.is_none() && (is_overdue || is_quiet);
         if let Some((set, routes)) = group.most_requested()
-            && (has_ended || routes == group.routes.len())
+            && (routes == group.routes.len() || has_ended && set.contains_all(&group.members))
             && !moving_is_better(mirror, id, set)
         {
             repurpose(mirror, id, set.clone());
         }
 
         let group = &mirror.groups[id];
-        let state = if !group.divergent_sets.is_empty() {
-            match remedy(mirror, group, has_ended, now < self.bursts.until) {
+        let state = if lead_ends.is_some() && (is_hiding(group) || !group.divergent_sets.is_empty())
+        {
+            hide_members(mirror, id);
+            State::Changing
+        } else if !group.divergent_sets.is_empty() {
+            match remedy(mirror, group, has_ended, busy) {
                 Remedy::Wait => {}
                 Remedy::Shrink(members) => mirror.replace_members(id, members),
                 Remedy::MoveRoutes(priority) => move_divergent_routes(mirror, id, priority),
@@ -141,9 +140,10 @@ impl Repair {
         mirror.groups.set_state(id, state);
         let group = &mut mirror.groups[id];
         group.changes = Some(changes);
-        if !group.has_timer {
-            group.has_timer = true;
-            self.timers.push_back((now + QUIET, id));
+        let at = lead_ends.map_or(now + QUIET, |end| end.min(now + QUIET));
+        if group.review_at.is_none_or(|planned| at < planned) {
+            group.review_at = Some(at);
+            self.timers.insert((at, id));
         }
     }
 
@@ -168,34 +168,51 @@ impl Repair {
     }
 }
 
-/// `has_ended` says that the group's routes have stopped changing.
-fn remedy(mirror: &Mirror, group: &Group, has_ended: bool, in_burst: bool) -> Remedy {
-    // Routes that share no member with the group are already queued to move.
-    let staying = || group.divergent_sets.keys().filter(|set| set.contains_any(&group.members));
-    let is_common = |member: &Gateway| staying().all(|set| set.contains(member));
-    let common: Box<[Gateway]> = group.members.iter().copied().filter(is_common).collect();
+/// Whether the group's anchor has lost a member that not all its routes have.
+fn is_hiding(group: &Group) -> bool {
+    group.intended.gateways.iter().any(|gateway| group.hides(gateway))
+}
 
-    if common.len() == group.members.len() {
-        let differ_only_in_weights_or_tag =
-            group.divergent_sets.keys().all(|set| set.gateways == group.members);
-        if !has_ended && (differ_only_in_weights_or_tag || in_burst) {
+/// The routes that have not followed the anchor are to have their members back at once.
+fn end_lead(now: Time, group: &mut Group) {
+    if is_hiding(group) {
+        group.changes = Some(Changes { due: now, latest: now });
+    }
+    group.lead = None;
+}
+
+/// Takes out the members that the group's anchor has lost, unless no other is left.
+fn hide_members(mirror: &mut Mirror, id: GroupId) {
+    let group = &mirror.groups[id];
+    let shown: Box<[_]> = group.members.iter().copied().filter(|it| !group.hides(it)).collect();
+    if !shown.is_empty() && (shown != group.members || group.condition == Condition::Altered) {
+        mirror.replace_members(id, shown);
+    }
+}
+
+/// `has_ended` says that the group's routes have stopped changing.
+fn remedy(mirror: &Mirror, group: &Group, has_ended: bool, busy: bool) -> Remedy {
+    let sets = || group.divergent_sets.keys();
+    if sets().all(|set| set.contains_all(&group.members)) {
+        let differ_only_in_weights_or_tag = sets().all(|set| set.gateways == group.members);
+        let more_are_likely = busy || group.divergent_count() >= FEW_ROUTES;
+        if !has_ended && (differ_only_in_weights_or_tag || more_are_likely) {
             return Remedy::Wait;
         }
         return Remedy::MoveRoutes(Priority::Routine);
     }
     let is_refused =
         |id: &_| mirror.routes.get(*id).is_some_and(|it| it.state() == routes::State::Refused);
-    let cannot_move =
-        mirror.routes.may_have_refused() && group.divergent_routes.iter().any(is_refused);
-    let all_diverge = group.divergent_count() == group.routes.len();
-    let moving_is_quick = is_small(mirror, group)
-        || all_diverge && has_few_routes(group)
-        || replacing_is_slow(mirror, group);
-    if !common.is_empty() && (cannot_move || in_burst && !has_ended && !moving_is_quick) {
-        Remedy::Shrink(common)
-    } else {
-        Remedy::MoveRoutes(Priority::Repair)
+    if mirror.routes.may_have_refused() && group.divergent_routes.iter().any(is_refused) {
+        // The kernel does not let a route move, so the group gives up what that route has lost.
+        let staying = || sets().filter(|set| set.contains_any(&group.members));
+        let is_common = |member: &Gateway| staying().all(|set| set.contains(member));
+        let common: Box<[Gateway]> = group.members.iter().copied().filter(is_common).collect();
+        if !common.is_empty() && common != group.members {
+            return Remedy::Shrink(common);
+        }
     }
+    Remedy::MoveRoutes(Priority::Repair)
 }
 
 fn move_divergent_routes(mirror: &mut Mirror, id: GroupId, priority: Priority) {
@@ -212,27 +229,19 @@ fn moving_is_better(mirror: &Mirror, id: GroupId, set: &NextHopSet) -> bool {
     if mirror.routes[group.routes[0]].state() == routes::State::Refused {
         return false;
     }
+    // Routes that lose nothing by waiting can merge with others, which saves a group.
+    let can_wait = set.contains_all(&group.members);
+    let is_few = group.routes.len() < FEW_ROUTES && group.lead.is_none();
     let joins_twin = mirror.groups.listed_for(set, group.form).is_some_and(|twin| {
-        let twin = &mirror.groups[twin];
-        let is_smaller = group.routes.len() <= twin.routes.len();
-        !twin.routes.is_empty() && (has_few_routes(group) || is_smaller && group.would_widen(set))
+        let theirs = mirror.groups[twin].routes.len();
+        theirs > 0 && (is_few || can_wait && group.routes.len() <= theirs)
     });
-    // A group that only gains members forwards correctly meanwhile, so nothing waits for it.
-    let is_quicker = is_small(mirror, group) && !group.would_widen(set);
-    set.gateways != group.members && (joins_twin || is_quicker || replacing_is_slow(mirror, group))
-}
-
-/// Whether its routes could not make a burst, even if all changed at once.
-fn has_few_routes(group: &Group) -> bool {
-    group.routes.len() < BURST
-}
-
-/// Whether all its routes are written in less time than a replacement's RCU grace period.
-///
-/// That is no reason to move off a resilient group: a flow keeps its place only while its route
-/// stays on the group.
-fn is_small(mirror: &Mirror, group: &Group) -> bool {
-    has_few_routes(group) && group.form.buckets().is_none() && has_room(mirror)
+    // A flow keeps its place in a resilient group only while its route stays on that group.
+    let is_quicker = is_few && !can_wait && group.form.buckets().is_none() && has_room(mirror);
+    let needs_replacing = set.gateways != group.members;
+    joins_twin && (needs_replacing || set.tag != group.intended.tag)
+        || is_quicker
+        || needs_replacing && replacing_is_slow(mirror, group)
 }
 
 fn has_room(mirror: &Mirror) -> bool {
@@ -247,17 +256,20 @@ fn replacing_is_slow(mirror: &Mirror, group: &Group) -> bool {
 
 /// Makes `set` the group's intended set.
 fn repurpose(mirror: &mut Mirror, id: GroupId, set: NextHopSet) {
-    // Neighbors that send a table side by side would leave a group for each stretch of it, and a
-    // repair has to replace them all. So twins merge, though only when nothing is broken.
-    if let Some(twin) = mirror.groups.listed_for(&set, mirror.groups[id].form)
-        && (mirror.groups[id].would_widen(&set) || mirror.groups[twin].routes.is_empty())
-    {
-        mirror.groups.unlist(twin);
-        mirror.schedule_routes_of(twin, Priority::Routine);
-    }
-    mirror.groups.set_intended(id, set.clone());
-    let group = &mut mirror.groups[id];
+    let group = &mirror.groups[id];
     let is_unanimous = group.divergent_sets.get(&set) == Some(&group.routes.len());
+    if let Some(twin) = mirror.groups.listed_for(&set, group.form) {
+        // Neighbors that send a table side by side would leave a group for each stretch of it, and
+        // a repair has to replace them all. So twins merge, though only when nothing is broken.
+        let merges = group.would_widen(&set) || set.tag != group.intended.tag;
+        // Either way this group is listed now, so those of its routes that are queued stay on it.
+        mirror.groups.unlist(twin);
+        if merges {
+            mirror.schedule_routes_of(twin, Priority::Routine);
+        }
+    }
+    mirror.groups.set_intended(id, set);
+    let group = &mut mirror.groups[id];
     (group.divergent_sets, group.divergent_routes) = Default::default();
     if !is_unanimous {
         for route in group.routes.clone() {

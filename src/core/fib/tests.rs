@@ -8,6 +8,7 @@ use super::*;
 use crate::types::PerFamily;
 
 const PLACE: Place = Place { table: 254, metric: 20, protocol: 186 };
+const ANCHORS: u32 = 1 << 24;
 const SETTINGS: Settings = Settings {
     place: PLACE,
     sources: PerFamily([None; 2]),
@@ -23,6 +24,8 @@ struct Bench {
     sets: NextHopSets,
     now: Time,
     refuses: fn(&Op) -> bool,
+    /// The ports that every route has an unused path through.
+    backups: &'static [u8],
 }
 
 fn gateway(port: u8) -> Gateway {
@@ -41,26 +44,34 @@ impl Bench {
     fn over(settings: Settings, backend: Capabilities) -> Bench {
         let sets = NextHopSets::default();
         let fib = Fib::new(settings, backend, sets.clone(), &Snapshot::default(), &[]);
-        Bench { fib, sets, now: Time::START, refuses: |_| false }
+        Bench { fib, sets, now: Time::START, refuses: |_| false, backups: &[] }
     }
 
-    /// 1,000 routes of one origin over three gateways, all installed.
+    /// 1,000 routes and their anchor over three gateways, all installed.
     fn loaded() -> Bench {
         let mut bench = Bench::new(SETTINGS);
         bench.set(0..1000, &[1, 2, 3], 1);
+        bench.set_anchor(&[1, 2, 3]);
         bench.after(1000);
         bench
     }
 
-    /// No ports make a discard route.
-    fn set(&mut self, routes: std::ops::Range<u32>, ports: &[u8], tag: u32) {
+    /// No ports make a discard route. Anchor n is the route `ANCHORS + n`.
+    fn set(&mut self, routes: std::ops::Range<u32>, ports: &[u8], anchor: u32) {
+        let tag = Some(Tag::Anchor(RouterId((ANCHORS + anchor).into())));
         let forwarding = match ports {
             [] => Forwarding::Discard,
-            _ => Forwarding::Via(self.sets.even(ports.iter().copied().map(gateway), Some(tag))),
+            _ => Forwarding::Via(self.sets.even(ports.iter().copied().map(gateway), tag)),
         };
+        let is_backup = |it: &Gateway| self.backups.iter().any(|&port| gateway(port) == *it);
         for route in routes {
-            self.fib.set(self.now, Table::Main, prefix(route), Some(&forwarding));
+            let (prefix, forwarding) = (prefix(route), Some(&forwarding));
+            self.fib.set_with_backups(self.now, Table::Main, prefix, forwarding, &is_backup);
         }
+    }
+
+    fn set_anchor(&mut self, ports: &[u8]) {
+        self.set(ANCHORS + 1..ANCHORS + 2, ports, 1);
     }
 
     fn installation(&self, route: u32) -> Installation {
@@ -114,6 +125,7 @@ fn a_lost_gateway_is_one_deletion() {
     let mut bench = Bench::loaded();
     bench.fib.invalidate(gateway(2));
     assert!(matches!(bench.run()[..], [Op::DeleteNexthop(_)]));
+    bench.set_anchor(&[1, 3]);
     for first in (0..1000).step_by(10) {
         bench.set(first..first + 10, &[1, 3], 1);
         assert_eq!(bench.run(), []);
@@ -124,24 +136,101 @@ fn a_lost_gateway_is_one_deletion() {
 }
 
 #[test]
-fn a_burst_shrinks_the_group_before_its_end() {
+fn an_anchor_shrinks_its_group_and_the_routes_that_follow_find_nothing_to_do() {
     let mut bench = Bench::loaded();
-    bench.set(0..100, &[1, 3], 1);
+    bench.set(1000..1100, &[1, 2, 3], 2);
+    bench.after(1000);
+    bench.set_anchor(&[1, 3]);
     assert!(matches!(bench.run()[..], [Op::Group { mode: Mode::Replace, .. }]));
-    assert_eq!(bench.ports(999), [1, 3]);
-    bench.set(100..1000, &[1, 3], 1);
-    assert!(matches!(bench.after(1000)[..], [Op::DeleteNexthop(_)]));
+    assert_eq!((bench.ports(999), bench.ports(1000)), (vec![1, 3], vec![1, 2, 3]));
+    // They take far longer than an anchor is waited for by itself.
+    for first in (0..1000).step_by(100) {
+        assert_eq!(bench.after(90), []);
+        bench.set(first..first + 100, &[1, 3], 1);
+    }
+    assert_eq!(bench.after(1000), []);
+    assert!(bench.fib.is_idle());
 }
 
 #[test]
-fn routes_that_kept_a_member_get_it_back_and_the_minority_moves() {
-    for (changed, moved) in [(100, 100), (990, 10)] {
+fn routes_that_do_not_follow_their_anchor_get_the_member_back_and_the_minority_moves() {
+    for (followers, moved) in [(0, 1), (100, 101), (990, 10)] {
         let mut bench = Bench::loaded();
-        bench.set(0..changed, &[1, 3], 1);
-        assert_eq!(route_writes(&bench.after(1000)), moved);
-        assert_eq!((bench.ports(0), bench.ports(999)), (vec![1, 3], vec![1, 2, 3]));
+        bench.set_anchor(&[1, 3]);
+        bench.set(0..followers, &[1, 3], 1);
+        assert_eq!(route_writes(&bench.after(200)), moved);
+        assert_eq!((bench.ports(ANCHORS + 1), bench.ports(999)), (vec![1, 3], vec![1, 2, 3]));
         assert!(bench.fib.is_idle());
     }
+}
+
+#[test]
+fn a_few_routes_that_flap_do_not_prolong_a_lead() {
+    let mut bench = Bench::loaded();
+    bench.set_anchor(&[1, 3]);
+    for round in 0..5 {
+        bench.set(0..20, if round % 2 == 0 { &[1, 3] } else { &[1, 2, 3] }, 1);
+        bench.after(50);
+    }
+    assert_eq!(bench.ports(999), [1, 2, 3]);
+}
+
+#[test]
+fn an_anchor_that_goes_altogether_gives_its_group_back_at_once() {
+    let mut bench = Bench::loaded();
+    bench.set_anchor(&[3]);
+    bench.run();
+    assert_eq!(bench.ports(999), [3]);
+    bench.fib.set(bench.now, Table::Main, prefix(ANCHORS + 1), None);
+    assert_eq!(route_writes(&bench.run()), 0);
+    assert_eq!(bench.ports(999), [1, 2, 3]);
+}
+
+#[test]
+fn hidden_members_return_before_the_last_other_one_is_deleted() {
+    let mut bench = Bench::loaded();
+    bench.set_anchor(&[3]);
+    bench.run();
+    bench.fib.invalidate(gateway(3));
+    let ops = bench.run();
+    assert!(matches!(ops[..2], [Op::Group { mode: Mode::Replace, .. }, Op::DeleteNexthop(_)]));
+    assert_eq!((route_writes(&ops), bench.ports(999)), (0, vec![1, 2]));
+}
+
+#[test]
+fn a_route_that_loses_more_than_its_anchor_moves_at_once() {
+    let mut bench = Bench::loaded();
+    bench.set_anchor(&[1, 3]);
+    bench.set(7..8, &[3], 1);
+    assert_eq!(route_writes(&bench.run()), 1);
+    assert_eq!((bench.ports(7), bench.ports(8)), (vec![3], vec![1, 3]));
+}
+
+#[test]
+fn routes_on_drained_paths_wait_for_each_other_and_hold_up_no_other_report() {
+    let mut bench = Bench::loaded();
+    while bench.fib.poll_report().is_some() {}
+    bench.backups = &[1, 2, 3];
+    bench.set_anchor(&[4]);
+    bench.set(0..500, &[4], 1);
+    bench.set(2000..2001, &[1], 2);
+    assert_eq!(route_writes(&bench.run()), 1);
+    assert_eq!(bench.fib.poll_report().map(|(_, prefix, _)| prefix), Some(prefix(2000)));
+
+    bench.set(500..1000, &[4], 1);
+    assert_eq!(route_writes(&bench.run()), 0);
+    assert_eq!((bench.ports(0), bench.installation(0)), (vec![4], Installation::Installed));
+}
+
+#[test]
+fn with_no_anchor_to_lead_it_a_group_changes_only_when_all_its_routes_agree() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.set(0..1000, &[1, 2, 3], 1);
+    bench.after(1000);
+    bench.set(0..100, &[1, 3], 1);
+    assert_eq!((route_writes(&bench.run()), bench.ports(999)), (100, vec![1, 2, 3]));
+    bench.set(100..1000, &[1, 3], 1);
+    assert_eq!((route_writes(&bench.run()), bench.ports(999)), (0, vec![1, 3]));
 }
 
 #[test]
@@ -174,6 +263,7 @@ fn a_small_group_is_repaired_with_nothing_that_waits_for_a_grace_period() {
 #[test]
 fn a_new_gateway_joins_only_for_the_prefixes_that_want_it() {
     let mut bench = Bench::loaded();
+    bench.set_anchor(&[1, 2, 3, 4]);
     bench.set(0..500, &[1, 2, 3, 4], 1);
     assert_eq!(bench.run(), []);
     bench.set(500..1000, &[1, 2, 3, 4], 1);
@@ -181,21 +271,20 @@ fn a_new_gateway_joins_only_for_the_prefixes_that_want_it() {
 }
 
 #[test]
-fn steady_churn_cannot_keep_a_group_narrow() {
+fn steady_churn_never_narrows_a_bystander() {
     let mut bench = Bench::loaded();
-    let widened = (0..400).any(|round| {
-        bench.set(0..20, if round % 2 == 0 { &[1, 3] } else { &[1, 3, 4] }, 1);
+    for round in 0..400 {
+        bench.set(0..20, if round % 2 == 0 { &[1, 3] } else { &[1, 2, 3] }, 1);
         bench.after(10);
-        bench.ports(999) == [1, 2, 3]
-    });
-    assert!(widened);
+        assert_eq!(bench.ports(999), [1, 2, 3]);
+    }
 }
 
 #[test]
-fn past_the_cap_origins_share_groups() {
+fn past_the_cap_anchors_share_groups() {
     let mut bench = Bench::new(SETTINGS);
-    for origin in 0..500 {
-        bench.set(origin..origin + 1, &[1, 2], origin);
+    for anchor in 0..500 {
+        bench.set(anchor..anchor + 1, &[1, 2], anchor);
     }
     bench.after(1000);
     assert_eq!((bench.fib.route_count(|_| true), bench.fib.group_count()), (500, 101));

@@ -12,5 +12,5 @@ mod table;
 pub mod weights;
 
 pub use self::ports::{Address, Gateway, Port, Ports};
-pub use self::set::{Forwarding, Installation, NextHopSet, NextHopSets};
+pub use self::set::{Forwarding, Installation, NextHopSet, NextHopSets, Tag};
 pub use self::table::{Link, NextHop, NextHops, Resolution};

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::ports::Gateway;
 use super::weights;
 use crate::store::{Interned, Interner};
+use crate::types::RouterId;
 
 /// The gateways that share a prefix's traffic. Equal sets are one value, compared by address.
 pub type NextHopSet = Interned<Members>;
@@ -15,12 +16,23 @@ pub struct Members {
     pub gateways: Box<[Gateway]>,
     /// One for each gateway, or none if they are equal.
     pub weights: Box<[u16]>,
-    /// Prefixes with one tag tend to fail together, so the FIB gives them a group of their own.
-    /// The RIB uses the origin AS.
-    pub tag: Option<u32>,
+    pub tag: Option<Tag>,
+}
+
+/// Keeps prefixes off the group of others that have the same gateways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Tag {
+    /// They lie behind this router, so what happens to the route to its id happens to them.
+    Anchor(RouterId),
+    /// The FIB's number for a route that has a group to itself.
+    Route(u32),
 }
 
 impl Members {
+    pub fn anchor(&self) -> Option<RouterId> {
+        if let Some(Tag::Anchor(anchor)) = self.tag { Some(anchor) } else { None }
+    }
+
     pub fn contains(&self, gateway: &Gateway) -> bool {
         self.gateways.binary_search(gateway).is_ok()
     }
@@ -49,13 +61,13 @@ impl NextHopSets {
     pub fn even(
         &self,
         gateways: impl IntoIterator<Item = Gateway>,
-        tag: Option<u32>,
+        tag: Option<Tag>,
     ) -> NextHopSet {
         self.weighted(gateways.into_iter().map(|gateway| (gateway, 1)).collect(), tag)
     }
 
     /// Each gateway comes with its share of the traffic, on any scale.
-    pub fn weighted(&self, mut shares: Vec<(Gateway, u64)>, tag: Option<u32>) -> NextHopSet {
+    pub fn weighted(&self, mut shares: Vec<(Gateway, u64)>, tag: Option<Tag>) -> NextHopSet {
         shares.sort_unstable();
         shares.dedup_by_key(|(gateway, _)| *gateway);
         let (gateways, shares): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
@@ -63,7 +75,7 @@ impl NextHopSets {
         self.0.intern(Members { gateways: gateways.into(), weights, tag })
     }
 
-    pub fn with_tag(&self, set: &NextHopSet, tag: Option<u32>) -> NextHopSet {
+    pub fn with_tag(&self, set: &NextHopSet, tag: Option<Tag>) -> NextHopSet {
         let (gateways, weights) = (set.gateways.clone(), set.weights.clone());
         self.0.intern(Members { gateways, weights, tag })
     }

@@ -26,6 +26,7 @@ pub const MAX_NEXT_RULES: usize = 64;
 pub struct Policy {
     name: String,
     rules: Vec<Rule>,
+    cost: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,20 +90,26 @@ impl Policy {
         if rules.iter().filter(|rule| rule.action == Action::Next).count() > MAX_NEXT_RULES {
             return Err(format!("a policy has at most {MAX_NEXT_RULES} rules with `action: next`"));
         }
-        Ok(Policy { name: name.to_owned(), rules })
+        let cost = rules.iter().flat_map(|rule| &rule.conditions).map(Condition::cost).sum();
+        Ok(Policy { name: name.to_owned(), rules, cost })
     }
 
     pub fn accept_all() -> Policy {
         let rule = Rule { conditions: vec![], changes: Changes::default(), action: Action::Accept };
-        Policy { name: Policy::ACCEPT_ALL.into(), rules: vec![rule] }
+        Policy { name: Policy::ACCEPT_ALL.into(), rules: vec![rule], cost: 0 }
     }
 
     pub fn reject_all() -> Policy {
-        Policy { name: Policy::REJECT_ALL.into(), rules: vec![] }
+        Policy { name: Policy::REJECT_ALL.into(), rules: vec![], cost: 0 }
     }
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// How many lists and patterns a route may have to be held against.
+    pub fn cost(&self) -> usize {
+        self.cost
     }
 
     /// None rejects the route.
@@ -164,6 +171,15 @@ impl Policy {
 }
 
 impl Condition {
+    fn cost(&self) -> usize {
+        match self {
+            Condition::Prefix(lists) => lists.len(),
+            Condition::Community(patterns) => patterns.len(),
+            Condition::AsPath(patterns) => patterns.len(),
+            Condition::OriginAsn { .. } => 1,
+        }
+    }
+
     fn holds(&self, prefix: &IpNet, attributes: &Attributes) -> bool {
         let path = &attributes.as_path;
         match self {

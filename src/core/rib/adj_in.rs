@@ -1,9 +1,10 @@
 //! One neighbor's Adj-RIB-In, as sets of prefixes. The paths themselves are in the table.
 
-use super::import::ImportSettings;
-use super::path::Path;
-use crate::store::{PrefixId, PrefixSet, Prefixes};
-use crate::types::{Family, PerFamily};
+use super::import::{Announcement, ImportSettings, Importer, Resolver};
+use super::path::{Path, Source};
+use super::table::Table;
+use crate::store::{Interned, PrefixId, PrefixSet, Prefixes};
+use crate::types::{Asn, Family, PerFamily};
 
 #[derive(Default)]
 pub struct AdjRibIn {
@@ -17,12 +18,14 @@ pub struct AdjRibIn {
     /// Kept from before its graceful restart, and not announced again yet.
     stale: PrefixSet,
 
-    /// Those that are being removed. This and the next two are jobs, done a slice at a time.
+    /// Those that are to be removed when their prefix is next selected.
     pub(super) expired: PrefixSet,
-    /// Those whose next hop may have changed.
+    /// Those, and the ones whose next hop may have changed: the neighbor's job.
     pub(super) to_reselect: PrefixSet,
-    /// Those that were imported under earlier settings.
+    /// Those that have not been imported under the present settings.
     pub(super) to_reimport: PrefixSet,
+    /// The path that was last imported again. The next prefix mostly has the same.
+    pub(super) latest_import: Option<(Interned<Path>, Importer)>,
 }
 
 impl AdjRibIn {
@@ -56,6 +59,7 @@ impl AdjRibIn {
     pub(super) fn refresh(&mut self, id: PrefixId, path: Option<&Path>) {
         self.stale.remove(id);
         self.expired.remove(id);
+        self.to_reimport.remove(id);
         self.detours.set(id, path.is_some_and(Path::is_detour));
     }
 
@@ -78,12 +82,34 @@ impl AdjRibIn {
 
     pub(super) fn reimport_all(&mut self) {
         self.to_reimport.add_all(&self.received);
+        self.latest_import = None;
+    }
+
+    /// What the present settings make of the neighbor's path `old` to a prefix.
+    pub(super) fn import_again(
+        &mut self,
+        id: PrefixId,
+        old: &Interned<Path>,
+        own_asn: Asn,
+        table: &Table,
+        resolve: Resolver,
+    ) -> Option<Interned<Path>> {
+        let (Source::Neighbor(from), Some(sender)) = (old.source, &old.sender) else { return None };
+        if self.latest_import.as_ref().is_none_or(|(latest, _)| latest != old) {
+            let importer = Importer::new(own_asn, self.settings.clone()?);
+            self.latest_import = Some((old.clone(), importer));
+        }
+        let (_, importer) = self.latest_import.as_mut()?;
+        let (attributes, next_hop) = (&old.received, old.received_next_hop);
+        let announcement = Announcement { from, sender, attributes, next_hop };
+        Some(importer.import(announcement, &table.prefixes()[id], table, resolve))
     }
 
     /// The session has ended, so all its paths are stale.
     pub(super) fn mark_stale(&mut self) {
         self.stale = self.received.clone();
         self.detours = PrefixSet::default();
+        self.latest_import = None;
     }
 
     pub(super) fn expire_stale(&mut self, families: PerFamily<bool>, prefixes: &Prefixes) {
@@ -95,5 +121,6 @@ impl AdjRibIn {
                 if expires { &mut self.expired } else { &mut self.stale }.insert(id);
             }
         }
+        self.to_reselect.add_all(&self.expired);
     }
 }

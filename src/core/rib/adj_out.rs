@@ -4,7 +4,7 @@
 //! no more memory than a fast one, and UPDATEs pack under load with no timer.
 
 use super::export::ExportSettings;
-use crate::store::{PrefixId, PrefixSet};
+use crate::store::{Backlog, PrefixId, PrefixSet};
 
 #[derive(Default)]
 pub struct AdjRibOut {
@@ -15,11 +15,11 @@ pub struct AdjRibOut {
     /// What it has been sent on the present connection.
     sent: PrefixSet,
     /// Where it has yet to be told of a difference.
-    dirty: PrefixSet,
+    dirty: Backlog<PrefixId>,
     /// What has to be decided afresh, and sent even if unchanged, as after a ROUTE-REFRESH.
     to_resend: PrefixSet,
     /// Those of `to_resend` that the neighbor's job has yet to look at.
-    unreviewed: PrefixSet,
+    unreviewed: Backlog<PrefixId>,
 }
 
 impl AdjRibOut {
@@ -81,6 +81,12 @@ impl AdjRibOut {
     pub(super) fn resend_all(&mut self, ids: &PrefixSet) {
         self.to_resend.add_all(ids);
         self.unreviewed.add_all(ids);
+    }
+
+    /// Whatever is to be done for the prefix comes before any other.
+    pub(super) fn put_first(&mut self, id: PrefixId) {
+        self.unreviewed.put_first(id);
+        self.dirty.put_first(id);
     }
 
     pub(super) fn has_unreviewed(&self) -> bool {

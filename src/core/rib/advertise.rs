@@ -7,12 +7,15 @@ use hashbrown::HashMap;
 use ipnet::IpNet;
 
 use super::adj_out::AdjRibOut;
+use super::anchor::{self, Marking};
 use super::best_path::Standing;
-use super::export::{Candidate, Export, ExportSettings, Suppression};
+use super::export::{Candidate, Export, ExportSettings, Offer, Suppression};
 use super::hunting::{self, Change, Hold, Hunting, Standpoint};
 use super::path::Path;
+use super::settings::Settings;
+use super::verdicts::Verdicts;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
-use crate::types::{Asn, Family, NeighborId, PerFamily, Time};
+use crate::types::{Asn, Family, NeighborId, PerFamily, RouterId, Slice, Time};
 use crate::wire::{Attributes, NextHopField};
 
 /// What becomes of one prefix for one neighbor.
@@ -55,6 +58,8 @@ pub(super) struct Advertiser {
     paths: PerPrefix<Option<Interned<Path>>>,
     /// Those that have come down from an uplink, and so are marked when they go up or sideways.
     descended: PrefixSet,
+    markings: PerPrefix<Marking>,
+    pub verdicts: Verdicts,
     /// The prefixes whose selection the kernel has yet to install.
     pub awaiting_kernel: PrefixSet,
     /// The neighbors whose Adj-RIB-Out has come to have something to send.
@@ -64,6 +69,21 @@ pub(super) struct Advertiser {
 impl Advertiser {
     pub fn path(&self, id: PrefixId) -> Option<&Interned<Path>> {
         self.paths[id].as_ref()
+    }
+
+    fn export(
+        &self,
+        id: PrefixId,
+        prefix: &IpNet,
+        to: &ExportSettings,
+        own: RouterId,
+    ) -> Option<Export<'_>> {
+        let offer = self.path(id).map(|path| Offer {
+            path,
+            descended: self.descended.contains(id),
+            mark: self.markings[id].mark_for(path, own),
+        });
+        Export::of(prefix, offer, to, |policy, path| self.verdicts.of(policy, id, prefix, path))
     }
 
     /// `None` if the neighbor is sent nothing at all.
@@ -92,7 +112,8 @@ impl Advertiser {
             (selection.standing_of(neighbor) == Some(Standing::Best))
                 .then_some(Suppression::IsNextHop)
         };
-        if let Some(why) = useless.or_else(|| to.forbids(candidate, best)) {
+        let verdict = |policy: &_| self.verdicts.of(policy, id, &candidate.prefix, best);
+        if let Some(why) = useless.or_else(|| to.forbids(candidate, best, verdict)) {
             return Some(Decision::Suppressed(why));
         }
         if hunting.applies_to(to)
@@ -160,6 +181,9 @@ impl Advertiser {
                     }
                 }
             }
+            if candidate.is_anchor {
+                adj_out.put_first(id);
+            }
             if !had_updates && adj_out.has_updates() {
                 self.woken.push(neighbor);
             }
@@ -178,8 +202,26 @@ impl Advertiser {
     ) -> Change {
         let selection = candidate.selection;
         let path = if candidate.is_refused { None } else { selection.best.clone() };
-        let mark_differs = self.descended.set(id, selection.descended);
-        let change = hunting.classify(id, self.path(id), path.as_ref(), mark_differs);
+        let detour_differs = self.descended.set(id, selection.descended);
+        let (old, new) = (self.markings[id], selection.marking);
+        let kept = |path: Option<&Interned<Path>>| anchor::mark_of(path?.attributes());
+        let of_marks = match (old, new) {
+            _ if detour_differs => Change::Real,
+            (Marking::Kept, Marking::Kept) if kept(self.path(id)) == kept(path.as_ref()) => {
+                Change::None
+            }
+            // The old mark would have far switches follow an anchor that the prefix has left.
+            (Marking::Kept, _) => Change::Real,
+            _ if old == new => Change::None,
+            _ => Change::Swap,
+        };
+        let change = hunting.classify(id, self.path(id), path.as_ref(), of_marks);
+        if selection.best.is_none() {
+            self.verdicts.forget(id);
+        }
+        if old != new {
+            self.markings[id] = new;
+        }
         self.paths[id] = path;
         change
     }
@@ -198,22 +240,24 @@ impl Advertiser {
         }
     }
 
-    /// Takes up to `limit` of the prefixes that the neighbor has yet to be told of.
+    /// Takes a slice of the prefixes that the neighbor has yet to be told of.
     pub fn take_updates(
         &mut self,
         neighbor: NeighborId,
-        limit: usize,
+        slice: Slice,
         prefixes: &Prefixes,
-        own_asn: Asn,
+        own: &Settings,
     ) -> Option<Updates> {
         let adj_out = &mut self.neighbors[neighbor.index()];
-        if !adj_out.has_updates() {
+        if !adj_out.has_updates() || adj_out.settings().is_none() {
             return None;
         }
+        // It is changed while the rest of `self` is borrowed.
+        let mut adj_out = std::mem::take(adj_out);
         let to = adj_out.settings()?.clone();
         let mut updates = Updates::default();
         let mut announcements = HashMap::new();
-        for _ in 0..limit {
+        for () in slice {
             let Some(id) = adj_out.next_dirty() else { break };
             let prefix = prefixes[id];
             if !adj_out.advertised().contains(id) {
@@ -222,20 +266,20 @@ impl Advertiser {
                 }
                 continue;
             }
-            let Some(export) =
-                Export::of(&prefix, self.paths[id].as_ref(), self.descended.contains(id), &to)
-            else {
+            let Some(export) = self.export(id, &prefix, &to, own.router_id) else {
                 // It was decided under earlier settings, which let it through.
                 adj_out.resend(id);
                 continue;
             };
             adj_out.set_sent(id, true);
             let index = *announcements.entry(export).or_insert_with(|| {
-                updates.announced.push(announcement(export, &to, own_asn));
+                updates.announced.push(announcement(export, &to, own.asn));
                 updates.announced.len() - 1
             });
             updates.announced[index].prefixes.push(prefix);
         }
+        drop(announcements);
+        self.neighbors[neighbor.index()] = adj_out;
         Some(updates)
     }
 
@@ -245,15 +289,11 @@ impl Advertiser {
         neighbor: NeighborId,
         id: PrefixId,
         prefix: &IpNet,
-        own_asn: Asn,
+        own: &Settings,
     ) -> Option<Announcement> {
         let adj_out = &self.neighbors[neighbor.index()];
         let to = adj_out.settings().filter(|_| adj_out.advertised().contains(id))?;
-        Some(announcement(
-            Export::of(prefix, self.path(id), self.descended.contains(id), to)?,
-            to,
-            own_asn,
-        ))
+        Some(announcement(self.export(id, prefix, to, own.router_id)?, to, own.asn))
     }
 }
 

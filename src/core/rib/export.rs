@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::anchor;
 use super::path::{DEFAULT_LOCAL_PREF, Path};
 use super::selection::Selection;
 use super::settings::Settings;
 use crate::policy::{Acceptance, Policy};
 use crate::store::Interned;
-use crate::types::{Asn, Family, PerFamily, Role};
+use crate::types::{Asn, Family, PerFamily, Role, RouterId};
 use crate::wire::bandwidth::{self, BandwidthForm};
 use crate::wire::{Attributes, Community, LargeCommunity, LinkLocalForm, NextHopField};
 
@@ -79,6 +80,7 @@ pub(super) struct Candidate<'a> {
     /// The kernel has refused its route.
     pub is_refused: bool,
     pub is_summarised: bool,
+    pub is_anchor: bool,
     pub detours_are_off: bool,
 }
 
@@ -87,6 +89,7 @@ impl<'a> Candidate<'a> {
         prefix: IpNet,
         selection: &'a Selection,
         is_refused: bool,
+        is_anchor: bool,
         settings: &Settings,
     ) -> Self {
         let is_summarised =
@@ -96,6 +99,7 @@ impl<'a> Candidate<'a> {
             selection,
             is_refused,
             is_summarised,
+            is_anchor,
             detours_are_off: !settings.detours,
         }
     }
@@ -115,14 +119,19 @@ impl ExportSettings {
         matches!(self.role, Role::Uplink | Role::Lateral)
     }
 
-    pub(super) fn forbids(&self, candidate: &Candidate, best: &Path) -> Option<Suppression> {
+    pub(super) fn forbids(
+        &self,
+        candidate: &Candidate,
+        best: &Path,
+        verdict: impl FnOnce(&Arc<Policy>) -> Option<Acceptance>,
+    ) -> Option<Suppression> {
         let attributes = best.attributes();
         let forbids = |community: &Community| match *community {
             Community::NO_ADVERTISE => true,
             Community::NO_EXPORT | Community::NO_EXPORT_SUBCONFED => !self.internal,
             _ => false,
         };
-        let rejects = |policy: &Arc<Policy>| policy.decide(&candidate.prefix, attributes).is_none();
+        let rejects = |policy| verdict(policy).is_none();
         if candidate.is_refused {
             Some(Suppression::NotInKernel)
         } else if attributes.communities.iter().any(forbids) {
@@ -146,6 +155,15 @@ impl ExportSettings {
     }
 }
 
+/// A prefix as it is passed on, before anything that depends on the neighbor.
+#[derive(Clone, Copy)]
+pub(super) struct Offer<'a> {
+    pub path: &'a Interned<Path>,
+    /// As in [`Selection`].
+    pub descended: bool,
+    pub mark: Option<RouterId>,
+}
+
 /// All that decides how a prefix looks to one neighbor. Prefixes for which it is equal share an
 /// UPDATE.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -155,33 +173,37 @@ pub(super) struct Export<'a> {
     path: Option<&'a Interned<Path>>,
     acceptance: Option<Acceptance>,
     is_detour: bool,
+    mark: Option<RouterId>,
 }
 
 impl<'a> Export<'a> {
-    /// `None` if the settings do not let the path through. `descended` is as in [`Selection`].
+    /// `None` if the settings do not let the path through.
     pub fn of(
         prefix: &IpNet,
-        path: Option<&'a Interned<Path>>,
-        descended: bool,
+        offer: Option<Offer<'a>>,
         to: &ExportSettings,
+        verdict: impl FnOnce(&Arc<Policy>, &Interned<Path>) -> Option<Acceptance>,
     ) -> Option<Export<'a>> {
         let family = Family::of(prefix);
         if !to.carries(prefix) {
             return None;
         }
         if to.originates(prefix) {
-            return Some(Export { family, path: None, acceptance: None, is_detour: false });
+            let (path, acceptance, is_detour, mark) = Default::default();
+            return Some(Export { family, path, acceptance, is_detour, mark });
         }
+        let Offer { path, descended, mark } = offer?;
         let acceptance = match &to.policy {
-            Some(policy) => Some(policy.decide(prefix, path?.attributes())?),
+            Some(policy) => Some(verdict(policy, path)?),
             None if to.role == Role::External => return None,
             None => None,
         };
         Some(Export {
             family,
-            path: Some(path?),
+            path: Some(path),
             acceptance,
             is_detour: descended && to.is_up_or_sideways(),
+            mark: mark.filter(|_| to.role != Role::External),
         })
     }
 
@@ -200,6 +222,7 @@ impl<'a> Export<'a> {
             let transitive = attributes.extended_communities.iter().filter(|it| it.is_transitive());
             attributes.extended_communities = transitive.copied().collect();
         }
+        anchor::set_mark(&mut attributes, self.mark);
         if let (Some(policy), Some(acceptance)) = (&to.policy, self.acceptance) {
             policy.apply(acceptance, &mut attributes, own_asn);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::anchor;
 use super::path::{Path, Rejection, Sender, Source};
 use super::table::Table;
 use crate::nexthop::NextHop;
@@ -12,6 +13,9 @@ use crate::policy::{Acceptance, Policy};
 use crate::store::Interned;
 use crate::types::{Asn, NeighborId, Role};
 use crate::wire::{Attributes, Community, NextHopField};
+
+/// A policy that costs more than this would make the reading of one UPDATE take milliseconds.
+const LONG_POLICY: usize = 32;
 
 /// Gives the object for a next hop that a neighbor has advertised, unless its session has ended.
 pub type Resolver<'a> = &'a mut dyn FnMut(NeighborId, NextHopField) -> Option<NextHop>;
@@ -28,6 +32,17 @@ pub struct ImportSettings {
     pub keep_unknown_attributes: bool,
 }
 
+impl ImportSettings {
+    pub(super) fn has_long_policy(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.cost() > LONG_POLICY)
+    }
+
+    /// A host or an external router cannot say which of our switches a prefix lies behind.
+    pub(super) fn trusts_marks(&self, sender: &Sender) -> bool {
+        self.transit && sender.role != Role::External
+    }
+}
+
 /// One set of attributes with one next hop, for however many prefixes.
 #[derive(Clone, Copy)]
 pub(super) struct Announcement<'a> {
@@ -35,6 +50,19 @@ pub(super) struct Announcement<'a> {
     pub sender: &'a Rc<Sender>,
     pub attributes: &'a Attributes,
     pub next_hop: NextHopField,
+}
+
+impl Announcement<'_> {
+    pub fn path(self, next_hop: Result<Option<NextHop>, Rejection>) -> Path {
+        Path {
+            source: Source::Neighbor(self.from),
+            sender: Some(self.sender.clone()),
+            received: self.attributes.clone(),
+            received_next_hop: self.next_hop,
+            changed: None,
+            next_hop,
+        }
+    }
 }
 
 /// Imports the prefixes of one announcement.
@@ -58,7 +86,7 @@ impl Importer {
         table: &Table,
         resolve: Resolver,
     ) -> Interned<Path> {
-        let Announcement { from, sender, attributes, next_hop } = announcement;
+        let Announcement { from, attributes, next_hop, .. } = announcement;
         let acceptance = self.settings.policy.as_ref().and_then(|it| it.decide(prefix, attributes));
         if let Some((latest, path)) = &self.latest
             && *latest == acceptance
@@ -72,14 +100,7 @@ impl Importer {
                 resolve(from, next_hop).map(Some).ok_or(Rejection::SessionDown),
             ),
         };
-        let path = table.intern(Path {
-            source: Source::Neighbor(from),
-            sender: Some(sender.clone()),
-            received: attributes.clone(),
-            received_next_hop: next_hop,
-            changed,
-            next_hop: resolved,
-        });
+        let path = table.intern(Path { changed, ..announcement.path(resolved) });
         self.latest = Some((acceptance, path.clone()));
         path
     }
@@ -116,10 +137,15 @@ impl Importer {
         let policy = settings.policy.as_ref().zip(acceptance);
         let policy = policy.filter(|(policy, acceptance)| policy.changes_anything(*acceptance));
         let drops_unknown = !settings.keep_unknown_attributes && received.rare.is_some();
-        if policy.is_none() && !settings.drained && !drops_unknown {
+        let drops_marks = !settings.trusts_marks(announcement.sender)
+            && received.extended_communities.iter().any(anchor::is_mark);
+        if policy.is_none() && !settings.drained && !drops_unknown && !drops_marks {
             return None;
         }
         let mut attributes = received.clone();
+        if drops_marks {
+            anchor::set_mark(&mut attributes, None);
+        }
         if let Some((policy, acceptance)) = policy {
             policy.apply(acceptance, &mut attributes, announcement.sender.asn);
         }

@@ -15,6 +15,7 @@ mod adj_out;
 mod adoption;
 mod advertise;
 mod aggregate;
+mod anchor;
 mod best_path;
 mod capacity;
 mod export;
@@ -27,6 +28,7 @@ mod settings;
 mod table;
 #[cfg(test)]
 mod tests;
+mod verdicts;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -55,21 +57,35 @@ use self::selection::Selector;
 pub use self::settings::{Aggregate, CapacityFloor, Settings};
 pub use self::table::Table;
 use self::table::{Replaced, Usage};
-use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSets};
-use crate::store::{Interned, PrefixId, PrefixSet};
-use crate::types::{Family, NeighborId, PerFamily, Time};
-use crate::wire::{Attributes, Update};
+use crate::nexthop::{Forwarding, Gateway, Installation, NextHop, NextHopSets};
+use crate::store::{IdQueue, Interned, PrefixId, PrefixSet};
+use crate::types::{Family, NeighborId, Pace, PerFamily, RouterId, Time};
+use crate::wire::{Attributes, NextHopField, Update};
 
-/// Slices of prefixes to encode or to import again in one go. Either is that much cheaper than
-/// selecting.
+/// Slices of prefixes to encode in one go. That is so much cheaper than selecting.
 const CHEAP_SLICES: usize = 4;
+/// Steps of one neighbor's job before the next neighbor has its turn.
+const RUN: usize = 128;
 
-/// Takes each prefix that has been selected, with `None` if it needs no route, and says how far it
-/// is installed. After [`Installation::Pending`], the result comes by [`Rib::set_installation`].
-pub type DataPlane<'a> = &'a mut dyn FnMut(IpNet, Option<&Forwarding>) -> Installation;
+/// What selection needs of the rest of the speaker.
+pub trait Surroundings {
+    /// Takes a prefix that has been selected, with `None` if it needs no route, and says how far it
+    /// is installed. After [`Installation::Pending`], the result comes by
+    /// [`Rib::set_installation`].
+    fn install(
+        &mut self,
+        prefix: IpNet,
+        forwarding: Option<&Forwarding>,
+        selection: &Selection,
+    ) -> Installation;
+
+    /// As a [`Resolver`].
+    fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop>;
+}
 
 pub struct Rib {
     settings: Rc<Settings>,
+    pace: Pace,
     table: Table,
     adj_in: Vec<AdjRibIn>,
     queue: Queue,
@@ -78,10 +94,12 @@ pub struct Rib {
     hunting: Hunting,
     aggregates: Aggregates,
     adoption: Adoption,
-    /// The neighbors that may have paths to remove or to select again, or prefixes to be resent.
-    with_jobs: BTreeSet<NeighborId>,
-    /// The neighbors whose paths are going through import again.
-    reimporting: BTreeSet<NeighborId>,
+    /// The neighbors that may have paths to remove or to select again, in their turn.
+    with_invalid_paths: IdQueue<NeighborId>,
+    /// Those that may have prefixes to be resent.
+    with_resends: IdQueue<NeighborId>,
+    /// The last call of [`Rib::work`] did nothing but anchors.
+    has_put_anchors_first: bool,
 
     /// The subnets that we are on. Their own routes must win, so the kernel gets none from us.
     connected: PrefixSet,
@@ -96,6 +114,7 @@ impl Rib {
     /// `adopted` are the routes that an earlier run has left in the data plane.
     pub fn new<'a>(
         settings: Settings,
+        pace: Pace,
         sets: NextHopSets,
         adopted: impl IntoIterator<Item = (IpNet, &'a Forwarding)>,
     ) -> Rib {
@@ -111,6 +130,7 @@ impl Rib {
         Rib {
             selector: Selector::new(settings.clone(), sets),
             settings,
+            pace,
             table,
             adj_in: Vec::new(),
             queue: Queue::default(),
@@ -118,8 +138,9 @@ impl Rib {
             hunting,
             aggregates: Aggregates::default(),
             adoption,
-            with_jobs: BTreeSet::new(),
-            reimporting: BTreeSet::new(),
+            with_invalid_paths: IdQueue::default(),
+            with_resends: IdQueue::default(),
+            has_put_anchors_first: false,
             connected: PrefixSet::default(),
             refused: PrefixSet::default(),
             degraded: PrefixSet::default(),
@@ -135,6 +156,7 @@ impl Rib {
             self.settings = Rc::new(settings);
             self.selector.settings = self.settings.clone();
             self.recount_aggregates();
+            self.follow_own_anchor();
             self.reselect_all();
         }
     }
@@ -171,6 +193,18 @@ impl Rib {
     pub fn originate(&mut self, prefix: IpNet, kind: Local, attributes: Option<Attributes>) {
         let path = attributes.map(|attributes| self.table.intern(Path::local(kind, attributes)));
         self.set_path(prefix, Source::Local(kind), path.as_ref());
+        if prefix == self.settings.router_id.host_route() && self.follow_own_anchor() {
+            self.reselect_all();
+        }
+    }
+
+    /// Returns whether we have begun or ceased to mark our routes.
+    fn follow_own_anchor(&mut self) -> bool {
+        let id = self.table.find(&self.settings.router_id.host_route());
+        let is_ours = |&id: &PrefixId| self.table.paths(id).is_some_and(|it| it.0[0].is_local());
+        let anchor = id.filter(is_ours).filter(|_| self.settings.anchors);
+        anchor.into_iter().for_each(|id| self.queue.add_anchor(id));
+        std::mem::replace(&mut self.selector.has_anchor, anchor.is_some()) != anchor.is_some()
     }
 
     /// No aggregate is originated before this.
@@ -208,7 +242,8 @@ impl Rib {
         let adj_in = &mut self.adj_in[neighbor.index()];
         if adj_in.settings.as_ref().is_some_and(|old| *old != settings) {
             adj_in.reimport_all();
-            self.reimporting.insert(neighbor);
+            self.queue.unimported.add_all(adj_in.received());
+            self.queue.push_anchors_among(adj_in.received());
         }
         adj_in.settings = Some(settings);
     }
@@ -226,52 +261,35 @@ impl Rib {
         for &prefix in &update.withdrawn {
             self.set_path(prefix, source, None);
         }
-        for (next_hop, prefixes) in &update.announced {
-            let Some(mut importer) = self.importer(from) else { return };
-            let announcement = import::Announcement {
-                from,
-                sender,
-                attributes: &update.attributes,
-                next_hop: *next_hop,
-            };
-            for prefix in prefixes.iter().filter(|it| families[Family::of(it)] && is_routable(it)) {
+        let Some(settings) = self.adj_in[from.index()].settings.clone() else { return };
+        for &(next_hop, ref prefixes) in &update.announced {
+            let attributes = &update.attributes;
+            let announcement = import::Announcement { from, sender, attributes, next_hop };
+            let prefixes = prefixes.iter().filter(|it| families[Family::of(it)] && is_routable(it));
+            if settings.has_long_policy() {
+                let path = self.table.intern(announcement.path(Err(Rejection::Unimported)));
+                prefixes.for_each(|&prefix| self.set_unimported(from, prefix, &path));
+                continue;
+            }
+            let mut importer = Importer::new(self.settings.asn, settings.clone());
+            for prefix in prefixes {
                 let path = importer.import(announcement, prefix, &self.table, resolve);
                 self.set_path(*prefix, source, Some(&path));
             }
         }
-    }
-
-    fn importer(&self, from: NeighborId) -> Option<Importer> {
-        Some(Importer::new(self.settings.asn, self.adj_in[from.index()].settings.clone()?))
-    }
-
-    /// Puts a few slices of paths through import again.
-    pub fn reimport(&mut self, resolve: Resolver) {
-        let mut latest: Option<(Interned<Path>, Importer)> = None;
-        for _ in 0..CHEAP_SLICES * self.settings.slice {
-            let Some(&from) = self.reimporting.first() else { return };
-            let adj_in = &mut self.adj_in[from.index()];
-            let Some(id) = adj_in.to_reimport.pop() else {
-                self.reimporting.remove(&from);
-                continue;
-            };
-            let old = self.table.path(id, Source::Neighbor(from));
-            let Some(old) = old.filter(|_| !adj_in.expired.contains(id)) else { continue };
-            if latest.as_ref().is_none_or(|(latest, _)| latest != old) {
-                latest = self.importer(from).map(|importer| (old.clone(), importer));
-            }
-            if let Some((old, importer)) = &mut latest
-                && let Some(sender) = &old.sender
-            {
-                let (attributes, next_hop) = (&old.received, old.received_next_hop);
-                let announcement = import::Announcement { from, sender, attributes, next_hop };
-                let path =
-                    importer.import(announcement, &self.table.prefixes()[id], &self.table, resolve);
-                if self.replace_path(id, path.source, Some(&path)) {
-                    self.queue.push(id);
-                }
-            }
+        if let Some(mark) = anchor::mark_of(&update.attributes)
+            && settings.trusts_marks(sender)
+            && let Some(id) = self.table.find(&mark.host_route())
+        {
+            self.queue.add_anchor(id);
         }
+    }
+
+    fn set_unimported(&mut self, from: NeighborId, prefix: IpNet, path: &Interned<Path>) {
+        let id = self.table.add(prefix);
+        self.set_path(prefix, Source::Neighbor(from), Some(path));
+        self.adj_in[from.index()].to_reimport.insert(id);
+        self.queue.unimported.insert(id);
     }
 
     fn set_path(&mut self, prefix: IpNet, source: Source, path: Option<&Interned<Path>>) {
@@ -316,11 +334,16 @@ impl Rib {
 
     /// One of the neighbor's next hops resolves otherwise than before.
     pub fn next_hop_changed(&mut self, neighbor: NeighborId) {
-        let adj_in = &mut self.adj_in[neighbor.index()];
-        adj_in.reselect_all();
-        self.queue.invalidated.add_all(adj_in.received());
+        self.adj_in[neighbor.index()].reselect_all();
         self.selector.invalidate();
-        self.with_jobs.insert(neighbor);
+        self.queue_invalid_paths(neighbor);
+    }
+
+    fn queue_invalid_paths(&mut self, neighbor: NeighborId) {
+        let ids = &self.adj_in[neighbor.index()].to_reselect;
+        self.queue.invalidated.add_all(ids);
+        self.queue.push_anchors_among(ids);
+        self.with_invalid_paths.push(neighbor);
     }
 
     /// The session has ended. Its paths in the families of `keep` stay as stale, and the others go.
@@ -331,7 +354,7 @@ impl Rib {
 
     pub fn expire_stale(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
         self.adj_in[neighbor.index()].expire_stale(families, self.table.prefixes());
-        self.with_jobs.insert(neighbor);
+        self.queue_invalid_paths(neighbor);
     }
 
     /// The neighbor behind an adopted gateway has announced or withdrawn this prefix.
@@ -358,67 +381,114 @@ impl Rib {
     // Selection.
 
     /// Does a slice of each job.
-    pub fn work(&mut self, now: Time, data_plane: DataPlane) {
-        let slice = self.settings.slice;
-        for id in self.hunting.expire(now, slice) {
+    ///
+    /// Anchors that have changed get every other call to themselves, so that the kernel and the
+    /// neighbors hear of them before any time is spent on the rest.
+    pub fn work(&mut self, now: Time, surroundings: &mut impl Surroundings) {
+        for id in self.hunting.expire(now, self.pace.slice) {
             self.queue.push(id);
         }
-        let share = (slice / self.with_jobs.len().max(1)).max(slice.min(16));
-        for neighbor in self.with_jobs.clone() {
-            self.run_jobs(now, neighbor, share, data_plane);
+        let has_anchors = self.select_from(now, Queue::pop_anchor, surroundings);
+        self.has_put_anchors_first = has_anchors && !self.has_put_anchors_first;
+        if self.has_put_anchors_first && self.is_busy() {
+            return;
         }
-        for _ in 0..slice {
-            let Some(id) = self.queue.pop() else { break };
-            self.select(now, id, data_plane);
-        }
+        self.select_invalid_paths(now, surroundings);
+        self.select_from(now, Queue::pop, surroundings);
+        self.select_from(now, |queue| queue.unimported.peek(), surroundings);
+        self.review_resends(now);
         if !self.is_busy() {
             self.queue.push_all(&self.adoption.release_discards());
+            self.table.forget_transitions();
+            self.has_put_anchors_first = false;
         }
         self.collect(now);
     }
 
-    fn run_jobs(&mut self, now: Time, neighbor: NeighborId, share: usize, data_plane: DataPlane) {
-        let (index, source) = (neighbor.index(), Source::Neighbor(neighbor));
-        // Each is selected at once, so the data plane has caught up when the job is done.
-        for _ in 0..share {
-            if let Some(id) = self.adj_in[index].expired.pop() {
-                self.replace_path(id, source, None);
-                self.select(now, id, data_plane);
-            } else if let Some(id) = self.adj_in[index].to_reselect.pop() {
-                if let Some(path) = self.table.path(id, source)
-                    && self.adj_in[index].record(id, Some(path))
-                    && self.advertiser.neighbors[index].lacks(id)
-                {
-                    // The path is the same, so this counts only if its next hop has failed.
-                    self.hunting.path_replaced(id, neighbor, path, Some(path));
+    /// Selects a slice of the prefixes that `next` gives. Returns whether there were any.
+    fn select_from(
+        &mut self,
+        now: Time,
+        next: impl Fn(&mut Queue) -> Option<PrefixId>,
+        surroundings: &mut impl Surroundings,
+    ) -> bool {
+        let mut has_selected = false;
+        for () in self.pace.slice() {
+            let Some(id) = next(&mut self.queue) else { break };
+            self.select(now, id, surroundings);
+            has_selected = true;
+        }
+        has_selected
+    }
+
+    fn select_invalid_paths(&mut self, now: Time, surroundings: &mut impl Surroundings) {
+        for (step, ()) in self.pace.slice().enumerate() {
+            let Some(neighbor) = self.with_invalid_paths.front() else { return };
+            match self.adj_in[neighbor.index()].to_reselect.peek() {
+                Some(id) => self.select(now, id, surroundings),
+                None => _ = self.with_invalid_paths.pop(),
+            }
+            if step % RUN == RUN - 1 {
+                self.with_invalid_paths.rotate();
+            }
+        }
+        self.with_invalid_paths.rotate();
+    }
+
+    fn review_resends(&mut self, now: Time) {
+        for (step, ()) in self.pace.slice().enumerate() {
+            let Some(neighbor) = self.with_resends.front() else { return };
+            match self.advertiser.neighbors[neighbor.index()].next_unreviewed() {
+                None => _ = self.with_resends.pop(),
+                Some((_, false)) => {}
+                // A prefix that is on its way to the kernel is soon decided for every neighbor.
+                Some((id, _))
+                    if self.queue.contains(id) || self.advertiser.awaiting_kernel.contains(id) => {}
+                Some((id, _)) => {
+                    let selection = self.cached_selection(id);
+                    self.advertise(now, id, &selection, Scope::Only(neighbor));
                 }
-                self.select(now, id, data_plane);
-            } else {
-                break;
+            }
+            if step % RUN == RUN - 1 {
+                self.with_resends.rotate();
             }
         }
-        for _ in 0..share {
-            let Some((id, is_due)) = self.advertiser.neighbors[index].next_unreviewed() else {
-                break;
-            };
-            // A prefix that is on its way to the kernel is soon decided for every neighbor anyway.
-            if is_due && !self.queue.contains(id) && !self.advertiser.awaiting_kernel.contains(id) {
-                let selection = self.cached_selection(id);
-                self.advertise(now, id, &selection, Scope::Only(neighbor));
+        self.with_resends.rotate();
+    }
+
+    /// Does all that is owed to the prefix's paths, from whichever neighbors. So it is selected
+    /// once however many of them have gone, and never by half of a reload's policies.
+    fn update_paths(&mut self, id: PrefixId, surroundings: &mut impl Surroundings) {
+        let Some(paths) = self.table.paths(id).cloned() else { return };
+        for path in &paths.0 {
+            let Source::Neighbor(from) = path.source else { continue };
+            let adj_in = &mut self.adj_in[from.index()];
+            if adj_in.expired.remove(id) {
+                self.replace_path(id, path.source, None);
+                continue;
             }
-        }
-        let adj_in = &self.adj_in[index];
-        if adj_in.expired.is_empty()
-            && adj_in.to_reselect.is_empty()
-            && !self.adj_out(neighbor).has_unreviewed()
-        {
-            self.with_jobs.remove(&neighbor);
+            if adj_in.to_reselect.remove(id)
+                && adj_in.record(id, Some(path))
+                && self.advertiser.neighbors[from.index()].lacks(id)
+            {
+                // The path is the same, so this counts only if its next hop has failed.
+                self.hunting.path_replaced(id, from, path, Some(path));
+            }
+            let resolve = &mut |from, field| surroundings.resolve(from, field);
+            if adj_in.to_reimport.remove(id)
+                && let Some(new) =
+                    adj_in.import_again(id, path, self.settings.asn, &self.table, resolve)
+            {
+                self.replace_path(id, path.source, Some(&new));
+            }
         }
     }
 
     /// Selects one prefix's paths, hands the result to the data plane, and advertises what can be.
-    fn select(&mut self, now: Time, id: PrefixId, data_plane: DataPlane) {
-        self.queue.invalidated.remove(id);
+    fn select(&mut self, now: Time, id: PrefixId, surroundings: &mut impl Surroundings) {
+        if self.queue.invalidated.remove(id) | self.queue.unimported.remove(id) {
+            self.update_paths(id, surroundings);
+        }
         let mut selection = self.cached_selection(id);
         let is_stale = |path: &Path| matches!(path.source, Source::Neighbor(it) if self.adj_in[it.index()].is_stale(id));
         if self.hunting.follow_drain(now, id, self.table.next_hops(id), &selection, is_stale) {
@@ -431,7 +501,7 @@ impl Rib {
             && let Some(interim) =
                 self.adoption.interim(id, self.table.next_hops(id), &selection, &self.selector.sets)
         {
-            self.install(id, Some(&interim), data_plane);
+            self.install(id, Some(&interim), &selection, surroundings);
             return;
         }
 
@@ -443,7 +513,7 @@ impl Rib {
         }
         let forwarding =
             if self.connected.contains(id) { None } else { selection.forwarding.as_ref() };
-        let installation = self.install(id, forwarding, data_plane);
+        let installation = self.install(id, forwarding, &selection, surroundings);
         self.adoption.follow(id, self.table.next_hops(id), installation == Installation::Refused);
         if self.table.set_reachable(id, is_reachable) {
             let changes = self.aggregates.count(&prefix, is_reachable);
@@ -463,10 +533,11 @@ impl Rib {
         &mut self,
         id: PrefixId,
         forwarding: Option<&Forwarding>,
-        data_plane: DataPlane,
+        selection: &Selection,
+        surroundings: &mut impl Surroundings,
     ) -> Installation {
         self.table.set_next_hops(id, forwarding.and_then(Forwarding::next_hops));
-        let installation = data_plane(self.table.prefixes()[id], forwarding);
+        let installation = surroundings.install(self.table.prefixes()[id], forwarding, selection);
         self.refused.set(id, installation == Installation::Refused);
         installation
     }
@@ -497,8 +568,7 @@ impl Rib {
             // A route that the other neighbors do not get, since it is not in the kernel.
             Scope::Only(_) => self.advertiser.path(id).is_none(),
         };
-        let candidate =
-            Candidate::new(self.table.prefixes()[id], selection, is_refused, &self.settings);
+        let candidate = self.candidate(id, selection, is_refused);
         self.advertiser.update(
             now,
             id,
@@ -509,9 +579,19 @@ impl Rib {
         );
     }
 
+    fn candidate<'a>(
+        &self,
+        id: PrefixId,
+        selection: &'a Selection,
+        is_refused: bool,
+    ) -> Candidate<'a> {
+        let (prefix, is_anchor) = (self.table.prefixes()[id], self.queue.anchors.contains(id));
+        Candidate::new(prefix, selection, is_refused, is_anchor, &self.settings)
+    }
+
     fn collect(&mut self, now: Time) {
         let adj_out = || self.advertiser.neighbors.iter();
-        self.table.collect(now, self.settings.slice, |id| {
+        self.table.collect(now, self.pace.slice(), |id| {
             // A prefix that is advertised with no path is a default route that we originate.
             if adj_out().any(|it| it.advertised().contains(id))
                 || self.adoption.holds(id)
@@ -525,6 +605,7 @@ impl Rib {
             {
                 Usage::Passing
             } else {
+                self.queue.anchors.remove(id);
                 Usage::None
             }
         });
@@ -534,6 +615,7 @@ impl Rib {
 
     /// Starts or goes on advertising to the neighbor. What the settings change is sent again.
     pub fn set_export(&mut self, neighbor: NeighborId, settings: ExportSettings) {
+        self.advertiser.verdicts.forget_old_policies();
         let adj_out = &mut self.advertiser.neighbors[neighbor.index()];
         let families = match adj_out.settings.replace(settings.clone()) {
             Some(old) if old == settings => return,
@@ -572,14 +654,15 @@ impl Rib {
                 adj_out.resend(id);
             }
         }
-        self.with_jobs.insert(neighbor);
+        self.queue.anchors.iter().for_each(|id| adj_out.put_first(id));
+        self.with_resends.push(neighbor);
     }
 
     /// The neighbor has told us all that it has, so it may be sent detours for what it lacks.
     pub fn allow_detours(&mut self, neighbor: NeighborId) {
         if let Some(held) = self.hunting.neighbor_has_sent_table(neighbor) {
             self.advertiser.neighbors[neighbor.index()].resend_all(&held);
-            self.with_jobs.insert(neighbor);
+            self.with_resends.push(neighbor);
         }
     }
 
@@ -602,10 +685,10 @@ impl Rib {
 
     /// Takes a few slices of what the neighbor has yet to be told.
     pub fn take_updates(&mut self, neighbor: NeighborId) -> Option<Updates> {
-        let (limit, asn) = (CHEAP_SLICES * self.settings.slice, self.settings.asn);
-        let updates = self.advertiser.take_updates(neighbor, limit, self.table.prefixes(), asn);
+        let (slice, prefixes) = (self.pace.slices(CHEAP_SLICES), self.table.prefixes());
+        let updates = self.advertiser.take_updates(neighbor, slice, prefixes, &self.settings);
         if self.adj_out(neighbor).has_unreviewed() {
-            self.with_jobs.insert(neighbor);
+            self.with_resends.push(neighbor);
         }
         updates
     }
@@ -614,7 +697,9 @@ impl Rib {
 
     /// Whether there are prefixes that the data plane has yet to hear of.
     pub fn is_busy(&self) -> bool {
-        !(self.queue.is_empty() && self.with_jobs.is_empty())
+        !(self.queue.is_empty()
+            && self.with_invalid_paths.is_empty()
+            && self.with_resends.is_empty())
     }
 
     /// Whether [`Rib::work`] should be called again at once.
@@ -623,7 +708,7 @@ impl Rib {
     }
 
     pub fn is_reimporting(&self) -> bool {
-        !self.reimporting.is_empty()
+        !self.queue.unimported.is_empty()
     }
 
     /// Whether nothing is left to advertise but what waits for the settle time.
@@ -662,15 +747,19 @@ impl Rib {
 
     /// The very decision that the neighbor's Adj-RIB-Out follows. `None` if it is sent nothing.
     pub fn decision(&self, neighbor: NeighborId, id: PrefixId) -> Option<Decision> {
-        let (selection, prefix) = (self.selection(id), self.table.prefixes()[id]);
-        let candidate =
-            Candidate::new(prefix, &selection, self.refused.contains(id), &self.settings);
+        let selection = self.selection(id);
+        let candidate = self.candidate(id, &selection, self.refused.contains(id));
         let standpoint = self.hunting.standpoint(id, &selection);
         self.advertiser.decide(id, &candidate, neighbor, &self.hunting, standpoint)
     }
 
     pub fn advertised(&self, neighbor: NeighborId, id: PrefixId) -> Option<Announcement> {
-        self.advertiser.advertised(neighbor, id, &self.table.prefixes()[id], self.settings.asn)
+        self.advertiser.advertised(neighbor, id, &self.table.prefixes()[id], &self.settings)
+    }
+
+    /// Our router id, if we mark our rising routes with it.
+    pub fn own_anchor(&self) -> Option<RouterId> {
+        self.selector.has_anchor.then_some(self.settings.router_id)
     }
 
     pub fn holds_detours_for(&self, neighbor: NeighborId) -> bool {

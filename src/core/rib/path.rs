@@ -59,6 +59,8 @@ pub enum Rejection {
     NoTransit,
     NoPolicy,
     Policy,
+    /// Its import policy is long, and runs only when the prefix is selected.
+    Unimported,
     NextHop,
     BfdDown,
     SessionDown,
@@ -72,6 +74,7 @@ impl fmt::Display for Rejection {
             Rejection::NoTransit => "the neighbor did not originate it, and has `transit: false`",
             Rejection::NoPolicy => "the neighbor is external and has no import policy",
             Rejection::Policy => "the import policy rejects it",
+            Rejection::Unimported => "the import policy has yet to run",
             Rejection::NextHop => "its next hop is not a neighbor on a connected network",
             Rejection::BfdDown => "BFD to the neighbor is down",
             Rejection::SessionDown => "its session has ended",

@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
+use super::anchor::{self, Marking};
 use super::best_path::{self, Limits, Standing, Step};
 use super::capacity::{Capacity, Links};
 use super::path::{Local, Path, PathSet, Source};
 use super::settings::{CapacityFloor, Settings};
 use super::table::Table;
-use crate::nexthop::{Forwarding, Gateway, NextHopSets};
+use crate::nexthop::{Forwarding, Gateway, NextHopSets, Tag};
 use crate::store::{Interned, PrefixId};
 use crate::types::{NeighborId, Role};
 
@@ -29,6 +30,7 @@ pub struct Selection {
     pub from_uplinks: bool,
     /// It has come down from an uplink, to this switch or to one before it.
     pub descended: bool,
+    pub marking: Marking,
     pub below_floor: bool,
     /// Whether any usable path is drained, and whether those in use are.
     pub has_drained: bool,
@@ -47,6 +49,11 @@ impl Selection {
         self.paths().filter(|(_, standing)| standing.is_used()).map(|(path, _)| &**path)
     }
 
+    /// Whether some usable path leads through the gateway, however it fared.
+    pub fn has_path_through(&self, gateway: &Gateway) -> bool {
+        self.paths().any(|(path, _)| path.gateway() == Some(*gateway))
+    }
+
     /// How the neighbor's own path fared, if it has one.
     pub fn standing_of(&self, neighbor: NeighborId) -> Option<Standing> {
         *self.by_neighbor.get(neighbor.index())?
@@ -58,13 +65,16 @@ pub(super) struct Selector {
     pub settings: Rc<Settings>,
     pub links: Links,
     pub sets: NextHopSets,
+    /// We announce our router id, and so mark our rising routes.
+    pub has_anchor: bool,
     /// For an ordinary prefix, and for one that stays on drained paths.
     latest: [Rc<Selection>; 2],
 }
 
 impl Selector {
     pub fn new(settings: Rc<Settings>, sets: NextHopSets) -> Selector {
-        Selector { settings, links: Links::default(), sets, latest: Default::default() }
+        let (links, latest) = Default::default();
+        Selector { settings, links, sets, has_anchor: false, latest }
     }
 
     /// The same paths may now give another result.
@@ -115,6 +125,13 @@ impl Selector {
         let used: Vec<&Path> = selection.used().collect();
         let roles = || used.iter().filter_map(|path| path.role());
         let from_uplinks = roles().any(|role| role == Role::Uplink);
+        let rising = roles().all(|role| matches!(role, Role::Downlink | Role::External));
+        let mark = anchor::common_mark(&used);
+        let marking = match mark {
+            Some(_) => Marking::Kept,
+            None if rising && self.has_anchor => Marking::Own,
+            None => Marking::Unmarked,
+        };
         let needs_capacity =
             settings.weighted_ecmp || settings.capacity_floor != CapacityFloor::default();
         let capacity =
@@ -126,15 +143,16 @@ impl Selector {
                 let gateways = used.iter().filter_map(|path| path.gateway());
                 let shares = capacity.iter().flat_map(|it| it.shares.iter().flatten().copied());
                 let shares = gateways.zip(shares.chain(std::iter::repeat(1))).collect();
-                let origin = best.attributes().as_path.origin().map(|asn| asn.0);
-                Some(Forwarding::Via(self.sets.weighted(shares, origin)))
+                let tag = mark.filter(|_| settings.anchors).map(Tag::Anchor);
+                Some(Forwarding::Via(self.sets.weighted(shares, tag)))
             }
         };
         let marked = capacity.as_ref().and_then(|capacity| capacity.mark(best, settings));
         Selection {
             best: Some(marked.map_or_else(|| best.clone(), |path| table.intern(path))),
             forwarding,
-            rising: roles().all(|role| matches!(role, Role::Downlink | Role::External)),
+            rising,
+            marking,
             from_uplinks,
             descended: from_uplinks || used.iter().any(|path| path.is_detour()),
             below_floor: capacity.is_some_and(|capacity| capacity.below_floor),

@@ -16,11 +16,11 @@ pub struct Settings {
     pub settle_time: Duration,
     /// Whether a route that has come down from an uplink may go up again.
     pub detours: bool,
+    /// Whether we set marks, and follow those of others. See `anchor`.
+    pub anchors: bool,
     pub aggregates: Vec<Aggregate>,
     pub weighted_ecmp: bool,
     pub capacity_floor: CapacityFloor,
-    /// How many prefixes one step of a job handles.
-    pub slice: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::path::{Path, PathSet, Source};
 use crate::nexthop::NextHopSet;
 use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixSet, Prefixes};
-use crate::types::{Family, PerFamily, Time};
+use crate::types::{Family, PerFamily, Slice, Time};
 
 /// How often the ids of prefixes that have gone are reclaimed.
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ struct Entry {
     next_hops: Option<NextHopSet>,
 }
 
-/// The latest change to a path set. The next prefix of an UPDATE nearly always repeats it.
+/// One source's latest change to a path set. The next prefix of an UPDATE nearly always repeats it.
 struct Transition {
     from: Option<Interned<PathSet>>,
     source: Source,
@@ -44,7 +44,8 @@ pub struct Table {
     entries: PerPrefix<Entry>,
     paths: Interner<Path>,
     path_sets: Interner<PathSet>,
-    last_transition: Option<Transition>,
+    /// For our own paths, and then by neighbor id.
+    transitions: Vec<Option<Transition>>,
     /// The prefixes that had a usable path when they were last selected.
     reachable: PerFamily<PrefixSet>,
     /// Prefixes whose id may be free to reclaim, and those of them in the present round.
@@ -90,10 +91,17 @@ impl Table {
         path: Option<&Interned<Path>>,
     ) -> Replaced<'_> {
         let paths = &mut self.entries[id].paths;
-        self.last_transition.take_if(|last| {
+        let slot = match source {
+            Source::Local(_) => 0,
+            Source::Neighbor(neighbor) => 1 + neighbor.index(),
+        };
+        if slot >= self.transitions.len() {
+            self.transitions.resize_with(slot + 1, || None);
+        }
+        self.transitions[slot].take_if(|last| {
             last.from != *paths || last.source != source || last.path.as_ref() != path
         });
-        let transition = self.last_transition.get_or_insert_with(|| Transition {
+        let transition = self.transitions[slot].get_or_insert_with(|| Transition {
             from: paths.clone(),
             source,
             path: path.cloned(),
@@ -105,6 +113,11 @@ impl Table {
         }
         *paths = transition.to.clone();
         transition.replaced.as_deref().map_or(Replaced::Nothing, Replaced::Path)
+    }
+
+    /// Lets go of the paths that only the memory of the latest changes holds.
+    pub(super) fn forget_transitions(&mut self) {
+        self.transitions.clear();
     }
 
     /// Those that the data plane was last given.
@@ -138,12 +151,17 @@ impl Table {
         self.unused.insert(id);
     }
 
-    /// Reclaims the ids of up to `slice` prefixes that have no path, if `usage` allows it.
-    pub(super) fn collect(&mut self, now: Time, slice: usize, usage: impl Fn(PrefixId) -> Usage) {
+    /// Reclaims the ids of a slice of the prefixes that have no path, if `usage` allows it.
+    pub(super) fn collect(
+        &mut self,
+        now: Time,
+        slice: Slice,
+        mut usage: impl FnMut(PrefixId) -> Usage,
+    ) {
         if self.collect_at.take_if(|at| *at <= now).is_some() {
             self.collecting.add_all(&std::mem::take(&mut self.unused));
         }
-        for _ in 0..slice {
+        for () in slice {
             let Some(id) = self.collecting.pop() else { break };
             match if self.has_paths(id) { Usage::Lasting } else { usage(id) } {
                 Usage::Lasting => {}

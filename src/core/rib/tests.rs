@@ -35,6 +35,27 @@ struct Switch {
     answer: Installation,
 }
 
+struct Around<'a> {
+    next_hops: &'a mut NextHops,
+    ports: &'a Ports,
+    routes: &'a mut BTreeMap<IpNet, Forwarding>,
+    answer: Installation,
+}
+
+impl Surroundings for Around<'_> {
+    fn install(&mut self, prefix: IpNet, new: Option<&Forwarding>, _: &Selection) -> Installation {
+        match new {
+            Some(forwarding) => self.routes.insert(prefix, forwarding.clone()),
+            None => self.routes.remove(&prefix),
+        };
+        self.answer
+    }
+
+    fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
+        self.next_hops.track(from, field, self.ports)
+    }
+}
+
 impl Switch {
     fn new(roles: &[Role]) -> Switch {
         Switch::with(roles, |_| {})
@@ -51,11 +72,11 @@ impl Switch {
             aggregates: Vec::new(),
             weighted_ecmp: false,
             capacity_floor: CapacityFloor::default(),
-            slice: 16,
+            anchors: true,
         };
         edit(&mut settings);
         let mut switch = Switch {
-            rib: Rib::new(settings, NextHopSets::default(), []),
+            rib: Rib::new(settings, Pace::default(), NextHopSets::default(), []),
             roles: roles.to_vec(),
             ports: Ports::default(),
             next_hops: NextHops::default(),
@@ -151,16 +172,11 @@ impl Switch {
 
     fn wait(&mut self, time: Duration) {
         self.now = self.now + time;
-        let mut data_plane = |prefix, forwarding: Option<&Forwarding>| {
-            match forwarding {
-                Some(forwarding) => self.routes.insert(prefix, forwarding.clone()),
-                None => self.routes.remove(&prefix),
-            };
-            self.answer
-        };
-        self.rib.work(self.now, &mut data_plane);
+        let Switch { next_hops, ports, routes, answer, .. } = self;
+        let mut around = Around { next_hops, ports, routes, answer: *answer };
+        self.rib.work(self.now, &mut around);
         while self.rib.has_work() {
-            self.rib.work(self.now, &mut data_plane);
+            self.rib.work(self.now, &mut around);
         }
     }
 

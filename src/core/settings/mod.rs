@@ -39,6 +39,8 @@ pub struct Config {
     /// Sorted.
     pub networks: Vec<IpNet>,
     pub max_paths: usize,
+    /// `None` is like true, but with no warning if the router id is not announced.
+    pub anchor: Option<bool>,
     pub offer_rules: bool,
     pub detours: bool,
     pub settle_time: Duration,
@@ -180,6 +182,7 @@ impl Config {
             router_id,
             networks: Vec::new(),
             max_paths: 256,
+            anchor: None,
             offer_rules: true,
             detours: true,
             settle_time: Duration::from_millis(100),

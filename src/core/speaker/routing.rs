@@ -11,27 +11,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::actions::{Actions, WarningLimit};
 use super::discards::Discards;
 use super::event::{Action, Start, Topic};
 use crate::fib::backend::{Audit, Refusal, Snapshot};
 use crate::fib::{self, Fib, Request, Table};
-use crate::nexthop::{Address, Gateway, Link, NextHopSets, NextHops, Port, Ports};
-use crate::rib::{self, Rib, Sender};
+use crate::nexthop::{
+    Address, Forwarding, Gateway, Installation, Link, NextHop, NextHopSets, NextHops, Port, Ports,
+};
+use crate::rib::{self, Rib, Selection, Sender};
 use crate::settings::Config;
 use crate::steer::pins::{self, PinnedPaths};
 use crate::types::{IfIndex, NeighborId, Pace, PerFamily, Time};
-use crate::wire::Update;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Selecting,
-    /// Paths are going through import again after a reload. Selection waits for that, so that no
-    /// route is chosen by half of the new policies.
-    Reloading,
-    /// The process is ending.
-    Frozen,
-}
+use crate::wire::{NextHopField, Update};
 
 /// A port as it was and as it is, and the addresses that it had.
 pub(super) struct PortChange {
@@ -43,7 +37,8 @@ pub(super) struct PortChange {
 pub(super) struct Routing {
     config: Arc<Config>,
     pace: Pace,
-    mode: Mode,
+    /// The process is ending, and nothing more is selected.
+    is_frozen: bool,
     ports: Ports,
     next_hops: NextHops,
     pub rib: Rib,
@@ -55,7 +50,35 @@ pub(super) struct Routing {
     refusal_warnings: WarningLimit,
 }
 
-fn rib_settings(config: &Config, pace: Pace) -> rib::Settings {
+/// The parts that the RIB's selections go to, and that its paths are resolved by.
+struct AroundRib<'a> {
+    now: Time,
+    ports: &'a Ports,
+    next_hops: &'a mut NextHops,
+    fib: &'a mut Fib,
+    pins: &'a mut PinnedPaths,
+    discards: &'a mut Discards,
+}
+
+impl rib::Surroundings for AroundRib<'_> {
+    fn install(
+        &mut self,
+        prefix: IpNet,
+        forwarding: Option<&Forwarding>,
+        selection: &Selection,
+    ) -> Installation {
+        self.pins.route_changed(prefix);
+        self.discards.route_changed(prefix);
+        let is_backup = |gateway: &Gateway| selection.has_path_through(gateway);
+        self.fib.set_with_backups(self.now, Table::Main, prefix, forwarding, &is_backup)
+    }
+
+    fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
+        self.next_hops.track(from, field, self.ports)
+    }
+}
+
+fn rib_settings(config: &Config) -> rib::Settings {
     rib::Settings {
         asn: config.asn,
         router_id: config.router_id,
@@ -66,7 +89,7 @@ fn rib_settings(config: &Config, pace: Pace) -> rib::Settings {
         aggregates: config.aggregates.clone(),
         weighted_ecmp: config.steering.weighted_ecmp,
         capacity_floor: config.steering.capacity_floor,
-        slice: pace.slice,
+        anchors: config.anchor != Some(false),
     }
 }
 
@@ -97,10 +120,10 @@ impl Routing {
         let mut routing = Routing {
             config: config.clone(),
             pace,
-            mode: Mode::Selecting,
+            is_frozen: false,
             ports,
             next_hops: NextHops::default(),
-            rib: Rib::new(rib_settings(&config, pace), sets.clone(), adopted),
+            rib: Rib::new(rib_settings(&config), pace, sets.clone(), adopted),
             fib,
             pins: PinnedPaths::new(sets),
             discards: Discards::default(),
@@ -112,25 +135,25 @@ impl Routing {
     }
 
     pub fn configure(&mut self, now: Time, config: Arc<Config>) {
-        self.rib.configure(rib_settings(&config, self.pace));
+        self.rib.configure(rib_settings(&config));
         self.fib.configure(fib_settings(&config, &self.ports, self.pace));
         if self.config.steering.resilient_buckets != config.steering.resilient_buckets {
-            // Resilient hashing takes a group for each route, and plain ECMP one for each origin.
+            // Resilient hashing takes a group for each route, and plain ECMP shares them.
             self.rib.reselect_all();
         }
         self.pins.configure(now, &config.steering.pins, config.kernel.protocol, &mut self.fib);
         self.discards.configure(now, &config.networks, &mut self.fib);
-        (self.config, self.mode) = (config, Mode::Reloading);
+        self.config = config;
     }
 
     /// Leaves the routes as they are, for the next run.
     pub fn freeze(&mut self) {
-        self.mode = Mode::Frozen;
+        self.is_frozen = true;
     }
 
     /// Takes everything of ours out of the kernel, for good.
     pub fn remove_all(&mut self, now: Time, actions: &mut Actions) {
-        self.mode = Mode::Frozen;
+        self.is_frozen = true;
         self.fib.retain(now, |_, _| false);
         self.fib.set_policy_rules(BTreeSet::new());
         self.write_to_kernel(now, actions);
@@ -228,19 +251,12 @@ impl Routing {
 
     /// Takes a slice of the changed prefixes through import and selection, as far as the FIB.
     pub fn work<'a>(&mut self, now: Time, name_of: impl Fn(NeighborId) -> &'a str) {
-        self.rib.reimport(&mut |from, field| self.next_hops.track(from, field, &self.ports));
-        if self.mode == Mode::Reloading && !self.rib.is_reimporting() {
-            self.mode = Mode::Selecting;
-        }
-        if self.mode != Mode::Selecting {
+        if self.is_frozen {
             return;
         }
-        self.rib.work(now, &mut |prefix, forwarding| {
-            self.pins.route_changed(prefix);
-            self.discards.route_changed(prefix);
-            self.fib.set(now, Table::Main, prefix, forwarding)
-        });
-        for _ in 0..self.pace.slice {
+        let Routing { ports, next_hops, fib, pins, discards, .. } = self;
+        self.rib.work(now, &mut AroundRib { now, ports, next_hops, fib, pins, discards });
+        for () in self.pace.slice() {
             let Some((table, prefix, installation)) = self.fib.poll_report() else { break };
             if table == Table::Main {
                 self.rib.set_installation(now, &prefix, installation);
@@ -274,7 +290,7 @@ impl Routing {
             }
             self.fib.set_needed_gateways(needed);
         }
-        let busy = self.is_selecting() && self.rib.is_busy();
+        let busy = !self.is_frozen && self.rib.is_busy();
         self.with_fib(|fib| {
             while let Some(request) = fib.plan(now, busy) {
                 actions.push(match request {
@@ -306,8 +322,9 @@ impl Routing {
         }
     }
 
+    /// Whether routes are being selected, and by the present policies.
     pub fn is_selecting(&self) -> bool {
-        self.mode == Mode::Selecting
+        !self.is_frozen && !self.rib.is_reimporting()
     }
 
     fn has_routes_to_derive(&self) -> bool {
@@ -318,22 +335,16 @@ impl Routing {
     pub fn has_work(&self) -> bool {
         let can_select =
             self.rib.has_work() || self.fib.has_reports() || self.has_routes_to_derive();
-        self.mode == Mode::Reloading
-            || self.rib.is_reimporting()
-            || self.fib.has_work()
-            || self.is_selecting() && can_select
+        self.fib.has_work() || !self.is_frozen && can_select
     }
 
     /// Whether the kernel and the Adj-RIBs-Out hold all that follows from the paths.
     pub fn is_settled(&self) -> bool {
-        !self.rib.is_reimporting()
-            && self.rib.is_settled()
-            && !self.has_routes_to_derive()
-            && self.fib.is_right()
+        self.rib.is_settled() && !self.has_routes_to_derive() && self.fib.is_right()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let rib = if self.is_selecting() { self.rib.next_deadline() } else { None };
+        let rib = if self.is_frozen { None } else { self.rib.next_deadline() };
         rib.into_iter().chain(self.fib.next_deadline()).min()
     }
 }

@@ -1,7 +1,8 @@
 //! Sets and queues of dense ids, at about one bit an id.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 
 /// A small number that stands for something, such as a prefix.
 pub trait Id: Copy + From<u32> + Into<u32> {}
@@ -94,24 +95,76 @@ impl<I: Id> IdSet<I> {
 
     /// Takes members out in a round over the ids.
     pub fn pop(&mut self) -> Option<I> {
-        if self.len == 0 {
-            return None;
-        }
-        let index = (self.cursor..self.words.len())
-            .chain(0..self.cursor)
-            .find(|&index| self.words[index] != 0)?;
-        let id = lowest(index, self.words[index]);
+        let id = self.peek()?;
         self.remove(id);
-        self.cursor = index + usize::from(self.words[index] == 0);
+        self.cursor += usize::from(self.words[self.cursor] == 0);
         Some(id)
     }
 
+    /// The member that is next in that round.
+    pub fn peek(&mut self) -> Option<I> {
+        if self.len == 0 {
+            return None;
+        }
+        self.cursor = (self.cursor..self.words.len())
+            .chain(0..self.cursor)
+            .find(|&index| self.words[index] != 0)?;
+        Some(lowest(self.cursor, self.words[self.cursor]))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = I> {
-        self.words.iter().enumerate().flat_map(|(index, &word)| {
-            std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)))
-                .take_while(|&word| word != 0)
-                .map(move |word| lowest(index, word))
-        })
+        members(self.words.iter().copied())
+    }
+
+    pub fn intersection(&self, other: &IdSet<I>) -> Vec<I> {
+        members(self.words.iter().zip(&other.words).map(|(ours, theirs)| ours & theirs)).collect()
+    }
+}
+
+fn members<I: Id>(words: impl Iterator<Item = u64>) -> impl Iterator<Item = I> {
+    words.enumerate().flat_map(|(index, word)| {
+        std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)))
+            .take_while(|&word| word != 0)
+            .map(move |word| lowest(index, word))
+    })
+}
+
+/// A set that is worked off in a round over the ids, but for a few that go first.
+#[derive(Default)]
+pub struct Backlog<I> {
+    members: IdSet<I>,
+    /// Some may have been removed since.
+    first: BTreeSet<I>,
+}
+
+impl<I: Id + Ord> Backlog<I> {
+    pub fn put_first(&mut self, id: I) {
+        if self.members.contains(id) {
+            self.first.insert(id);
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<I> {
+        while let Some(id) = self.first.pop_first() {
+            if self.members.remove(id) {
+                return Some(id);
+            }
+        }
+        self.members.pop()
+    }
+}
+
+impl<I> Deref for Backlog<I> {
+    type Target = IdSet<I>;
+
+    fn deref(&self) -> &IdSet<I> {
+        &self.members
+    }
+}
+
+impl<I> DerefMut for Backlog<I> {
+    fn deref_mut(&mut self) -> &mut IdSet<I> {
+        &mut self.members
     }
 }
 
@@ -123,6 +176,10 @@ pub struct IdQueue<I> {
 }
 
 impl<I: Id> IdQueue<I> {
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.order.is_empty()
     }
@@ -140,6 +197,11 @@ impl<I: Id> IdQueue<I> {
 
     pub fn front(&self) -> Option<I> {
         self.order.front().copied()
+    }
+
+    /// Sends the first to the back.
+    pub fn rotate(&mut self) {
+        self.order.rotate_left(self.order.len().min(1));
     }
 
     pub fn pop(&mut self) -> Option<I> {

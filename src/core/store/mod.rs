@@ -5,7 +5,7 @@ mod intern;
 mod lanes;
 mod prefixes;
 
-pub use id_set::{IdQueue, IdSet};
+pub use id_set::{Backlog, IdQueue, IdSet};
 pub use intern::{Interned, Interner};
 pub use lanes::Lanes;
 pub use prefixes::{PerPrefix, PrefixId, PrefixQueue, PrefixSet, Prefixes, hash_prefix};

@@ -113,6 +113,15 @@ pub struct PerPrefix<T> {
     unwritten: T,
 }
 
+impl<T: Default> PerPrefix<T> {
+    /// Unlike a write of the default, this takes no room.
+    pub fn reset(&mut self, id: PrefixId) {
+        if let Some(value) = self.values.get_mut(id.0 as usize) {
+            *value = T::default();
+        }
+    }
+}
+
 impl<T> Index<PrefixId> for PerPrefix<T> {
     type Output = T;
 

@@ -1,5 +1,6 @@
 //! The small values that every layer shares.
 
+mod pace;
 mod speed;
 mod text;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::pace::{Pace, Slice};
 pub use self::speed::Speed;
 pub use self::text::printable;
 
@@ -61,6 +63,20 @@ impl FromStr for Asn {
 /// A BGP identifier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RouterId(pub Ipv4Addr);
+
+impl RouterId {
+    /// The /32 that has just this address.
+    pub fn host_route(self) -> IpNet {
+        IpAddr::V4(self.0).into()
+    }
+
+    pub fn of_host_route(prefix: &IpNet) -> Option<RouterId> {
+        match prefix {
+            IpNet::V4(prefix) if prefix.prefix_len() == 32 => Some(RouterId(prefix.addr())),
+            _ => None,
+        }
+    }
+}
 
 impl fmt::Display for RouterId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -225,29 +241,24 @@ impl fmt::Display for Role {
 }
 
 /// A neighbor's slot in the speaker. Slots are dense, and used again once they are free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NeighborId(pub u32);
+
+impl From<u32> for NeighborId {
+    fn from(number: u32) -> NeighborId {
+        NeighborId(number)
+    }
+}
+
+impl From<NeighborId> for u32 {
+    fn from(id: NeighborId) -> u32 {
+        id.0
+    }
+}
 
 impl NeighborId {
     pub fn index(self) -> usize {
         self.0 as usize
-    }
-}
-
-/// How much is done in one step of a job, before waiting input is looked at. No result depends on
-/// it, which the simulator proves by drawing sizes down to 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pace {
-    /// Prefixes that are selected.
-    pub slice: usize,
-    /// Routes that are sent to the kernel.
-    pub batch: usize,
-}
-
-/// Each is well under a millisecond of work.
-impl Default for Pace {
-    fn default() -> Pace {
-        Pace { slice: 1024, batch: 128 }
     }
 }
 

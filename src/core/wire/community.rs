@@ -66,7 +66,19 @@ impl ExtendedCommunity {
     const TWO_BYTE_AS: u8 = 0;
     const IPV4_ADDRESS: u8 = 1;
     const FOUR_BYTE_AS: u8 = 2;
-    const SUBTYPES: [(u8, &str); 2] = [(2, "rt"), (3, "soo")];
+    const ROUTE_ORIGIN: u8 = 3;
+    const SUBTYPES: [(u8, &str); 2] = [(2, "rt"), (Self::ROUTE_ORIGIN, "soo")];
+
+    /// `soo:ADDRESS:0`, the Route Origin (RFC 4360 5) that names a router and nothing more.
+    pub fn origin_router(address: Ipv4Addr) -> Self {
+        let [a, b, c, d] = address.octets();
+        Self(u64::from_be_bytes([Self::IPV4_ADDRESS, Self::ROUTE_ORIGIN, a, b, c, d, 0, 0]))
+    }
+
+    pub fn as_origin_router(self) -> Option<Ipv4Addr> {
+        let address = Ipv4Addr::from((self.0 >> 16) as u32);
+        (self == Self::origin_router(address)).then_some(address)
+    }
 
     /// Whether it may cross into another AS.
     pub fn is_transitive(self) -> bool {

@@ -24,6 +24,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use self::timers::Timers;
+use super::anchor;
 use super::best_path::{Standing, Step};
 use super::export::{ExportSettings, Suppression};
 use super::path::Path;
@@ -56,10 +57,11 @@ impl fmt::Display for Hold {
 }
 
 /// How the path that we advertise has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Change {
     None,
-    /// Rule 4: only the ASNs between the ends of the path differ, or the bandwidth.
+    /// Rule 4: only the ASNs between the ends of the path differ, or the bandwidth, or a mark
+    /// has been gained.
     Swap,
     Real,
 }
@@ -277,18 +279,20 @@ impl Hunting {
     /// A leaf that loses one of four equal spines may have to advertise another's path. That
     /// differs only in the spine's ASN, so nobody would choose differently for it. If the rack has
     /// gone, all four are withdrawn within moments, and three such UPDATEs would have been in vain.
+    ///
+    /// `of_marks` is the change in the communities that export adds to the path.
     pub fn classify(
         &mut self,
         id: PrefixId,
         old: Option<&Interned<Path>>,
         new: Option<&Interned<Path>>,
-        mark_differs: bool,
+        of_marks: Change,
     ) -> Change {
         let change = match (old, new) {
             _ if self.timers.has_expired(id) && self.swapped.contains(id) => Change::Real,
-            (Some(_), Some(_)) if mark_differs => Change::Real,
-            _ if old == new => Change::None,
-            (Some(old), Some(new)) => change_between(old, new),
+            (None, None) => Change::None,
+            (Some(old), Some(new)) if old == new => of_marks,
+            (Some(old), Some(new)) => change_between(old, new).max(of_marks),
             _ => Change::Real,
         };
         if change == Change::Real {
@@ -391,9 +395,7 @@ impl Hunting {
         let expired = self.timers.expire(now, limit);
         for &id in &expired {
             self.staying.remove(id);
-            if self.lost[id].is_some() {
-                self.lost[id] = None;
-            }
+            self.lost.reset(id);
         }
         expired
     }
@@ -496,7 +498,7 @@ fn change_between(old: &Path, new: &Path) -> Change {
         rare,
     } = old.attributes();
     let after = new.attributes();
-    let is_other = |community: &&ExtendedCommunity| !bandwidth::is_bandwidth(community);
+    let is_other = |it: &&ExtendedCommunity| !bandwidth::is_bandwidth(it) && !anchor::is_mark(it);
     let are_alike = old.is_local() == new.is_local()
         && (origin, med, local_pref, rare)
             == (&after.origin, &after.med, &after.local_pref, &after.rare)

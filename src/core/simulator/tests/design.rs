@@ -233,6 +233,10 @@ impl Design {
         self
     }
 
+    pub fn anchor(&self, switch: SwitchId) -> IpNet {
+        self.nodes[switch].settings.router_id.host_route()
+    }
+
     pub fn cable_count(&self) -> usize {
         self.cables
     }

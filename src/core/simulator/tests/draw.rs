@@ -242,7 +242,7 @@ fn vary_settings(random: &mut Rng, design: &mut Design) {
     design.slow_replace = one_in(random, 8);
     if random.bool() {
         let mut size = || random.choice([1, 1, 2, 3, 8, 32]).unwrap();
-        design.pace = Pace { slice: size(), batch: size() };
+        design.pace = Pace { slice: size(), batch: size(), clock: None };
     }
     design.largest_write = one_in(random, 4).then(|| random.usize(7..200));
     let plain = if one_in(random, 4) { count.div_ceil(4) } else { 0 };

@@ -5,7 +5,9 @@ use super::*;
 /// The operations in leaf 1's kernel when leaf 0 has `count` prefixes and a cable is cut.
 fn operations(count: usize, cut: (SwitchId, SwitchId), seed: u64) -> u64 {
     let mut design = Design::two_tiers(2, 2, 1).with(|config| config.detours = false);
-    design.nodes[0].networks.extend(prefix("10.0.0.0/8").subnets(28).unwrap().take(count));
+    design.nodes[0].networks.extend(prefix("10.0.0.0/8").subnets(28).unwrap().take(count - 1));
+    let anchor = design.anchor(0);
+    design.nodes[0].networks.push(anchor);
     let mut bench = Bench::new(design, Delays::default(), seed);
     bench.network.start_all();
     bench.network.settle(QUIET).unwrap();

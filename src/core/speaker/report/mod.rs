@@ -34,6 +34,12 @@ impl Report<'_> {
             .map(|it| format!("the kernel refuses {}: {}; retrying", it.op, it.reason));
         let checked = self.neighbors.iter().filter(|it| it.settings.expect_host.is_some());
         let wrong_hosts = checked.filter_map(|it| self.neighbor(it).host_mismatch());
+        let no_anchor = (config.anchor == Some(true) && rib.own_anchor().is_none()).then(|| {
+            let anchor = config.router_id.host_route();
+            format!(
+                "`anchor: true` has no effect until {anchor} is announced: add it to `networks`"
+            )
+        });
         let drained_by_command = self.drain.by_command().node;
         api::Status {
             name: config.name.clone(),
@@ -69,7 +75,7 @@ impl Report<'_> {
             pinned_routes: fib.route_count(|table| matches!(table, Table::Policy(_))),
             routes_below_floor: rib.below_floor_count(),
             connections_refused: self.neighbors.connections_refused(),
-            warnings: refusal.into_iter().chain(wrong_hosts).collect(),
+            warnings: refusal.into_iter().chain(wrong_hosts).chain(no_anchor).collect(),
         }
     }
 

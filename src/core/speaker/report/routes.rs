@@ -110,6 +110,7 @@ impl<'a> Routes<'a> {
             prefix: self.prefix(id),
             paths: self.paths(id, true, |_| true),
             kernel: self.kernel_entry(id),
+            anchor: self.rib.table().next_hops(id).and_then(|set| set.anchor()),
             offers: neighbor::in_order(self.neighbors)
                 .into_iter()
                 .map(|to| self.advertisement(now, to, id))

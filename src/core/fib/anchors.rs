@@ -1,0 +1,81 @@
+//! Changes the groups behind a far switch as soon as the route to that switch changes.
+//!
+//! A switch's *anchor* is the route to its router id, and the prefixes behind it carry its tag.
+//! Say that 10,000 of leaf3's share the group {spine1, spine2}, and that leaf3 loses its link to
+//! spine2. That spine withdraws the anchor first. The anchor now *leads* the group, which hides
+//! spine2 at once. The 10,000 withdrawals follow, and find nothing left to do.
+//!
+//! A lead is only a forecast. When it has run out, the routes' own next hops decide again.
+
+use std::time::Duration;
+
+use super::groups::{Group, Groups, Lead};
+use crate::nexthop::{Gateway, NextHopSet};
+use crate::types::{RouterId, Time};
+
+/// How long a lead lasts if no routes follow.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// What each route that follows adds to that. A table that is on its way is waited for, and a few
+/// routes that flap are not.
+const CREDIT: Duration = Duration::from_millis(1);
+const LONGEST_LEAD: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(super) struct Anchors {
+    /// All leads last until then, since one anchor's routes may be queued behind another's.
+    followed_until: Time,
+}
+
+impl Anchors {
+    /// The route to `anchor` has gone from the next hops `old` to `new`.
+    pub fn changed(
+        &self,
+        now: Time,
+        anchor: RouterId,
+        old: &NextHopSet,
+        new: Option<&NextHopSet>,
+        groups: &mut Groups,
+    ) {
+        for id in groups.behind(anchor) {
+            let group = &mut groups[id];
+            let earlier = group.lead.take().filter(|lead| self.end_of(lead) > now);
+            // An anchor that has gone altogether says nothing of the prefixes behind it.
+            group.lead = new.map(|new| {
+                let mut hidden = earlier.map(|lead| lead.hidden).unwrap_or_default();
+                hidden.extend(group.members.iter().filter(|member| leads_through(old, member)));
+                hidden.retain(|member| !leads_through(new, member));
+                hidden.sort_unstable();
+                hidden.dedup();
+                if group.members.iter().all(|member| hidden.contains(member)) {
+                    hidden.clear();
+                }
+                Lead { since: now, hidden }
+            });
+            groups.touched.insert(id);
+        }
+    }
+
+    /// One of the group's routes has been given other next hops.
+    pub fn route_changed(&mut self, now: Time, group: &Group) {
+        if self.lead_ends(now, group).is_some() {
+            self.followed_until = (self.followed_until.max(now) + CREDIT).min(now + PATIENCE);
+        }
+    }
+
+    /// When the group's lead runs out, if it has one that has not.
+    pub fn lead_ends(&self, now: Time, group: &Group) -> Option<Time> {
+        Some(self.end_of(group.lead.as_ref()?)).filter(|&end| end > now)
+    }
+
+    fn end_of(&self, lead: &Lead) -> Time {
+        self.followed_until.clamp(lead.since + PATIENCE, lead.since + LONGEST_LEAD)
+    }
+}
+
+/// Whether an anchor with these next hops goes the way of `member`. An anchor is an IPv4 route, so
+/// on a numbered link only the port shows which IPv6 gateway is the same neighbor.
+fn leads_through(anchor: &NextHopSet, member: &Gateway) -> bool {
+    let from_port = anchor.gateways.partition_point(|gateway| gateway.port < member.port);
+    let mut on_port = anchor.gateways[from_port..].iter().take_while(|it| it.port == member.port);
+    on_port.any(|it| it == member || it.address.is_ipv4() != member.address.is_ipv4())
+}
