@@ -204,8 +204,13 @@ impl World {
             Action::Kernel(ops) => {
                 self.speaker.handle(self.now, Event::KernelDone(self.kernel.apply(ops)))
             }
-            Action::Audit(audit) => {
-                self.speaker.handle(self.now, Event::KernelSnapshot(self.kernel.snapshot(audit)))
+            Action::ReadNexthops => {
+                let nexthops = self.kernel.snapshot(Audit::Nexthops).nexthops;
+                self.speaker.handle(self.now, Event::KernelNexthops(nexthops))
+            }
+            Action::ReadRoutes => {
+                let snapshot = self.kernel.snapshot(Audit::Everything);
+                self.speaker.handle(self.now, Event::KernelRoutes(snapshot))
             }
             Action::Close(connection, _) => assert_ne!(Some(connection), listener),
             Action::Writable(connection) => loop {

@@ -11,10 +11,11 @@ use fabric_core::wire::{Codec, Community};
 use ipnet::IpNet;
 use support::{Daemon, Flows, Node, PATIENCE, Peer, Report, Traffic, must, parse};
 
+use crate::floor;
 use crate::probe::Probe;
 use crate::process::{await_rest, in_real_time};
 use crate::results::millis;
-use crate::stage::{Flavor, OUTSIDE, Packing, Stage, send};
+use crate::stage::{Flavor, NeighborPort, OUTSIDE, Packing, Stage, send};
 
 const SPINES: u32 = 4;
 
@@ -35,7 +36,7 @@ pub enum Cut {
 }
 
 impl Cut {
-    pub fn stage(self, daemon: Daemon, flavor: Flavor) -> Stage {
+    fn stage(self, daemon: Daemon, flavor: Flavor) -> Stage {
         match self {
             Cut::TwoTiers => Stage::clos(daemon, flavor, SPINES, 8),
             Cut::LeafUplink | Cut::SpineUplink => Stage::three_tiers(daemon, flavor, SPINES),
@@ -43,7 +44,7 @@ impl Cut {
     }
 
     /// The router whose port `up1` goes down.
-    pub fn router(self) -> &'static str {
+    fn router(self) -> &'static str {
         if self == Cut::SpineUplink { "spine5" } else { "leaf8" }
     }
 }
@@ -71,15 +72,8 @@ impl Failure {
     /// For each cut: milliseconds from the first lost packet to the last, and the packets that
     /// were lost when the link came back.
     pub fn measure(self, daemon: Daemon, cuts: usize) -> Vec<[f64; 2]> {
-        let mut stage = self.cut.stage(daemon, self.flavor);
-        stage.adjust_all(|router| (router.flaps, router.announces_id) = (true, true));
-        let rack = stage.add_neighbor_port("leaf8", "down1", Role::Downlink);
-        let host = stage.add_neighbor_port("leaf1", "down1", Role::Downlink);
-        let ([near, far, outside], routers) =
-            (stage.net.nodes(["leaf1", self.cut.router(), OUTSIDE]), stage.routers());
-        let source = parse(if self.flavor == Flavor::Ipv6 { "fd01::1" } else { "10.0.0.1" });
-        near.add_address("lo", source);
-        outside.ip(&format!("route add local {} dev lo", self.flavor.everything()));
+        let (mut stage, [rack, host]) = self.stage(daemon);
+        let ([near, far, outside], routers) = (self.nodes(&stage), stage.routers());
         stage.start_and_rest();
 
         let (rack, host) = (rack.take(), host.take());
@@ -89,10 +83,7 @@ impl Failure {
         let mut probe = Probe::open(&near);
         probe.await_width(&prefixes, SPINES as usize);
         await_rest(&routers);
-        let flows = flows(source, &prefixes);
-        // Leaves the neighbor caches warm.
-        let few = Flows { destinations: flows.destinations[..64].to_vec(), ..flows.clone() };
-        must(must(Traffic::start(&near, &outside, few)).wait_until_clean(PATIENCE));
+        let flows = self.warm_flows(&near, &outside, &prefixes);
 
         let cut_and_restore = |_| {
             let cut = self.amid_churn(&host, || {
@@ -109,11 +100,59 @@ impl Failure {
                 probe.await_width(&prefixes, SPINES as usize);
             });
             await_rest(&routers);
-            // The outage began before the first lost packet and ended after the last, by half of
-            // the mean gap between packets on that link each.
-            [millis(cut.outage + INTERVAL * SPINES), restored.lost as f64]
+            [outage(&cut), restored.lost as f64]
         };
         (0..cuts).map(cut_and_restore).collect()
+    }
+
+    /// The same outage with no daemon: see `floor`.
+    pub fn measure_floor(self) -> f64 {
+        let (stage, [rack, _]) = self.stage(Daemon::OURS);
+        let [near, far, outside] = self.nodes(&stage);
+        let prefixes = self.flavor.prefixes(0..self.prefixes);
+        let (routers, done) = (floor::install(&stage, rack.asn, &prefixes), AtomicBool::new(false));
+        let cut = thread::scope(|scope| {
+            for router in routers {
+                scope.spawn(|| router.run(&done));
+            }
+            and_then_set(&done, || {
+                let flows = self.warm_flows(&near, &outside, &prefixes);
+                loss_during(&near, &outside, &flows, |traffic| {
+                    far.cut("up1");
+                    must(traffic.wait_until_clean(PATIENCE));
+                })
+            })
+        });
+        outage(&cut)
+    }
+
+    /// With the ports of the far rack and of a host on the sending leaf.
+    fn stage(self, daemon: Daemon) -> (Stage, [NeighborPort; 2]) {
+        let mut stage = self.cut.stage(daemon, self.flavor);
+        stage.adjust_all(|router| (router.flaps, router.announces_id) = (true, true));
+        let ports =
+            ["leaf8", "leaf1"].map(|leaf| stage.add_neighbor_port(leaf, "down1", Role::Downlink));
+        let [near, _, outside] = self.nodes(&stage);
+        near.add_address("lo", self.source());
+        outside.ip(&format!("route add local {} dev lo", self.flavor.everything()));
+        (stage, ports)
+    }
+
+    /// The sender, the router that loses its link, and the receiver.
+    fn nodes(self, stage: &Stage) -> [Node; 3] {
+        stage.net.nodes(["leaf1", self.cut.router(), OUTSIDE])
+    }
+
+    fn source(self) -> IpAddr {
+        parse(if self.flavor == Flavor::Ipv6 { "fd01::1" } else { "10.0.0.1" })
+    }
+
+    /// Sends a few of them first, which leaves the neighbor caches warm.
+    fn warm_flows(self, from: &Node, to: &Node, prefixes: &[IpNet]) -> Flows {
+        let flows = flows(self.source(), prefixes);
+        let few = Flows { destinations: flows.destinations[..64].to_vec(), ..flows.clone() };
+        must(must(Traffic::start(from, to, few)).wait_until_clean(PATIENCE));
+        flows
     }
 
     fn amid_churn(self, host: &Peer, work: impl FnOnce() -> Report) -> Report {
@@ -131,11 +170,22 @@ impl Failure {
                     send(host, flap.clone());
                 }
             });
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-            done.store(true, Ordering::Relaxed);
-            outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            and_then_set(&done, work)
         })
     }
+}
+
+/// Sets `done` even if the work panics, so that the threads that wait for it end.
+fn and_then_set(done: &AtomicBool, work: impl FnOnce() -> Report) -> Report {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    done.store(true, Ordering::Relaxed);
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// In milliseconds. It began before the first lost packet and ended after the last, by half of the
+/// mean gap between packets on that link each.
+fn outage(report: &Report) -> f64 {
+    millis(report.outage + INTERVAL * SPINES)
 }
 
 /// Flows to the prefixes, in an order unrelated to that in which a daemon repairs them.

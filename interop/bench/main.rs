@@ -3,6 +3,7 @@
 mod elephants;
 mod fabric;
 mod failure;
+mod floor;
 mod plan;
 mod probe;
 mod process;
@@ -109,7 +110,7 @@ fn chosen_works(args: &Args) -> Result<Vec<Work>> {
 }
 
 fn is_headline(work: &Work) -> bool {
-    work.field == Field::Everybody || work.name == plan::BARE_WRITER
+    matches!(work.field, Field::Everybody | Field::Floor)
 }
 
 fn run(args: &Args, works: &[Work], daemons: &[Daemon]) -> Results {

@@ -25,6 +25,8 @@ pub enum Field {
     /// The peers run only if asked.
     PeersOnRequest,
     OursAlone,
+    /// A bare program, beside which a headline figure is read.
+    Floor,
 }
 
 /// Takes so many samples of each of its measures from a daemon.
@@ -88,6 +90,12 @@ fn table_variant(name: &str, how: &str, table: Table) -> Work {
 }
 
 pub const BARE_WRITER: &str = "bare";
+/// The far failures that differ only in their number of origins.
+pub const BY_ORIGINS: [&str; 3] = ["B", "B-origins", "B-2000"];
+
+fn floor_of(id: &str) -> String {
+    format!("{id}-floor")
+}
 
 pub fn works() -> Vec<Work> {
     let mut works = headlines();
@@ -109,41 +117,60 @@ fn headlines() -> Vec<Work> {
         goal("G", "Cold start of a 4x16 fabric", "ms", 2.0),
         goal("H-count", "One withdrawal across a 4x16 fabric", "UPDATEs", 1.0),
         goal("H", "One withdrawal, from the first UPDATE to the last", "ms", 1.0),
-        measure("idle", "Idle router in a 4x16 fabric: CPU", "ms a minute"),
+        goal("idle", "Idle router in a 4x16 fabric: CPU", "ms a minute", 1.0),
     ];
     let bare = [measure(BARE_WRITER, "Table load by a bare netlink writer", "ms")];
-    let far = |id, what: &str, times, kind| {
-        failure(all, goal(id, &format!("Far failure, {what}: loss"), "ms", times), kind)
-    };
-    let many = Failure { origins: 200, ..Failure::LARGE };
-    vec![
-        far("A", "1,000 prefixes", 10.0, Failure::SMALL),
-        far("B", "20,000 prefixes of 1 origin", 100.0, Failure::LARGE),
-        far("B-origins", "20,000 prefixes of 200 origins", 100.0, many),
-        far("B-2000", "20,000 prefixes of 2,000 origins", 100.0, Failure { origins: 2000, ..many }),
-        far(
-            "B-tiers-leaf",
-            "three tiers, a leaf's uplink",
-            75.0,
-            Failure { cut: Cut::LeafUplink, ..many },
-        ),
-        far(
-            "B-tiers-spine",
-            "three tiers, a spine's uplink",
-            75.0,
-            Failure { cut: Cut::SpineUplink, ..many },
-        ),
-        far("B-ipv6", "in IPv6", 50.0, Failure { flavor: Flavor::Ipv6, ..many }),
-        far(
-            "B-100000",
-            "100,000 prefixes of 20,000 origins",
-            100.0,
-            Failure { prefixes: 100_000, origins: 20_000, ..many },
-        ),
-        fresh(BARE_WRITER, Field::OursAlone, bare, |_| [Table::USUAL.bare_writer()]),
+    let border = [
+        goal("C-border", "Border table, 2 x 300,000 distinct paths: time", "ms", 3.0),
+        goal("D-border", "Border table: CPU", "ms", 3.0),
+        goal("E-border", "Border table: memory", "MB", 1.5),
+        measure("F-border", "Border table, neighbor loss: repair", "ms"),
+    ];
+    let mut works = far_failures();
+    works.extend([
+        fresh(BARE_WRITER, Field::Floor, bare, |_| [Table::USUAL.bare_writer()]),
         fresh("C", all, table, |daemon| Table::USUAL.measure(daemon)),
+        fresh("C-border", all, border, |daemon| Table::BORDER.measure(daemon)),
         fresh("G", all, fabric, fabric::start_and_withdraw),
-    ]
+    ]);
+    works
+}
+
+fn far_failures() -> Vec<Work> {
+    let many = Failure { origins: 200, ..Failure::LARGE };
+    let (leaf, spine) = (Cut::LeafUplink, Cut::SpineUplink);
+    let largest = Failure { prefixes: 100_000, origins: 20_000, ..many };
+    let rows = [
+        ("A", "1,000 prefixes", 10.0, Failure::SMALL),
+        (BY_ORIGINS[0], "20,000 prefixes of 1 origin", 100.0, Failure::LARGE),
+        (BY_ORIGINS[1], "20,000 prefixes of 200 origins", 100.0, many),
+        (
+            BY_ORIGINS[2],
+            "20,000 prefixes of 2,000 origins",
+            100.0,
+            Failure { origins: 2000, ..many },
+        ),
+        ("B-tiers-leaf", "three tiers, a leaf's uplink", 75.0, Failure { cut: leaf, ..many }),
+        ("B-tiers-spine", "three tiers, a spine's uplink", 75.0, Failure { cut: spine, ..many }),
+        ("B-ipv6", "in IPv6", 50.0, Failure { flavor: Flavor::Ipv6, ..many }),
+        ("B-100000", "100,000 prefixes of 20,000 origins", 100.0, largest),
+    ];
+    let mut works = Vec::new();
+    for (id, what, times, kind) in rows {
+        let loss = goal(id, &format!("Far failure, {what}: loss"), "ms", times);
+        works.push(failure(Field::Everybody, loss, kind));
+        // A bare program knows no origins.
+        if !BY_ORIGINS[1..].contains(&id) {
+            let floor = measure(&floor_of(id), &format!("Far failure, {what}: the floor"), "ms");
+            works.push(fresh(
+                &floor_of(id),
+                Field::Floor,
+                [floor],
+                move |_| [kind.measure_floor()],
+            ));
+        }
+    }
+    works
 }
 
 fn variants() -> Vec<Work> {

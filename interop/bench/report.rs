@@ -6,7 +6,7 @@ use std::path::Path;
 use support::{Context, Result};
 
 use crate::results::{
-    BARE_WRITER_GOAL, Contender, Figure, OURS, Results, Row, STEERING_GOAL, rounded,
+    BARE_WRITER_GOAL, Contender, Figure, ORIGINS_GOAL, OURS, Results, Row, STEERING_GOAL, rounded,
 };
 
 const CHART: &str = "benchmark.svg";
@@ -28,6 +28,12 @@ pub fn tables(results: &Results) -> String {
         _ = writeln!(
             text,
             "\nLoading the table takes {ratio:.2} times as long as the bare writer. The goal is {BARE_WRITER_GOAL}."
+        );
+    }
+    if let Some(ratio) = results.spread_by_origins() {
+        _ = writeln!(
+            text,
+            "\nThe losses with 1, 200 and 2,000 origins are within {ratio:.2} times of each other. The goal is {ORIGINS_GOAL}."
         );
     }
     text += &table(&compared, &results.daemons);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::plan::{BARE_WRITER, Measure};
+use crate::plan::{BARE_WRITER, BY_ORIGINS, Measure};
 
 pub const OURS: &str = "fabricbgpd";
 /// Another build of it, which is compared with ours but is no peer.
@@ -13,6 +13,8 @@ pub const BASELINE: &str = "baseline";
 
 /// Loading the table may take this many times as long as the bare writer.
 pub const BARE_WRITER_GOAL: f64 = 1.5;
+/// The slowest of the far failures that differ in their origins, over the quickest.
+pub const ORIGINS_GOAL: f64 = 1.5;
 /// Steering is to make the slowest elephant this many times as fast.
 pub const STEERING_GOAL: f64 = 1.5;
 
@@ -90,6 +92,12 @@ impl Results {
         Some(self.ours("C")? / self.ours(BARE_WRITER)?)
     }
 
+    pub fn spread_by_origins(&self) -> Option<f64> {
+        let mut losses = BY_ORIGINS.iter().map(|id| self.ours(id)).collect::<Option<Vec<_>>>()?;
+        losses.sort_by(f64::total_cmp);
+        Some(losses.last()? / losses[0])
+    }
+
     /// How many times as fast the slowest elephant is as under even ECMP: pinned, and adaptive.
     pub fn steering_gains(&self) -> Option<[f64; 2]> {
         let gain = |id| Some(self.ours("elephants-even")? / self.ours(id)?);
@@ -101,6 +109,7 @@ impl Results {
         let has_peers = self.daemons.iter().any(|it| it.name != OURS && it.name != BASELINE);
         !self.rows.iter().any(|row| row.misses_goal() || has_peers && unjudged(row))
             && self.over_bare_writer().is_none_or(|ratio| ratio <= BARE_WRITER_GOAL)
+            && self.spread_by_origins().is_none_or(|ratio| ratio <= ORIGINS_GOAL)
             && self.steering_gains().into_iter().flatten().all(|gain| gain >= STEERING_GOAL)
             && !self.failures.iter().any(|failure| failure.starts_with(OURS))
     }

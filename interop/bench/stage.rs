@@ -71,7 +71,7 @@ pub struct Stage {
 pub struct NeighborPort {
     outside: Node,
     dial: String,
-    asn: u32,
+    pub asn: u32,
     family: Family,
 }
 
@@ -139,6 +139,10 @@ impl Stage {
 
     pub fn adjust_all(&mut self, adjust: fn(&mut Router)) {
         self.routers.values_mut().for_each(adjust);
+    }
+
+    pub fn configs(&self) -> impl Iterator<Item = (&str, &Router)> {
+        self.routers.iter().map(|(name, router)| (name.as_str(), router))
     }
 
     pub fn routers(&self) -> Vec<Node> {

@@ -1,4 +1,4 @@
-//! One router takes a large table from eight uplinks, and then loses one of them.
+//! One router takes a large table from its uplinks, and then loses one of them.
 
 use std::thread;
 use std::time::Instant;
@@ -15,25 +15,31 @@ use crate::process::{await_rest, cpu, in_real_time, memory};
 use crate::results::millis;
 use crate::stage::{Flavor, Packing, Stage, send};
 
-const UPLINKS: usize = 8;
-
 #[derive(Clone, Copy)]
 pub struct Table {
     pub flavor: Flavor,
+    pub uplinks: usize,
     pub prefixes: u32,
     pub packing: Packing,
 }
 
 impl Table {
-    pub const USUAL: Table =
-        Table { flavor: Flavor::Ipv4, prefixes: 100_000, packing: Packing::per_origin(100) };
+    pub const USUAL: Table = Table {
+        flavor: Flavor::Ipv4,
+        uplinks: 8,
+        prefixes: 100_000,
+        packing: Packing::per_origin(100),
+    };
+    /// Like the Internet's at a border, in that each prefix has an AS path of its own.
+    pub const BORDER: Table =
+        Table { uplinks: 2, prefixes: 300_000, packing: Packing::per_origin(1), ..Table::USUAL };
 
     /// Milliseconds into the kernel, milliseconds of CPU, megabytes, and milliseconds until the
     /// kernel avoids a lost uplink.
     pub fn measure(self, daemon: Daemon) -> [f64; 4] {
         let mut stage = Stage::new(daemon, self.flavor);
         let leaf = [stage.add_router("leaf", 65_000)];
-        let ports = (1..=UPLINKS)
+        let ports = (1..=self.uplinks)
             .map(|up| stage.add_neighbor_port("leaf", &format!("up{up}"), Role::Uplink));
         let ports: Vec<_> = ports.collect();
         let below = stage.add_neighbor_port("leaf", "down1", Role::Downlink);
@@ -51,7 +57,7 @@ impl Table {
             for (peer, table) in uplinks.iter().zip(tables) {
                 scope.spawn(move || send(peer, table));
             }
-            probe.await_width(&prefixes, UPLINKS)
+            probe.await_width(&prefixes, self.uplinks)
         });
         await_rest(&leaf);
         expect_eq(|| listener.routes().len(), prefixes.len());
@@ -63,7 +69,7 @@ impl Table {
         let repair = in_real_time(|| {
             let start = Instant::now();
             drop(lost);
-            probe.await_width(&prefixes, UPLINKS - 1) - start
+            probe.await_width(&prefixes, self.uplinks - 1) - start
         });
         [millis(loaded - start), millis(cpu), memory, millis(repair)]
     }
@@ -88,7 +94,7 @@ impl Table {
 
         must(leaf.enter(|| {
             let port = IfIndex(nix::net::if_::if_nametoindex("up1")?);
-            let members: Box<[_]> = (1..=UPLINKS as u32).map(NexthopId).collect();
+            let members: Box<[_]> = (1..=self.uplinks as u32).map(NexthopId).collect();
             let gateways = members.iter().map(|&id| {
                 let gateway = Gateway { port, address: [10, 128, 0, id.0 as u8].into() };
                 Op::Gateway { id, gateway, protocol, mode }

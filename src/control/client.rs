@@ -6,13 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fabric_core::api::{
-    Event, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RouteQuery, Status,
-    Traffic,
+    Event, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RoutePage, RouteQuery,
+    Status, Traffic,
 };
+use ipnet::IpNet;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::call::PATIENCE;
 use super::standby;
+
+/// As many as surely fit the longest request that the daemon takes.
+const PREFIXES_PER_REQUEST: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -79,25 +83,55 @@ impl Client {
         expect!(self, Request::Neighbors, Neighbors)
     }
 
-    /// Every page, sorted by prefix.
+    /// Sorted by prefix.
     pub fn routes(&self, query: RouteQuery) -> Result<Vec<Route>, ClientError> {
-        self.routes_as(query, |route| route)
+        let mut routes = Vec::new();
+        self.for_each_route(query, |route| {
+            routes.push(route);
+            Ok::<_, ClientError>(())
+        })?;
+        Ok(routes)
     }
 
-    /// Like `routes`, but keeps only what `digest` makes of each.
-    pub fn routes_as<T>(
+    /// Takes the routes in order of prefix, and holds only a page of them at a time.
+    pub fn for_each_route<E: From<ClientError>>(
         &self,
-        mut query: RouteQuery,
-        mut digest: impl FnMut(Route) -> T,
-    ) -> Result<Vec<T>, ClientError> {
-        // A prefix that goes and comes back during the walk may be met twice.
-        let mut routes = std::collections::BTreeMap::new();
+        query: RouteQuery,
+        mut take: impl FnMut(Route) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut first = self.route_page(Request::Routes(query.clone()))?;
+        if first.next.is_none() {
+            first.routes.sort_by_key(|route| route.prefix);
+            return first.routes.into_iter().try_for_each(take);
+        }
+        let (view, prefixes) = (query.view.clone(), self.prefixes(query)?);
+        let mut rest = &prefixes[..];
+        while !rest.is_empty() {
+            let prefixes = rest[..rest.len().min(PREFIXES_PER_REQUEST)].to_vec();
+            let asked = prefixes.len();
+            let page = self.route_page(Request::RoutesTo { view: view.clone(), prefixes })?;
+            rest = &rest[page.next.map_or(asked, |next| (next as usize).clamp(1, asked))..];
+            page.routes.into_iter().try_for_each(&mut take)?;
+        }
+        Ok(())
+    }
+
+    fn route_page(&self, request: Request) -> Result<RoutePage, ClientError> {
+        expect!(self, request, Routes)
+    }
+
+    /// Sorted.
+    fn prefixes(&self, mut query: RouteQuery) -> Result<Vec<IpNet>, ClientError> {
+        let mut prefixes = Vec::new();
         loop {
-            let page = expect!(self, Request::Routes(query.clone()), Routes)?;
-            routes.extend(page.routes.into_iter().map(|route| (route.prefix, digest(route))));
+            let page = expect!(self, Request::Prefixes(query.clone()), Prefixes)?;
+            prefixes.extend(page.prefixes);
             query.cursor = page.next;
             if query.cursor.is_none() {
-                return Ok(routes.into_values().collect());
+                prefixes.sort_unstable();
+                // One that goes and comes back during the walk may be met twice.
+                prefixes.dedup();
+                return Ok(prefixes);
             }
         }
     }

@@ -28,8 +28,18 @@ pub fn address(socket: &Path) -> io::Result<SockAddr> {
 }
 
 pub fn allows(request: &Request) -> bool {
-    use Request::{Events, Explain, Neighbors, Routes, Status, Traffic};
-    matches!(request, Status | Neighbors | Routes(_) | Explain(_) | Events { .. } | Traffic { .. })
+    use Request::{Events, Explain, Neighbors, Prefixes, Routes, RoutesTo, Status, Traffic};
+    matches!(
+        request,
+        Status
+            | Neighbors
+            | Routes(_)
+            | Prefixes(_)
+            | RoutesTo { .. }
+            | Explain(_)
+            | Events { .. }
+            | Traffic { .. }
+    )
 }
 
 /// A client has to be root, or the daemon's own user.

@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use fabric_core::api::{Request, Response, Route, RoutePage, RouteQuery};
+use fabric_core::api::{PrefixPage, Request, Response, Route, RoutePage, RouteQuery};
+use ipnet::IpNet;
 
 use super::call::PATIENCE;
 use super::*;
@@ -22,7 +23,18 @@ fn with_server(test: impl FnOnce(&Path) + Send + 'static) {
         tokio::spawn(async move {
             while let Some(Call { request, reply }) = calls.recv().await {
                 let _ = reply.send(match request {
-                    Request::Routes(query) => Response::Routes(page(query.cursor.unwrap_or(3))),
+                    Request::Routes(_) => Response::Routes(page(prefix(3), Some(1))),
+                    Request::Prefixes(query) => {
+                        let number = query.cursor.unwrap_or(3);
+                        let (prefixes, next) = (vec![prefix(number), prefix(3)], number - 1);
+                        Response::Prefixes(PrefixPage {
+                            prefixes,
+                            next: (next > 0).then_some(next),
+                        })
+                    }
+                    Request::RoutesTo { prefixes, .. } => {
+                        Response::Routes(page(prefixes[0], (prefixes.len() > 1).then_some(1)))
+                    }
                     Request::Confirm => Response::Done,
                     // More than a socket's buffers hold.
                     _ => Response::Error("x".repeat(1 << 20)),
@@ -37,10 +49,12 @@ fn with_server(test: impl FnOnce(&Path) + Send + 'static) {
     assert!(!path.exists(), "the socket was left behind");
 }
 
-fn page(number: u64) -> RoutePage {
-    let prefix = format!("10.{number}.0.0/16").parse().unwrap();
-    let routes = vec![Route { prefix, installed: true, paths: vec![] }];
-    RoutePage { routes, next: (number > 1).then(|| number - 1) }
+fn prefix(number: u64) -> IpNet {
+    format!("10.{number}.0.0/16").parse().unwrap()
+}
+
+fn page(prefix: IpNet, next: Option<u64>) -> RoutePage {
+    RoutePage { routes: vec![Route { prefix, installed: true, paths: vec![] }], next }
 }
 
 fn raw(path: &Path, request: &[u8]) -> String {
@@ -52,8 +66,8 @@ fn raw(path: &Path, request: &[u8]) -> String {
 #[test]
 fn pages_are_joined_and_sorted() {
     with_server(|path| {
-        let routes = Client::new(path).routes_as(RouteQuery::default(), |it| it.prefix.to_string());
-        assert_eq!(routes.unwrap(), ["10.1.0.0/16", "10.2.0.0/16", "10.3.0.0/16"]);
+        let routes = Client::new(path).routes(RouteQuery::default()).unwrap();
+        assert_eq!(Vec::from_iter(routes.iter().map(|it| it.prefix)), [1, 2, 3].map(prefix));
     });
 }
 

@@ -22,7 +22,16 @@ pub const PAGE_PATHS: usize = 512;
 pub enum Request {
     Status,
     Neighbors,
+    /// In no order.
     Routes(RouteQuery),
+    /// Only the prefixes of those routes, which a client can sort in little memory.
+    Prefixes(RouteQuery),
+    /// The routes to some of these prefixes, in their order. The page's `next` is the index of the
+    /// first that it has no room for.
+    RoutesTo {
+        view: View,
+        prefixes: Vec<IpNet>,
+    },
     Explain(Lookup),
     /// The events that are still kept and whose sequence number is above `after`.
     Events {
@@ -64,6 +73,7 @@ pub enum Response {
     Status(Box<Status>),
     Neighbors(Vec<Neighbor>),
     Routes(RoutePage),
+    Prefixes(PrefixPage),
     Explain(Box<Explanation>),
     Events(Vec<Event>),
     Reload(Reload),
@@ -273,6 +283,12 @@ pub struct RouteQuery {
     pub select: Select,
     /// The last page's `next`.
     pub cursor: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PrefixPage {
+    pub prefixes: Vec<IpNet>,
+    pub next: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

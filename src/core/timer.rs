@@ -51,8 +51,19 @@ pub fn jitter(random: &mut fastrand::Rng, time: Duration) -> Duration {
     time - (time / 4).mul_f64(random.f64())
 }
 
-/// When to send the next periodic packet: after 75 to `most_percent` of the interval, as `draw`
-/// has it (RFC 4271 10, RFC 5880 6.8.7).
+/// When to send the next KEEPALIVE: after 75 to 100% of the interval (RFC 4271 10).
+///
+/// Within three of them a session falls in with the multiples of its interval, so that all of a
+/// router's share one wake-up. Routers differ by when their clocks started.
+pub fn next_keepalive(last: Time, interval: Duration) -> Time {
+    let micros = |time: Time| (time - Time::START).as_micros() as u64;
+    let (earliest, step) = (last + interval * 3 / 4, (interval.as_micros() as u64).max(1));
+    let shared = Time::START + Duration::from_micros(micros(earliest).next_multiple_of(step));
+    if shared <= last + interval { shared } else { earliest }
+}
+
+/// When to send the next BFD packet: after 75 to `most_percent` of the interval, as `draw` has it
+/// (RFC 5880 6.8.7).
 ///
 /// The times lie on a grid, so that hundreds of sessions share twenty wake-ups an interval.
 pub fn next_beat(last: Time, interval: Duration, most_percent: u32, draw: u32) -> Time {

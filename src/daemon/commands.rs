@@ -27,6 +27,16 @@ impl Daemon {
             Request::Routes(query) => {
                 self.speaker.report(now).routes(&query).map(Response::Routes).map_err(Error::msg)
             }
+            Request::Prefixes(query) => self
+                .speaker
+                .report(now)
+                .prefixes(&query)
+                .map(Response::Prefixes)
+                .map_err(Error::msg),
+            Request::RoutesTo { view, prefixes } => {
+                let page = self.speaker.report(now).routes_to(&view, &prefixes);
+                page.map(Response::Routes).map_err(Error::msg)
+            }
             Request::Explain(lookup) => {
                 let explanation = self.speaker.report(now).explain(lookup).map_err(Error::msg);
                 explanation.map(|it| Response::Explain(Box::new(it)))

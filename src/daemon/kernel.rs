@@ -1,7 +1,8 @@
-//! The three threads that talk to the kernel, so that the speaker never waits for it.
+//! The four threads that talk to the kernel, so that the speaker never waits for it.
 //!
-//! One writes, one follows ports and disturbances, and one looks for routes and hosts to announce.
-//! The last may have to read a whole table, which must not hold up the news of a lost carrier.
+//! One writes, one follows ports and disturbances, one reads our routes back, and one looks for
+//! routes and hosts to announce. The last two may have to read a whole table, which must hold up
+//! neither a repair nor the news of a lost carrier.
 //! Their sockets are all opened at the start, and a read that fails is repeated until it succeeds.
 
 use std::io;
@@ -10,7 +11,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fabric_core::fib::backend::{Audit, Op, Refusal, Snapshot};
+use fabric_core::fib::backend::{Audit, KernelNexthop, Op, Refusal, Snapshot};
 use fabric_core::nexthop::Address;
 use fabric_core::speaker::event::Event;
 use fabric_core::speaker::watch::{LocalEntry, Watch};
@@ -41,12 +42,14 @@ const TRIES_AT_START: usize = 10;
 
 enum Job {
     Apply(Vec<Op>),
-    Audit(Audit, Vec<u8>),
+    ReadNexthops,
     Measure(Clock),
 }
 
 pub struct Kernel {
     jobs: SyncSender<Job>,
+    /// Each asks for the routes with these protocol numbers.
+    audits: SyncSender<Vec<u8>>,
     watch: watch::Sender<Watch>,
 }
 
@@ -67,6 +70,7 @@ impl Kernel {
         faults: &Faults,
     ) -> Result<(Kernel, Found)> {
         let mut writer = Writer::open().context("cannot open a netlink socket")?;
+        let reader = Writer::open().context("cannot open a netlink socket")?;
         let ours = writer.id();
         let monitor = Monitor::open(ours).context("cannot read the kernel's ports")?;
         let mut watcher = Watcher::open(watch.clone(), ours)?;
@@ -87,6 +91,7 @@ impl Kernel {
         };
 
         let (jobs, queue) = sync_channel(JOBS);
+        let (audits, audit_queue) = sync_channel(1);
         let (watch, wanted) = watch::channel(watch);
         let watched = wanted.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -94,19 +99,23 @@ impl Kernel {
             let _runtime = runtime.enter();
             watcher.as_fd().try_clone_to_owned().and_then(readiness::watch)
         };
-        let (writing, following, looking) = (faults.clone(), faults.clone(), faults.clone());
+        let (auditing, following, looking) = (faults.clone(), faults.clone(), faults.clone());
         spawn_thread("watcher", inputs.clone(), move |to| {
             runtime.block_on(watch_entries(watcher, news?, seen, wanted, to, &looking))
         })?;
         spawn_thread("kernel", urgent.clone(), move |to| {
-            write(writer, queue, to, &writing);
+            write(writer, queue, to);
+            Ok(())
+        })?;
+        spawn_thread("auditor", urgent.clone(), move |to| {
+            audit(reader, audit_queue, to, &auditing);
             Ok(())
         })?;
         spawn_thread("monitor", urgent.clone(), move |to| {
             follow(monitor, watched, to, &following);
             Ok(())
         })?;
-        Ok((Kernel { jobs, watch }, found))
+        Ok((Kernel { jobs, audits, watch }, found))
     }
 
     pub fn reconfigure(&self, watch: Watch) {
@@ -119,8 +128,13 @@ impl Kernel {
         self.submit(Job::Apply(ops))
     }
 
-    pub fn audit(&self, audit: Audit) -> Result<()> {
-        self.submit(Job::Audit(audit, self.watch.borrow().protocols()))
+    pub fn read_nexthops(&self) -> Result<()> {
+        self.submit(Job::ReadNexthops)
+    }
+
+    pub fn read_routes(&self) -> Result<()> {
+        let protocols = self.watch.borrow().protocols();
+        self.audits.try_send(protocols).context("the auditor thread takes no more work")
     }
 
     pub fn measure_ports(&self, clock: Clock) -> Result<()> {
@@ -143,21 +157,14 @@ fn insist<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     read()
 }
 
-fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &Faults) {
-    // The receiver is gone only when the process is about to end.
-    let tell = |event| _ = to.blocking_send(Input::Event(event));
-    // When to ask for a full audit, in place of one that failed.
-    let mut audit_again = faults.has(Part::Audit).then(Instant::now);
-    loop {
-        if audit_again.take_if(|at| *at <= Instant::now()).is_some() {
-            tell(Event::KernelDisturbed(Audit::Everything));
-        }
-        let patience = audit_again.map_or(Duration::MAX, |at| at - Instant::now());
-        let job = match jobs.recv_timeout(patience) {
-            Ok(job) => job,
-            Err(RecvTimeoutError::Timeout) => continue,
-            Err(RecvTimeoutError::Disconnected) => return,
-        };
+/// The receiver is gone only when the process is about to end.
+fn teller(to: &Sender<Input>) -> impl Fn(Event) {
+    |event| _ = to.blocking_send(Input::Event(event))
+}
+
+fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>) {
+    let tell = teller(to);
+    for job in jobs {
         match job {
             Job::Apply(ops) => match writer.apply(&ops) {
                 Ok(refusals) => tell(Event::KernelDone(refusals)),
@@ -167,20 +174,7 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &F
                     tell(Event::KernelDisturbed(Audit::Everything));
                 }
             },
-            Job::Audit(audit, protocols) => {
-                let snapshot = match writer.audit(audit, &protocols) {
-                    Ok(snapshot) => snapshot,
-                    Err(error) => {
-                        faults.begin(Part::Audit, error);
-                        audit_again.get_or_insert(Instant::now() + RETRY);
-                        read_nexthops(&mut writer)
-                    }
-                };
-                if snapshot.routes.is_some() {
-                    faults.end(Part::Audit);
-                }
-                tell(Event::KernelSnapshot(snapshot));
-            }
+            Job::ReadNexthops => tell(Event::KernelNexthops(read_nexthops(&mut writer))),
             Job::Measure(clock) => {
                 // Without counters the weights just stay as they are.
                 let counters = writer.port_counters().unwrap_or_default();
@@ -190,13 +184,35 @@ fn write(mut writer: Writer, jobs: Receiver<Job>, to: &Sender<Input>, faults: &F
     }
 }
 
-/// The least answer to an audit. The FIB writes nothing more until it has one.
-fn read_nexthops(writer: &mut Writer) -> Snapshot {
+/// The FIB writes nothing more until it has them.
+fn read_nexthops(writer: &mut Writer) -> Vec<KernelNexthop> {
     loop {
         match writer.audit(Audit::Nexthops, &[]) {
-            Ok(snapshot) => return snapshot,
+            Ok(snapshot) => return snapshot.nexthops,
             Err(_) => std::thread::sleep(READ_RETRY),
         }
+    }
+}
+
+fn audit(mut reader: Writer, orders: Receiver<Vec<u8>>, to: &Sender<Input>, faults: &Faults) {
+    let tell = teller(to);
+    // When to ask for another audit, in place of one that failed.
+    let mut again = faults.has(Part::Audit).then(Instant::now);
+    loop {
+        if again.take_if(|at| *at <= Instant::now()).is_some() {
+            tell(Event::KernelDisturbed(Audit::Everything));
+        }
+        let patience = again.map_or(Duration::MAX, |at| at - Instant::now());
+        let snapshot = match orders.recv_timeout(patience) {
+            Ok(protocols) => reader.audit(Audit::Everything, &protocols),
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        faults.report(Part::Audit, &snapshot);
+        if snapshot.is_err() {
+            again.get_or_insert(Instant::now() + RETRY);
+        }
+        tell(Event::KernelRoutes(snapshot.unwrap_or_default()));
     }
 }
 

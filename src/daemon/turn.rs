@@ -22,7 +22,7 @@ use super::input::{self, Input, Reload, Scope};
 use super::supervisor::Order;
 use crate::linux::monitor::Change;
 use crate::linux::tcp::{self, Reach};
-use crate::linux::{descriptors, is_shortage};
+use crate::linux::{descriptors, is_shortage, memory};
 
 /// The time that a turn has for reading, and again for writing.
 const TRANSFER_TIME: Duration = Duration::from_millis(1);
@@ -187,7 +187,9 @@ impl Daemon {
             let bfd = self.services.bfd.as_ref();
             match action {
                 Action::Kernel(ops) => self.kernel.apply(ops)?,
-                Action::Audit(audit) => self.kernel.audit(audit)?,
+                Action::ReadNexthops => self.kernel.read_nexthops()?,
+                Action::ReadRoutes => self.kernel.read_routes()?,
+                Action::ReleaseMemory => memory::release(),
                 Action::MeasurePorts => self.kernel.measure_ports(self.clock)?,
                 Action::Writable(id) => self.connections.enqueue(id, Direction::Write, Load::Fresh),
                 Action::Close(id, last) => self.connections.close(id, last),

@@ -1,13 +1,15 @@
 //! Everything that is particular to Linux: netlink, socket options and router advertisements.
 //!
-//! Nothing here decides anything about routing, and only `tcp`, `load` and `readiness` hold unsafe
-//! code.
+//! Nothing here decides anything about routing, and only `tcp`, `load`, `memory` and `readiness`
+//! hold unsafe code.
 
+mod carrier;
 pub mod checks;
 pub mod datagram;
 pub mod descriptors;
 pub mod load;
 pub mod local_entries;
+pub mod memory;
 pub mod monitor;
 pub mod netlink;
 pub mod ra;

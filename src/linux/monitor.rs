@@ -1,9 +1,10 @@
 //! Follows the ports and their addresses, and notices other programs changing our kernel entries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
 
 use fabric_core::fib::backend::{Audit, Place};
 use fabric_core::nexthop::{Address, Port};
@@ -13,7 +14,8 @@ use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
 
-use super::netlink::message::{Message, attributes, number, text};
+use super::carrier::CarrierPolls;
+use super::netlink::message::{Message, Request, attributes, number, text};
 use super::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
 use super::netlink::{Heard, Netlink, SenderId, address, route, rule};
 
@@ -21,6 +23,8 @@ use super::netlink::{Heard, Netlink, SenderId, address, route, rule};
 pub(super) const LINK_HEADER: usize = 16;
 /// In the data of a VRF and in that of its ports alike.
 const IFLA_VRF_TABLE: u16 = 1;
+
+const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
 /// The groups that tell of links, addresses, nexthops, routes and rules.
 pub(super) const GROUPS: [u32; 8] = [
@@ -63,6 +67,7 @@ pub struct Monitor {
     links: Links,
     /// Notifications were lost, and the ports have not been read since.
     outdated: bool,
+    polls: CarrierPolls,
 }
 
 impl Monitor {
@@ -71,7 +76,8 @@ impl Monitor {
         let notifications = Netlink::listen(&GROUPS, ours)?;
         let mut requests = Netlink::open()?;
         let links = Links::read(&mut requests, notifications.as_fd())?;
-        Ok(Monitor { notifications, requests, links, outdated: false })
+        let polls = CarrierPolls::new(Instant::now());
+        Ok(Monitor { notifications, requests, links, outdated: false, polls })
     }
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
@@ -82,9 +88,13 @@ impl Monitor {
         self.links.addresses.values().flat_map(BTreeMap::values).copied()
     }
 
-    /// Waits until there are changes to [`take`](Self::take).
+    /// Waits until there may be changes to [`take`](Self::take).
     pub fn wait(&self) -> io::Result<()> {
-        self.notifications.wait()
+        self.notifications.wait(self.next_poll().map(|at| at - Instant::now()))
+    }
+
+    fn next_poll(&self) -> Option<Instant> {
+        self.polls.deadline().filter(|_| !self.links.physical_and_up.is_empty())
     }
 
     /// Reports what has changed. `place` is where our routes are.
@@ -97,6 +107,9 @@ impl Monitor {
             let heard = self.notifications.take(|message| {
                 disturbed = disturbed.max(disturbance(message, place));
                 if let Some(change) = self.links.apply(message, self.requests.as_fd()) {
+                    if matches!(change, Change::Link(_) | Change::Gone(_)) {
+                        self.polls.link_changed(Instant::now());
+                    }
                     report(change);
                 }
             });
@@ -114,9 +127,39 @@ impl Monitor {
             outcome = self.read_anew(&mut report);
             self.outdated = outcome.is_err();
             disturbed = Some(Audit::Everything);
+            self.polls.link_changed(Instant::now());
+        } else if self.next_poll().is_some_and(|at| at <= Instant::now()) {
+            let began = Instant::now();
+            // The notification comes in the end, so a failure here costs only time.
+            let _ = self.poll_carriers(&mut report);
+            self.polls.polled(began, Instant::now());
         }
         disturbed.map(Change::Disturbed).into_iter().for_each(report);
         outcome
+    }
+
+    /// Reports the physical ports that have lost their carrier. Being asked makes a new kernel send
+    /// the notification that it has held back. An old one shows the loss only in its answer.
+    fn poll_carriers(&mut self, report: &mut impl FnMut(Change)) -> io::Result<()> {
+        let mut request = Vec::new();
+        for index in self.links.physical_and_up.clone() {
+            let mut header = [0; LINK_HEADER];
+            header[4..8].copy_from_slice(&index.0.to_ne_bytes());
+            request.clear();
+            Request::new(&mut request, libc::RTM_GETLINK, 0, &header)
+                .u32(libc::IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+            self.requests.send(&request)?;
+            self.requests.take(|answer| {
+                let header = LinkHeader::parse(answer.payload);
+                if answer.kind == libc::RTM_NEWLINK
+                    && header.is_ok_and(|it| !it.flags.contains(LinkFlags::LowerUp))
+                {
+                    let change = self.links.apply(answer, self.notifications.as_fd());
+                    change.into_iter().for_each(&mut *report);
+                }
+            })?;
+        }
+        Ok(())
     }
 
     fn read_anew(&mut self, report: &mut impl FnMut(Change)) -> io::Result<()> {
@@ -158,6 +201,8 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
 #[derive(Default)]
 struct Links {
     by_index: BTreeMap<IfIndex, Link>,
+    /// Those whose loss of carrier the kernel may hold back.
+    physical_and_up: BTreeSet<IfIndex>,
     /// The usable ones.
     addresses: BTreeMap<IfIndex, BTreeMap<(IpAddr, IpNet), Address>>,
 }
@@ -194,6 +239,7 @@ impl Links {
             return None;
         }
         let index = IfIndex(header.index);
+        self.physical_and_up.remove(&index);
         if message.kind == libc::RTM_DELLINK {
             self.addresses.remove(&index);
             return self.by_index.remove(&index).map(|_| Change::Gone(index));
@@ -212,6 +258,11 @@ impl Links {
             loopback: header.flags.contains(LinkFlags::Loopback),
             table: attribute(libc::IFLA_LINKINFO).and_then(vrf_table).unwrap_or(MAIN_TABLE),
         };
+        let is_stacked =
+            attribute(libc::IFLA_LINK).and_then(number).is_some_and(|it| it != index.0);
+        if up && !is_stacked && !port.loopback {
+            self.physical_and_up.insert(index);
+        }
         let mac = attribute(libc::IFLA_ADDRESS).and_then(|value| value.try_into().ok());
         let link = Link { port, mac };
         self.by_index.insert(index, link.clone());

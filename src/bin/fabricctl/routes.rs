@@ -1,18 +1,24 @@
 //! `routes` and `explain`.
 
+use std::io::{self, BufWriter, Write};
+
 use anyhow::Result;
 use fabric_core::api::{
     Attributes, Explanation, KernelEntry, Lookup, Path, Route, RouteQuery, Select, View,
 };
 use fabric_core::types::{Speed, printable};
 use fabric_core::wire::bandwidth;
+use fabricbgpd::control::Client;
 use fabricbgpd::control::cli::Routes;
+use fabricbgpd::text::table;
 
 use crate::show::{or_dash, titled};
 use crate::{Control, print};
 
 /// A wider ECMP set is cut short in the overview.
 const MOST_NAMED: usize = 4;
+/// A longer table is printed in parts, each with its own column widths.
+const ALIGNED_ROWS: usize = 10_000;
 
 pub fn list(control: &Control, arguments: Routes) -> Result<()> {
     let view = match (control.name(arguments.received)?, control.name(arguments.advertised)?) {
@@ -28,31 +34,50 @@ pub fn list(control: &Control, arguments: Routes) -> Result<()> {
     let query = RouteQuery { view: view.clone(), select, cursor: None };
     let client = &control.client;
     if control.json {
-        // One route a line, which takes far less memory than the routes themselves.
-        let lines = client.routes_as(query, |route| serde_json::to_string(&route))?;
-        let lines = lines.into_iter().collect::<Result<Vec<_>, _>>()?;
-        return print(&format!("[{}]\n", lines.join(",\n ")));
+        return print_json(client, query);
     }
-    print(&match (view, select) {
+    match (view, select) {
         (View::Table, Select::One(_)) => {
             let header = ["PREFIX", "USE", "FROM", "NEXT HOP", "AS PATH", "ATTRIBUTES"];
-            let routes = client.routes(query)?;
-            let rows = routes.iter().flat_map(|route| route.paths.iter().map(|it| path(route, it)));
-            listing(header, rows.collect())
+            let paths = |route: Route| route.paths.iter().map(|it| path(&route, it)).collect();
+            print_table(client, query, header, paths)
         }
         (View::Table, _) => {
             let header = ["PREFIX", "PATHS", "VIA", "AS PATH", "KERNEL"];
-            listing(header, client.routes_as(query, overview)?)
+            print_table(client, query, header, |route| vec![overview(route)])
         }
         (View::Received(_) | View::Advertised(_), _) => {
             let header = ["PREFIX", "NEXT HOP", "AS PATH", "ATTRIBUTES", "NOTE"];
-            listing(header, client.routes_as(query, exchanged)?)
+            print_table(client, query, header, |route| vec![exchanged(route)])
         }
-    })
+    }
 }
 
-fn listing<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> String {
-    if rows.is_empty() { "No routes.\n".into() } else { titled(header, rows) }
+/// One route a line.
+fn print_json(client: &Client, query: RouteQuery) -> Result<()> {
+    let (mut out, mut is_first) = (BufWriter::new(io::stdout().lock()), true);
+    client.for_each_route(query, |route| {
+        out.write_all(if is_first { b"[" } else { b",\n " })?;
+        is_first = false;
+        anyhow::Ok(out.write_all(&serde_json::to_vec(&route)?)?)
+    })?;
+    out.write_all(if is_first { b"[]\n" } else { b"]\n" })?;
+    Ok(out.flush()?)
+}
+
+fn print_table<const N: usize>(
+    client: &Client,
+    query: RouteQuery,
+    header: [&str; N],
+    rows_of: impl Fn(Route) -> Vec<[String; N]>,
+) -> Result<()> {
+    let (mut rows, mut is_empty) = (vec![header.map(String::from)], true);
+    client.for_each_route(query, |route| {
+        is_empty = false;
+        rows.extend(rows_of(route));
+        if rows.len() >= ALIGNED_ROWS { print(&table(rows.drain(..))) } else { Ok(()) }
+    })?;
+    print(&if is_empty { "No routes.\n".into() } else { table(rows) })
 }
 
 fn overview(route: Route) -> [String; 5] {

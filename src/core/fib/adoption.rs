@@ -7,6 +7,8 @@ use super::audit;
 use super::backend::{KernelNexthop, Mode, NexthopId, NexthopKind, Snapshot, Spread, Target};
 use super::groups::{Form, Group};
 use super::mirror::Mirror;
+use super::pipeline::Written;
+use super::route_audit::RouteAudit;
 use super::routes::{GroupId, Presence, Priority};
 use super::tables::Table;
 use crate::nexthop::{Forwarding, Gateway};
@@ -53,11 +55,15 @@ pub(super) fn adopt(mirror: &mut Mirror, snapshot: &Snapshot) {
             mirror.routes.schedule(id, Priority::Routine);
         }
     }
+    audit::reconcile(mirror, &nexthops);
     // This finds the routes that are at another place or have another source than they should.
-    audit::reconcile(
-        mirror,
-        &Snapshot { nexthops, routes: snapshot.routes.clone(), rules: Vec::new() },
-    );
+    if let Some(routes) = snapshot.routes.clone() {
+        RouteAudit::new(routes, Default::default()).advance(
+            mirror,
+            &Written::default(),
+            usize::MAX,
+        );
+    }
 }
 
 /// Returns the gateway of each of our objects. Of several for one gateway, the first is kept.

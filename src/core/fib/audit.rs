@@ -1,38 +1,35 @@
-//! Compares the mirror with what the kernel really holds, and mends what a link or another program
-//! has disturbed.
+//! Says when to read the kernel back, compares its nexthop objects with the mirror, and mends what
+//! a link or another program has disturbed. The routes are compared in `route_audit`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::backend::{
-    Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Snapshot, Target,
-};
+use super::backend::{Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op};
 use super::gateways::Ids;
 use super::groups::{Condition, Form};
 use super::mirror::Mirror;
-use super::routes::{GroupId, Presence, Priority, RouteId};
-use crate::nexthop::{Forwarding, Gateway};
+use super::route_audit::RouteAudit;
+use super::routes::{GroupId, RouteId};
+use crate::nexthop::Gateway;
 use crate::store::IdSet;
-use crate::types::{Family, Time};
+use crate::types::Time;
 
 const AUDIT_GAP: Duration = Duration::from_millis(20);
 
-/// Says when to audit. A snapshot can be compared only with a mirror that has stood still since it
-/// was taken, so other writes wait while one is under way.
+/// Routes that are compared in the time that one is written.
+const LOOKS_PER_WRITE: usize = 16;
+
+/// When one kind of audit runs.
 #[derive(Default)]
-pub(super) struct Auditor {
-    wanted: Option<Audit>,
+pub(super) struct Schedule {
+    is_wanted: bool,
     running_since: Option<Time>,
     not_before: Time,
 }
 
-impl Auditor {
-    pub fn request(&mut self, scope: Audit) {
-        self.wanted = self.wanted.max(Some(scope));
-    }
-
+impl Schedule {
     pub fn deadline(&self) -> Option<Time> {
-        (self.wanted.is_some() && !self.is_running()).then_some(self.not_before)
+        (self.is_wanted && !self.is_running()).then_some(self.not_before)
     }
 
     pub fn is_due(&self, now: Time) -> bool {
@@ -44,18 +41,79 @@ impl Auditor {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.wanted.is_none() && !self.is_running()
+        !self.is_wanted && !self.is_running()
     }
 
-    pub fn begin(&mut self, now: Time) -> Option<Audit> {
-        self.running_since = Some(now);
-        self.wanted.take()
+    pub fn begin(&mut self, now: Time) {
+        (self.is_wanted, self.running_since) = (false, Some(now));
     }
 
     /// Audits take at most half the time, however restless another program is.
     pub fn end(&mut self, now: Time) {
         let began = self.running_since.take().unwrap_or(now);
         self.not_before = now + (now - began).max(AUDIT_GAP);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Auditor {
+    /// These are few. They are read in order with the writes, which stand still meanwhile.
+    pub nexthops: Schedule,
+    pub routes: Schedule,
+    /// The dump that is on its way was asked for under other settings.
+    is_dump_outdated: bool,
+    comparison: Option<RouteAudit>,
+    suspects: IdSet<RouteId>,
+}
+
+impl Auditor {
+    pub fn request(&mut self, scope: Audit) {
+        self.nexthops.is_wanted = true;
+        self.routes.is_wanted |= scope == Audit::Everything;
+    }
+
+    /// The routes can be compared only once their groups are known to be right.
+    pub fn deadline(&self) -> Option<Time> {
+        if self.nexthops.is_idle() { self.routes.deadline() } else { self.nexthops.deadline() }
+    }
+
+    pub fn are_routes_due(&self, now: Time) -> bool {
+        self.nexthops.is_idle() && self.routes.is_due(now)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.nexthops.is_idle() && self.routes.is_idle()
+    }
+
+    pub fn is_comparing(&self) -> bool {
+        self.comparison.is_some()
+    }
+
+    /// Our routes have another place or source from now on.
+    pub fn settings_changed(&mut self) {
+        self.is_dump_outdated = self.routes.is_running();
+    }
+
+    pub fn routes_read(&mut self, dump: Vec<KernelRoute>) {
+        self.comparison = Some(RouteAudit::new(dump, std::mem::take(&mut self.suspects)));
+    }
+
+    /// Compares a slice of the dump. At its end, returns how many routes were missing or altered.
+    pub fn compare_routes(&mut self, now: Time, mirror: &mut Mirror) -> Option<u64> {
+        let comparison = self.comparison.as_mut()?;
+        let written = mirror.pipeline.written.take().unwrap_or_default();
+        let limit = LOOKS_PER_WRITE * mirror.settings.batch;
+        if !self.is_dump_outdated && !comparison.advance(mirror, &written, limit) {
+            mirror.pipeline.written = Some(written);
+            return None;
+        }
+        let RouteAudit { new_suspects, faults, .. } = self.comparison.take()?;
+        self.routes.end(now);
+        if std::mem::take(&mut self.is_dump_outdated) || !new_suspects.is_empty() {
+            self.request(Audit::Everything);
+        }
+        self.suspects = new_suspects;
+        Some(faults)
     }
 }
 
@@ -66,8 +124,8 @@ pub(super) fn is_ours(mirror: &Mirror, found: &KernelNexthop) -> bool {
 
 /// Corrects the mirror, and queues what has to be written. Returns how many of our entries were
 /// missing or altered.
-pub(super) fn reconcile(mirror: &mut Mirror, snapshot: &Snapshot) -> u64 {
-    let found: BTreeMap<_, _> = snapshot.nexthops.iter().map(|found| (found.id, found)).collect();
+pub(super) fn reconcile(mirror: &mut Mirror, nexthops: &[KernelNexthop]) -> u64 {
+    let found: BTreeMap<_, _> = nexthops.iter().map(|found| (found.id, found)).collect();
     mirror.ids.taken = found.keys().copied().filter(|&id| Ids::could_be_ours(id)).collect();
     let mut comparison =
         Comparison { mirror, unmatched: found, gateways: BTreeMap::new(), faults: 0 };
@@ -76,9 +134,6 @@ pub(super) fn reconcile(mirror: &mut Mirror, snapshot: &Snapshot) -> u64 {
         comparison.check_group(id);
     }
     comparison.delete_orphans();
-    if let Some(routes) = &snapshot.routes {
-        comparison.check_routes(routes);
-    }
     comparison.mirror.groups.touch_incomplete();
     comparison.faults
 }
@@ -151,62 +206,5 @@ impl Comparison<'_> {
                 self.mirror.pipeline.push(Op::DeleteNexthop(orphan.id));
             }
         }
-    }
-
-    fn check_routes(&mut self, routes: &[KernelRoute]) {
-        let mut ours: Vec<_> = self.mirror.groups.iter().map(|(_, group)| group.nexthop).collect();
-        ours.extend(self.mirror.gateways.objects().map(|(_, id)| id));
-        ours.sort_unstable();
-        let had_leftovers = std::mem::take(&mut self.mirror.routes.leftovers);
-        let mut seen = IdSet::default();
-        for actual in routes {
-            // Another daemon may use our protocol number, so that alone proves nothing.
-            let is_ours = match actual.target {
-                Target::Nexthop(nexthop) => ours.binary_search(&nexthop).is_ok(),
-                Target::Discard => self.mirror.places.have_used(actual.place),
-            };
-            if !is_ours {
-                continue;
-            }
-            let table = self.mirror.places.table_at(actual.place);
-            let id = self.mirror.routes.find_or_add(table, actual.prefix);
-            if actual.place.has_key_of(self.mirror.places.of(table)) {
-                seen.insert(id);
-                self.check_route(id, actual);
-            } else {
-                self.mirror.routes.add_leftover(id, actual.place);
-            }
-        }
-        let routes = &mut self.mirror.routes;
-        let missing = routes.iter().filter(|&(id, route)| route.is_present() && !seen.contains(id));
-        for id in missing.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.faults += 1;
-            routes.set_presence(id, Presence::Absent);
-            routes.schedule(id, Priority::Repair);
-        }
-        had_leftovers.into_keys().for_each(|id| routes.remove_if_gone(id));
-    }
-
-    fn check_route(&mut self, id: RouteId, actual: &KernelRoute) {
-        let mirror = &mut *self.mirror;
-        let route = &mirror.routes[id];
-        let expected = match (&route.forwarding, route.group()) {
-            (Some(Forwarding::Discard), _) => Some((Target::Discard, None)),
-            (Some(Forwarding::Via(_)), Some(group)) => Some((
-                Target::Nexthop(mirror.groups[group].nexthop),
-                mirror.settings.sources[Family::of(&actual.prefix)],
-            )),
-            _ => None,
-        };
-        let is_right = expected == Some((actual.target, actual.source))
-            && actual.place == mirror.places.of(route.table);
-        if !is_right {
-            self.faults += u64::from(route.presence() != Presence::Outdated);
-            mirror.routes.set_presence(id, Presence::Outdated);
-            mirror.routes.schedule(id, Priority::Routine);
-        } else if !route.is_present() {
-            mirror.routes.set_presence(id, Presence::Current);
-        }
-        mirror.routes[id].protocol = actual.place.protocol;
     }
 }

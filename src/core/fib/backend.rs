@@ -166,7 +166,7 @@ pub enum Audit {
     Everything,
 }
 
-/// The answer to an [`Audit`].
+/// What the kernel held when it was read.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     /// Every nexthop object, other programs' too.

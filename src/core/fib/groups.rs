@@ -102,6 +102,8 @@ pub(super) struct Group {
     pub divergent_routes: Vec<RouteId>,
     pub changes: Option<Changes>,
     pub lead: Option<Lead>,
+    /// A group with the same next hops, whose routes are to join this one once it has them all.
+    pub absorbs: Option<GroupId>,
     /// When `repair` is to look at it again.
     pub review_at: Option<Time>,
 }
@@ -130,6 +132,7 @@ impl Group {
             divergent_routes: Vec::new(),
             changes: None,
             lead: None,
+            absorbs: None,
             review_at: None,
         }
     }
@@ -295,6 +298,12 @@ impl Groups {
     /// Whether each group is settled or empty.
     pub fn are_settled(&self) -> bool {
         self.touched.is_empty() && self.by_state.first().is_none_or(|it| it.0 == State::Empty)
+    }
+
+    pub fn shrink(&mut self) {
+        self.slots.shrink_to_fit();
+        self.listed.shrink_to_fit();
+        self.slots.iter_mut().for_each(|(_, group)| group.routes.shrink_to_fit());
     }
 
     pub fn touch_incomplete(&mut self) {

@@ -7,7 +7,7 @@
 //! `mirror` is the state: `routes` in `tables`, `groups` and `gateways`. The other parts each
 //! decide one thing about it: `repair` whether a group changes or its routes move, `anchors` when
 //! a group goes ahead of its routes, `writer` which group a route goes on, `refusals` what to try
-//! when the kernel says no, and `audit` what has to be mended.
+//! when the kernel says no, and `audit` and `route_audit` what has to be mended.
 
 mod adoption;
 mod anchors;
@@ -20,6 +20,7 @@ mod pipeline;
 mod refusals;
 mod repair;
 mod reports;
+mod route_audit;
 mod routes;
 mod rules;
 mod tables;
@@ -32,7 +33,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use self::audit::Auditor;
-use self::backend::{Audit, Capabilities, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot};
+use self::backend::{
+    Audit, Capabilities, KernelNexthop, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot,
+};
 use self::groups::Form;
 use self::mirror::Mirror;
 pub use self::mirror::Settings;
@@ -55,7 +58,9 @@ const REPAIR_WINDOW: u64 = 16;
 #[derive(Debug)]
 pub enum Request {
     Apply(Vec<Op>),
-    Audit(Audit),
+    ReadNexthops,
+    /// And the rules. This is not in order with the others.
+    ReadRoutes,
 }
 
 /// What the kernel holds for a route.
@@ -113,6 +118,7 @@ impl Fib {
         if old == settings {
             return;
         }
+        self.auditor.settings_changed();
         mirror.places.present = settings.place;
         mirror.places.earlier.insert(old.place);
         if old.place.protocol != settings.place.protocol {
@@ -290,17 +296,10 @@ impl Fib {
             self.rules.are_due = true;
         }
         self.repair.tick(now);
-        if self.auditor.is_due(now) && self.mirror.pipeline.unsent() == 0 {
-            let scope = self.auditor.begin(now)?;
-            if self.mirror.backend.can_be_read_back {
-                return Some(Request::Audit(scope));
-            }
-            // All that can be assumed is that the mirror is right.
-            self.auditor.end(now);
-            let gateways: BTreeSet<_> = self.mirror.gateways.objects().map(|(_, id)| id).collect();
-            self.refusals.diagnose(now, &mut self.mirror, |id| gateways.contains(&id));
+        if let Some(request) = self.begin_audit(now) {
+            return Some(request);
         }
-        if !self.auditor.is_running() && !self.auditor.is_due(now) {
+        if !self.auditor.nexthops.is_running() && !self.auditor.nexthops.is_due(now) {
             self.fill_batch(now, busy);
         }
         let ops = self.mirror.pipeline.send()?;
@@ -311,19 +310,46 @@ impl Fib {
         Some(Request::Apply(ops))
     }
 
+    fn begin_audit(&mut self, now: Time) -> Option<Request> {
+        let Fib { auditor, mirror, .. } = self;
+        if auditor.nexthops.is_due(now) && mirror.pipeline.unsent() == 0 {
+            auditor.nexthops.begin(now);
+            if mirror.backend.can_be_read_back {
+                return Some(Request::ReadNexthops);
+            }
+            // All that can be assumed is that the mirror is right.
+            auditor.nexthops.end(now);
+            let gateways: BTreeSet<_> = mirror.gateways.objects().map(|(_, id)| id).collect();
+            self.refusals.diagnose(now, mirror, |id| gateways.contains(&id));
+        }
+        if auditor.are_routes_due(now) && mirror.pipeline.is_empty() {
+            auditor.routes.begin(now);
+            if mirror.backend.can_be_read_back {
+                mirror.pipeline.written = Some(Default::default());
+                return Some(Request::ReadRoutes);
+            }
+            auditor.routes.end(now);
+        }
+        None
+    }
+
     fn fill_batch(&mut self, now: Time, busy: bool) {
         let mirror = &mut self.mirror;
         if mirror.pipeline.outstanding() < REPAIR_WINDOW {
             mirror.usable_gateways(&std::mem::take(&mut self.refusals.probes));
             self.repair.review_groups(now, mirror, busy);
         }
-        // A repair does not share its batch with routine work.
-        if mirror.pipeline.unsent() > 0 || mirror.pipeline.outstanding() >= ROUTINE_WINDOW {
+        // A repair does not share its batch with routine work. A dump of the routes begins when
+        // the last writes have been answered.
+        let window = if self.auditor.are_routes_due(now) { 1 } else { ROUTINE_WINDOW };
+        if mirror.pipeline.unsent() > 0 || mirror.pipeline.outstanding() >= window {
             return;
         }
         self.writer.write_routes(mirror, self.refusals.form_limit);
         self.repair.review_groups(now, mirror, busy);
-        self.rules.write(&mut mirror.pipeline);
+        if !self.auditor.routes.is_running() {
+            self.rules.write(&mut mirror.pipeline);
+        }
         if mirror.routes.has_unwritten() {
             return;
         }
@@ -352,7 +378,7 @@ impl Fib {
             self.rules.refused(&refusal.op);
             self.refusals.record(now, mirror, refusal, &undos);
         }
-        if self.refusals.awaits_diagnosis() && !self.auditor.is_running() {
+        if self.refusals.awaits_diagnosis() && !self.auditor.nexthops.is_running() {
             self.auditor.request(Audit::Nexthops);
         }
         self.refusals
@@ -368,26 +394,57 @@ impl Fib {
         self.auditor.request(scope);
     }
 
-    /// Takes the answer to an audit. Returns how many of our entries were missing or altered.
-    pub fn audited(&mut self, now: Time, snapshot: &Snapshot) -> u64 {
-        self.auditor.end(now);
-        let faults = audit::reconcile(&mut self.mirror, snapshot);
+    /// Takes the answer to [`Request::ReadNexthops`]. Returns how many of ours were missing or
+    /// altered.
+    pub fn nexthops_read(&mut self, now: Time, nexthops: &[KernelNexthop]) -> u64 {
+        self.auditor.nexthops.end(now);
+        let faults = audit::reconcile(&mut self.mirror, nexthops);
         self.counters.repairs += faults;
-        self.rules.audited(snapshot, &self.mirror.places);
         if self.refusals.awaits_diagnosis() {
-            let existing: BTreeSet<_> = snapshot.nexthops.iter().map(|found| found.id).collect();
+            let existing: BTreeSet<_> = nexthops.iter().map(|found| found.id).collect();
             self.refusals.diagnose(now, &mut self.mirror, |id| existing.contains(&id));
         }
         faults
     }
 
+    /// Takes the answer to [`Request::ReadRoutes`], which has no routes if the read has failed.
+    pub fn routes_read(&mut self, now: Time, snapshot: Snapshot) {
+        self.rules.audited(&snapshot, &self.mirror.places);
+        match snapshot.routes {
+            Some(routes) => self.auditor.routes_read(routes),
+            None => {
+                self.auditor.routes.end(now);
+                self.mirror.pipeline.written = None;
+            }
+        }
+    }
+
+    /// Compares a slice of the routes that were read. After the last, returns how many of ours were
+    /// missing or altered.
+    pub fn compare_routes(&mut self, now: Time) -> u64 {
+        let faults = self.auditor.compare_routes(now, &mut self.mirror).unwrap_or(0);
+        self.counters.repairs += faults;
+        faults
+    }
+
+    /// Gives back the room of routes that have gone.
+    pub fn shrink(&mut self) {
+        self.mirror.routes.shrink();
+        self.mirror.groups.shrink();
+        self.reports.shrink();
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
+        let pipeline = &self.mirror.pipeline;
         let can_review =
-            !self.auditor.is_running() && self.mirror.pipeline.outstanding() < REPAIR_WINDOW;
+            !self.auditor.nexthops.is_running() && pipeline.outstanding() < REPAIR_WINDOW;
         let review = if can_review { self.repair.review_deadline() } else { None };
-        let deadlines =
-            [self.refusals.deadline(), self.repair.sweep_deadline(), self.auditor.deadline()];
-        deadlines.into_iter().chain([review]).flatten().min()
+        let awaits_answer = self.auditor.nexthops.is_idle() && !pipeline.is_empty();
+        let audit = if awaits_answer { None } else { self.auditor.deadline() };
+        [self.refusals.deadline(), self.repair.sweep_deadline(), audit, review]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn is_retry_due(&self, now: Time) -> bool {
@@ -415,14 +472,15 @@ impl Fib {
 
     /// Whether [`Fib::plan`] could get further right now, although it has just returned nothing.
     pub fn has_work(&self) -> bool {
-        !self.auditor.is_running()
-            && self.mirror.pipeline.outstanding() < ROUTINE_WINDOW
-            && self.mirror.routes.has_queued()
+        let window = if self.auditor.routes.deadline().is_some() { 1 } else { ROUTINE_WINDOW };
+        let can_write =
+            !self.auditor.nexthops.is_running() && self.mirror.pipeline.outstanding() < window;
+        can_write && self.mirror.routes.has_queued() || self.auditor.is_comparing()
     }
 
     /// Whether the kernel has answered all that it was asked.
     pub fn is_answered(&self) -> bool {
-        self.mirror.pipeline.outstanding() == 0 && !self.auditor.is_running()
+        self.mirror.pipeline.outstanding() == 0 && !self.auditor.nexthops.is_running()
     }
 
     /// Whether packets go where they should, as far as the kernel allows.

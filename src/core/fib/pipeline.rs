@@ -1,5 +1,8 @@
 //! The batches of operations on their way to the back end, which answers them in order.
 
+use hashbrown::HashSet;
+use ipnet::IpNet;
+
 use super::backend::Op;
 
 /// The number of a batch. The first is 1, so the default counts as answered.
@@ -15,17 +18,33 @@ pub struct Counters {
     pub repairs: u64,
 }
 
+/// What has been written while the kernel's routes are being read and compared.
+#[derive(Default)]
+pub(super) struct Written {
+    /// In whatever table.
+    pub prefixes: HashSet<IpNet>,
+    pub has_deleted: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Pipeline {
     /// The batch that is being filled.
     ops: Vec<Op>,
     sent: u64,
     answered: u64,
+    /// `Some` has it recorded.
+    pub written: Option<Written>,
 }
 
 impl Pipeline {
     /// Returns the batch that will carry the operation.
     pub fn push(&mut self, op: Op) -> Batch {
+        if let Some(written) = &mut self.written {
+            if let Op::Route { prefix, .. } | Op::DeleteRoute { prefix, .. } = op {
+                written.prefixes.insert(prefix);
+            }
+            written.has_deleted |= matches!(op, Op::DeleteRoute { .. } | Op::DeleteNexthop(_));
+        }
         self.ops.push(op);
         self.open_batch()
     }

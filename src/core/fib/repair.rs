@@ -262,11 +262,9 @@ fn repurpose(mirror: &mut Mirror, id: GroupId, set: NextHopSet) {
         // Neighbors that send a table side by side would leave a group for each stretch of it, and
         // a repair has to replace them all. So twins merge, though only when nothing is broken.
         let merges = group.would_widen(&set) || set.tag != group.intended.tag;
+        mirror.groups[id].absorbs = merges.then_some(twin);
         // Either way this group is listed now, so those of its routes that are queued stay on it.
         mirror.groups.unlist(twin);
-        if merges {
-            mirror.schedule_routes_of(twin, Priority::Routine);
-        }
     }
     mirror.groups.set_intended(id, set);
     let group = &mut mirror.groups[id];
@@ -297,6 +295,11 @@ fn complete(mirror: &mut Mirror, id: GroupId) {
         // The old members forward until the RIB has selected round the refused gateways.
         Some(members) if members.is_empty() => {}
         Some(members) => mirror.replace_members(id, members),
+    }
+    if let Some(twin) = mirror.groups[id].absorbs.take()
+        && mirror.groups.get_mut(twin).is_some_and(|twin| twin.intended == intended)
+    {
+        mirror.schedule_routes_of(twin, Priority::Routine);
     }
     mirror.groups.set_state(id, State::Settled);
 }

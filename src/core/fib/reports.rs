@@ -21,6 +21,10 @@ impl Reports {
         self.pending.push(id);
     }
 
+    pub fn shrink(&mut self) {
+        self.pending.shrink();
+    }
+
     pub fn kernel_answered(&mut self) {
         self.unseen = self.pending.len();
     }

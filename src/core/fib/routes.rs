@@ -214,6 +214,11 @@ impl Routes {
         self.slots.iter().map(|(index, route)| (RouteId(index as u32), route))
     }
 
+    /// The route with this id, or else the next that there is.
+    pub fn first_from(&self, id: RouteId) -> Option<RouteId> {
+        (id.0..self.slots.capacity() as u32).map(RouteId).find(|&id| self.get(id).is_some())
+    }
+
     pub fn ids(&self, keep: impl Fn(&Route) -> bool) -> Vec<RouteId> {
         self.iter().filter(|(_, route)| keep(route)).map(|(id, _)| id).collect()
     }
@@ -333,8 +338,22 @@ impl Routes {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.slots.shrink_to_fit();
+        let hash = |id: &RouteId| hash_prefix(&self.hasher, &self.slots[id.0 as usize].prefix);
+        self.index.shrink_to_fit(hash);
+        [&mut self.overrides, &mut self.repairs, &mut self.routine]
+            .into_iter()
+            .for_each(IdQueue::shrink);
+        [&mut self.after_answer, &mut self.after_retry, &mut self.revised]
+            .into_iter()
+            .for_each(IdSet::shrink);
+    }
+
     pub fn add_leftover(&mut self, id: RouteId, place: Place) {
-        self.leftovers.entry(id).or_default().push(place);
+        let places = self.leftovers.entry(id).or_default();
+        places.retain(|known| !known.has_key_of(place));
+        places.push(place);
         self.leftovers_are_due = true;
     }
 

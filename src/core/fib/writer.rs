@@ -141,9 +141,16 @@ fn assign_group(
     let current = mirror.routes[id].group();
     let best = mirror.settings.form(mirror.routes[id].table);
     let form = form_limit.map_or(best, |limit| limit.min(best));
-    let find = |mirror: &Mirror, set: &NextHopSet| match mirror.groups.listed_for(set, best) {
-        None if form != best => mirror.groups.listed_for(set, form),
-        found => found,
+    let find = |mirror: &mut Mirror, set: &NextHopSet| {
+        let listed = |form| mirror.groups.listed_for(set, form);
+        let group = listed(best).or_else(|| if form == best { None } else { listed(form) })?;
+        // A group that waits for its new gateways still has its old ones, which are only its own
+        // routes' to use.
+        if Some(group) != current && !set.contains_all(&mirror.groups[group].members) {
+            mirror.groups.unlist(group);
+            return None;
+        }
+        Some(group)
     };
     let mut listed = find(mirror, &next_hops);
     if let Some(group) = current.map(|group| &mirror.groups[group])

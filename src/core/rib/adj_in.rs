@@ -76,6 +76,15 @@ impl AdjRibIn {
         was_accepted
     }
 
+    pub(super) fn shrink(&mut self) {
+        let AdjRibIn {
+            received, accepted, detours, stale, expired, to_reselect, to_reimport, ..
+        } = self;
+        [received, accepted, detours, stale, expired, to_reselect, to_reimport]
+            .into_iter()
+            .for_each(PrefixSet::shrink);
+    }
+
     pub(super) fn reselect_all(&mut self) {
         self.to_reselect.add_all(&self.received);
     }

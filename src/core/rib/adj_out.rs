@@ -112,6 +112,11 @@ impl AdjRibOut {
         (self.sent, self.dirty) = Default::default();
     }
 
+    pub(super) fn shrink(&mut self) {
+        let AdjRibOut { advertised, sent, dirty, to_resend, unreviewed, .. } = self;
+        [advertised, sent, dirty, to_resend, unreviewed].into_iter().for_each(PrefixSet::shrink);
+    }
+
     pub(super) fn mentions(&self, id: PrefixId) -> bool {
         [&self.advertised, &self.sent, &self.dirty, &self.to_resend, &self.unreviewed]
             .iter()

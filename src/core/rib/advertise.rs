@@ -71,6 +71,14 @@ impl Advertiser {
         self.paths[id].as_ref()
     }
 
+    pub fn shrink(&mut self, end: PrefixId) {
+        self.neighbors.iter_mut().for_each(AdjRibOut::shrink);
+        self.paths.shrink(end);
+        self.markings.shrink(end);
+        self.verdicts.shrink(end);
+        [&mut self.descended, &mut self.awaiting_kernel].into_iter().for_each(PrefixSet::shrink);
+    }
+
     fn export(
         &self,
         id: PrefixId,
@@ -106,8 +114,11 @@ impl Advertiser {
         let Some(best) = &selection.best else {
             return Some(Decision::Suppressed(Suppression::NoPath));
         };
+        let is_advertised = adj_out.advertised().contains(id);
         let useless = if hunting.applies_to(to) {
-            hunting::useless(selection, best, neighbor, to)
+            hunting::useless(selection, best, neighbor, to).or_else(|| {
+                hunting.has_enough_detours(selection, best, neighbor, to, is_advertised)
+            })
         } else {
             (selection.standing_of(neighbor) == Some(Standing::Best))
                 .then_some(Suppression::IsNextHop)
@@ -117,8 +128,7 @@ impl Advertiser {
             return Some(Decision::Suppressed(why));
         }
         if hunting.applies_to(to)
-            && let Some(hold) =
-                hunting.hold(standpoint, selection, neighbor, to, adj_out.advertised().contains(id))
+            && let Some(hold) = hunting.hold(standpoint, selection, neighbor, to, is_advertised)
         {
             return Some(Decision::Held(hold));
         }

@@ -2,7 +2,6 @@
 
 use ipnet::IpNet;
 
-use super::path::{Local, Path};
 use super::settings::{Aggregate, Settings};
 use super::table::Table;
 use crate::types::Family;
@@ -49,11 +48,11 @@ impl Aggregates {
 }
 
 /// It drops its contributors' AS paths, and says so (RFC 4271 9.2.2.2).
-pub(super) fn path(settings: &Settings) -> Path {
+pub(super) fn attributes(settings: &Settings) -> Attributes {
     let mut attributes = Attributes::default();
     attributes.edit_rare(|rare| {
         rare.atomic_aggregate = true;
         rare.aggregator = Some(Aggregator { asn: settings.asn, address: settings.router_id.0 });
     });
-    Path::local(Local::Aggregate, attributes)
+    attributes
 }

@@ -161,6 +161,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::rib::path::Provenance;
     use crate::rib::{Local, Rejection, Sender};
     use crate::store::Interner;
     use crate::types::{Asn, NeighborId, Role, RouterId};
@@ -179,11 +180,16 @@ mod tests {
             address: address.into(),
             port: None,
         };
-        Path {
+        let provenance = Provenance {
             source: Source::Neighbor(NeighborId(from.into())),
             sender: Some(Rc::new(sender)),
-            ..Path::local(Local::Network, attributes)
-        }
+            ..Provenance::local(Local::Network)
+        };
+        made_of(provenance, attributes)
+    }
+
+    fn made_of(provenance: Provenance, received: Attributes) -> Path {
+        Path { provenance: Interner::default().intern(provenance), received, changed: None }
     }
 
     fn standings(paths: impl IntoIterator<Item = Path>, max_paths: usize) -> Vec<Standing> {
@@ -195,8 +201,10 @@ mod tests {
     #[test]
     fn each_step_removes_its_losers() {
         let preferred = |it: &mut Attributes| it.local_pref = Some(200);
+        let looped = path(1, &[1], preferred);
+        let rejected = Provenance { next_hop: Err(Rejection::Loop), ..(*looped).clone() };
         let paths = [
-            Path { next_hop: Err(Rejection::Loop), ..path(1, &[1], preferred) },
+            made_of(rejected, looped.received),
             path(2, &[2], |it| {
                 preferred(it);
                 it.add_community(Community::GRACEFUL_SHUTDOWN);
@@ -217,7 +225,7 @@ mod tests {
 
     #[test]
     fn our_own_path_beats_any_learned_one() {
-        let own = Path::local(Local::Host, Attributes::default());
+        let own = made_of(Provenance::local(Local::Host), Attributes::default());
         let learned = path(1, &[1], |it| it.local_pref = Some(1000));
         assert_eq!(standings([own, learned], 8), [Standing::Best, Standing::Lost(Step::Local)]);
     }

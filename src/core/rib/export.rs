@@ -46,10 +46,11 @@ pub enum Suppression {
     NoPolicy,
     Policy,
     DetoursOff,
-    /// This and the next two are rule 1 of `hunting`.
+    /// This and the next three are rule 1 of `hunting`.
     IsNextHop,
     AsnInPath,
     HasShorterPath,
+    HasDetours,
 }
 
 impl fmt::Display for Suppression {
@@ -69,6 +70,7 @@ impl fmt::Display for Suppression {
             Suppression::IsNextHop => "the neighbor is a next hop of the route",
             Suppression::AsnInPath => "the neighbor's ASN is in the path",
             Suppression::HasShorterPath => "the neighbor's own path is shorter than ours would be",
+            Suppression::HasDetours => "the neighbor has detours from other switches",
         })
     }
 }

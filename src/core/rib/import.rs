@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::anchor;
-use super::path::{Path, Rejection, Sender, Source};
+use super::path::{Path, Provenance, Rejection, Sender, Source};
 use super::table::Table;
 use crate::nexthop::NextHop;
 use crate::policy::{Acceptance, Policy};
@@ -53,15 +53,19 @@ pub(super) struct Announcement<'a> {
 }
 
 impl Announcement<'_> {
-    pub fn path(self, next_hop: Result<Option<NextHop>, Rejection>) -> Path {
-        Path {
+    pub fn path(
+        self,
+        next_hop: Result<Option<NextHop>, Rejection>,
+        changed: Option<Box<Attributes>>,
+        table: &Table,
+    ) -> Interned<Path> {
+        let provenance = Provenance {
             source: Source::Neighbor(self.from),
             sender: Some(self.sender.clone()),
-            received: self.attributes.clone(),
             received_next_hop: self.next_hop,
-            changed: None,
             next_hop,
-        }
+        };
+        table.make_path(provenance, self.attributes.clone(), changed)
     }
 }
 
@@ -100,7 +104,7 @@ impl Importer {
                 resolve(from, next_hop).map(Some).ok_or(Rejection::SessionDown),
             ),
         };
-        let path = table.intern(Path { changed, ..announcement.path(resolved) });
+        let path = announcement.path(resolved, changed, table);
         self.latest = Some((acceptance, path.clone()));
         path
     }

@@ -191,7 +191,7 @@ impl Rib {
 
     /// Originates the prefix with these attributes, or with `None` ceases to.
     pub fn originate(&mut self, prefix: IpNet, kind: Local, attributes: Option<Attributes>) {
-        let path = attributes.map(|attributes| self.table.intern(Path::local(kind, attributes)));
+        let path = attributes.map(|attributes| self.table.make_local_path(kind, attributes));
         self.set_path(prefix, Source::Local(kind), path.as_ref());
         if prefix == self.settings.router_id.host_route() && self.follow_own_anchor() {
             self.reselect_all();
@@ -220,8 +220,8 @@ impl Rib {
 
     fn originate_aggregates(&mut self, changes: Vec<aggregate::Change>) {
         for (prefix, is_originated) in changes {
-            let path = is_originated.then(|| self.table.intern(aggregate::path(&self.settings)));
-            self.set_path(prefix, Source::Local(Local::Aggregate), path.as_ref());
+            let attributes = is_originated.then(|| aggregate::attributes(&self.settings));
+            self.originate(prefix, Local::Aggregate, attributes);
         }
     }
 
@@ -267,7 +267,7 @@ impl Rib {
             let announcement = import::Announcement { from, sender, attributes, next_hop };
             let prefixes = prefixes.iter().filter(|it| families[Family::of(it)] && is_routable(it));
             if settings.has_long_policy() {
-                let path = self.table.intern(announcement.path(Err(Rejection::Unimported)));
+                let path = announcement.path(Err(Rejection::Unimported), None, &self.table);
                 prefixes.for_each(|&prefix| self.set_unimported(from, prefix, &path));
                 continue;
             }
@@ -321,6 +321,9 @@ impl Rib {
         };
         if let Source::Neighbor(neighbor) = source {
             let path = path.map(|path| &**path);
+            if let Some(detours) = self.hunting.count_peers(neighbor, old, path) {
+                self.queue.push_all(&detours);
+            }
             let was_accepted = self.adj_in[neighbor.index()].record(id, path);
             if was_accepted
                 && let Some(old) = old
@@ -609,6 +612,17 @@ impl Rib {
                 Usage::None
             }
         });
+    }
+
+    /// Gives back the room of the prefixes and paths that have gone.
+    pub fn shrink(&mut self) {
+        let end = self.table.shrink();
+        self.adj_in.iter_mut().for_each(AdjRibIn::shrink);
+        self.queue.shrink();
+        self.advertiser.shrink(end);
+        self.hunting.shrink(end);
+        let Rib { connected, refused, degraded, below_floor, .. } = self;
+        [connected, refused, degraded, below_floor].into_iter().for_each(PrefixSet::shrink);
     }
 
     // What neighbors are sent.

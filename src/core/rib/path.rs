@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::ops::Deref;
 use std::rc::Rc;
+
+use smallvec::SmallVec;
 
 use crate::nexthop::{Gateway, NextHop, Resolution};
 use crate::store::Interned;
@@ -82,33 +85,47 @@ impl fmt::Display for Rejection {
     }
 }
 
-/// It keeps what was received as well as what import made of it, so that a change of policy needs
-/// nothing from the neighbor.
+/// What all the paths that a neighbor sends with one next hop have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Path {
+pub struct Provenance {
     pub source: Source,
     /// `None` for our own.
     pub sender: Option<Rc<Sender>>,
-    pub received: Attributes,
     pub received_next_hop: NextHopField,
-    /// The attributes after import, where they differ.
-    pub changed: Option<Box<Attributes>>,
     /// Its next hop, unless import has rejected it. Our own paths have none.
     pub next_hop: Result<Option<NextHop>, Rejection>,
 }
 
-impl Path {
-    pub fn local(kind: Local, attributes: Attributes) -> Path {
-        Path {
+impl Provenance {
+    pub fn local(kind: Local) -> Provenance {
+        Provenance {
             source: Source::Local(kind),
             sender: None,
-            received: attributes,
             received_next_hop: NextHopField::default(),
-            changed: None,
             next_hop: Ok(None),
         }
     }
+}
 
+/// It keeps what was received as well as what import made of it, so that a change of policy needs
+/// nothing from the neighbor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub provenance: Interned<Provenance>,
+    pub received: Attributes,
+    /// The attributes after import, where they differ.
+    pub changed: Option<Box<Attributes>>,
+}
+
+impl Deref for Path {
+    type Target = Provenance;
+
+    fn deref(&self) -> &Provenance {
+        &self.provenance
+    }
+}
+
+impl Path {
     pub fn attributes(&self) -> &Attributes {
         self.changed.as_deref().unwrap_or(&self.received)
     }
@@ -177,7 +194,7 @@ impl Path {
 /// All the paths to a prefix, sorted by source and never empty. Prefixes that are reached the same
 /// way share one set, so a prefix costs a pointer however many neighbors announce it.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct PathSet(pub Box<[Interned<Path>]>);
+pub struct PathSet(pub SmallVec<[Interned<Path>; 2]>);
 
 impl PathSet {
     fn position(&self, source: Source) -> Result<usize, usize> {
@@ -199,7 +216,8 @@ impl PathSet {
             Ok(index) => (&paths[..index], &paths[index + 1..]),
             Err(index) => paths.split_at(index),
         };
-        let paths: Box<[_]> = before.iter().chain(path).chain(after).cloned().collect();
+        let mut paths = SmallVec::with_capacity(before.len() + path.iter().len() + after.len());
+        paths.extend(before.iter().chain(path).chain(after).cloned());
         (!paths.is_empty()).then_some(PathSet(paths))
     }
 }

@@ -71,6 +71,14 @@ impl Queue {
             || self.unimported.contains(id)
     }
 
+    pub fn shrink(&mut self) {
+        [&mut self.urgent, &mut self.changed].into_iter().for_each(PrefixQueue::shrink);
+        [&mut self.anchors, &mut self.invalidated, &mut self.unimported]
+            .into_iter()
+            .for_each(PrefixSet::shrink);
+        self.withdrawn.shrink();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.urgent.is_empty()
             && self.withdrawn.is_empty()

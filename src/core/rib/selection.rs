@@ -49,6 +49,10 @@ impl Selection {
         self.paths().filter(|(_, standing)| standing.is_used()).map(|(path, _)| &**path)
     }
 
+    pub fn path_from(&self, source: Source) -> Option<&Path> {
+        self.set.as_ref()?.get(source).map(|path| &**path)
+    }
+
     /// Whether some usable path leads through the gateway, however it fared.
     pub fn has_path_through(&self, gateway: &Gateway) -> bool {
         self.paths().any(|(path, _)| path.gateway() == Some(*gateway))

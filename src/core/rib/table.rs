@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::path::{Path, PathSet, Source};
+use super::path::{Local, Path, PathSet, Provenance, Source};
 use crate::nexthop::NextHopSet;
 use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixSet, Prefixes};
 use crate::types::{Family, PerFamily, Slice, Time};
+use crate::wire::Attributes;
 
 /// How often the ids of prefixes that have gone are reclaimed.
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,6 +43,7 @@ pub(super) enum Replaced<'a> {
 pub struct Table {
     prefixes: Prefixes,
     entries: PerPrefix<Entry>,
+    provenances: Interner<Provenance>,
     paths: Interner<Path>,
     path_sets: Interner<PathSet>,
     /// For our own paths, and then by neighbor id.
@@ -69,6 +71,38 @@ impl Table {
 
     pub(super) fn intern(&self, path: Path) -> Interned<Path> {
         self.paths.intern(path)
+    }
+
+    pub(super) fn make_path(
+        &self,
+        provenance: Provenance,
+        received: Attributes,
+        changed: Option<Box<Attributes>>,
+    ) -> Interned<Path> {
+        self.intern(Path { provenance: self.provenances.intern(provenance), received, changed })
+    }
+
+    pub(super) fn make_local_path(&self, kind: Local, attributes: Attributes) -> Interned<Path> {
+        self.make_path(Provenance::local(kind), attributes, None)
+    }
+
+    /// How many prefixes and distinct paths it holds.
+    pub fn size(&self) -> usize {
+        self.prefixes.count() + self.paths.count()
+    }
+
+    /// Gives back the room of what has gone. Returns the id from which on none is in use.
+    pub(super) fn shrink(&mut self) -> PrefixId {
+        let end = self.prefixes.shrink();
+        self.entries.shrink(end);
+        self.provenances.shrink();
+        self.paths.shrink();
+        self.path_sets.shrink();
+        let [ipv4, ipv6] = &mut self.reachable.0;
+        [ipv4, ipv6, &mut self.unused, &mut self.collecting]
+            .into_iter()
+            .for_each(PrefixSet::shrink);
+        end
     }
 
     pub(super) fn paths(&self, id: PrefixId) -> Option<&Interned<PathSet>> {

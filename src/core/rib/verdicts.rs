@@ -77,6 +77,12 @@ impl Verdicts {
         self.0.get_mut().paths.reset(id);
     }
 
+    pub fn shrink(&mut self, end: PrefixId) {
+        let known = self.0.get_mut();
+        known.paths.shrink(end);
+        known.policies.values_mut().for_each(|it| it.by_prefix.shrink(end));
+    }
+
     /// Drops those of the policies that a reload has replaced.
     pub fn forget_old_policies(&mut self) {
         let known = self.0.get_mut();

@@ -322,7 +322,7 @@ impl Session {
         let connection = &mut self.connections[index];
         connection.withholds_keepalive = false;
         connection.keepalive_at = connection.negotiated().and_then(|negotiated| {
-            let beat = timer::next_beat(now, negotiated.keepalive, 100, self.random.u32(..));
+            let beat = timer::next_keepalive(now, negotiated.keepalive);
             // RFC 4271 4.4: never more often than once a second.
             (!negotiated.hold.is_zero()).then(|| beat.max(now + Duration::from_secs(1)))
         });

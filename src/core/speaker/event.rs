@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::watch::{LocalEntry, Watch};
 use crate::bfd::{BfdChange, BfdTimers};
-use crate::fib::backend::{Audit, Capabilities, Op, Place, Refusal, Snapshot};
+use crate::fib::backend::{Audit, Capabilities, KernelNexthop, Op, Place, Refusal, Snapshot};
 use crate::nexthop::{Address, Port};
 use crate::session::ConnectionKey;
 use crate::types::{Endpoints, IfIndex, NeighborId, Pace, PortCounters, Time};
@@ -65,8 +65,10 @@ pub enum Event {
     Rescanned(Watch),
     /// The answer to the oldest unanswered [`Action::Kernel`].
     KernelDone(Vec<Refusal>),
-    /// The answer to [`Action::Audit`].
-    KernelSnapshot(Snapshot),
+    /// The answer to [`Action::ReadNexthops`]: all of them, other programs' too.
+    KernelNexthops(Vec<KernelNexthop>),
+    /// The answer to [`Action::ReadRoutes`]. Only its routes and rules count.
+    KernelRoutes(Snapshot),
     /// Another program has changed a nexthop object ([`Audit::Nexthops`]), or a route with our
     /// protocol number or at our table and metric, or notifications were lost
     /// ([`Audit::Everything`]).
@@ -91,9 +93,13 @@ pub enum Action {
     StartBfd(Endpoints, BfdTimers),
     /// Say AdminDown, and forget the session.
     StopBfd(Endpoints),
-    /// Apply in order. Batches and audits form one queue, and only a few are ever outstanding.
+    /// Apply in order. These and the next form one queue, and only a few are ever outstanding.
     Kernel(Vec<Op>),
-    Audit(Audit),
+    ReadNexthops,
+    /// Read our routes and rules, while that queue goes on.
+    ReadRoutes,
+    /// Much of the table has gone. The allocator may hold what the system could have back.
+    ReleaseMemory,
     /// Read the ports' counters, for adaptive weights.
     MeasurePorts,
     /// For the log and the event history.

@@ -138,9 +138,10 @@ impl Speaker {
             Event::KernelDone(refusals) => {
                 self.routing.kernel_answered(now, refusals, &mut self.actions)
             }
-            Event::KernelSnapshot(snapshot) => {
-                self.routing.kernel_audited(now, &snapshot, &mut self.actions)
+            Event::KernelNexthops(nexthops) => {
+                self.routing.nexthops_read(now, &nexthops, &mut self.actions)
             }
+            Event::KernelRoutes(snapshot) => self.routing.fib.routes_read(now, snapshot),
             Event::KernelDisturbed(scope) => self.routing.fib.request_audit(scope),
             Event::PortsMeasured(at, counters) => {
                 self.adaptive_weights.measured(at, counters, &mut self.routing, &mut self.actions);
@@ -199,7 +200,9 @@ impl Speaker {
             &mut self.routing,
             &mut self.actions,
         );
+        self.routing.compare_routes(now, &mut self.actions);
         self.routing.write_to_kernel(now, &mut self.actions);
+        self.routing.release_memory(&mut self.actions);
 
         let mut ending = self.neighbors.ready_for_end_of_rib(&self.routing);
         ending.retain(|&id| self.lifecycle.allows_end_of_rib(id, &self.neighbors, &self.routing));

@@ -16,7 +16,7 @@ use ipnet::IpNet;
 use super::actions::{Actions, WarningLimit};
 use super::discards::Discards;
 use super::event::{Action, Start, Topic};
-use crate::fib::backend::{Audit, Refusal, Snapshot};
+use crate::fib::backend::{Audit, KernelNexthop, Refusal};
 use crate::fib::{self, Fib, Request, Table};
 use crate::nexthop::{
     Address, Forwarding, Gateway, Installation, Link, NextHop, NextHopSets, NextHops, Port, Ports,
@@ -26,6 +26,9 @@ use crate::settings::Config;
 use crate::steer::pins::{self, PinnedPaths};
 use crate::types::{IfIndex, NeighborId, Pace, PerFamily, Time};
 use crate::wire::{NextHopField, Update};
+
+/// Fewer prefixes and paths than this hold too little memory to be worth giving back.
+const LEAST_RELEASE: usize = 8192;
 
 /// A port as it was and as it is, and the addresses that it had.
 pub(super) struct PortChange {
@@ -48,6 +51,8 @@ pub(super) struct Routing {
     /// The gateways that have failed with each lost neighbor, until no route names them any more.
     invalidated: BTreeMap<NeighborId, Vec<Gateway>>,
     refusal_warnings: WarningLimit,
+    /// Of the table, since memory was last given back.
+    largest_size: usize,
 }
 
 /// The parts that the RIB's selections go to, and that its paths are resolved by.
@@ -75,6 +80,13 @@ impl rib::Surroundings for AroundRib<'_> {
 
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
         self.next_hops.track(from, field, self.ports)
+    }
+}
+
+fn warn_of_repairs(repairs: u64, actions: &mut Actions) {
+    if repairs > 0 {
+        let text = format!("repairing {repairs} entries that were changed or removed");
+        actions.warn(Topic::Kernel, None, text);
     }
 }
 
@@ -129,6 +141,7 @@ impl Routing {
             discards: Discards::default(),
             invalidated: BTreeMap::new(),
             refusal_warnings: WarningLimit::default(),
+            largest_size: 0,
         };
         routing.configure(now, config);
         routing
@@ -295,7 +308,8 @@ impl Routing {
             while let Some(request) = fib.plan(now, busy) {
                 actions.push(match request {
                     Request::Apply(ops) => Action::Kernel(ops),
-                    Request::Audit(scope) => Action::Audit(scope),
+                    Request::ReadNexthops => Action::ReadNexthops,
+                    Request::ReadRoutes => Action::ReadRoutes,
                 });
             }
         });
@@ -314,11 +328,24 @@ impl Routing {
         self.with_fib(|fib| fib.answered(now, refusals));
     }
 
-    pub fn kernel_audited(&mut self, now: Time, snapshot: &Snapshot, actions: &mut Actions) {
-        let repairs = self.with_fib(|fib| fib.audited(now, snapshot));
-        if repairs > 0 {
-            let text = format!("repairing {repairs} entries that were changed or removed");
-            actions.warn(Topic::Kernel, None, text);
+    pub fn nexthops_read(&mut self, now: Time, nexthops: &[KernelNexthop], actions: &mut Actions) {
+        warn_of_repairs(self.with_fib(|fib| fib.nexthops_read(now, nexthops)), actions);
+    }
+
+    pub fn compare_routes(&mut self, now: Time, actions: &mut Actions) {
+        warn_of_repairs(self.fib.compare_routes(now), actions);
+    }
+
+    /// Gives memory back once the table has shrunk by a quarter, and nothing else is to be done.
+    pub fn release_memory(&mut self, actions: &mut Actions) {
+        let size = self.rib.table().size();
+        self.largest_size = self.largest_size.max(size);
+        let has_shrunk = self.largest_size - size >= LEAST_RELEASE.max(self.largest_size / 4);
+        if has_shrunk && !self.rib.has_work() && self.fib.forwards_as_wanted() {
+            self.largest_size = size;
+            self.rib.shrink();
+            self.fib.shrink();
+            actions.push(Action::ReleaseMemory);
         }
     }
 

@@ -85,6 +85,12 @@ impl<I: Id> IdSet<I> {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.words.truncate(self.words.iter().rposition(|&word| word != 0).map_or(0, |at| at + 1));
+        self.words.shrink_to_fit();
+        self.cursor = 0;
+    }
+
     /// Whether each member is in at least one of the others.
     pub fn is_covered_by(&self, others: &[&IdSet<I>]) -> bool {
         self.words.iter().enumerate().all(|(index, word)| {
@@ -197,6 +203,11 @@ impl<I: Id> IdQueue<I> {
 
     pub fn front(&self) -> Option<I> {
         self.order.front().copied()
+    }
+
+    pub fn shrink(&mut self) {
+        self.order.shrink_to_fit();
+        self.members.shrink();
     }
 
     /// Sends the first to the back.

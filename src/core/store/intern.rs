@@ -8,59 +8,72 @@ use std::rc::{Rc, Weak};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-type Index<T> = RefCell<HashTable<Weak<Slot<T>>>>;
-
-pub struct Interner<T> {
-    index: Rc<Index<T>>,
+struct Index<T: Hash> {
+    slots: RefCell<HashTable<Weak<Slot<T>>>>,
     hasher: DefaultHashBuilder,
 }
 
-/// A pointer-sized handle. Handles from one interner compare and hash by address.
-pub struct Interned<T>(Rc<Slot<T>>);
+impl<T: Hash> Index<T> {
+    fn hash_of(&self, slot: &Weak<Slot<T>>) -> u64 {
+        slot.upgrade().map_or(0, |slot| self.hasher.hash_one(&slot.value))
+    }
+}
 
-struct Slot<T> {
-    value: T,
-    hash: u64,
+pub struct Interner<T: Hash> {
     index: Rc<Index<T>>,
 }
 
-impl<T> Default for Interner<T> {
+/// A pointer-sized handle. Handles from one interner compare and hash by address.
+pub struct Interned<T: Hash>(Rc<Slot<T>>);
+
+struct Slot<T: Hash> {
+    value: T,
+    index: Rc<Index<T>>,
+}
+
+impl<T: Hash> Default for Interner<T> {
     fn default() -> Self {
-        Interner { index: Rc::default(), hasher: DefaultHashBuilder::default() }
+        let (slots, hasher) = Default::default();
+        Interner { index: Rc::new(Index { slots, hasher }) }
     }
 }
 
 impl<T: Eq + Hash> Interner<T> {
     pub fn intern(&self, value: T) -> Interned<T> {
-        let hash = self.hasher.hash_one(&value);
-        let known = (self.index.borrow())
+        let hash = self.index.hasher.hash_one(&value);
+        let known = (self.index.slots.borrow())
             .iter_hash(hash)
             .filter_map(Weak::upgrade)
             .find(|slot| slot.value == value);
         Interned(known.unwrap_or_else(|| {
-            let slot = Rc::new(Slot { value, hash, index: self.index.clone() });
-            let rehash = |slot: &Weak<Slot<T>>| slot.upgrade().map_or(0, |slot| slot.hash);
-            self.index.borrow_mut().insert_unique(hash, Rc::downgrade(&slot), rehash);
+            let slot = Rc::new(Slot { value, index: self.index.clone() });
+            let rehash = |slot: &_| self.index.hash_of(slot);
+            self.index.slots.borrow_mut().insert_unique(hash, Rc::downgrade(&slot), rehash);
             slot
         }))
     }
 
     /// How many distinct values are alive.
     pub fn count(&self) -> usize {
-        self.index.borrow().len()
+        self.index.slots.borrow().len()
+    }
+
+    pub fn shrink(&self) {
+        self.index.slots.borrow_mut().shrink_to_fit(|slot| self.index.hash_of(slot));
     }
 }
 
-impl<T> Drop for Slot<T> {
+impl<T: Hash> Drop for Slot<T> {
     fn drop(&mut self) {
-        let mut index = self.index.borrow_mut();
-        if let Ok(entry) = index.find_entry(self.hash, |slot| std::ptr::eq(slot.as_ptr(), self)) {
+        let hash = self.index.hasher.hash_one(&self.value);
+        let mut slots = self.index.slots.borrow_mut();
+        if let Ok(entry) = slots.find_entry(hash, |slot| std::ptr::eq(slot.as_ptr(), self)) {
             entry.remove();
         }
     }
 }
 
-impl<T> Deref for Interned<T> {
+impl<T: Hash> Deref for Interned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -68,27 +81,27 @@ impl<T> Deref for Interned<T> {
     }
 }
 
-impl<T> Clone for Interned<T> {
+impl<T: Hash> Clone for Interned<T> {
     fn clone(&self) -> Self {
         Interned(self.0.clone())
     }
 }
 
-impl<T> PartialEq for Interned<T> {
+impl<T: Hash> PartialEq for Interned<T> {
     fn eq(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl<T> Eq for Interned<T> {}
+impl<T: Hash> Eq for Interned<T> {}
 
-impl<T> Hash for Interned<T> {
+impl<T: Hash> Hash for Interned<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Rc::as_ptr(&self.0).hash(state);
     }
 }
 
-impl<T: fmt::Debug> fmt::Debug for Interned<T> {
+impl<T: Hash + fmt::Debug> fmt::Debug for Interned<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.value.fmt(f)
     }

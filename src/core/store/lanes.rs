@@ -36,6 +36,10 @@ impl<Key: Copy + Ord> Lanes<Key> {
         self.members.contains(id)
     }
 
+    pub fn shrink(&mut self) {
+        self.members.shrink();
+    }
+
     pub fn push(&mut self, key: Key, id: PrefixId) {
         if self.members.insert(id) {
             let lane = self.lanes.entry(key).or_insert_with(|| {

@@ -32,7 +32,7 @@ pub struct Prefixes {
     /// `None` marks a free id.
     nets: Vec<Option<IpNet>>,
     index: HashTable<PrefixId>,
-    free: Vec<PrefixId>,
+    free: PrefixSet,
     hasher: DefaultHashBuilder,
     /// The id after the one last found. Prefixes mostly come back in the order in which they first
     /// came, and in a large table each look-up by hash is a cache miss.
@@ -81,7 +81,23 @@ impl Prefixes {
         {
             entry.remove();
         }
-        self.free.push(id);
+        self.free.insert(id);
+    }
+
+    pub fn count(&self) -> usize {
+        self.index.len()
+    }
+
+    /// Gives back the room of the free ids above the highest that is in use, and returns the first.
+    pub fn shrink(&mut self) -> PrefixId {
+        let Prefixes { nets, index, free, hasher, .. } = self;
+        while nets.pop_if(|net| net.is_none()).is_some() {
+            free.remove(PrefixId(nets.len() as u32));
+        }
+        nets.shrink_to_fit();
+        free.shrink();
+        index.shrink_to_fit(|id| nets[id.0 as usize].map_or(0, |net| hash_prefix(hasher, &net)));
+        PrefixId(nets.len() as u32)
     }
 
     pub fn get(&self, id: PrefixId) -> Option<IpNet> {
@@ -114,6 +130,12 @@ pub struct PerPrefix<T> {
 }
 
 impl<T: Default> PerPrefix<T> {
+    /// Gives back the room of this id and of all above it.
+    pub fn shrink(&mut self, end: PrefixId) {
+        self.values.truncate(end.0 as usize);
+        self.values.shrink_to_fit();
+    }
+
     /// Unlike a write of the default, this takes no room.
     pub fn reset(&mut self, id: PrefixId) {
         if let Some(value) = self.values.get_mut(id.0 as usize) {

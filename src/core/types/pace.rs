@@ -52,7 +52,8 @@ impl Iterator for Slice {
 
     #[inline]
     fn next(&mut self) -> Option<()> {
-        let is_timed = self.taken.is_power_of_two() || self.taken % MOST_UNTIMED_STEPS == 0;
+        let is_timed =
+            self.taken.is_power_of_two() || self.taken.is_multiple_of(MOST_UNTIMED_STEPS);
         // Most slices find nothing to do, so the time starts with the second step.
         if let Some(clock) = self.clock.filter(|_| is_timed && self.taken > 0) {
             let now = clock();

@@ -7,6 +7,7 @@ use nom::Parser;
 use nom::combinator::verify;
 use nom::multi::{length_count, many0};
 use nom::number::complete::{be_u8, be_u16, be_u32};
+use smallvec::SmallVec;
 
 use super::{Parsed, parse_all};
 use crate::types::Asn;
@@ -20,9 +21,9 @@ const SET_EDGE: Asn = Asn(0);
 
 /// The ASes that a route has crossed, nearest first.
 ///
-/// One allocation, and one form for each path however it was cut into segments on the wire.
+/// A short one needs no allocation. There is one form for each path however it was cut into segments on the wire.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AsPath(Box<[Asn]>);
+pub struct AsPath(SmallVec<[Asn; 4]>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Segment<'a> {
@@ -39,16 +40,16 @@ impl AsPath {
 
     /// AS 0 is left out.
     pub fn from_segments<'a>(segments: impl IntoIterator<Item = Segment<'a>>) -> Self {
-        let mut words = Vec::new();
+        let mut words = SmallVec::new();
         for segment in segments {
             let (Segment::Sequence(asns) | Segment::Set(asns)) = segment;
             let members = asns.iter().copied().filter(|&asn| asn != SET_EDGE);
             let is_set = matches!(segment, Segment::Set(_)) && members.clone().next().is_some();
             let edge = is_set.then_some(SET_EDGE);
-            words.reserve(asns.len());
+            words.reserve_exact(asns.len());
             words.extend(edge.into_iter().chain(members).chain(edge));
         }
-        AsPath(words.into())
+        AsPath(words)
     }
 
     /// The segments, none of them empty.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
+use thin_vec::ThinVec;
+
 use super::{AsPath, Community, ExtendedCommunity, LargeCommunity};
 use crate::types::Asn;
 
@@ -60,6 +62,8 @@ pub(super) mod code {
 }
 
 /// Made to be interned: the decoder sorts each list of communities and drops repeats.
+///
+/// A table can hold a million of these, so a list that is mostly empty takes only a pointer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Attributes {
     pub origin: Origin,
@@ -67,9 +71,9 @@ pub struct Attributes {
     pub med: Option<u32>,
     /// Read from and written to iBGP sessions only.
     pub local_pref: Option<u32>,
-    pub communities: Box<[Community]>,
-    pub extended_communities: Box<[ExtendedCommunity]>,
-    pub large_communities: Box<[LargeCommunity]>,
+    pub communities: ThinVec<Community>,
+    pub extended_communities: ThinVec<ExtendedCommunity>,
+    pub large_communities: ThinVec<LargeCommunity>,
     /// None rather than empty, so that equal attributes compare equal. See [`Self::edit_rare`].
     pub rare: Option<Box<RareAttributes>>,
 }
@@ -103,7 +107,7 @@ impl Attributes {
     }
 }
 
-pub(super) fn sorted_set<T: Ord>(mut values: Vec<T>) -> Box<[T]> {
+pub(super) fn sorted_set<T: Ord>(mut values: Vec<T>) -> ThinVec<T> {
     values.sort_unstable();
     values.dedup();
     values.into()

@@ -7,6 +7,7 @@ use nom::Parser;
 use nom::combinator::{consumed, rest};
 use nom::multi::length_data;
 use nom::number::complete::{be_u8, be_u16, be_u32};
+use thin_vec::ThinVec;
 
 use super::as_path::Width;
 use super::attributes::{code, flag, sorted_set};
@@ -303,7 +304,7 @@ fn aggregator(value: &[u8], width: Width) -> Option<Aggregator> {
 }
 
 /// One or more items of `N` bytes each.
-fn list<const N: usize, T: Ord>(value: &[u8], item: impl Fn([u8; N]) -> T) -> Option<Box<[T]>> {
+fn list<const N: usize, T: Ord>(value: &[u8], item: impl Fn([u8; N]) -> T) -> Option<ThinVec<T>> {
     let (items @ [_, ..], []) = value.as_chunks() else { return None };
     Some(sorted_set(items.iter().copied().map(item).collect()))
 }

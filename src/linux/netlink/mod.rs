@@ -13,8 +13,9 @@ mod tests;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
 use socket2::{SockFilter, SockRef};
 
@@ -100,9 +101,10 @@ impl Netlink {
         self.socket.send(requests, 0).map(drop)
     }
 
-    /// Waits until there is something to [`take`](Self::take).
-    pub fn wait(&self) -> io::Result<()> {
-        match poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) {
+    /// Waits until there is something to [`take`](Self::take), or the time is up.
+    pub fn wait(&self, longest: Option<Duration>) -> io::Result<()> {
+        let mut socket = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        match ppoll(&mut socket, longest.map(Into::into), None) {
             Ok(_) | Err(nix::Error::EINTR) => Ok(()),
             Err(error) => Err(error.into()),
         }

@@ -6,7 +6,7 @@
 //!
 //! 1. **Advertise only what can be of use** ([`useless`]). Then no useless backup is stored anywhere.
 //! 2. **Detours go on demand** ([`Hunting::hold`]). A route that would go up after it has come down
-//!    waits for the settle time.
+//!    waits for the settle time, and longer if it is other switches' turn to offer one (`peers`).
 //! 3. **Withdraw first** ([`Hunting::follow_selection`]). When the advertised path is lost, a
 //!    longer one to the same origin is held down for the settle time.
 //! 4. **A like-for-like swap waits** ([`Hunting::classify`]). Neighbors are told of it after the
@@ -17,23 +17,28 @@
 //! None of them delays a withdrawal, and only `follow_drain` delays our own forwarding. They apply
 //! to eBGP neighbors inside the fabric. `docs/convergence.md` has pictures.
 
+mod peers;
 mod timers;
 
 use std::fmt;
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use self::peers::Peers;
 use self::timers::Timers;
 use super::anchor;
 use super::best_path::{Standing, Step};
 use super::export::{ExportSettings, Suppression};
-use super::path::Path;
+use super::path::{Path, Source};
 use super::selection::Selection;
 use super::settings::Settings;
 use crate::nexthop::NextHopSet;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet};
 use crate::types::{Asn, NeighborId, Role, Time};
 use crate::wire::{Attributes, ExtendedCommunity, bandwidth};
+
+/// How many settle times each wave of reserves gives the one before.
+const WAVE_SETTLE_TIMES: u32 = 3;
 
 /// Why an advertisement waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +47,8 @@ pub enum Hold {
     Detour,
     /// Rule 2, at the start of a session.
     EndOfRib,
+    /// Rule 2, for a switch that is a reserve.
+    Reserve,
     /// Rule 3.
     HoldDown,
 }
@@ -51,6 +58,7 @@ impl fmt::Display for Hold {
         f.write_str(match self {
             Hold::Detour => "a detour waits for the settle time",
             Hold::EndOfRib => "a detour waits for the neighbor's End-of-RIB",
+            Hold::Reserve => "other switches are to offer a detour first",
             Hold::HoldDown => "the path got longer, and is held down for the settle time",
         })
     }
@@ -81,6 +89,9 @@ struct NeighborState {
     has_sent_table: bool,
     /// The prefixes that wait for it under rule 2.
     held: PrefixSet,
+    peers: Peers,
+    /// The detours that it is not sent because we are a reserve.
+    in_reserve: PrefixSet,
 }
 
 /// What the rules know of one prefix, read once for all neighbors.
@@ -90,13 +101,18 @@ pub(super) struct Standpoint {
     is_held_down: bool,
     /// Its settle time has just run out.
     has_settled: bool,
+    /// And its wait as a reserve.
+    is_our_wave: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Hunting {
     is_on: bool,
+    own_asn: Option<Asn>,
     settle_time: Duration,
+    /// Of the settle time, which all the rules share.
     timers: Timers,
+    reserve_timers: Timers,
     neighbors: Vec<NeighborState>,
     /// Rule 2: an uplink or lateral has withdrawn or lengthened its path since we last advertised.
     worsened: PrefixSet,
@@ -143,9 +159,17 @@ fn turns(selection: &Selection, to: &ExportSettings) -> bool {
     !selection.rising && to.is_up_or_sideways()
 }
 
+fn is_detour(selection: &Selection, to: &ExportSettings) -> bool {
+    selection.from_uplinks && to.role == Role::Uplink
+}
+
 impl Hunting {
     pub fn configure(&mut self, settings: &Settings) {
         (self.is_on, self.settle_time) = (settings.suppresses_hunting, settings.settle_time);
+        // A new ASN ends every session, and the peers that were counted under the old one.
+        if self.own_asn.replace(settings.asn) != Some(settings.asn) {
+            self.neighbors.iter_mut().for_each(|state| state.peers = Peers::default());
+        }
     }
 
     /// External and iBGP neighbors get plain BGP.
@@ -158,7 +182,45 @@ impl Hunting {
         if neighbor.index() >= self.neighbors.len() {
             self.neighbors.resize_with(neighbor.index() + 1, Default::default);
         }
-        self.neighbors[neighbor.index()] = NeighborState::default();
+        let state = &mut self.neighbors[neighbor.index()];
+        (state.has_sent_table, state.held, state.in_reserve) = Default::default();
+    }
+
+    /// The neighbor has replaced its path `old` by `new`. If that moves us up into the first wave,
+    /// returns the detours that we have kept in reserve.
+    pub fn count_peers(
+        &mut self,
+        neighbor: NeighborId,
+        old: Option<&Path>,
+        new: Option<&Path>,
+    ) -> Option<PrefixSet> {
+        let state = &mut self.neighbors[neighbor.index()];
+        state.peers.count(self.own_asn?, old, new);
+        let has_moved_up = !state.in_reserve.is_empty() && state.peers.our_wave() == 0;
+        has_moved_up.then(|| std::mem::take(&mut state.in_reserve))
+    }
+
+    /// Rule 1, for a reserve: the uplink's path is no longer than a detour through us would be.
+    pub fn has_enough_detours(
+        &self,
+        selection: &Selection,
+        best: &Path,
+        neighbor: NeighborId,
+        to: &ExportSettings,
+        is_advertised: bool,
+    ) -> Option<Suppression> {
+        if is_advertised || !is_detour(selection, to) || !self.is_reserve(neighbor) {
+            return None;
+        }
+        let theirs = selection.path_from(Source::Neighbor(neighbor)).filter(|it| it.is_usable())?;
+        let (theirs, ours) = (&theirs.received.as_path, &best.attributes().as_path);
+        // Ours would gain our ASN and the uplink's.
+        (theirs.origin() == ours.origin() && theirs.len() <= ours.len() + 2)
+            .then_some(Suppression::HasDetours)
+    }
+
+    fn is_reserve(&self, neighbor: NeighborId) -> bool {
+        self.neighbors[neighbor.index()].peers.our_wave() > 0
     }
 
     pub fn neighbor_is_restarting(&mut self, neighbor: NeighborId) {
@@ -304,7 +366,9 @@ impl Hunting {
     pub fn standpoint(&self, id: PrefixId, selection: &Selection) -> Standpoint {
         let lost = self.lost[id].zip(selection.best.as_ref());
         let is_held_down = lost.is_some_and(|(lost, best)| lost.may_be_echoed_by(best));
-        Standpoint { id, is_held_down, has_settled: self.timers.has_expired(id) }
+        let [has_settled, is_our_wave] =
+            [&self.timers, &self.reserve_timers].map(|timers| timers.has_expired(id));
+        Standpoint { id, is_held_down, has_settled, is_our_wave }
     }
 
     /// Rules 2 and 3: why the advertisement has to wait.
@@ -324,13 +388,15 @@ impl Hunting {
         let state = &self.neighbors[neighbor.index()];
         // What goes from uplinks to downlinks cannot come round again.
         let falls = selection.from_uplinks && to.role == Role::Downlink;
-        let is_detour = selection.from_uplinks && to.role == Role::Uplink;
+        let is_detour = is_detour(selection, to);
         if standpoint.is_held_down && !falls {
             Some(Hold::HoldDown)
         } else if is_advertised || !turns(selection, to) {
             None
         } else if is_detour && !state.has_sent_table {
             Some(Hold::EndOfRib)
+        } else if is_detour && self.is_reserve(neighbor) {
+            (!standpoint.is_our_wave).then_some(Hold::Reserve)
         } else if !standpoint.has_settled && (is_detour || state.held.contains(standpoint.id)) {
             Some(Hold::Detour)
         } else {
@@ -357,6 +423,11 @@ impl Hunting {
         if hold == Hold::Detour && (is_new_wait || !self.timers.is_running(id)) {
             self.timers.restart(id, now + self.settle_time);
         }
+        if hold == Hold::Reserve && (is_new_wait || !self.reserve_timers.is_running(id)) {
+            let waves = self.neighbors[neighbor.index()].peers.our_wave();
+            self.reserve_timers
+                .restart(id, now + self.settle_time * (1 + waves * WAVE_SETTLE_TIMES));
+        }
     }
 
     pub fn record_suppressed(
@@ -366,10 +437,12 @@ impl Hunting {
         why: Suppression,
         is_news: bool,
     ) {
-        use Suppression::{AsnInPath, HasShorterPath, IsNextHop};
-        let is_rule_one = matches!(why, IsNextHop | AsnInPath | HasShorterPath);
+        use Suppression::{AsnInPath, HasDetours, HasShorterPath, IsNextHop};
+        let is_rule_one = matches!(why, IsNextHop | AsnInPath | HasShorterPath | HasDetours);
         self.counters.suppressed += u64::from(is_news && is_rule_one);
-        self.neighbors[neighbor.index()].held.remove(id);
+        let state = &mut self.neighbors[neighbor.index()];
+        state.held.remove(id);
+        state.in_reserve.set(id, why == HasDetours);
     }
 
     pub fn record_advertised(&mut self, id: PrefixId, neighbor: NeighborId) {
@@ -387,21 +460,32 @@ impl Hunting {
     /// The prefix has been decided for every neighbor.
     pub fn record_decided(&mut self, id: PrefixId) {
         self.timers.acknowledge(id);
+        self.reserve_timers.acknowledge(id);
         self.worsened.remove(id);
     }
 
-    /// Returns up to `limit` prefixes whose settle time has run out.
+    /// Returns prefixes whose wait has run out, up to `limit` for each kind of timer.
     pub fn expire(&mut self, now: Time, limit: usize) -> Vec<PrefixId> {
-        let expired = self.timers.expire(now, limit);
+        let mut expired = self.timers.expire(now, limit);
         for &id in &expired {
             self.staying.remove(id);
             self.lost.reset(id);
         }
+        expired.extend(self.reserve_timers.expire(now, limit));
         expired
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.next_deadline()
+        self.timers.next_deadline().into_iter().chain(self.reserve_timers.next_deadline()).min()
+    }
+
+    pub fn shrink(&mut self, end: PrefixId) {
+        self.timers.shrink(end);
+        self.reserve_timers.shrink(end);
+        self.lost.shrink(end);
+        let Hunting { worsened, swapped, drained, staying, neighbors, .. } = self;
+        let held = neighbors.iter_mut().flat_map(|it| [&mut it.held, &mut it.in_reserve]);
+        held.chain([worsened, swapped, drained, staying]).for_each(PrefixSet::shrink);
     }
 
     pub fn holds_any_for(&self, neighbor: NeighborId) -> bool {
@@ -409,7 +493,9 @@ impl Hunting {
     }
 
     pub fn mentions(&self, id: PrefixId) -> bool {
-        self.timers.is_running(id) || self.neighbors.iter().any(|state| state.held.contains(id))
+        self.timers.is_running(id)
+            || self.reserve_timers.is_running(id)
+            || self.neighbors.iter().any(|it| it.held.contains(id) || it.in_reserve.contains(id))
     }
 }
 

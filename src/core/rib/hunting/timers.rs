@@ -1,4 +1,4 @@
-//! The settle timer of each prefix. All the rules share it.
+//! A timer for each prefix.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -52,6 +52,11 @@ impl Timers {
         if self.has_expired(id) {
             self.timers[id] = Timer::Stopped;
         }
+    }
+
+    pub fn shrink(&mut self, end: PrefixId) {
+        self.timers.shrink(end);
+        self.agenda.shrink_to_fit();
     }
 
     pub fn next_deadline(&self) -> Option<Time> {

@@ -127,7 +127,14 @@ impl Network {
             Task::Turn => return self.turn(id),
             Task::Write(connection) => return self.write(id, connection),
             Task::Tell(event) => return self.tell(id, *event),
-            Task::Audit(audit) => Event::KernelSnapshot(self.kernel(id).snapshot(audit)),
+            Task::ReadNexthops => {
+                Event::KernelNexthops(self.kernel(id).snapshot(Audit::Nexthops).nexthops)
+            }
+            Task::ReadRoutes => {
+                let event = Event::KernelRoutes(self.kernel(id).snapshot(Audit::Everything));
+                let at = self.schedule.after(self.schedule.delays.kernel);
+                return self.plan(id, at, Task::Tell(Box::new(event)));
+            }
             Task::Apply(ops) => Event::KernelDone(self.apply(id, ops, watch)),
         };
         if let Some(daemon) = &mut self.switches[id].daemon {
@@ -181,7 +188,9 @@ impl Network {
                 |task| (self.schedule.in_order(&mut daemon.last_request, delays.kernel), task);
             let (at, task) = match action {
                 Action::Kernel(ops) => request(Task::Apply(ops)),
-                Action::Audit(audit) => request(Task::Audit(audit)),
+                Action::ReadNexthops => request(Task::ReadNexthops),
+                Action::ReadRoutes => (self.schedule.after(delays.kernel), Task::ReadRoutes),
+                Action::ReleaseMemory => continue,
                 // The answer is a `Change::Measure`, if any.
                 Action::MeasurePorts => continue,
                 Action::Writable(connection) => {

@@ -111,7 +111,8 @@ enum Task {
     Write(ConnectionId),
     Tell(Box<Event>),
     Apply(Vec<Op>),
-    Audit(Audit),
+    ReadNexthops,
+    ReadRoutes,
 }
 
 enum Job {

@@ -34,7 +34,9 @@ impl Bounds {
         let has_laterals = sides.any(|side| side.settings.role == Role::Lateral);
         let settle_time = nodes().map(|node| node.settings.settle_time).max().unwrap();
         let settle_times = if has_laterals { design.nodes.len() as u32 } else { 3 };
-        let detour = (settle_time + spread) * settle_times;
+        // The first wave of reserves, for each of two tiers that a detour may have to climb.
+        let reserves = if nodes().any(|node| node.sides.len() > 4) { 6 } else { 0 };
+        let detour = (settle_time + spread) * settle_times + settle_time * reserves;
 
         let stays =
             nodes().map(|node| node.settings.settle_time * node.settings.offer_rules.into());

@@ -1,7 +1,7 @@
 //! Random fabrics under random, overlapping changes, in rounds of three kinds.
 //!
 //! - Planned changes, which must lose no packet at any step.
-//! - Failures, which may harm only the flows that ran over them, and only for so long.
+//! - Failures, which may harm or narrow only the flows that ran over them, and only for so long.
 //! - Anything at all, where only the end is judged.
 //!
 //! After each round the fabric must fall silent with exactly the expected next hops.
@@ -116,6 +116,9 @@ impl Chaos {
     }
 
     fn failures(&mut self) {
+        if self.story.prefixes.iter().any(|prefix| prefix.prefix_len() == 32) {
+            self.story.allow_misleading_anchors();
+        }
         if self.random.u8(..4) == 0 {
             let restarting = self.interrupt_some();
             self.pause(150);
@@ -309,9 +312,17 @@ impl Chaos {
     }
 
     fn withdraw(&mut self, switch: SwitchId) {
+        let anchor = self.story.bench.design.anchor(switch);
         let networks = &mut self.story.bench.design.nodes[switch].networks;
+        if self.story.prefixes.contains(&anchor) {
+            self.random.shuffle(networks);
+        }
         let kept = networks.len().saturating_sub(self.random.usize(1..=networks.len().max(1)));
-        let what = format!("withdraw {:?}", networks.split_off(kept));
+        let withdrawn = networks.split_off(kept);
+        if withdrawn.contains(&anchor) {
+            self.story.allow_misleading_anchors();
+        }
+        let what = format!("withdraw {withdrawn:?}");
         self.story.fail(self.reload(switch), &what, Duration::ZERO, |_| false);
     }
 

@@ -162,7 +162,8 @@ impl Design {
         let added: Vec<_> = (self.nodes.len()..).take(count).collect();
         for &switch in &added {
             // The multiplier scatters the identifiers, which break ties.
-            let id = RouterId((switch as u32 + 1).wrapping_mul(0x9e37_79b1).into());
+            let id =
+                RouterId((100 << 24 | (switch as u32 + 1).wrapping_mul(0x9e37_79b1) >> 8).into());
             let mut settings = Config::new(format!("n{switch}"), asn(switch), id);
             let seconds = Duration::from_secs;
             settings.graceful_restart = Some(GracefulRestart {
@@ -306,6 +307,7 @@ impl fmt::Display for Node {
             (!self.running, "not running".into()),
             (self.drained, "drained".into()),
             (!offer_rules, "plain BGP".into()),
+            (self.settings.anchor == Some(false), "no anchors".into()),
             (*settle_time != SETTLE_TIME, format!("settles in {settle_time:?}")),
             (steering.capacity_floor.next_hops.is_some(), "floor".into()),
             (steering.weighted_ecmp, "weighted".into()),

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::design::{Node, rack};
 use super::*;
 use crate::settings::{Aggregate, Pins, Steering};
-use crate::types::Pace;
+use crate::types::{Asn, Pace};
 
 const ANYCAST: &str = "192.0.2.0/24";
 /// It covers every rack.
@@ -30,7 +30,8 @@ fn one_in(random: &mut Rng, count: u8) -> bool {
 pub fn case(random: &mut Rng) -> Case {
     let mut design = shape(random);
     let switches = design.nodes.len();
-    if one_in(random, 6) {
+    let has_pair = one_in(random, 6);
+    if has_pair {
         add_internal_pair(random, &mut design);
     } else if one_in(random, 5) {
         design.favourite = Some(random.usize(..switches));
@@ -39,6 +40,10 @@ pub fn case(random: &mut Rng) -> Case {
         add_external(random, &mut design);
     }
     let hosts = if one_in(random, 2) { add_hosts(random, &mut design) } else { Vec::new() };
+    if !has_pair && random.bool() {
+        let shared = Asn(65_000);
+        hosts.iter().for_each(|&host| design.nodes[host].settings.asn = shared);
+    }
     let absent = hosts.into_iter().filter(|_| one_in(random, 3)).collect();
     if one_in(random, 4) {
         design = design.numbered();
@@ -158,6 +163,12 @@ fn add_hosts(random: &mut Rng, design: &mut Design) -> Vec<SwitchId> {
 fn announce(random: &mut Rng, design: &mut Design) -> Vec<IpNet> {
     let count = design.nodes.len();
     let mut prefixes = vec![prefix(ANYCAST), prefix("0.0.0.0/0"), prefix("fd00::/64")];
+    if !one_in(random, 4) {
+        for switch in (0..count).filter(|_| !one_in(random, 5)) {
+            let anchor = design.anchor(switch);
+            design.nodes[switch].networks.push(anchor);
+        }
+    }
     for &prefix in &prefixes {
         for _ in 0..random.usize(..3) {
             design.nodes[random.usize(..count)].networks.push(prefix);
@@ -169,8 +180,12 @@ fn announce(random: &mut Rng, design: &mut Design) -> Vec<IpNet> {
             node.networks.push(rack(switch));
         }
     }
-    prefixes.extend(followed.into_iter().map(rack));
-    // Enough of one origin for the FIB to see a burst.
+    prefixes.extend(followed.iter().copied().map(rack));
+    // An anchor that can be filtered, refused or announced elsewhere parts from its prefixes.
+    if one_in(random, 5) {
+        prefixes.push(design.anchor(followed[0]));
+    }
+    // Enough that their group is changed, where a few routes would be moved.
     if one_in(random, 6) {
         let many = prefix("172.16.0.0/19").subnets(24).unwrap();
         design.nodes[random.usize(..count)].networks.extend(many);
@@ -254,6 +269,7 @@ fn vary_settings(random: &mut Rng, design: &mut Design) {
             0 => settings.graceful_restart = None,
             1 => settings.kernel.max_groups = 2,
             2 => settings.settle_time = Duration::from_millis(random.u64(1..400)),
+            3 => settings.anchor = Some(false),
             _ => {}
         }
     }

@@ -6,6 +6,8 @@ use std::net::IpAddr;
 
 use super::design::Side;
 use super::*;
+use crate::api::Lookup;
+use crate::rib::Suppression;
 use crate::types::Family;
 
 /// Lower is better, field by field.
@@ -22,7 +24,7 @@ struct Cost {
 struct Advertisement {
     cost: Cost,
     is_own: bool,
-    /// The path has been through the one AS that has two switches.
+    /// The path has been through the one AS that has several nodes.
     through_pair: bool,
 }
 
@@ -82,12 +84,26 @@ impl Search<'_> {
             internal,
             ..cost
         };
-        is_usable.then_some(Advertisement { cost, is_own: false, through_pair })
+        (is_usable
+            && !(side.settings.role == Role::Downlink && !is_own && self.is_in_reserve(near, side)))
+        .then_some(Advertisement { cost, is_own: false, through_pair })
+    }
+
+    /// Whether the far switch keeps a detour back because `near` has others. Which switches offer
+    /// one depends on the order of events, so this alone is asked of the speaker.
+    fn is_in_reserve(&self, near: SwitchId, side: &Side) -> bool {
+        let has_many = self.design.nodes[near].sides.len() > 4;
+        let Some(far) = self.network.speaker(side.far).filter(|_| has_many) else { return false };
+        let explanation = far.report(self.network.now()).explain(Lookup::Prefix(self.prefix));
+        let (name, reason) =
+            (self.design.opposite(side).name(), Suppression::HasDetours.to_string());
+        let mut offers = explanation.into_iter().flat_map(|it| it.offers);
+        offers.any(|offer| offer.neighbor == name && offer.reason.as_ref() == Some(&reason))
     }
 
     fn is_paired(&self, switch: SwitchId) -> bool {
-        let node = &self.design.nodes[switch];
-        node.sides.iter().any(|side| side.settings.remote_asn == Some(node.settings.asn))
+        let asn = self.design.nodes[switch].settings.asn;
+        self.design.nodes.iter().filter(|node| node.settings.asn == asn).count() > 1
     }
 
     fn own(&self, switch: SwitchId) -> Advertisement {

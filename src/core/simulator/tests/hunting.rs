@@ -258,3 +258,44 @@ fn a_spine_sends_its_end_of_rib_without_waiting_for_a_timer() {
         assert!(bench.network.speaker(0).unwrap().is_converged(), "{seed}");
     }
 }
+
+/// The leaves through which spine 0 of a fabric with 40 leaves reaches leaf 0.
+fn detours_to_first_leaf(bench: &Bench) -> Vec<SwitchId> {
+    let cables = &oracle::routes(&bench.network, 40)[&rack(0)];
+    (0..40).filter(|&leaf| cables.contains(&bench.design.cable(leaf, 40))).collect()
+}
+
+#[test]
+fn a_spine_gets_a_few_detours_and_others_when_those_go() {
+    let mut bench = Bench::running(Design::two_tiers(2, 40, 1).announcing(0), 0);
+    bench.cut(0, 40).settle();
+    let first = detours_to_first_leaf(&bench);
+    assert_eq!(first.len(), 4, "{first:?}");
+
+    // They stay the spine's first choice, but have no way to the leaf themselves.
+    first.iter().for_each(|&leaf| _ = bench.cut(leaf, 41));
+    bench.settle();
+    let reserves = detours_to_first_leaf(&bench);
+    assert!((1..=12).contains(&reserves.len()), "{reserves:?}");
+    assert!(reserves.iter().all(|leaf| !first.contains(leaf)));
+}
+
+#[test]
+fn a_spine_that_is_cut_or_drained_holds_a_few_paths_to_a_prefix_however_many_leaves_it_has() {
+    let drain = |bench: &mut Bench, spine| {
+        bench.change(Change::Drain { switch: spine, neighbor: None, drained: true }).settle()
+    };
+    let cut = |bench: &mut Bench, spine| bench.cut(0, spine).settle();
+    for change in [drain, cut] {
+        let [few, many] = [16, 64].map(|leaves| {
+            let mut design = Design::two_tiers(2, leaves, 1).announcing(0);
+            design.nodes[0].networks.extend(prefix("172.16.0.0/16").subnets(24).unwrap());
+            let mut bench = Bench::running(design, 0);
+            change(&mut bench, leaves);
+            let spine = bench.network.speaker(leaves).unwrap().report(bench.network.now());
+            let received = spine.neighbors().into_iter().map(|it| it.prefixes.received);
+            received.sum::<usize>() / (256 + leaves)
+        });
+        assert!(many <= 5 && few <= 5, "{few} and {many} paths for each prefix");
+    }
+}

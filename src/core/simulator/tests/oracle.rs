@@ -98,7 +98,9 @@ fn check_pins(design: &Design, expected: &Expected, network: &Network, switch: S
     let node = &design.nodes[switch];
     for (to, names) in node.settings.steering.pins.iter().flat_map(|pins| &pins.via) {
         let Some((_, Route::Via(all))) = expected.longest_match(switch, to.addr()) else {
-            let has_pin = all_routes(network, switch).iter().any(|route| route.prefix == *to);
+            let has_pin = all_routes(network, switch)
+                .iter()
+                .any(|route| route.prefix == *to && !is_ordinary(route.place.table));
             assert!(!has_pin, "n{switch} pins {to}, to which it has no next hop");
             continue;
         };

@@ -1,7 +1,8 @@
 //! Follows packets from every switch to a few addresses, after each operation in any kernel.
 //!
 //! A *flow* is all the packets from one switch to one of those addresses, over every ECMP member.
-//! Each flow can be given a deadline, after which it must lose none.
+//! Each flow can be given a deadline, after which it must lose none. A *bystander*, on whose way
+//! nothing has failed, must also keep all its next hops.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -109,6 +110,7 @@ impl Probe {
 pub struct Packets {
     probes: Vec<Probe>,
     pub deadlines: BTreeMap<Flow, Time>,
+    pub bystanders: BTreeMap<Flow, Vec<Gateway>>,
     /// Since when each flow has been losing packets after its deadline.
     harmed: BTreeMap<Flow, (Time, Fate)>,
     /// How long such a loss may last. It is zero unless UPDATEs can cross.
@@ -120,9 +122,9 @@ pub struct Packets {
 impl Packets {
     pub fn to(prefixes: &[IpNet], switches: usize) -> Packets {
         let probe = |&to| Probe { to, gateways: vec![Vec::new(); switches] };
-        let (deadlines, harmed, tolerance, excused) = Default::default();
+        let (deadlines, bystanders, harmed, tolerance, excused) = Default::default();
         let probes = prefixes.iter().map(probe).collect();
-        Packets { probes, deadlines, harmed, tolerance, excused }
+        Packets { probes, deadlines, bystanders, harmed, tolerance, excused }
     }
 
     /// The flows that should arrive, and what each relies on.
@@ -131,6 +133,14 @@ impl Packets {
             (0..gateways.len()).map(move |from| Flow { from, to })
         });
         flows.filter_map(|flow| Some((flow, Footprint::of(expected, flow)?))).collect()
+    }
+
+    /// Makes a bystander of each flow that has a deadline.
+    pub fn record_next_hops(&mut self) {
+        let flows = self.probes.iter().flat_map(|Probe { to, gateways }| {
+            gateways.iter().enumerate().map(|(from, it)| (Flow { from, to: *to }, it.clone()))
+        });
+        self.bystanders = flows.filter(|(flow, _)| self.deadlines.contains_key(flow)).collect();
     }
 
     /// After a change of anything.
@@ -161,6 +171,13 @@ impl Packets {
                 self.harmed.remove(&flow);
                 continue;
             };
+            if let Some(before) = self.bystanders.get(&flow) {
+                let gateways = &probe.gateways[from];
+                assert!(
+                    before.iter().all(|gateway| gateways.contains(gateway)),
+                    "the bystander {flow:?} has gone from {before:?} to {gateways:?} at {now:?}"
+                );
+            }
             let is_delivered = matches!(fate, Fate::Delivered { .. });
             if !is_delivered {
                 self.harmed.entry(flow).or_insert((now, fate));

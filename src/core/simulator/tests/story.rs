@@ -80,13 +80,22 @@ impl Story {
         (self.footprints, self.aggregates) = (packets.footprints(&expected), expected.aggregates());
         packets.deadlines = self.footprints.keys().map(|&flow| (flow, Time::START)).collect();
         (packets.tolerance, self.round) = Default::default();
+        packets.bystanders.clear();
         packets.look_at_all(network);
+        packets.record_next_hops();
+        packets.bystanders.retain(|flow, _| !design.nodes[flow.from].networks.contains(&flow.to));
         activity
     }
 
     /// Only the end of this round is judged.
     pub fn promise_nothing(&mut self) {
         self.packets.deadlines.clear();
+    }
+
+    /// The one cause that is excused for the narrowing of a bystander: an anchor that is withdrawn
+    /// or refused by itself, or that goes another way than the prefixes behind it.
+    pub fn allow_misleading_anchors(&mut self) {
+        self.packets.bystanders.clear();
     }
 
     /// Makes a change, and returns the footprints from before it.
@@ -108,11 +117,21 @@ impl Story {
 
     /// A flow that should arrive both before and after it loses nothing.
     pub fn plan(&mut self, change: Change, what: &str, effect: Effect) {
+        if effect != Effect::None || !matches!(change, Change::Start(_)) {
+            self.packets.bystanders.clear();
+        }
         let old_aggregates = self.aggregates.clone();
         let starting = if let Change::Start(switch) = change { Some(switch) } else { None };
         self.apply(change, what);
         for (aggregate, switch) in &self.aggregates - &old_aggregates {
             self.follow_new_aggregate(aggregate, switch, starting == Some(switch));
+        }
+        // One of `networks` is announced as soon as there is a session, even a default route.
+        if let Some(switch) = starting.filter(|_| effect != Effect::None) {
+            let networks = self.bench.design.nodes[switch].networks.clone();
+            for default in networks.into_iter().filter(|it| it.prefix_len() == 0) {
+                self.follow_new_aggregate(default, switch, false);
+            }
         }
         if effect != Effect::None {
             self.round.effects.push((self.bench.network.now(), effect));
@@ -150,6 +169,15 @@ impl Story {
         self.note(format!("{change:?}, to return"));
         self.bench.network.change(change).unwrap();
         self.round.restarts = true;
+        // A daemon that is resuming leaves drained paths until it knows that there are no others.
+        let may_drain = |node: &design::Node| {
+            node.drained
+                || node.sides.iter().any(|side| side.drained)
+                || node.settings.steering.capacity_floor.next_hops.is_some()
+        };
+        if self.bench.design.nodes.iter().any(may_drain) {
+            self.packets.bystanders.clear();
+        }
     }
 
     pub fn resume(&mut self, switch: SwitchId) {
@@ -197,6 +225,11 @@ impl Story {
         let is_untold = needs_session && reconnected > Some(now);
         let unseen = if is_untold { self.bounds().restart } else { unseen };
         let before = self.apply(change, what);
+        self.packets.bystanders.retain(|flow, _| {
+            before
+                .get(flow)
+                .is_some_and(|it| Some(it) == self.footprints.get(flow) && !relied_on_it(it))
+        });
         self.round.noticed = self.round.noticed.max(now.max(reconnected.unwrap_or(now)) + unseen);
         let repaired = self.round.noticed + self.bounds().spread;
         // A daemon that has restarted takes no detour before it has resumed.

@@ -3,13 +3,15 @@
 mod neighbor;
 mod routes;
 
+use ipnet::IpNet;
+
 use self::routes::Routes;
 use super::adaptive_weights::AdaptiveWeights;
 use super::drain::Drain;
 use super::lifecycle::Lifecycle;
 use super::neighbors::{Neighbor, Neighbors};
 use super::routing::Routing;
-use crate::api::{self, Lookup, RouteQuery};
+use crate::api::{self, Lookup, RouteQuery, View};
 use crate::fib::Table;
 use crate::settings::Config;
 use crate::types::{Family, Time};
@@ -92,6 +94,14 @@ impl Report<'_> {
 
     pub fn routes(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {
         Routes::new(self.neighbors, self.routing).page(query)
+    }
+
+    pub fn prefixes(&self, query: &RouteQuery) -> Result<api::PrefixPage, String> {
+        Routes::new(self.neighbors, self.routing).prefixes(query)
+    }
+
+    pub fn routes_to(&self, view: &View, prefixes: &[IpNet]) -> Result<api::RoutePage, String> {
+        Routes::new(self.neighbors, self.routing).page_of(view, prefixes)
     }
 
     pub fn explain(&self, lookup: Lookup) -> Result<api::Explanation, String> {

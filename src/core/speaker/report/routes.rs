@@ -15,7 +15,7 @@ use crate::store::PrefixId;
 use crate::types::{NeighborId, Time};
 
 /// Prefixes to look at for one page of routes, however few of them match.
-const PAGE_PREFIXES: usize = 8192;
+const PAGE_PREFIXES: usize = 4096;
 
 #[derive(Clone, Copy)]
 enum Table {
@@ -46,34 +46,71 @@ impl<'a> Routes<'a> {
         self.fib.kernel_entry(fib::Table::Main, &self.prefix(id))
     }
 
-    pub fn page(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {
-        let table = match &query.view {
+    fn table(&self, view: &View) -> Result<Table, String> {
+        Ok(match view {
             View::Table => Table::Main,
             View::Received(name) => Table::Received(self.neighbors.named(name)?),
             View::Advertised(name) => Table::Advertised(self.neighbors.named(name)?),
-        };
+        })
+    }
+
+    /// The next prefixes that may answer a query, and the cursor of those after them.
+    fn scan(&self, query: &RouteQuery) -> Result<(Vec<PrefixId>, Option<u64>), String> {
+        let table = self.table(&query.view)?;
         let within = match query.select {
             Select::All => None,
             Select::Within(prefix) => Some(prefix),
             Select::One(lookup) => {
-                let route = self.candidates(lookup).find_map(|id| self.route(table, id));
-                return Ok(api::RoutePage { routes: route.into_iter().collect(), next: None });
+                let id = self.candidates(lookup).find(|&id| self.route(table, id).is_some());
+                return Ok((id.into_iter().collect(), None));
             }
         };
+        let is_listed = |&(id, prefix): &(PrefixId, IpNet)| {
+            within.is_none_or(|within| within.contains(&prefix))
+                && match table {
+                    Table::Main => self.rib.table().has_paths(id),
+                    Table::Received(from) => self.rib.adj_in(from).received().contains(id),
+                    Table::Advertised(to) => self.rib.adj_out(to).advertised().contains(id),
+                }
+        };
         let first = PrefixId(query.cursor.map_or(0, |it| it.try_into().unwrap_or(u32::MAX)));
-        let (mut routes, mut paths) = (Vec::new(), 0);
-        for (scanned, (id, prefix)) in self.rib.table().prefixes().iter_from(first).enumerate() {
-            if paths >= api::PAGE_PATHS || scanned >= PAGE_PREFIXES {
-                return Ok(api::RoutePage { routes, next: Some(id.0.into()) });
+        let mut all = self.rib.table().prefixes().iter_from(first);
+        let ids = all.by_ref().take(PAGE_PREFIXES).filter(is_listed).map(|(id, _)| id).collect();
+        Ok((ids, all.next().map(|(id, _)| id.0.into())))
+    }
+
+    /// A page of the routes to these prefixes, each of which comes with its cursor.
+    fn fill_page(
+        &self,
+        view: &View,
+        ids: impl Iterator<Item = (u64, PrefixId)>,
+    ) -> Result<api::RoutePage, String> {
+        let (table, mut routes, mut paths) = (self.table(view)?, Vec::new(), 0);
+        for (cursor, id) in ids {
+            if paths >= api::PAGE_PATHS {
+                return Ok(api::RoutePage { routes, next: Some(cursor) });
             }
-            if within.is_none_or(|within| within.contains(&prefix))
-                && let Some(route) = self.route(table, id)
-            {
-                paths += route.paths.len();
-                routes.push(route);
-            }
+            let route = self.route(table, id);
+            paths += route.as_ref().map_or(1, |route| route.paths.len());
+            routes.extend(route);
         }
         Ok(api::RoutePage { routes, next: None })
+    }
+
+    pub fn page(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {
+        let (ids, next) = self.scan(query)?;
+        let page = self.fill_page(&query.view, ids.into_iter().map(|id| (id.0.into(), id)))?;
+        Ok(api::RoutePage { next: page.next.or(next), ..page })
+    }
+
+    pub fn prefixes(&self, query: &RouteQuery) -> Result<api::PrefixPage, String> {
+        let (ids, next) = self.scan(query)?;
+        Ok(api::PrefixPage { prefixes: ids.into_iter().map(|id| self.prefix(id)).collect(), next })
+    }
+
+    pub fn page_of(&self, view: &View, prefixes: &[IpNet]) -> Result<api::RoutePage, String> {
+        let ids = prefixes.iter().map(|prefix| self.rib.table().find(prefix));
+        self.fill_page(view, (0..).zip(ids).filter_map(|(index, id)| Some((index, id?))))
     }
 
     pub fn explain(

@@ -43,7 +43,9 @@ fn as_path() -> impl Strategy<Value = AsPath> {
     })
 }
 
-fn set<T: Arbitrary + Ord, U: Debug>(wrap: fn(T) -> U) -> impl Strategy<Value = Box<[U]>> {
+fn set<T: Arbitrary + Ord, U: Debug>(
+    wrap: fn(T) -> U,
+) -> impl Strategy<Value = thin_vec::ThinVec<U>> {
     prop_oneof![4 => btree_set(any::<T>(), 0..3), 1 => btree_set(any::<T>(), 0..80)]
         .prop_map(move |items| items.into_iter().map(wrap).collect())
 }

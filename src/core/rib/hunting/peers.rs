@@ -1,0 +1,60 @@
+//! Which of an uplink's downlinks offer it a detour.
+//!
+//! A spine that has lost a leaf needs a few ways round, and not one from each of 500 other leaves.
+//! They cannot confer, but each sees its *peers* in the spine's routes, as the second AS of the
+//! path. All sort them in the same way, and the first four offer a detour. The others are
+//! *reserves*, which step in, ever more at a time, only while the spine still has no route.
+
+use hashbrown::HashMap;
+
+use crate::rib::path::Path;
+use crate::types::{Asn, Role};
+
+/// How many offer a detour without waiting for the others. Each wave of reserves makes it as many
+/// times more.
+const FIRST_WAVE: usize = 4;
+const LAST_WAVE: u32 = 4;
+
+/// Those of one uplink that come before us, each with how many of its paths show it.
+#[derive(Default)]
+pub(super) struct Peers(HashMap<Asn, usize>);
+
+impl Peers {
+    /// The uplink has replaced its path `old` by `new`.
+    pub fn count(&mut self, own: Asn, old: Option<&Path>, new: Option<&Path>) {
+        let [old, new] = [old, new].map(|path| path.and_then(|path| peer_before(own, path)));
+        if old == new {
+            return;
+        }
+        if let Some(peer) = new {
+            *self.0.entry(peer).or_default() += 1;
+        }
+        if let Some(peer) = old
+            && let Some(paths) = self.0.get_mut(&peer)
+        {
+            *paths -= 1;
+            if *paths == 0 {
+                self.0.remove(&peer);
+            }
+        }
+    }
+
+    /// 0 for the first, which is no reserve.
+    pub fn our_wave(&self) -> u32 {
+        self.0.len().max(1).ilog(FIRST_WAVE).min(LAST_WAVE)
+    }
+}
+
+fn peer_before(own: Asn, path: &Path) -> Option<Asn> {
+    let uplink = path.sender.as_ref().filter(|it| it.role == Role::Uplink)?.asn;
+    let peer = path.received.as_path.asns().find(|&asn| asn != uplink)?;
+    (place(peer, uplink) < place(own, uplink)).then_some(peer)
+}
+
+/// Each uplink has its own order, so that the same leaves do not carry all detours. Every release
+/// has to agree on it.
+fn place(asn: Asn, uplink: Asn) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (u64::from(asn.0) << 32 | u64::from(uplink.0)).wrapping_mul(GOLDEN_RATIO);
+    (mixed ^ mixed >> 32).wrapping_mul(GOLDEN_RATIO)
+}
