@@ -1,8 +1,9 @@
 //! Links fail, and return.
 
-use support::{Features, expect_recovery};
+use fabric_core::api::Explanation;
+use support::{Clos, Features, expect_eq, expect_recovery, parse};
 
-use super::Cell;
+use super::{Cell, Part};
 
 pub fn far_link_failure(cell: Cell) {
     let mut clos = cell.clos(2, 2, Features::NONE);
@@ -15,6 +16,29 @@ pub fn far_link_failure(cell: Cell) {
 
     clos.restore("leaf2", "spine1");
     clos.expect_shortest_paths();
+}
+
+/// As spines the peers pass our marks on, and as leaves they set their own by policy.
+pub fn anchors(cell: Cell) {
+    let mut clos = cell.plan(2, 2, Features::NONE);
+    clos.router("leaf2").marks = true;
+    let mut clos = clos.run();
+    let ours = clos.node(if cell.part == Part::Leaf { "leaf1" } else { "spine2" });
+    let prefixes = ["10.9.9.9/32", "fd00:9::9/128"];
+    prefixes.iter().for_each(|prefix| clos.node("leaf2").add_address("lo", prefix));
+    let expect_anchored = |clos: &Clos, ports: &[&str]| {
+        for prefix in prefixes {
+            clos.node("leaf1").expect_route(prefix, ports);
+            let anchor = || ours.json::<Explanation>(&format!("explain {prefix}")).anchor;
+            expect_eq(anchor, Some(parse("10.0.0.2")));
+        }
+    };
+    expect_anchored(&clos, &["spine1", "spine2"]);
+
+    clos.cut("leaf2", "spine1");
+    expect_anchored(&clos, &["spine2"]);
+    clos.restore("leaf2", "spine1");
+    expect_anchored(&clos, &["spine1", "spine2"]);
 }
 
 /// Two leaves each lose a different uplink, which leaves only the way through a third leaf.

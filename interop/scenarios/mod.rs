@@ -34,6 +34,7 @@ pub const WITH_ROUTERS: &[Scenario] = scenarios![
     change::graceful_restart,
     change::restart_with_bfd,
     failure::far_link_failure,
+    failure::anchors,
     failure::double_link_failure,
     failure::bfd,
 ];

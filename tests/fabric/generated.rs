@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use fabric_core::api::Explanation;
 use fabric_gen::output::Renderer;
 use support::*;
 use tempfile::TempDir;
@@ -179,6 +180,32 @@ fn three_tiers_with_borders_pass_verify_and_the_borders_keep_to_their_prefixes()
         Ok(())
     });
     assert_eq!(site.shell("p1-leaf2", "ip route show 10.64.0.0/14"), "");
+}
+
+/// The external marks all that it sends with its own anchor.
+#[test]
+fn generated_leaves_of_every_daemon_mark_their_routes_and_keep_marks_inside_the_fabric() {
+    for daemon in ["fabricbgpd", "frr", "bird"] {
+        let net = Net::running(&format!(
+            "{SMALL}nodes: {{leaf1: {{daemon: {daemon}}}}}
+external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], announce: [10.64.1.0/24], links: [{{at: 'leaf1:wan1'}}]}}}}"
+        ));
+        let [wan, leaf2] = net.nodes(["wan", "leaf2"]);
+        let forger = "policies: {forge: [{set: {add_communities: ['soo:10.9.9.9:0']}, action: accept}]}";
+        wan.reload(&format!(
+            "{{asn: 64999, router_id: 10.9.9.9, networks: [0.0.0.0/0], {forger},
+              neighbors: [{{interface: {}, role: downlink, export: forge}}]}}",
+            wan.neighbors()[0].name
+        ));
+        let leaf1 = net.fabric().switches().find(|node| node.name == "leaf1").unwrap();
+        for prefix in [leaf1.racks[0], leaf1.racks[1], parse("0.0.0.0/0")] {
+            leaf2.expect_route(prefix, &["up1", "up2"]);
+            let anchor = || leaf2.json::<Explanation>(&format!("explain {prefix}")).anchor;
+            expect_eq(anchor, Some(leaf1.router_id));
+        }
+        eventually(|| wan.route("10.64.1.0/24").context("leaf2's rack is not announced"));
+        assert!(!wan.ctl("--json routes 10.64.1.0/24").contains("soo:"), "{daemon}");
+    }
 }
 
 #[test]

@@ -58,6 +58,8 @@ pub struct Router {
     /// It gives each of [`Router::TAGGED`] a community of another kind.
     pub tags: bool,
     pub rejects_tagged: bool,
+    /// A peer marks its own routes with its anchor, as our daemon always does.
+    pub marks: bool,
     /// The rest is for our daemon alone: further networks, and whether it prepends to all it sends.
     pub networks: Vec<String>,
     pub prepends: bool,

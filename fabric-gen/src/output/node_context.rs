@@ -44,6 +44,8 @@ pub struct Node<'a> {
     daemon: Daemon,
     asn: Asn,
     router_id: RouterId,
+    /// That again, on a leaf that announces it, and so marks its routes as lying behind it.
+    mark: Option<RouterId>,
     drained: bool,
     detours: bool,
     loopbacks: &'a [IpNet],
@@ -183,6 +185,7 @@ impl<'a> Node<'a> {
             let addresses = if port.has_fixed_link_local() { &[] } else { &port.addresses[..] };
             Port { name: &port.name, addresses, mac: port.fixed_mac() }
         };
+        let has_anchor = node.announced().any(|prefix| prefix == node.router_id.host_route());
         Node {
             name: &node.name,
             tier: node.tier,
@@ -190,6 +193,7 @@ impl<'a> Node<'a> {
             daemon: node.daemon,
             asn: node.asn,
             router_id: node.router_id,
+            mark: (node.tier == Tier::Leaf && has_anchor).then_some(node.router_id),
             drained: node.state == State::Drained,
             // Nothing may pass through a host.
             detours: node.settings.detours != Some(false) && node.tier != Tier::Host,

@@ -1,11 +1,15 @@
 //! The daemon and the kernel: what it writes, what it repairs, and what it leaves alone.
 
+mod anchors;
+mod carrier;
+mod load;
 mod ownership;
 mod refusals;
 mod repair;
 mod scale;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use fabric_core::fib::backend::{NexthopId, Place};
@@ -87,6 +91,11 @@ impl Star {
         self.expect_quiet();
     }
 
+    /// Paths, from all neighbors.
+    fn accepted(&self) -> usize {
+        self.leaf.neighbors().iter().map(|neighbor| neighbor.prefixes.accepted).sum()
+    }
+
     fn expect_quiet(&self) {
         expect_eq(|| self.leaf.status().converged, true);
     }
@@ -103,6 +112,23 @@ fn announce_from(peer: &Peer, origin: u32, prefixes: &[impl std::fmt::Display]) 
 fn many(numbers: std::ops::Range<u32>) -> Vec<IpNet> {
     let prefix = |number: u32| Ipv4Net::new_assert(Ipv4Addr::from(0x2000_0000 + (number << 8)), 24);
     numbers.map(|number| prefix(number).into()).collect()
+}
+
+/// Has each uplink announce `prefixes`, and waits until the kernel has them all on all uplinks.
+fn load(star: &Star, uplinks: &[Peer], origin: u32, prefixes: &[IpNet]) {
+    let wanted = star.accepted() + uplinks.len() * prefixes.len();
+    uplinks.iter().for_each(|peer| announce_from(peer, origin, prefixes));
+    expect_eq(|| star.accepted(), wanted);
+    star.expect_quiet();
+}
+
+/// How many of our routes the kernel forwards on each set of ports.
+fn census(node: &Node) -> Vec<(String, usize)> {
+    let mut counts = BTreeMap::new();
+    for route in node.routes().into_values().filter(|route| route.protocol == "bgp") {
+        *counts.entry(route.ports().join(" ")).or_default() += 1;
+    }
+    counts.into_iter().collect()
 }
 
 /// A change of a route or nexthop object, as the kernel tells of it.

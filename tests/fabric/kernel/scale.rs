@@ -1,7 +1,5 @@
 //! Wide groups and large tables, and repairs whose cost does not grow with them.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use fabric_core::api;
 
 use super::*;
@@ -35,24 +33,6 @@ fn ecmp_is_256_wide_and_the_limit_can_be_lowered() {
     expect_eq(|| leaf.nexthops().len(), 65);
 }
 
-/// Has each uplink announce `prefixes`, and waits until the kernel has them all on all uplinks.
-fn load(star: &Star, uplinks: &[Peer], origin: u32, prefixes: &[IpNet]) {
-    let accepted = || star.leaf.neighbors().iter().map(|it| it.prefixes.accepted).sum::<usize>();
-    let wanted = accepted() + uplinks.len() * prefixes.len();
-    uplinks.iter().for_each(|peer| announce_from(peer, origin, prefixes));
-    expect_eq(accepted, wanted);
-    star.expect_quiet();
-}
-
-/// How many of our routes the kernel forwards on each set of ports.
-fn census(node: &Node) -> Vec<(String, usize)> {
-    let mut counts = BTreeMap::new();
-    for route in node.routes().into_values().filter(|route| route.protocol == "bgp") {
-        *counts.entry(route.ports().join(" ")).or_default() += 1;
-    }
-    counts.into_iter().collect()
-}
-
 #[test]
 fn losing_a_neighbor_with_100_000_prefixes_is_one_kernel_operation() {
     let star = Star::new(3);
@@ -79,35 +59,6 @@ fn losing_a_neighbor_with_100_000_prefixes_is_one_kernel_operation() {
     wanted.push(Change::NexthopGone(NexthopId(gateway)));
     watch.expect_only(&wanted);
     assert_eq!(census(&star.leaf), [("up2 up3".to_owned(), 100_000)]);
-}
-
-#[test]
-fn a_far_failure_of_20_000_prefixes_is_one_group_replacement() {
-    let star = Star::new(3);
-    let uplinks = star.start("");
-    let (cut_off, bystanders) = (many(0..20_000), many(20_000..21_000));
-    load(&star, &uplinks, 65200, &cut_off);
-    load(&star, &uplinks, 65201, &bystanders);
-    // They share one group. A machine that stalls in the middle of an uplink's announcements can
-    // split a second off, and so there is at most one for each uplink.
-    let routes = star.leaf.routes();
-    let groups: BTreeSet<_> = cut_off.iter().filter_map(|prefix| routes[prefix].nexthop).collect();
-    assert!((1..=uplinks.len()).contains(&groups.len()), "one origin has the groups {groups:?}");
-    let replacements: Vec<_> = groups.iter().map(|&id| Change::Nexthop(NexthopId(id))).collect();
-    let operations = star.leaf.status().kernel.operations;
-    let mut watch = Watch::start(&star.leaf);
-
-    // A sender that stalls would make two bursts of this one, so it all waits in the socket.
-    must(star.leaf.signal(Signal::SIGSTOP));
-    uplinks[0].withdraw(&cut_off);
-    must(star.leaf.signal(Signal::SIGCONT));
-    expect_eq(|| star.leaf.neighbor("fe80::2%up1").prefixes.received, bystanders.len());
-    star.expect_quiet();
-
-    watch.expect_only(&replacements);
-    assert_eq!(star.leaf.status().kernel.operations - operations, groups.len() as u64);
-    let wanted = [("up1 up2 up3".to_owned(), 1000), ("up2 up3".to_owned(), 20_000)];
-    assert_eq!(census(&star.leaf), wanted);
 }
 
 #[test]

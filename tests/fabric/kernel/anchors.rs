@@ -1,0 +1,138 @@
+//! One message changes the group of all that lies behind a far switch, and of nothing else.
+
+use std::collections::BTreeSet;
+
+use fabric_core::api;
+use fabric_core::wire::{Attributes, ExtendedCommunity};
+
+use super::*;
+
+fn marked(mut attributes: Attributes, router_id: &str) -> Attributes {
+    attributes.extended_communities = [ExtendedCommunity::origin_router(parse(router_id))].into();
+    attributes
+}
+
+/// Has each uplink announce a far leaf's anchor, and `prefixes` from 200 origins behind it.
+/// Returns all that they have announced.
+fn load_leaf(star: &Star, uplinks: &[Peer], router_id: &str, prefixes: &[IpNet]) -> Vec<IpNet> {
+    let all = [&[parse(&format!("{router_id}/32"))], prefixes].concat();
+    let wanted = star.accepted() + uplinks.len() * all.len();
+    for (peer, asn) in uplinks.iter().zip(65101..) {
+        for (prefixes, origin) in all.chunks(all.len().div_ceil(200)).zip(100_000..) {
+            peer.announce_with(&marked(path(&[asn, origin]), router_id), prefixes);
+        }
+    }
+    expect_eq(|| star.accepted(), wanted);
+    star.expect_quiet();
+    all
+}
+
+fn many_in_ipv6(count: u16) -> Vec<IpNet> {
+    (0..count).map(|number| parse(&format!("fd00:64:{number:x}::/48"))).collect()
+}
+
+#[test]
+fn a_far_failure_of_20_000_prefixes_from_200_origins_is_one_group_replacement() {
+    let star = Star::new(3);
+    let uplinks = star.start("");
+    let prefixes = [many(0..19_000), many_in_ipv6(999)].concat();
+    let cut_off = load_leaf(&star, &uplinks, "10.0.0.8", &prefixes);
+    let bystanders = load_leaf(&star, &uplinks, "10.0.0.9", &many(20_000..20_999));
+    let routes = star.leaf.routes();
+    let groups: BTreeSet<_> = cut_off.iter().filter_map(|prefix| routes[prefix].nexthop).collect();
+    assert_eq!(groups.len(), 1, "one leaf has the groups {groups:?}");
+    let operations = star.leaf.status().kernel.operations;
+    let mut watch = Watch::start(&star.leaf);
+
+    // A sender that stalled would outlast the anchor's lead, so it all waits in the socket.
+    must(star.leaf.signal(Signal::SIGSTOP));
+    uplinks[0].withdraw(&cut_off);
+    must(star.leaf.signal(Signal::SIGCONT));
+    expect_eq(|| star.leaf.neighbor("fe80::2%up1").prefixes.received, bystanders.len());
+    star.expect_quiet();
+
+    watch.expect_only(&Vec::from_iter(groups.iter().map(|&id| Change::Nexthop(NexthopId(id)))));
+    assert_eq!(star.leaf.status().kernel.operations - operations, 1);
+    let wanted = [("up1 up2 up3".to_owned(), 1000), ("up2 up3".to_owned(), 20_000)];
+    assert_eq!(census(&star.leaf), wanted);
+}
+
+#[test]
+fn prefixes_that_do_not_follow_their_anchor_keep_their_next_hops() {
+    let star = Star::new(3);
+    let uplinks = star.start("");
+    load_leaf(&star, &uplinks, "10.0.0.8", &many(0..100));
+    assert_has(star.leaf.ctl("explain 32.0.0.1"), "Anchor: 10.0.0.8");
+
+    uplinks[0].withdraw(&["10.0.0.8/32"]);
+    let wanted = [("up1 up2 up3".to_owned(), 100), ("up2 up3".to_owned(), 1)];
+    expect_eq(|| census(&star.leaf), wanted);
+
+    uplinks.iter().for_each(|peer| peer.withdraw(&["10.0.0.8/32"]));
+    expect_eq(|| census(&star.leaf), [("up1 up2 up3".to_owned(), 100)]);
+}
+
+#[test]
+fn a_mark_is_kept_from_a_switch_replaced_from_a_host_or_an_external_and_never_leaves_the_fabric() {
+    let (hub, [uplink, switch, host, external]) = Hub::running(
+        "networks: [10.0.0.1/32]\npolicies: {all: [{action: accept}]}",
+        [
+            "role: uplink",
+            "role: downlink",
+            "role: downlink, transit: false",
+            "role: external, import: all, export: all",
+        ],
+    );
+    for (peer, prefix, anchor) in [
+        (&switch, "192.0.2.2/32", Some("10.0.0.8")),
+        (&host, "192.0.2.3/32", None),
+        (&external, "192.0.2.4/32", None),
+    ] {
+        peer.announce_with(&marked(peer.attributes.clone(), "10.0.0.8"), &[prefix]);
+        let mark = ExtendedCommunity::origin_router(parse(anchor.unwrap_or("10.0.0.1")));
+        assert_eq!(uplink.expect_route(prefix).1.extended_communities[..], [mark], "{prefix}");
+        let explanation: api::Explanation = hub.node.json(&format!("explain {prefix}"));
+        assert_eq!(explanation.anchor, anchor.map(parse), "{prefix}");
+    }
+    for prefix in ["10.0.0.1/32", "192.0.2.2/32", "192.0.2.3/32"] {
+        assert_eq!(external.expect_route(prefix).1.extended_communities[..], [], "{prefix}");
+    }
+}
+
+#[test]
+fn drains_and_undrains_with_20_000_prefixes_rewrite_no_route() {
+    for numbered in [false, true] {
+        let features = Features { numbered, ..Features::NONE };
+        let mut clos = Clos::plan(Net::default(), &[Daemon::OURS; 3], &[Daemon::OURS; 2], features);
+        let prefixes = [many(0..19_000), many_in_ipv6(1000)].concat();
+        clos.router("leaf2").networks = prefixes.iter().map(IpNet::to_string).collect();
+        let clos = clos.run();
+        let leaf1 = clos.node("leaf1");
+        let expect_ports = |ports: &str| {
+            let has_all = |(found, routes): &(String, usize)| found == ports && *routes > 20_000;
+            expect_eq(|| census(&leaf1).iter().any(has_all), true);
+            clos.expect_quiet();
+        };
+        expect_ports("spine1 spine2 spine3");
+
+        for (node, port) in [("spine1", ""), ("leaf2", "spine1"), ("leaf1", "spine1")] {
+            let node = clos.node(node);
+            let neighbors = node.neighbors().into_iter();
+            let on_port = neighbors.filter(|it| it.interface.as_deref() == Some(port));
+            let mut targets: Vec<_> = on_port.map(|it| format!(" {}", it.name)).collect();
+            if targets.is_empty() {
+                targets.push(String::new());
+            }
+            let mut watch = Watch::start(&leaf1);
+            for (order, ports) in [("drain", "spine2 spine3"), ("undrain", "spine1 spine2 spine3")] {
+                targets.iter().for_each(|target| _ = node.ctl(&format!("{order}{target}")));
+                expect_ports(ports);
+                let is_rewritten = |change: &Change| {
+                    matches!(change, Change::Route(it, _) | Change::RouteGone(it, _) if prefixes.contains(it))
+                };
+                let rewritten = watch.changes().into_iter().filter(is_rewritten).count();
+                assert_eq!(rewritten, 0, "{order} on {}, numbered: {numbered}", node.name());
+            }
+        }
+    }
+}
