@@ -1,6 +1,7 @@
 //! Links fail, and return.
 
 use fabric_core::api::Explanation;
+use fabric_core::types::RouterId;
 use support::{Clos, Features, expect_eq, expect_recovery, parse};
 
 use super::{Cell, Part};
@@ -30,7 +31,7 @@ pub fn anchors(cell: Cell) {
         for prefix in prefixes {
             clos.node("leaf1").expect_route(prefix, ports);
             let anchor = || ours.json::<Explanation>(&format!("explain {prefix}")).anchor;
-            expect_eq(anchor, Some(parse("10.0.0.2")));
+            expect_eq(anchor, Some(RouterId(parse("10.0.0.2"))));
         }
     };
     expect_anchored(&clos, &["spine1", "spine2"]);

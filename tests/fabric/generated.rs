@@ -191,7 +191,8 @@ fn generated_leaves_of_every_daemon_mark_their_routes_and_keep_marks_inside_the_
 external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], announce: [10.64.1.0/24], links: [{{at: 'leaf1:wan1'}}]}}}}"
         ));
         let [wan, leaf2] = net.nodes(["wan", "leaf2"]);
-        let forger = "policies: {forge: [{set: {add_communities: ['soo:10.9.9.9:0']}, action: accept}]}";
+        let forger =
+            "policies: {forge: [{set: {add_communities: ['soo:10.9.9.9:0']}, action: accept}]}";
         wan.reload(&format!(
             "{{asn: 64999, router_id: 10.9.9.9, networks: [0.0.0.0/0], {forger},
               neighbors: [{{interface: {}, role: downlink, export: forge}}]}}",

@@ -23,6 +23,7 @@ mod hunting;
 mod import;
 mod path;
 mod queue;
+mod rota;
 mod selection;
 mod settings;
 mod table;
@@ -52,20 +53,19 @@ pub use self::import::{ImportSettings, Resolver, is_routable};
 use self::path::PathSet;
 pub use self::path::{Local, Path, Rejection, Sender, Source};
 use self::queue::Queue;
+use self::rota::Rota;
 pub use self::selection::Selection;
 use self::selection::Selector;
 pub use self::settings::{Aggregate, CapacityFloor, Settings};
 pub use self::table::Table;
 use self::table::{Replaced, Usage};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHop, NextHopSets};
-use crate::store::{IdQueue, Interned, PrefixId, PrefixSet};
+use crate::store::{Interned, PrefixId, PrefixSet};
 use crate::types::{Family, NeighborId, Pace, PerFamily, RouterId, Time};
 use crate::wire::{Attributes, NextHopField, Update};
 
 /// Slices of prefixes to encode in one go. That is so much cheaper than selecting.
 const CHEAP_SLICES: usize = 4;
-/// Steps of one neighbor's job before the next neighbor has its turn.
-const RUN: usize = 128;
 
 /// What selection needs of the rest of the speaker.
 pub trait Surroundings {
@@ -95,9 +95,9 @@ pub struct Rib {
     aggregates: Aggregates,
     adoption: Adoption,
     /// The neighbors that may have paths to remove or to select again, in their turn.
-    with_invalid_paths: IdQueue<NeighborId>,
+    with_invalid_paths: Rota,
     /// Those that may have prefixes to be resent.
-    with_resends: IdQueue<NeighborId>,
+    with_resends: Rota,
     /// The last call of [`Rib::work`] did nothing but anchors.
     has_put_anchors_first: bool,
 
@@ -138,8 +138,8 @@ impl Rib {
             hunting,
             aggregates: Aggregates::default(),
             adoption,
-            with_invalid_paths: IdQueue::default(),
-            with_resends: IdQueue::default(),
+            with_invalid_paths: Rota::default(),
+            with_resends: Rota::default(),
             has_put_anchors_first: false,
             connected: PrefixSet::default(),
             refused: PrefixSet::default(),
@@ -425,24 +425,21 @@ impl Rib {
     }
 
     fn select_invalid_paths(&mut self, now: Time, surroundings: &mut impl Surroundings) {
-        for (step, ()) in self.pace.slice().enumerate() {
-            let Some(neighbor) = self.with_invalid_paths.front() else { return };
+        for () in self.pace.slice() {
+            let Some(neighbor) = self.with_invalid_paths.step() else { return };
             match self.adj_in[neighbor.index()].to_reselect.peek() {
                 Some(id) => self.select(now, id, surroundings),
-                None => _ = self.with_invalid_paths.pop(),
-            }
-            if step % RUN == RUN - 1 {
-                self.with_invalid_paths.rotate();
+                None => self.with_invalid_paths.leave(),
             }
         }
-        self.with_invalid_paths.rotate();
+        self.with_invalid_paths.end_turn();
     }
 
     fn review_resends(&mut self, now: Time) {
-        for (step, ()) in self.pace.slice().enumerate() {
-            let Some(neighbor) = self.with_resends.front() else { return };
+        for () in self.pace.slice() {
+            let Some(neighbor) = self.with_resends.step() else { return };
             match self.advertiser.neighbors[neighbor.index()].next_unreviewed() {
-                None => _ = self.with_resends.pop(),
+                None => self.with_resends.leave(),
                 Some((_, false)) => {}
                 // A prefix that is on its way to the kernel is soon decided for every neighbor.
                 Some((id, _))
@@ -452,11 +449,8 @@ impl Rib {
                     self.advertise(now, id, &selection, Scope::Only(neighbor));
                 }
             }
-            if step % RUN == RUN - 1 {
-                self.with_resends.rotate();
-            }
         }
-        self.with_resends.rotate();
+        self.with_resends.end_turn();
     }
 
     /// Does all that is owed to the prefix's paths, from whichever neighbors. So it is selected

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use fabric_core::api;
+use fabric_core::types::RouterId;
 use fabric_core::wire::{Attributes, ExtendedCommunity};
 
 use super::*;
@@ -92,7 +93,7 @@ fn a_mark_is_kept_from_a_switch_replaced_from_a_host_or_an_external_and_never_le
         let mark = ExtendedCommunity::origin_router(parse(anchor.unwrap_or("10.0.0.1")));
         assert_eq!(uplink.expect_route(prefix).1.extended_communities[..], [mark], "{prefix}");
         let explanation: api::Explanation = hub.node.json(&format!("explain {prefix}"));
-        assert_eq!(explanation.anchor, anchor.map(parse), "{prefix}");
+        assert_eq!(explanation.anchor, anchor.map(parse).map(RouterId), "{prefix}");
     }
     for prefix in ["10.0.0.1/32", "192.0.2.2/32", "192.0.2.3/32"] {
         assert_eq!(external.expect_route(prefix).1.extended_communities[..], [], "{prefix}");
@@ -124,12 +125,11 @@ fn drains_and_undrains_with_20_000_prefixes_rewrite_no_route() {
                 targets.push(String::new());
             }
             let mut watch = Watch::start(&leaf1);
-            for (order, ports) in [("drain", "spine2 spine3"), ("undrain", "spine1 spine2 spine3")] {
+            for (order, ports) in [("drain", "spine2 spine3"), ("undrain", "spine1 spine2 spine3")]
+            {
                 targets.iter().for_each(|target| _ = node.ctl(&format!("{order}{target}")));
                 expect_ports(ports);
-                let is_rewritten = |change: &Change| {
-                    matches!(change, Change::Route(it, _) | Change::RouteGone(it, _) if prefixes.contains(it))
-                };
+                let is_rewritten = |change: &Change| matches!(change, Change::Route(it, _) | Change::RouteGone(it, _) if prefixes.contains(it));
                 let rewritten = watch.changes().into_iter().filter(is_rewritten).count();
                 assert_eq!(rewritten, 0, "{order} on {}, numbered: {numbered}", node.name());
             }

@@ -1,8 +1,8 @@
 //! The daemon and the kernel: what it writes, what it repairs, and what it leaves alone.
 
 mod anchors;
+mod busy;
 mod carrier;
-mod load;
 mod ownership;
 mod refusals;
 mod repair;

@@ -17,25 +17,29 @@
 //! None of them delays a withdrawal, and only `follow_drain` delays our own forwarding. They apply
 //! to eBGP neighbors inside the fabric. `docs/convergence.md` has pictures.
 
+mod change;
+mod hold_down;
 mod peers;
+mod stay;
 mod timers;
 
 use std::fmt;
-use std::num::NonZeroU16;
 use std::time::Duration;
 
+pub(super) use self::change::Change;
+use self::change::change_between;
+use self::hold_down::HoldDowns;
 use self::peers::Peers;
+use self::stay::Stays;
 use self::timers::Timers;
-use super::anchor;
 use super::best_path::{Standing, Step};
 use super::export::{ExportSettings, Suppression};
 use super::path::{Path, Source};
 use super::selection::Selection;
 use super::settings::Settings;
 use crate::nexthop::NextHopSet;
-use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet};
+use crate::store::{Interned, PrefixId, PrefixSet};
 use crate::types::{Asn, NeighborId, Role, Time};
-use crate::wire::{Attributes, ExtendedCommunity, bandwidth};
 
 /// How many settle times each wave of reserves gives the one before.
 const WAVE_SETTLE_TIMES: u32 = 3;
@@ -62,16 +66,6 @@ impl fmt::Display for Hold {
             Hold::HoldDown => "the path got longer, and is held down for the settle time",
         })
     }
-}
-
-/// How the path that we advertise has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Change {
-    None,
-    /// Rule 4: only the ASNs between the ends of the path differ, or the bandwidth, or a mark
-    /// has been gained.
-    Swap,
-    Real,
 }
 
 /// Totals since the start.
@@ -116,14 +110,10 @@ pub(super) struct Hunting {
     neighbors: Vec<NeighborState>,
     /// Rule 2: an uplink or lateral has withdrawn or lengthened its path since we last advertised.
     worsened: PrefixSet,
-    /// Rule 3: how near the origin was, for each prefix that has lost its path and has none as
-    /// near.
-    lost: PerPrefix<Option<Distance>>,
+    hold_downs: HoldDowns,
     /// Rule 4: neighbors hold a path that has since been swapped.
     swapped: PrefixSet,
-    /// The prefixes that are forwarded on drained paths, and those of them that have to stay there.
-    drained: PrefixSet,
-    staying: PrefixSet,
+    stays: Stays,
     pub counters: Counters,
 }
 
@@ -257,13 +247,6 @@ impl Hunting {
     }
 
     /// Rule 3: begins or ends the prefix's hold-down, now that it has been selected again.
-    ///
-    /// In a ring A-B-C-D-E, switch C has A's rack from B at a distance of 2, and from D at 3. B
-    /// withdraws it. If only the link from A to B has failed, D's path is good. If the rack has
-    /// gone, that path is an echo whose withdrawal is on its way, and advertising it would start a
-    /// hunt. C cannot tell which. So it forwards to D, but withdraws the rack from those who could
-    /// pass it on, until D's path has lasted for the settle time or one as short as the lost one is
-    /// back.
     pub fn follow_selection(
         &mut self,
         now: Time,
@@ -271,39 +254,13 @@ impl Hunting {
         advertised: Option<&Interned<Path>>,
         selection: &Selection,
     ) {
-        if !self.is_on {
-            return;
-        }
-        let has_changed = advertised != selection.best.as_ref();
-        let mut lost = self.lost[id];
-        if has_changed
-            && let Some(old) = advertised.filter(|old| may_have_lost_origin(old, selection))
-            && let Some(distance) = Distance::of(old)
-        {
-            let is_known = lost.is_some_and(|lost| lost.origin == distance.origin);
-            let has_other_origin = (selection.best.as_ref())
-                .is_some_and(|best| best.attributes().as_path.origin() != Some(distance.origin));
-            if !is_known && !has_other_origin {
-                lost = Some(distance);
-            }
-        }
-        let lost = lost.filter(|lost| !lost.is_matched_in(selection));
-        if lost != self.lost[id] {
-            self.lost[id] = lost;
-        }
-        if has_changed && lost.is_some() {
+        if self.is_on && self.hold_downs.follow(id, advertised, selection) {
             self.timers.restart(id, now + self.settle_time);
         }
     }
 
-    /// Begins the prefix's stay on drained paths if its next hops have just been drained, and ends
-    /// it if one of them is undrained. Returns whether the prefix has to be selected again.
-    ///
-    /// Drained paths still forward, while an undrained one may lead through the same drain and be
-    /// about to say so. A spine that moved to a leaf's detour at once would meet that leaf moving
-    /// to the spine, and packets would loop between the two until their UPDATEs had crossed. The
-    /// stay goes on for as long as the prefix would move to a path that `is_stale`, since a
-    /// restarting neighbor cannot follow the drain.
+    /// Begins or ends the prefix's stay on drained paths. Returns whether it has to be selected
+    /// again.
     pub fn follow_drain(
         &mut self,
         now: Time,
@@ -312,28 +269,18 @@ impl Hunting {
         selection: &Selection,
         is_stale: impl Fn(&Path) -> bool,
     ) -> bool {
-        if self.staying.contains(id)
-            && current.is_some_and(|it| paths_through(it, selection).any(|path| !path.is_drained()))
-        {
-            self.staying.remove(id);
-            self.drained.remove(id);
+        if self.stays.end_if_undrained(id, current, selection) {
             return true;
         }
-        let must_stay = self.is_on
-            && selection.has_drained
-            && (!self.drained.contains(id)
-                || !selection.uses_drained && selection.used().any(is_stale))
-            && current.is_some_and(|current| are_all_drained(current, selection));
-        self.drained.set(id, must_stay || selection.uses_drained);
+        let must_stay = self.is_on && self.stays.begin_if_drained(id, current, selection, is_stale);
         if must_stay {
-            self.staying.insert(id);
             self.timers.restart(id, now + self.settle_time);
         }
         must_stay
     }
 
     pub fn is_staying(&self, id: PrefixId) -> bool {
-        self.staying.contains(id)
+        self.stays.contains(id)
     }
 
     /// Rule 4: whether neighbors have to hear at once that we advertise `new` in place of `old`.
@@ -364,8 +311,7 @@ impl Hunting {
     }
 
     pub fn standpoint(&self, id: PrefixId, selection: &Selection) -> Standpoint {
-        let lost = self.lost[id].zip(selection.best.as_ref());
-        let is_held_down = lost.is_some_and(|(lost, best)| lost.may_be_echoed_by(best));
+        let is_held_down = self.hold_downs.holds(id, selection);
         let [has_settled, is_our_wave] =
             [&self.timers, &self.reserve_timers].map(|timers| timers.has_expired(id));
         Standpoint { id, is_held_down, has_settled, is_our_wave }
@@ -468,8 +414,8 @@ impl Hunting {
     pub fn expire(&mut self, now: Time, limit: usize) -> Vec<PrefixId> {
         let mut expired = self.timers.expire(now, limit);
         for &id in &expired {
-            self.staying.remove(id);
-            self.lost.reset(id);
+            self.stays.end(id);
+            self.hold_downs.end(id);
         }
         expired.extend(self.reserve_timers.expire(now, limit));
         expired
@@ -482,10 +428,11 @@ impl Hunting {
     pub fn shrink(&mut self, end: PrefixId) {
         self.timers.shrink(end);
         self.reserve_timers.shrink(end);
-        self.lost.shrink(end);
-        let Hunting { worsened, swapped, drained, staying, neighbors, .. } = self;
+        self.hold_downs.shrink(end);
+        self.stays.shrink();
+        let Hunting { worsened, swapped, neighbors, .. } = self;
         let held = neighbors.iter_mut().flat_map(|it| [&mut it.held, &mut it.in_reserve]);
-        held.chain([worsened, swapped, drained, staying]).for_each(PrefixSet::shrink);
+        held.chain([worsened, swapped]).for_each(PrefixSet::shrink);
     }
 
     pub fn holds_any_for(&self, neighbor: NeighborId) -> bool {
@@ -496,109 +443,5 @@ impl Hunting {
         self.timers.is_running(id)
             || self.reserve_timers.is_running(id)
             || self.neighbors.iter().any(|it| it.held.contains(id) || it.in_reserve.contains(id))
-    }
-}
-
-fn paths_through<'a>(
-    next_hops: &NextHopSet,
-    selection: &'a Selection,
-) -> impl Iterator<Item = &'a Path> {
-    let paths = selection.paths().map(|(path, _)| &**path);
-    paths.filter(|path| path.gateway().is_some_and(|it| next_hops.contains(&it)))
-}
-
-/// Whether these next hops still have paths, and all of them drained.
-fn are_all_drained(next_hops: &NextHopSet, selection: &Selection) -> bool {
-    let mut theirs = paths_through(next_hops, selection).peekable();
-    theirs.peek().is_some() && theirs.all(|path| path.is_drained())
-}
-
-/// Whether the origin of the path that we advertised may have gone.
-///
-/// A neighbor that replaces its path by a longer one says that the origin is still there. And a
-/// drained path goes by plan, once there is another. Nor does the loss of one of several equal
-/// paths count, even where a prepend has made them equal: the others were in use already.
-fn may_have_lost_origin(old: &Path, selection: &Selection) -> bool {
-    let origin = |path: &Path| path.attributes().as_path.origin();
-    let is_replaced = selection.paths().any(|(path, _)| {
-        path.source == old.source && path.is_usable() && origin(path) == origin(old)
-    });
-    let rank = |path: &Path| (path.local_pref(), path.distance(), origin(path));
-    let has_equal = selection.best.as_ref().is_some_and(|best| rank(best) == rank(old));
-    !is_replaced && !has_equal && !old.is_drained()
-}
-
-/// How near a path's origin is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Distance {
-    origin: Asn,
-    /// The neighboring AS that the path begins with.
-    via: Asn,
-    hops: NonZeroU16,
-}
-
-impl Distance {
-    fn of(path: &Path) -> Option<Distance> {
-        let as_path = &path.attributes().as_path;
-        let hops = u16::try_from(as_path.hops()).unwrap_or(u16::MAX).try_into().ok()?;
-        Some(Distance { origin: as_path.origin()?, via: as_path.first()?, hops })
-    }
-
-    /// Whether `path` may be a mere echo of the lost one, whose withdrawal is on its way.
-    ///
-    /// One that has risen from the origin by other switches is not. So when a border loses its
-    /// default route, a second border's is passed on at once, whichever AS it started in.
-    fn may_be_echoed_by(self, path: &Path) -> bool {
-        let as_path = &path.attributes().as_path;
-        let may_echo = match path.role() {
-            None | Some(Role::External) => false,
-            Some(Role::Downlink) => {
-                let mut beyond = as_path.asns().skip_while(|&asn| Some(asn) == as_path.first());
-                path.is_detour() || beyond.any(|asn| asn == self.via)
-            }
-            Some(Role::Uplink | Role::Lateral) => true,
-        };
-        may_echo && as_path.origin() == Some(self.origin)
-    }
-
-    /// Whether some usable path is as short. It need not be the best: a path that was outranked or
-    /// drained still proves that the origin is there.
-    fn is_matched_in(self, selection: &Selection) -> bool {
-        let usable = selection.paths().filter(|(path, _)| path.is_usable());
-        usable
-            .filter_map(|(path, _)| Distance::of(path))
-            .any(|other| other.origin == self.origin && other.hops <= self.hops)
-    }
-}
-
-fn change_between(old: &Path, new: &Path) -> Change {
-    // Each field is named, so that a new attribute cannot be forgotten here.
-    let Attributes {
-        origin,
-        as_path,
-        med,
-        local_pref,
-        communities,
-        extended_communities,
-        large_communities,
-        rare,
-    } = old.attributes();
-    let after = new.attributes();
-    let is_other = |it: &&ExtendedCommunity| !bandwidth::is_bandwidth(it) && !anchor::is_mark(it);
-    let are_alike = old.is_local() == new.is_local()
-        && (origin, med, local_pref, rare)
-            == (&after.origin, &after.med, &after.local_pref, &after.rare)
-        && (communities, large_communities) == (&after.communities, &after.large_communities)
-        && extended_communities
-            .iter()
-            .filter(is_other)
-            .eq(after.extended_communities.iter().filter(is_other))
-        && (as_path.len(), as_path.origin()) == (after.as_path.len(), after.as_path.origin());
-    if !are_alike {
-        Change::Real
-    } else if (as_path, extended_communities) == (&after.as_path, &after.extended_communities) {
-        Change::None
-    } else {
-        Change::Swap
     }
 }
