@@ -188,15 +188,14 @@ fn generated_leaves_of_every_daemon_mark_their_routes_and_keep_marks_inside_the_
     for daemon in ["fabricbgpd", "frr", "bird"] {
         let net = Net::running(&format!(
             "{SMALL}nodes: {{leaf1: {{daemon: {daemon}}}}}
-external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], announce: [10.64.1.0/24], links: [{{at: 'leaf1:wan1'}}]}}}}"
+external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], announce: [10.64.1.0/24], links: [{{at: 'leaf1:wan1', ip: 192.0.2.1/30}}]}}}}"
         ));
         let [wan, leaf2] = net.nodes(["wan", "leaf2"]);
         let forger =
             "policies: {forge: [{set: {add_communities: ['soo:10.9.9.9:0']}, action: accept}]}";
         wan.reload(&format!(
             "{{asn: 64999, router_id: 10.9.9.9, networks: [0.0.0.0/0], {forger},
-              neighbors: [{{interface: {}, role: downlink, export: forge}}]}}",
-            wan.neighbors()[0].name
+              neighbors: [{{address: 192.0.2.1, role: downlink, export: forge}}]}}"
         ));
         let leaf1 = net.fabric().switches().find(|node| node.name == "leaf1").unwrap();
         for prefix in [leaf1.racks[0], leaf1.racks[1], parse("0.0.0.0/0")] {

@@ -272,14 +272,21 @@ impl Clos {
                 let wanted = ports.get(name.as_str()).cloned().unwrap_or_default();
                 for prefix in self.families().iter().map(|&family| origin.loopback(family)) {
                     let found = routes.get(&prefix.parse()?).map(|r| r.ports()).unwrap_or_default();
+                    let is_detour = name.starts_with("spine") && wanted != [origin.name.as_str()];
                     ensure!(
-                        found == wanted,
+                        found == wanted || is_detour && self.are_enough_detours(&found, &wanted),
                         "{name} reaches {prefix} by {found:?}, not {wanted:?}"
                     );
                 }
             }
         }
         Ok(())
+    }
+
+    /// Only four leaves have to offer a spine a detour. After a failure, some of them may have none.
+    fn are_enough_detours(&self, found: &[&str], possible: &[&str]) -> bool {
+        let is_intact = self.failed.is_empty() && self.routers.values().all(|it| !it.drained);
+        found.len() >= if is_intact { 4 } else { 1 } && found.iter().all(|it| possible.contains(it))
     }
 
     #[track_caller]
