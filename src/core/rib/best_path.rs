@@ -1,6 +1,8 @@
 //! The decision process (RFC 4271 9.1.2): each step removes paths, and those left are equal.
 
 use std::cmp::Reverse;
+
+use smallvec::SmallVec;
 use std::fmt;
 
 use super::path::{Path, Source};
@@ -57,15 +59,18 @@ impl Standing {
     }
 }
 
+/// A value for each path to a prefix. Those of a few paths need no allocation.
+pub(super) type PerPath<T> = SmallVec<[T; 8]>;
+
 struct Contest<'a> {
     paths: &'a [Interned<Path>],
-    standings: Vec<Standing>,
-    left: Vec<usize>,
+    standings: PerPath<Standing>,
+    left: PerPath<usize>,
 }
 
 impl Contest<'_> {
     fn remove(&mut self, step: Step, loses: impl Fn(&Path) -> bool) {
-        self.left.retain(|&index| {
+        self.left.retain(|&mut index| {
             let lost = loses(&self.paths[index]);
             if lost {
                 self.standings[index] = Standing::Lost(step);
@@ -75,8 +80,13 @@ impl Contest<'_> {
     }
 
     fn keep_lowest<K: Ord>(&mut self, step: Step, key: impl Fn(&Path) -> K) {
-        if self.left.len() > 1
-            && let Some(lowest) = self.left.iter().map(|&index| key(&self.paths[index])).min()
+        let keys = || self.left.iter().map(|&index| key(&self.paths[index]));
+        // At most steps they all tie.
+        if let [first, others @ ..] = &self.left[..]
+            && !others.is_empty()
+            && let first = key(&self.paths[*first])
+            && others.iter().any(|&index| key(&self.paths[index]) != first)
+            && let Some(lowest) = keys().min()
         {
             self.remove(step, |path| key(path) > lowest);
         }
@@ -107,7 +117,7 @@ pub(super) struct Limits {
 ///
 /// A winner whose gateway the kernel refuses is disqualified, and the contest is run again. So
 /// only paths that would otherwise be in use lose at [`Step::Kernel`].
-pub(super) fn decide(paths: &[Interned<Path>], limits: Limits) -> Vec<Standing> {
+pub(super) fn decide(paths: &[Interned<Path>], limits: Limits) -> PerPath<Standing> {
     let is_refused = |path: &Path| matches!(path.resolution(), Some(Resolution::Refused(_)));
     let mut disqualified = Vec::new();
     loop {
@@ -121,11 +131,17 @@ pub(super) fn decide(paths: &[Interned<Path>], limits: Limits) -> Vec<Standing> 
     }
 }
 
-fn run_contest(paths: &[Interned<Path>], limits: Limits, disqualified: &[Source]) -> Vec<Standing> {
-    let standings = vec![Standing::Equal; paths.len()];
+fn run_contest(
+    paths: &[Interned<Path>],
+    limits: Limits,
+    disqualified: &[Source],
+) -> PerPath<Standing> {
+    let standings = PerPath::from_elem(Standing::Equal, paths.len());
     let mut contest = Contest { paths, standings, left: (0..paths.len()).collect() };
     contest.remove(Step::Import, |path| !path.is_usable());
-    contest.remove(Step::Kernel, |path| disqualified.contains(&path.source));
+    if !disqualified.is_empty() {
+        contest.remove(Step::Kernel, |path| disqualified.contains(&path.source));
+    }
     contest.keep_lowest(Step::Local, |path| match path.source {
         Source::Local(kind) => (false, Some(kind)),
         Source::Neighbor(_) => (true, None),
@@ -195,7 +211,7 @@ mod tests {
     fn standings(paths: impl IntoIterator<Item = Path>, max_paths: usize) -> Vec<Standing> {
         let interner = Interner::default();
         let paths: Vec<_> = paths.into_iter().map(|it| interner.intern(it)).collect();
-        decide(&paths, Limits { max_paths, staying: false })
+        decide(&paths, Limits { max_paths, staying: false }).to_vec()
     }
 
     #[test]

@@ -405,6 +405,9 @@ impl Rib {
             self.table.forget_transitions();
             self.has_put_anchors_first = false;
         }
+        if self.has_advertised_all() {
+            self.selector.forget_recent();
+        }
         self.collect(now);
     }
 
@@ -610,6 +613,7 @@ impl Rib {
 
     /// Gives back the room of the prefixes and paths that have gone.
     pub fn shrink(&mut self) {
+        self.selector.invalidate();
         let end = self.table.shrink();
         self.adj_in.iter_mut().for_each(AdjRibIn::shrink);
         self.queue.shrink();

@@ -3,23 +3,26 @@
 use std::rc::Rc;
 
 use super::anchor::{self, Marking};
-use super::best_path::{self, Limits, Standing, Step};
+use super::best_path::{self, Limits, PerPath, Standing, Step};
 use super::capacity::{Capacity, Links};
 use super::path::{Local, Path, PathSet, Source};
 use super::settings::{CapacityFloor, Settings};
 use super::table::Table;
-use crate::nexthop::{Forwarding, Gateway, NextHopSets, Tag};
+use crate::nexthop::{Forwarding, Gateway, NextHopSet, NextHopSets, Tag};
 use crate::store::{Interned, PrefixId};
 use crate::types::{NeighborId, Role};
+
+/// More prefixes than the kernel is mostly behind by.
+const RECENT: usize = 2048;
 
 /// The result for one set of paths, and so for every prefix that has that set.
 #[derive(Default)]
 pub struct Selection {
     set: Option<Interned<PathSet>>,
     /// For each path of the set.
-    standings: Vec<Standing>,
+    standings: PerPath<Standing>,
     /// The same by neighbor id, since export asks for each neighbor and each prefix.
-    by_neighbor: Vec<Option<Standing>>,
+    by_neighbor: PerPath<Option<Standing>>,
     /// As it is passed on, so with our bandwidth and the mark of the capacity floor.
     pub best: Option<Interned<Path>>,
     /// `None` when the kernel needs no route from us.
@@ -73,32 +76,47 @@ pub(super) struct Selector {
     pub has_anchor: bool,
     /// For an ordinary prefix, and for one that stays on drained paths.
     latest: [Rc<Selection>; 2],
+    /// Of ordinary prefixes, by id. Each is wanted again once the kernel has installed its route.
+    recent: Vec<Option<Rc<Selection>>>,
 }
 
 impl Selector {
     pub fn new(settings: Rc<Settings>, sets: NextHopSets) -> Selector {
-        let (links, latest) = Default::default();
-        Selector { settings, links, sets, has_anchor: false, latest }
+        let (links, latest, recent) = Default::default();
+        Selector { settings, links, sets, has_anchor: false, latest, recent }
     }
 
     /// The same paths may now give another result.
     pub fn invalidate(&mut self) {
         self.latest = Default::default();
+        self.forget_recent();
+    }
+
+    pub fn forget_recent(&mut self) {
+        self.recent.clear();
     }
 
     pub fn select(&mut self, table: &Table, id: PrefixId, staying: bool) -> Rc<Selection> {
+        let latest = &self.latest[usize::from(staying)];
+        if latest.set.as_ref() == table.paths(id) {
+            return latest.clone();
+        }
         let selection = self.peek(table, id, staying);
         self.latest[usize::from(staying)] = selection.clone();
+        if !staying {
+            self.recent.resize(RECENT, None);
+            self.recent[id.0 as usize % RECENT] = Some(selection.clone());
+        }
         selection
     }
 
     pub fn peek(&self, table: &Table, id: PrefixId, staying: bool) -> Rc<Selection> {
-        let latest = &self.latest[usize::from(staying)];
-        match table.paths(id) {
-            set if set == latest.set.as_ref() => latest.clone(),
-            Some(set) => Rc::new(self.compute(table, set, staying)),
-            None => Rc::default(),
-        }
+        let Some(set) = table.paths(id) else { return Rc::default() };
+        let recent = self.recent.get(id.0 as usize % RECENT).into_iter().flatten();
+        let mut known =
+            [&self.latest[usize::from(staying)]].into_iter().chain(recent.filter(|_| !staying));
+        let known = known.find(|selection| selection.set.as_ref() == Some(set)).cloned();
+        known.unwrap_or_else(|| Rc::new(self.compute(table, set, staying)))
     }
 
     fn compute(&self, table: &Table, set: &Interned<PathSet>, staying: bool) -> Selection {
@@ -109,7 +127,7 @@ impl Selector {
         let refused =
             with(Standing::Lost(Step::Kernel)).filter_map(|path| path.gateway()).collect();
         let best = with(Standing::Best).next();
-        let mut by_neighbor = Vec::new();
+        let mut by_neighbor = PerPath::new();
         for (path, &standing) in paths.iter().zip(&standings) {
             // The paths are sorted by source.
             if let Source::Neighbor(neighbor) = path.source {
@@ -126,7 +144,7 @@ impl Selector {
         };
         let Some(best) = best else { return selection };
 
-        let used: Vec<&Path> = selection.used().collect();
+        let used: PerPath<&Path> = selection.used().collect();
         let roles = || used.iter().filter_map(|path| path.role());
         let from_uplinks = roles().any(|role| role == Role::Uplink);
         let rising = roles().all(|role| matches!(role, Role::Downlink | Role::External));
@@ -145,24 +163,39 @@ impl Selector {
             Source::Local(_) => None,
             Source::Neighbor(_) => {
                 let gateways = used.iter().filter_map(|path| path.gateway());
-                let shares = capacity.iter().flat_map(|it| it.shares.iter().flatten().copied());
-                let shares = gateways.zip(shares.chain(std::iter::repeat(1))).collect();
                 let tag = mark.filter(|_| settings.anchors).map(Tag::Anchor);
-                Some(Forwarding::Via(self.sets.weighted(shares, tag)))
+                let shares = capacity.as_ref().and_then(|it| it.shares.as_ref());
+                Some(Forwarding::Via(match shares {
+                    Some(shares) => {
+                        self.sets.weighted(gateways.zip(shares.iter().copied()).collect(), tag)
+                    }
+                    None => self.even_set(gateways.collect(), tag),
+                }))
             }
         };
         let marked = capacity.as_ref().and_then(|capacity| capacity.mark(best, settings));
+        let descended = from_uplinks || used.iter().any(|path| path.is_detour());
+        drop(used);
         Selection {
             best: Some(marked.map_or_else(|| best.clone(), |path| table.intern(path))),
             forwarding,
             rising,
             marking,
             from_uplinks,
-            descended: from_uplinks || used.iter().any(|path| path.is_detour()),
+            descended,
             below_floor: capacity.is_some_and(|capacity| capacity.below_floor),
             has_drained: paths.iter().any(|path| path.is_drained() && path.is_usable()),
             uses_drained: best.is_drained(),
             ..selection
         }
+    }
+
+    /// Other paths mostly lead through the same gateways as the latest.
+    fn even_set(&self, mut gateways: PerPath<Gateway>, tag: Option<Tag>) -> NextHopSet {
+        gateways.sort_unstable();
+        let latest = self.latest[0].forwarding.as_ref().and_then(Forwarding::next_hops);
+        let latest =
+            latest.filter(|it| it.tag == tag && it.weights.is_empty() && *it.gateways == *gateways);
+        latest.cloned().unwrap_or_else(|| self.sets.even(gateways, tag))
     }
 }

@@ -3,6 +3,7 @@
 //! Paths are interned, and so is each prefix's whole set of them. So a prefix costs one pointer
 //! however many neighbors announce it, and the prefixes of one UPDATE share one decision.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -15,6 +16,9 @@ use crate::wire::Attributes;
 
 /// How often the ids of prefixes that have gone are reclaimed.
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Those that import holds while it stores a path that no prefix has yet.
+const HANDLES_OF_A_NEW_PATH: usize = 2;
 
 #[derive(Default)]
 struct Entry {
@@ -44,6 +48,8 @@ pub struct Table {
     prefixes: Prefixes,
     entries: PerPrefix<Entry>,
     provenances: Interner<Provenance>,
+    /// A neighbor's next UPDATE mostly has the same.
+    latest_provenance: Cell<Option<Interned<Provenance>>>,
     paths: Interner<Path>,
     path_sets: Interner<PathSet>,
     /// For our own paths, and then by neighbor id.
@@ -79,7 +85,10 @@ impl Table {
         received: Attributes,
         changed: Option<Box<Attributes>>,
     ) -> Interned<Path> {
-        self.intern(Path { provenance: self.provenances.intern(provenance), received, changed })
+        let latest = self.latest_provenance.take().filter(|latest| **latest == provenance);
+        let provenance = latest.unwrap_or_else(|| self.provenances.intern(provenance));
+        self.latest_provenance.set(Some(provenance.clone()));
+        self.intern(Path { provenance, received, changed })
     }
 
     pub(super) fn make_local_path(&self, kind: Local, attributes: Attributes) -> Interned<Path> {
@@ -135,14 +144,17 @@ impl Table {
         self.transitions[slot].take_if(|last| {
             last.from != *paths || last.source != source || last.path.as_ref() != path
         });
-        let transition = self.transitions[slot].get_or_insert_with(|| Transition {
-            from: paths.clone(),
-            source,
-            path: path.cloned(),
-            to: PathSet::with(paths.as_deref(), source, path).map(|set| self.path_sets.intern(set)),
-            replaced: paths.as_ref().and_then(|set| set.get(source)).cloned(),
+        let transition = self.transitions[slot].get_or_insert_with(|| {
+            let replaced = paths.as_ref().and_then(|set| set.get(source)).cloned();
+            // No other set can have a new path. In a table like the Internet's none ever will, and
+            // otherwise this costs one more set for each path.
+            let is_new = path.is_some_and(|it| it.handle_count() <= HANDLES_OF_A_NEW_PATH);
+            let store =
+                |set| if is_new { Interned::apart(set) } else { self.path_sets.intern(set) };
+            let to = PathSet::with(paths.as_deref(), source, path).map(store);
+            Transition { from: paths.clone(), source, path: path.cloned(), to, replaced }
         });
-        if transition.to == *paths {
+        if transition.replaced == transition.path {
             return Replaced::Unchanged;
         }
         *paths = transition.to.clone();
@@ -152,6 +164,7 @@ impl Table {
     /// Lets go of the paths that only the memory of the latest changes holds.
     pub(super) fn forget_transitions(&mut self) {
         self.transitions.clear();
+        self.latest_provenance.take();
     }
 
     /// Those that the data plane was last given.

@@ -53,6 +53,8 @@ pub(super) struct Routing {
     refusal_warnings: WarningLimit,
     /// Of the table, since memory was last given back.
     largest_size: usize,
+    /// And at that time.
+    size_at_release: usize,
 }
 
 /// The parts that the RIB's selections go to, and that its paths are resolved by.
@@ -142,6 +144,7 @@ impl Routing {
             invalidated: BTreeMap::new(),
             refusal_warnings: WarningLimit::default(),
             largest_size: 0,
+            size_at_release: 0,
         };
         routing.configure(now, config);
         routing
@@ -336,13 +339,16 @@ impl Routing {
         warn_of_repairs(self.fib.compare_routes(now), actions);
     }
 
-    /// Gives memory back once the table has shrunk by a quarter, and nothing else is to be done.
+    /// Gives memory back once the table has shrunk or grown by a quarter, and nothing else is to be
+    /// done. Growth leaves long queues behind.
     pub fn release_memory(&mut self, actions: &mut Actions) {
         let size = self.rib.table().size();
         self.largest_size = self.largest_size.max(size);
-        let has_shrunk = self.largest_size - size >= LEAST_RELEASE.max(self.largest_size / 4);
-        if has_shrunk && !self.rib.has_work() && self.fib.forwards_as_wanted() {
-            self.largest_size = size;
+        let much = LEAST_RELEASE.max(self.largest_size / 4);
+        let has_shrunk = self.largest_size - size >= much;
+        let has_grown = size >= self.size_at_release + much && self.rib.is_settled();
+        if (has_shrunk || has_grown) && !self.rib.has_work() && self.fib.forwards_as_wanted() {
+            (self.largest_size, self.size_at_release) = (size, size);
             self.rib.shrink();
             self.fib.shrink();
             actions.push(Action::ReleaseMemory);

@@ -43,10 +43,11 @@ impl<I: Id> IdSet<I> {
     }
 
     /// Returns whether it was absent.
+    #[inline]
     pub fn insert(&mut self, id: I) -> bool {
         let (index, bit) = locate(id);
         if index >= self.words.len() {
-            self.words.resize(index + 1, 0);
+            self.grow_to(index);
         }
         if self.len == 0 {
             self.cursor = index;
@@ -55,6 +56,11 @@ impl<I: Id> IdSet<I> {
         self.words[index] |= bit;
         self.len += usize::from(absent);
         absent
+    }
+
+    #[cold]
+    fn grow_to(&mut self, index: usize) {
+        self.words.resize(index + 1, 0);
     }
 
     /// Returns whether it was present.

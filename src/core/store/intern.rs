@@ -28,7 +28,8 @@ pub struct Interned<T: Hash>(Rc<Slot<T>>);
 
 struct Slot<T: Hash> {
     value: T,
-    index: Rc<Index<T>>,
+    /// `None` if it is in no interner.
+    index: Option<Rc<Index<T>>>,
 }
 
 impl<T: Hash> Default for Interner<T> {
@@ -46,9 +47,15 @@ impl<T: Eq + Hash> Interner<T> {
             .filter_map(Weak::upgrade)
             .find(|slot| slot.value == value);
         Interned(known.unwrap_or_else(|| {
-            let slot = Rc::new(Slot { value, index: self.index.clone() });
+            let slot = Rc::new(Slot { value, index: Some(self.index.clone()) });
             let rehash = |slot: &_| self.index.hash_of(slot);
-            self.index.slots.borrow_mut().insert_unique(hash, Rc::downgrade(&slot), rehash);
+            let mut slots = self.index.slots.borrow_mut();
+            if slots.len() == slots.capacity() {
+                // To grow is to visit every value, each a cache miss, so it grows fourfold.
+                let more = 2 * slots.len();
+                slots.reserve(more, rehash);
+            }
+            slots.insert_unique(hash, Rc::downgrade(&slot), rehash);
             slot
         }))
     }
@@ -63,10 +70,22 @@ impl<T: Eq + Hash> Interner<T> {
     }
 }
 
+impl<T: Hash> Interned<T> {
+    /// A value that is not worth looking for. It equals no other handle but its own clones.
+    pub fn apart(value: T) -> Interned<T> {
+        Interned(Rc::new(Slot { value, index: None }))
+    }
+
+    pub fn handle_count(&self) -> usize {
+        Rc::strong_count(&self.0)
+    }
+}
+
 impl<T: Hash> Drop for Slot<T> {
     fn drop(&mut self) {
-        let hash = self.index.hasher.hash_one(&self.value);
-        let mut slots = self.index.slots.borrow_mut();
+        let Some(index) = &self.index else { return };
+        let hash = index.hasher.hash_one(&self.value);
+        let mut slots = index.slots.borrow_mut();
         if let Ok(entry) = slots.find_entry(hash, |slot| std::ptr::eq(slot.as_ptr(), self)) {
             entry.remove();
         }

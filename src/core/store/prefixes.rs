@@ -136,6 +136,11 @@ impl<T: Default> PerPrefix<T> {
         self.values.shrink_to_fit();
     }
 
+    /// The highest id that has been written with such a value.
+    pub fn last_id(&self, is_wanted: impl Fn(&T) -> bool) -> Option<PrefixId> {
+        self.values.iter().rposition(is_wanted).map(|index| PrefixId(index as u32))
+    }
+
     /// Unlike a write of the default, this takes no room.
     pub fn reset(&mut self, id: PrefixId) {
         if let Some(value) = self.values.get_mut(id.0 as usize) {

@@ -5,11 +5,10 @@ use std::{fmt, iter};
 use bytes::BufMut;
 use nom::Parser;
 use nom::combinator::verify;
-use nom::multi::{length_count, many0};
-use nom::number::complete::{be_u8, be_u16, be_u32};
+use nom::number::complete::{be_u16, be_u32};
 use smallvec::SmallVec;
 
-use super::{Parsed, parse_all};
+use super::Parsed;
 use crate::types::Asn;
 
 const AS_SET: u8 = 1;
@@ -40,16 +39,20 @@ impl AsPath {
 
     /// AS 0 is left out.
     pub fn from_segments<'a>(segments: impl IntoIterator<Item = Segment<'a>>) -> Self {
-        let mut words = SmallVec::new();
-        for segment in segments {
-            let (Segment::Sequence(asns) | Segment::Set(asns)) = segment;
-            let members = asns.iter().copied().filter(|&asn| asn != SET_EDGE);
-            let is_set = matches!(segment, Segment::Set(_)) && members.clone().next().is_some();
-            let edge = is_set.then_some(SET_EDGE);
-            words.reserve_exact(asns.len());
-            words.extend(edge.into_iter().chain(members).chain(edge));
-        }
-        AsPath(words)
+        let mut path = AsPath::default();
+        segments.into_iter().for_each(|segment| path.push(segment));
+        path
+    }
+
+    fn push(&mut self, segment: Segment) {
+        let (Segment::Sequence(asns) | Segment::Set(asns)) = segment;
+        let members = asns.iter().copied().filter(|&asn| asn != SET_EDGE);
+        let is_set = matches!(segment, Segment::Set(_)) && members.clone().next().is_some();
+        let edge = is_set.then_some(SET_EDGE);
+        self.0.reserve_exact(asns.len());
+        self.0.extend(edge);
+        self.0.extend(members);
+        self.0.extend(edge);
     }
 
     /// The segments, none of them empty.
@@ -155,15 +158,25 @@ impl AsPath {
         Self::decode_segments(value, Width::Four, AS_CONFED_SET).filter(|_| !value.is_empty())
     }
 
-    fn decode_segments(value: &[u8], width: Width, last_kind: u8) -> Option<Self> {
-        let kind = verify(be_u8, |kind| (AS_SET..=last_kind).contains(kind));
-        let asns = length_count(verify(be_u8, |&count| count > 0), |input| width.asn(input));
-        let segments = parse_all(many0((kind, asns)), value)?;
-        Some(Self::from_segments(segments.iter().filter_map(|(kind, asns)| match *kind {
-            AS_SET => Some(Segment::Set(asns)),
-            AS_SEQUENCE => Some(Segment::Sequence(asns)),
-            _ => None,
-        })))
+    fn decode_segments(mut value: &[u8], width: Width, last_kind: u8) -> Option<Self> {
+        let mut path = AsPath::default();
+        while let [kind, count @ 1..=u8::MAX, rest @ ..] = value
+            && (AS_SET..=last_kind).contains(kind)
+        {
+            let mut asns = SmallVec::<[Asn; 16]>::new();
+            value = rest;
+            for _ in 0..*count {
+                let asn;
+                (value, asn) = width.asn(value).ok()?;
+                asns.push(asn);
+            }
+            match *kind {
+                AS_SET => path.push(Segment::Set(&asns)),
+                AS_SEQUENCE => path.push(Segment::Sequence(&asns)),
+                _ => {}
+            }
+        }
+        value.is_empty().then_some(path)
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>, width: Width) {

@@ -426,8 +426,8 @@ impl Hunting {
     }
 
     pub fn shrink(&mut self, end: PrefixId) {
-        self.timers.shrink(end);
-        self.reserve_timers.shrink(end);
+        self.timers.shrink();
+        self.reserve_timers.shrink();
         self.hold_downs.shrink(end);
         self.stays.shrink();
         let Hunting { worsened, swapped, neighbors, .. } = self;

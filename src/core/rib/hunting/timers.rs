@@ -54,8 +54,10 @@ impl Timers {
         }
     }
 
-    pub fn shrink(&mut self, end: PrefixId) {
-        self.timers.shrink(end);
+    pub fn shrink(&mut self) {
+        // A table that has just been loaded has had a timer for most prefixes, and needs none now.
+        let last = self.timers.last_id(|timer| !matches!(timer, Timer::Stopped));
+        self.timers.shrink(last.map_or(PrefixId(0), |last| PrefixId(last.0 + 1)));
         self.agenda.shrink_to_fit();
     }
 
