@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_millis(200);
 /// What each route that follows adds to that. A table that is on its way is waited for, and a few
 /// routes that flap are not.
 const CREDIT: Duration = Duration::from_millis(1);
+/// How long a table that has been following may stall. TCP takes 200 ms to send a segment again.
+const MOST_CREDIT: Duration = Duration::from_secs(1);
 const LONGEST_LEAD: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -58,7 +60,7 @@ impl Anchors {
     /// One of the group's routes has been given other next hops.
     pub fn route_changed(&mut self, now: Time, group: &Group) {
         if self.lead_ends(now, group).is_some() {
-            self.followed_until = (self.followed_until.max(now) + CREDIT).min(now + PATIENCE);
+            self.followed_until = (self.followed_until.max(now) + CREDIT).min(now + MOST_CREDIT);
         }
     }
 

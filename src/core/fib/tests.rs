@@ -154,14 +154,23 @@ fn an_anchor_shrinks_its_group_and_the_routes_that_follow_find_nothing_to_do() {
 
 #[test]
 fn routes_that_do_not_follow_their_anchor_get_the_member_back_and_the_minority_moves() {
-    for (followers, moved) in [(0, 1), (100, 101), (990, 10)] {
+    for (followers, wait, moved) in [(0, 200, 1), (100, 200, 101), (990, 1000, 10)] {
         let mut bench = Bench::loaded();
         bench.set_anchor(&[1, 3]);
         bench.set(0..followers, &[1, 3], 1);
-        assert_eq!(route_writes(&bench.after(200)), moved);
+        assert_eq!(route_writes(&bench.after(wait)), moved);
         assert_eq!((bench.ports(ANCHORS + 1), bench.ports(999)), (vec![1, 3], vec![1, 2, 3]));
         assert!(bench.fib.is_idle());
     }
+}
+
+#[test]
+fn a_table_that_stalls_while_it_follows_its_anchor_does_not_get_the_dead_member_back() {
+    let mut bench = Bench::loaded();
+    bench.set_anchor(&[1, 3]);
+    bench.set(0..500, &[1, 3], 1);
+    assert_eq!(route_writes(&bench.after(400)), 0);
+    assert_eq!(bench.ports(999), [1, 3]);
 }
 
 #[test]

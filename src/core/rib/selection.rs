@@ -14,6 +14,8 @@ use crate::types::{NeighborId, Role};
 
 /// More prefixes than the kernel is mostly behind by.
 const RECENT: usize = 2048;
+/// A change of fewer path sets than this is not worth the memory that they would touch.
+const FEW: usize = 16;
 
 /// The result for one set of paths, and so for every prefix that has that set.
 #[derive(Default)]
@@ -78,12 +80,14 @@ pub(super) struct Selector {
     latest: [Rc<Selection>; 2],
     /// Of ordinary prefixes, by id. Each is wanted again once the kernel has installed its route.
     recent: Vec<Option<Rc<Selection>>>,
+    /// The selections made since those were last forgotten.
+    made: usize,
 }
 
 impl Selector {
     pub fn new(settings: Rc<Settings>, sets: NextHopSets) -> Selector {
         let (links, latest, recent) = Default::default();
-        Selector { settings, links, sets, has_anchor: false, latest, recent }
+        Selector { settings, links, sets, has_anchor: false, latest, recent, made: 0 }
     }
 
     /// The same paths may now give another result.
@@ -94,6 +98,7 @@ impl Selector {
 
     pub fn forget_recent(&mut self) {
         self.recent.clear();
+        self.made = 0;
     }
 
     pub fn select(&mut self, table: &Table, id: PrefixId, staying: bool) -> Rc<Selection> {
@@ -103,7 +108,8 @@ impl Selector {
         }
         let selection = self.peek(table, id, staying);
         self.latest[usize::from(staying)] = selection.clone();
-        if !staying {
+        self.made += 1;
+        if !staying && self.made > FEW {
             self.recent.resize(RECENT, None);
             self.recent[id.0 as usize % RECENT] = Some(selection.clone());
         }
