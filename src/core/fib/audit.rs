@@ -100,7 +100,7 @@ impl Auditor {
 
     /// Compares a slice of the dump. At its end, returns how many routes were missing or altered.
     pub fn compare_routes(&mut self, now: Time, mirror: &mut Mirror) -> Option<u64> {
-        let comparison = self.comparison.as_mut()?;
+        let comparison = self.comparison.as_mut().filter(|_| mirror.pipeline.is_empty())?;
         let written = mirror.pipeline.written.take().unwrap_or_default();
         let limit = LOOKS_PER_WRITE * mirror.settings.batch;
         if !self.is_dump_outdated && !comparison.advance(mirror, &written, limit) {

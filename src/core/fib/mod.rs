@@ -339,9 +339,10 @@ impl Fib {
             mirror.usable_gateways(&std::mem::take(&mut self.refusals.probes));
             self.repair.review_groups(now, mirror, busy);
         }
-        // A repair does not share its batch with routine work. A dump of the routes begins when
-        // the last writes have been answered.
-        let window = if self.auditor.are_routes_due(now) { 1 } else { ROUTINE_WINDOW };
+        // A repair does not share its batch with routine work. A dump of the routes begins, and is
+        // compared, when the last writes have been answered.
+        let is_auditing = self.auditor.are_routes_due(now) || self.auditor.is_comparing();
+        let window = if is_auditing { 1 } else { ROUTINE_WINDOW };
         if mirror.pipeline.unsent() > 0 || mirror.pipeline.outstanding() >= window {
             return;
         }
@@ -376,6 +377,7 @@ impl Fib {
         self.counters.refusals += refusals.len() as u64;
         for refusal in refusals {
             self.rules.refused(&refusal.op);
+            mirror.pipeline.record_refusal(&refusal.op);
             self.refusals.record(now, mirror, refusal, &undos);
         }
         if self.refusals.awaits_diagnosis() && !self.auditor.nexthops.is_running() {
@@ -472,10 +474,11 @@ impl Fib {
 
     /// Whether [`Fib::plan`] could get further right now, although it has just returned nothing.
     pub fn has_work(&self) -> bool {
-        let window = if self.auditor.routes.deadline().is_some() { 1 } else { ROUTINE_WINDOW };
+        let is_auditing = self.auditor.routes.deadline().is_some() || self.auditor.is_comparing();
+        let window = if is_auditing { 1 } else { ROUTINE_WINDOW };
         let can_write =
             !self.auditor.nexthops.is_running() && self.mirror.pipeline.outstanding() < window;
-        can_write && self.mirror.routes.has_queued() || self.auditor.is_comparing()
+        can_write && self.mirror.routes.has_queued() || self.auditor.is_comparing() && self.mirror.pipeline.is_empty()
     }
 
     /// Whether the kernel has answered all that it was asked.

@@ -1,9 +1,9 @@
 //! The batches of operations on their way to the back end, which answers them in order.
 
-use hashbrown::HashSet;
+use hashbrown::HashMap;
 use ipnet::IpNet;
 
-use super::backend::Op;
+use super::backend::{Op, Place};
 
 /// The number of a batch. The first is 1, so the default counts as answered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,9 +21,22 @@ pub struct Counters {
 /// What has been written while the kernel's routes are being read and compared.
 #[derive(Default)]
 pub(super) struct Written {
-    /// In whatever table.
-    pub prefixes: HashSet<IpNet>,
+    /// How often, by prefix, table and metric.
+    routes: HashMap<(IpNet, u32, u32), usize>,
     pub has_deleted: bool,
+}
+
+impl Written {
+    pub fn contains(&self, prefix: IpNet, place: Place) -> bool {
+        self.routes.get(&(prefix, place.table, place.metric)).is_some_and(|&writes| writes > 0)
+    }
+
+    fn writes_of(&mut self, op: &Op) -> Option<&mut usize> {
+        let (Op::Route { prefix, place, .. } | Op::DeleteRoute { prefix, place }) = *op else {
+            return None;
+        };
+        Some(self.routes.entry((prefix, place.table, place.metric)).or_default())
+    }
 }
 
 #[derive(Default)]
@@ -40,13 +53,18 @@ impl Pipeline {
     /// Returns the batch that will carry the operation.
     pub fn push(&mut self, op: Op) -> Batch {
         if let Some(written) = &mut self.written {
-            if let Op::Route { prefix, .. } | Op::DeleteRoute { prefix, .. } = op {
-                written.prefixes.insert(prefix);
-            }
+            written.writes_of(&op).into_iter().for_each(|writes| *writes += 1);
             written.has_deleted |= matches!(op, Op::DeleteRoute { .. } | Op::DeleteNexthop(_));
         }
         self.ops.push(op);
         self.open_batch()
+    }
+
+    /// A refused operation has written nothing.
+    pub fn record_refusal(&mut self, op: &Op) {
+        if let Some(writes) = self.written.as_mut().and_then(|written| written.writes_of(op)) {
+            *writes -= 1;
+        }
     }
 
     pub fn open_batch(&self) -> Batch {

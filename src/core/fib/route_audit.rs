@@ -1,7 +1,8 @@
 //! Compares the routes that the kernel has dumped with the mirror, and mends the difference.
 //!
 //! A large table takes seconds to dump and to compare, and no repair may wait for that. So writes
-//! go on, and the prefixes that they touch are left out: those have just been written afresh.
+//! go on, and the routes that they touch are left out: those have just been written afresh. Each
+//! slice is compared while no write is unanswered, since a refused one has touched nothing.
 
 use std::collections::BTreeSet;
 
@@ -49,14 +50,12 @@ impl RouteAudit {
                     Target::Nexthop(nexthop) => ours.binary_search(&nexthop).is_ok(),
                     Target::Discard => mirror.places.have_used(actual.place),
                 };
-                if is_ours && !written.prefixes.contains(&actual.prefix) {
+                if is_ours && !written.contains(actual.prefix, actual.place) {
                     self.check_found(mirror, &actual);
                 }
             } else if let Some(id) = mirror.routes.first_from(self.next_id) {
                 self.next_id = RouteId::from(u32::from(id) + 1);
-                if !written.prefixes.contains(&mirror.routes[id].prefix) {
-                    self.check_wanted(mirror, id, written.has_deleted);
-                }
+                self.check_wanted(mirror, id, written);
             } else {
                 return true;
             }
@@ -93,10 +92,11 @@ impl RouteAudit {
         mirror.routes[id].protocol = actual.place.protocol;
     }
 
-    fn check_wanted(&mut self, mirror: &mut Mirror, id: RouteId, has_deleted: bool) {
+    fn check_wanted(&mut self, mirror: &mut Mirror, id: RouteId, written: &Written) {
         let routes = &mut mirror.routes;
-        let may_be_skipped = has_deleted && Family::of(&routes[id].prefix) == Family::Ipv6;
-        if routes[id].is_present() && !self.seen.contains(id) {
+        let (prefix, place) = (routes[id].prefix, mirror.places.of(routes[id].table));
+        let may_be_skipped = written.has_deleted && Family::of(&prefix) == Family::Ipv6;
+        if routes[id].is_present() && !self.seen.contains(id) && !written.contains(prefix, place) {
             if may_be_skipped {
                 self.new_suspects.insert(id);
             }
@@ -107,7 +107,7 @@ impl RouteAudit {
             }
         }
         if !may_be_skipped && let Some(places) = routes.leftovers.get_mut(&id) {
-            places.retain(|&place| self.seen_leftovers.contains(&(id, place)));
+            places.retain(|&place| self.seen_leftovers.contains(&(id, place)) || written.contains(prefix, place));
             if places.is_empty() {
                 routes.leftovers.remove(&id);
                 routes.remove_if_gone(id);
