@@ -419,6 +419,9 @@ pub struct Explanation {
     /// The router that all the paths in use lead through. The route shares its kernel group.
     #[serde(default)]
     pub anchor: Option<RouterId>,
+    /// Why its marks bring it no repair by an anchor.
+    #[serde(default)]
+    pub anchor_note: Option<String>,
     /// What pins, the capacity floor and adaptive weights do to it, in words.
     pub steering: Vec<String>,
     /// One for each neighbor.

@@ -164,7 +164,14 @@ pub fn explanation(it: &Explanation) -> String {
     };
     let steering: String =
         it.steering.iter().map(|line| format!("Steering: {}\n", printable(line))).collect();
-    let anchor = it.anchor.map(|id| format!("Anchor: {}\n", id.host_route())).unwrap_or_default();
+    let anchor = it.anchor.map(|id| id.host_route().to_string());
+    let anchor = match (anchor, &it.anchor_note) {
+        (None, None) => String::new(),
+        (Some(anchor), None) => format!("Anchor: {anchor}\n"),
+        (anchor, Some(note)) => {
+            format!("Anchor: {} ({note})\n", anchor.as_deref().unwrap_or("none"))
+        }
+    };
     format!(
         "{}\n\n{paths}\nKernel: {}\n{anchor}{steering}{offers}",
         it.prefix,

@@ -192,6 +192,16 @@ impl Fib {
         installation
     }
 
+    /// The routes behind this anchor are about to change, though its own next hops may not have. Those
+    /// that can wait for the others do so.
+    pub fn expect_changes_behind(&mut self, now: Time, anchor: RouterId) {
+        let Mirror { routes, groups, .. } = &mut self.mirror;
+        let id = routes.find(Table::Main, &anchor.host_route());
+        if let Some(next_hops) = id.and_then(|id| routes[id].next_hops()) {
+            self.repair.anchors.changed(now, anchor, next_hops, Some(next_hops), groups);
+        }
+    }
+
     /// The set with the tag that the route's group needs, if that is not the caller's to choose.
     fn retag(&self, id: RouteId, set: &NextHopSet) -> Option<Forwarding> {
         let (mirror, route) = (&self.mirror, &self.mirror.routes[id]);
@@ -478,7 +488,8 @@ impl Fib {
         let window = if is_auditing { 1 } else { ROUTINE_WINDOW };
         let can_write =
             !self.auditor.nexthops.is_running() && self.mirror.pipeline.outstanding() < window;
-        can_write && self.mirror.routes.has_queued() || self.auditor.is_comparing() && self.mirror.pipeline.is_empty()
+        can_write && self.mirror.routes.has_queued()
+            || self.auditor.is_comparing() && self.mirror.pipeline.is_empty()
     }
 
     /// Whether the kernel has answered all that it was asked.

@@ -107,7 +107,9 @@ impl RouteAudit {
             }
         }
         if !may_be_skipped && let Some(places) = routes.leftovers.get_mut(&id) {
-            places.retain(|&place| self.seen_leftovers.contains(&(id, place)) || written.contains(prefix, place));
+            places.retain(|&place| {
+                self.seen_leftovers.contains(&(id, place)) || written.contains(prefix, place)
+            });
             if places.is_empty() {
                 routes.leftovers.remove(&id);
                 routes.remove_if_gone(id);

@@ -63,6 +63,11 @@ impl Selection {
         self.paths().any(|(path, _)| path.gateway() == Some(*gateway))
     }
 
+    pub fn has_mixed_marks(&self) -> bool {
+        let marks = || self.used().map(|path| anchor::mark_of(path.attributes()));
+        marks().min() != marks().max()
+    }
+
     /// How the neighbor's own path fared, if it has one.
     pub fn standing_of(&self, neighbor: NeighborId) -> Option<Standing> {
         *self.by_neighbor.get(neighbor.index())?

@@ -71,6 +71,7 @@ fn prefixes_that_do_not_follow_their_anchor_keep_their_next_hops() {
 
     uplinks.iter().for_each(|peer| peer.withdraw(&["10.0.0.8/32"]));
     expect_eq(|| census(&star.leaf), [("up1 up2 up3".to_owned(), 100)]);
+    assert_has(star.leaf.ctl("explain 32.0.0.1"), "Anchor: 10.0.0.8/32 (not in use");
 }
 
 #[test]
@@ -114,6 +115,18 @@ fn drains_and_undrains_with_20_000_prefixes_rewrite_no_route() {
             expect_eq(|| census(&leaf1).iter().any(has_all), true);
             clos.expect_quiet();
         };
+        let count_rewrites = |watch: &mut Watch| {
+            let prefix = |change| match change {
+                Change::Route(prefix, _) | Change::RouteGone(prefix, _) => Some(prefix),
+                Change::Nexthop(_) | Change::NexthopGone(_) => None,
+            };
+            watch
+                .changes()
+                .into_iter()
+                .filter_map(prefix)
+                .filter(|it| prefixes.contains(it))
+                .count()
+        };
         expect_ports("spine1 spine2 spine3");
 
         for (node, port) in [("spine1", ""), ("leaf2", "spine1"), ("leaf1", "spine1")] {
@@ -129,10 +142,20 @@ fn drains_and_undrains_with_20_000_prefixes_rewrite_no_route() {
             {
                 targets.iter().for_each(|target| _ = node.ctl(&format!("{order}{target}")));
                 expect_ports(ports);
-                let is_rewritten = |change: &Change| matches!(change, Change::Route(it, _) | Change::RouteGone(it, _) if prefixes.contains(it));
-                let rewritten = watch.changes().into_iter().filter(is_rewritten).count();
+                let rewritten = count_rewrites(&mut watch);
                 assert_eq!(rewritten, 0, "{order} on {}, numbered: {numbered}", node.name());
             }
+        }
+
+        // This changes all paths and no next hop, and the spines do not tell of it in step.
+        let mut watch = Watch::start(&leaf1);
+        for (order, drained_paths) in [("drain", 3), ("undrain", 0)].repeat(3) {
+            clos.node("leaf2").ctl(order);
+            let paths = || leaf1.ctl(&format!("routes {}", prefixes[0]));
+            expect_eq(|| paths().matches("graceful-shutdown").count(), drained_paths);
+            clos.expect_quiet();
+            expect_ports("spine1 spine2 spine3");
+            assert_eq!(count_rewrites(&mut watch), 0, "{order} of leaf2, numbered: {numbered}");
         }
     }
 }

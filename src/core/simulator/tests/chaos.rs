@@ -116,7 +116,15 @@ impl Chaos {
     }
 
     fn failures(&mut self) {
-        if self.story.prefixes.iter().any(|prefix| prefix.prefix_len() == 32) {
+        // What is drained where it enters the fabric does not avoid other drains, as its anchor does.
+        let nodes = &self.story.bench.design.nodes;
+        let is_edge = |side: &Side| side.settings.role == Role::External || !side.settings.transit;
+        let mut sides = nodes.iter().flat_map(|node| &node.sides);
+        let design = &self.story.bench.design;
+        let is_drained =
+            |side: &Side| side.drained || design.opposite(side).drained || nodes[side.far].drained;
+        let enters_drained = sides.any(|side| is_edge(side) && is_drained(side));
+        if enters_drained || self.story.prefixes.iter().any(|prefix| prefix.prefix_len() == 32) {
             self.story.allow_misleading_anchors();
         }
         if self.random.u8(..4) == 0 {

@@ -224,11 +224,14 @@ impl Story {
             matches!(change, Change::Exit(..) | Change::Silence(_) | Change::Reload(..));
         let is_untold = needs_session && reconnected > Some(now);
         let unseen = if is_untold { self.bounds().restart } else { unseen };
+        // Reserves may have stepped in since the last change.
+        let Bench { design, network } = &self.bench;
+        let present = self.packets.footprints(&Expected::of(design, network));
+        let relies_now = |flow: &Flow| present.get(flow).is_some_and(&relied_on_it);
         let before = self.apply(change, what);
         self.packets.bystanders.retain(|flow, _| {
-            before
-                .get(flow)
-                .is_some_and(|it| Some(it) == self.footprints.get(flow) && !relied_on_it(it))
+            let is_apart = |it| Some(it) == self.footprints.get(flow) && !relied_on_it(it);
+            before.get(flow).is_some_and(is_apart) && !relies_now(flow)
         });
         self.round.noticed = self.round.noticed.max(now.max(reconnected.unwrap_or(now)) + unseen);
         let repaired = self.round.noticed + self.bounds().spread;
@@ -240,7 +243,7 @@ impl Story {
             let is_waiting = *deadline > now;
             if !after.is_within(before) || is_waiting {
                 *deadline = detoured.max(*deadline);
-            } else if before != after || relied_on_it(before) {
+            } else if before != after || relied_on_it(before) || relies_now(flow) {
                 *deadline = repaired;
             }
         }

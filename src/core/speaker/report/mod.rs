@@ -39,7 +39,7 @@ impl Report<'_> {
         let no_anchor = (config.anchor == Some(true) && rib.own_anchor().is_none()).then(|| {
             let anchor = config.router_id.host_route();
             format!(
-                "`anchor: true` has no effect until {anchor} is announced: add it to `networks`"
+                "this node has no anchor until {anchor} is announced over IPv4: add it to `networks`"
             )
         });
         let drained_by_command = self.drain.by_command().node;

@@ -12,7 +12,7 @@ use crate::speaker::neighbors::{Neighbor, Neighbors};
 use crate::speaker::routing::Routing;
 use crate::steer::pins::PinnedPaths;
 use crate::store::PrefixId;
-use crate::types::{NeighborId, Time};
+use crate::types::{NeighborId, RouterId, Time};
 
 /// Prefixes to look at for one page of routes, however few of them match.
 const PAGE_PREFIXES: usize = 4096;
@@ -142,12 +142,23 @@ impl<'a> Routes<'a> {
             Lookup::Address(address) => address.into(),
         };
         steering.extend(self.pins.describe(within, self.fib));
+        let table = self.rib.table();
+        let anchor = table.next_hops(id).and_then(|set| set.anchor());
+        let has_route = |it: RouterId| {
+            table.find(&it.host_route()).and_then(|id| table.next_hops(id)).is_some()
+        };
+        let anchor_note = match anchor {
+            Some(anchor) if !has_route(anchor) => Some("not in use, since we have no route to it"),
+            None if selection.has_mixed_marks() => Some("the paths in use have different marks"),
+            _ => None,
+        };
         Ok(api::Explanation {
             steering,
             prefix: self.prefix(id),
             paths: self.paths(id, true, |_| true),
             kernel: self.kernel_entry(id),
-            anchor: self.rib.table().next_hops(id).and_then(|set| set.anchor()),
+            anchor,
+            anchor_note: anchor_note.map(str::to_owned),
             offers: neighbor::in_order(self.neighbors)
                 .into_iter()
                 .map(|to| self.advertisement(now, to, id))
