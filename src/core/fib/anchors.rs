@@ -43,6 +43,10 @@ impl Anchors {
             let earlier = group.lead.take().filter(|lead| self.end_of(lead) > now);
             // An anchor that has gone altogether says nothing of the prefixes behind it.
             group.lead = new.map(|new| {
+                let began = earlier.as_ref().map_or(now, |lead| lead.began);
+                // A link that flaps must not lead for ever, so only a loss gives it more time.
+                let has_lost = !new.contains_all(&old.gateways);
+                let ends_by = if has_lost { now } else { began } + LONGEST_LEAD;
                 let mut hidden = earlier.map(|lead| lead.hidden).unwrap_or_default();
                 hidden.extend(group.members.iter().filter(|member| leads_through(old, member)));
                 hidden.retain(|member| !leads_through(new, member));
@@ -51,7 +55,7 @@ impl Anchors {
                 if group.members.iter().all(|member| hidden.contains(member)) {
                     hidden.clear();
                 }
-                Lead { since: now, hidden }
+                Lead { since: now, began, ends_by, hidden }
             });
             groups.touched.insert(id);
         }
@@ -70,7 +74,7 @@ impl Anchors {
     }
 
     fn end_of(&self, lead: &Lead) -> Time {
-        self.followed_until.clamp(lead.since + PATIENCE, lead.since + LONGEST_LEAD)
+        self.followed_until.max(lead.since + PATIENCE).min(lead.ends_by)
     }
 }
 

@@ -75,7 +75,10 @@ pub(super) struct Changes {
 
 /// The group's anchor has changed, and its routes are expected to follow. See `anchors`.
 pub(super) struct Lead {
+    /// When the anchor last changed, and when it first did with no pause since.
     pub since: Time,
+    pub began: Time,
+    pub ends_by: Time,
     /// The members that the anchor has lost. Sorted.
     pub hidden: Vec<Gateway>,
 }

@@ -174,6 +174,20 @@ fn a_table_that_stalls_while_it_follows_its_anchor_does_not_get_the_dead_member_
 }
 
 #[test]
+fn a_link_that_flaps_does_not_keep_another_member_hidden() {
+    let mut bench = Bench::loaded();
+    bench.set_anchor(&[2, 3]);
+    let widths = (0..40).map(|round| {
+        let has_link = round % 2 == 1;
+        bench.set_anchor(if has_link { &[2, 3] } else { &[3] });
+        bench.set(0..1000, if has_link { &[1, 2, 3] } else { &[1, 3] }, 1);
+        bench.after(100);
+        bench.ports(999)
+    });
+    assert_eq!(widths.collect::<Vec<_>>()[38..], [vec![1, 3], vec![1, 2, 3]]);
+}
+
+#[test]
 fn a_few_routes_that_flap_do_not_prolong_a_lead() {
     let mut bench = Bench::loaded();
     bench.set_anchor(&[1, 3]);

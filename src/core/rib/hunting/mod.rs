@@ -84,6 +84,7 @@ struct NeighborState {
     /// The prefixes that wait for it under rule 2.
     held: PrefixSet,
     peers: Peers,
+    undrained_paths: usize,
     /// The detours that it is not sent because we are a reserve.
     in_reserve: PrefixSet,
 }
@@ -177,7 +178,7 @@ impl Hunting {
     }
 
     /// The neighbor has replaced its path `old` by `new`. If that moves us up into the first wave,
-    /// returns the detours that we have kept in reserve.
+    /// or ends the neighbor's drain, returns the detours that we have kept in reserve.
     pub fn count_peers(
         &mut self,
         neighbor: NeighborId,
@@ -186,8 +187,12 @@ impl Hunting {
     ) -> Option<PrefixSet> {
         let state = &mut self.neighbors[neighbor.index()];
         state.peers.count(self.own_asn?, old, new);
-        let has_moved_up = !state.in_reserve.is_empty() && state.peers.our_wave() == 0;
-        has_moved_up.then(|| std::mem::take(&mut state.in_reserve))
+        let was_drained = state.undrained_paths == 0;
+        let count = |path: Option<&Path>| usize::from(path.is_some_and(|it| !it.is_drained()));
+        state.undrained_paths = state.undrained_paths + count(new) - count(old);
+        let is_back = was_drained && state.undrained_paths > 0;
+        let are_needed = !state.in_reserve.is_empty() && (is_back || state.peers.our_wave() == 0);
+        are_needed.then(|| std::mem::take(&mut state.in_reserve))
     }
 
     /// Rule 1, for a reserve: the uplink's path is no longer than a detour through us would be.
@@ -203,6 +208,11 @@ impl Hunting {
             return None;
         }
         let theirs = selection.path_from(Source::Neighbor(neighbor)).filter(|it| it.is_usable())?;
+        // An uplink that is drained as a whole needs no way round a drain.
+        let is_in_service = self.neighbors[neighbor.index()].undrained_paths > 0;
+        if theirs.is_drained() && !best.is_drained() && is_in_service {
+            return None;
+        }
         let (theirs, ours) = (&theirs.received.as_path, &best.attributes().as_path);
         // Ours would gain our ASN and the uplink's.
         (theirs.origin() == ours.origin() && theirs.len() <= ours.len() + 2)

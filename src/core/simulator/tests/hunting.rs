@@ -299,3 +299,16 @@ fn a_spine_that_is_cut_or_drained_holds_a_few_paths_to_a_prefix_however_many_lea
         assert!(many <= 5 && few <= 5, "{few} and {many} paths for each prefix");
     }
 }
+
+#[test]
+fn reserves_step_in_when_the_leaves_that_give_the_detours_are_drained() {
+    let mut bench = Bench::running(Design::two_tiers(2, 40, 1).announcing(0), 0);
+    bench.cut(0, 40).settle();
+    let first = detours_to_first_leaf(&bench);
+    for &switch in &first {
+        bench.change(Change::Drain { switch, neighbor: None, drained: true });
+    }
+    bench.settle();
+    let reserves = detours_to_first_leaf(&bench);
+    assert!(!reserves.is_empty() && reserves.iter().all(|leaf| !first.contains(leaf)));
+}
