@@ -192,7 +192,7 @@ external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], announce: [10.64.1.0/24], li
         ));
         let [wan, leaf2] = net.nodes(["wan", "leaf2"]);
         let forger =
-            "policies: {forge: [{set: {add_communities: ['soo:10.9.9.9:0']}, action: accept}]}";
+            "policies: {forge: [{set: {add_communities: ['anchor:10.9.9.9']}, action: accept}]}";
         wan.reload(&format!(
             "{{asn: 64999, router_id: 10.9.9.9, networks: [0.0.0.0/0], {forger},
               neighbors: [{{address: 192.0.2.1, role: downlink, export: forge}}]}}"
@@ -204,7 +204,7 @@ external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], announce: [10.64.1.0/24], li
             expect_eq(anchor, Some(leaf1.router_id));
         }
         eventually(|| wan.route("10.64.1.0/24").context("leaf2's rack is not announced"));
-        assert!(!wan.ctl("--json routes 10.64.1.0/24").contains("soo:"), "{daemon}");
+        assert!(!wan.ctl("--json routes 10.64.1.0/24").contains("anchor:"), "{daemon}");
     }
 }
 

@@ -44,8 +44,8 @@ pub struct Node<'a> {
     daemon: Daemon,
     asn: Asn,
     router_id: RouterId,
-    /// That again, on a leaf that announces it, and so marks its routes as lying behind it.
-    mark: Option<RouterId>,
+    /// That as a number, on a leaf that announces it, and so marks its routes as lying behind it.
+    mark: Option<u32>,
     drained: bool,
     detours: bool,
     loopbacks: &'a [IpNet],
@@ -193,7 +193,7 @@ impl<'a> Node<'a> {
             daemon: node.daemon,
             asn: node.asn,
             router_id: node.router_id,
-            mark: (node.tier == Tier::Leaf && has_anchor).then_some(node.router_id),
+            mark: (node.tier == Tier::Leaf && has_anchor).then_some(node.router_id.0.to_bits()),
             drained: node.state == State::Drained,
             // Nothing may pass through a host.
             detours: node.settings.detours != Some(false) && node.tier != Tier::Host,

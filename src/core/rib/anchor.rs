@@ -1,7 +1,7 @@
 //! The marks that say which switch a prefix lies behind.
 //!
 //! A switch's *anchor* is its router id as a /32. If it announces that, it *marks* its rising
-//! routes with the Route Origin community `soo:ROUTER-ID:0`. Far switches keep all that has one
+//! routes with a Route Origin community of that id. Far switches keep all that has one
 //! mark on one kernel group, and change that group as soon as the anchor changes. So anchors are
 //! selected and sent ahead of all other prefixes.
 //!

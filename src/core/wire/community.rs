@@ -57,8 +57,8 @@ impl FromStr for Community {
     }
 }
 
-/// RFC 4360. Route targets and origins are written `rt:65000:100` and `soo:10.0.0.1:7`, and any
-/// kind as 16 hexadecimal digits after `0x`.
+/// RFC 4360. Route targets and origins are written `rt:65000:100` and `soo:10.0.0.1:7`, the
+/// mark of an anchor `anchor:10.0.0.1`, and any kind as 16 hexadecimal digits after `0x`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExtendedCommunity(pub u64);
 
@@ -69,14 +69,16 @@ impl ExtendedCommunity {
     const ROUTE_ORIGIN: u8 = 3;
     const SUBTYPES: [(u8, &str); 2] = [(2, "rt"), (Self::ROUTE_ORIGIN, "soo")];
 
-    /// `soo:ADDRESS:0`, the Route Origin (RFC 4360 5) that names a router and nothing more.
+    /// The Route Origin (RFC 4360 5) that marks what lies behind a router: the reserved AS 65535, and
+    /// its id as a number. The kind with an IPv4 address would say it better, but FRR 10.3 takes
+    /// that for non-transitive and removes it.
     pub fn origin_router(address: Ipv4Addr) -> Self {
         let [a, b, c, d] = address.octets();
-        Self(u64::from_be_bytes([Self::IPV4_ADDRESS, Self::ROUTE_ORIGIN, a, b, c, d, 0, 0]))
+        Self(u64::from_be_bytes([Self::TWO_BYTE_AS, Self::ROUTE_ORIGIN, 0xff, 0xff, a, b, c, d]))
     }
 
     pub fn as_origin_router(self) -> Option<Ipv4Addr> {
-        let address = Ipv4Addr::from((self.0 >> 16) as u32);
+        let address = Ipv4Addr::from(self.0 as u32);
         (self == Self::origin_router(address)).then_some(address)
     }
 
@@ -102,6 +104,9 @@ impl ExtendedCommunity {
 
 impl fmt::Display for ExtendedCommunity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(router) = self.as_origin_router() {
+            return write!(f, "anchor:{router}");
+        }
         let [kind, subtype, ..] = self.0.to_be_bytes();
         let name = Self::SUBTYPES.iter().find(|(known, _)| *known == subtype).map(|(_, name)| name);
         let (wide, local) = ((self.0 >> 16) as u32, self.0 as u16);
@@ -122,8 +127,9 @@ impl FromStr for ExtendedCommunity {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let lower = text.trim().to_ascii_lowercase();
-        let read = match lower.strip_prefix("0x") {
-            Some(hex) if hex.len() == 16 => u64::from_str_radix(hex, 16).ok().map(Self),
+        let read = match (lower.strip_prefix("0x"), lower.strip_prefix("anchor:")) {
+            (Some(hex), _) if hex.len() == 16 => u64::from_str_radix(hex, 16).ok().map(Self),
+            (_, Some(router)) => router.parse().ok().map(Self::origin_router),
             _ => fields(&lower).and_then(Self::from_fields),
         };
         read.ok_or_else(|| {
@@ -178,6 +184,12 @@ mod tests {
         assert_eq!(" 65000:100".parse(), Ok(Community(0xfde8_0064)));
         assert_eq!("NO_EXPORT".parse(), Ok(Community::NO_EXPORT));
         assert_eq!("RT:65000:100".parse(), Ok(ExtendedCommunity(0x0002_fde8_0000_0064)));
+        let mark = ExtendedCommunity(0x0003_ffff_0a00_0001);
+        assert_eq!(
+            ["anchor:10.0.0.1", "soo:65535:167772161"].map(str::parse),
+            [Ok(mark), Ok(mark)]
+        );
+        assert_eq!(mark.to_string(), "anchor:10.0.0.1");
         assert_eq!("soo:10.0.0.1:7".parse(), Ok(ExtendedCommunity(0x0103_0a00_0001_0007)));
         assert_eq!("rt:65536:7".parse(), Ok(ExtendedCommunity(0x0202_0001_0000_0007)));
         assert_eq!("4200000001:1:2".parse(), Ok(LargeCommunity([4_200_000_001, 1, 2])));
