@@ -54,6 +54,16 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     assert!(after.most_memory_kib < 2 * before.most_memory_kib);
 }
 
+/// But for a spine's groups to the other spines. Those go by detours, and which leaves offer one
+/// depends on the order of events.
+fn count_nexthops(node: &Node) -> usize {
+    let routes = node.routes();
+    let spines = (101..=104).flat_map(|it| [format!("10.0.0.{it}/32"), format!("fd00::{it}/128")]);
+    let detours = spines.filter(|_| node.name().starts_with("spine"));
+    let groups: BTreeSet<_> = detours.filter_map(|it| routes.get(&parse(&it))?.nexthop).collect();
+    node.nexthops().len() - groups.len()
+}
+
 #[derive(Debug)]
 struct Usage {
     /// Descriptors, routes and nexthop objects, over all of our daemons.
@@ -183,7 +193,7 @@ impl Chaos {
     fn usage(&self) -> Usage {
         let ours = self.ours();
         let counts: [fn(&Node) -> usize; 3] =
-            [Node::open_files, |node| node.routes().len(), |node| node.nexthops().len()];
+            [Node::open_files, |node| node.routes().len(), count_nexthops];
         let held = counts.map(|count| ours.iter().map(count).sum());
         Usage { held, most_memory_kib: ours.iter().map(Node::memory).max().unwrap_or_default() }
     }

@@ -59,7 +59,8 @@ impl FromStr for AnyCommunity {
     /// The written form tells the kind.
     fn from_str(text: &str) -> Result<Self, String> {
         let three_fields = text.split(':').count() == 3;
-        if three_fields && text.starts_with(char::is_alphabetic) || text.starts_with("0x") {
+        let is_named = text.starts_with(char::is_alphabetic) && text.contains(':');
+        if is_named || text.starts_with("0x") {
             text.parse().map(Self::Extended)
         } else if three_fields {
             text.parse().map(Self::Large)
