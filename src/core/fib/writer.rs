@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::backend::{Mode, NexthopId, Op, Target};
-use super::groups::{Condition, Form};
+use super::groups::{self, Condition, Form};
 use super::mirror::Mirror;
 use super::pipeline::Batch;
 use super::routes::{GroupId, Presence, RouteId, State};
@@ -152,6 +152,14 @@ fn assign_group(
         }
         Some(group)
     };
+    // The route would have to wait for the same gateways, and can then join that group.
+    let listed = mirror.groups.listed_for(&next_hops, best).filter(|&it| Some(it) != current);
+    if listed.is_some_and(|it| mirror.groups[it].state() == groups::State::AwaitingGateway)
+        && mirror.usable_gateways(&next_hops.gateways).is_none()
+    {
+        mirror.routes.await_gateway(id);
+        return None;
+    }
     let mut listed = find(mirror, &next_hops);
     if let Some(group) = current.map(|group| &mirror.groups[group])
         && group.intended == next_hops
