@@ -197,11 +197,17 @@ external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], announce: [10.64.1.0/24], li
             "{{asn: 64999, router_id: 10.9.9.9, networks: [0.0.0.0/0], {forger},
               neighbors: [{{address: 192.0.2.1, role: downlink, export: forge}}]}}"
         ));
+        // The new router id has ended its session, and leaf2 has no default route meanwhile.
+        expect_eq(|| wan.neighbors()[0].prefixes.received > 0 && wan.status().converged, true);
         let leaf1 = net.fabric().switches().find(|node| node.name == "leaf1").unwrap();
         for prefix in [leaf1.racks[0], leaf1.racks[1], parse("0.0.0.0/0")] {
             leaf2.expect_route(prefix, &["up1", "up2"]);
-            let anchor = || leaf2.json::<Explanation>(&format!("explain {prefix}")).anchor;
-            expect_eq(anchor, Some(leaf1.router_id));
+            eventually(|| {
+                let text = leaf2.0.shell(&format!("fabricctl --json explain {prefix}"))?;
+                let anchor = serde_json::from_str::<Explanation>(&text)?.anchor;
+                ensure!(anchor == Some(leaf1.router_id), "{prefix} has the anchor {anchor:?}");
+                Ok(())
+            });
         }
         eventually(|| wan.route("10.64.1.0/24").context("leaf2's rack is not announced"));
         assert!(!wan.ctl("--json routes 10.64.1.0/24").contains("anchor:"), "{daemon}");

@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use super::groups::{Group, Groups, Lead};
+use super::groups::{Group, Groups, Lead, State};
 use crate::nexthop::{Gateway, NextHopSet};
 use crate::types::{RouterId, Time};
 
@@ -58,6 +58,20 @@ impl Anchors {
                 Lead { since: now, began, ends_by, hidden }
             });
             groups.touched.insert(id);
+        }
+    }
+
+    /// Gives a lead that hides nothing to each of the anchor's groups that is at rest.
+    pub fn begin_leads(&self, now: Time, anchor: RouterId, groups: &mut Groups) {
+        for id in groups.behind(anchor) {
+            let group = &mut groups[id];
+            if group.state() == State::Settled
+                && group.divergent_sets.is_empty()
+                && self.lead_ends(now, group).is_none()
+            {
+                let (ends_by, hidden) = (now + LONGEST_LEAD, Vec::new());
+                group.lead = Some(Lead { since: now, began: now, ends_by, hidden });
+            }
         }
     }
 

@@ -192,14 +192,11 @@ impl Fib {
         installation
     }
 
-    /// The routes behind this anchor are about to change, though its own next hops may not have. Those
-    /// that can wait for the others do so.
+    /// A drain is reaching the routes behind this anchor, so those that can wait for the others do.
+    /// The anchor itself need not show it: the drain of its whole switch changes none of its next
+    /// hops, and IPv6 may come first on a session of its own.
     pub fn expect_changes_behind(&mut self, now: Time, anchor: RouterId) {
-        let Mirror { routes, groups, .. } = &mut self.mirror;
-        let id = routes.find(Table::Main, &anchor.host_route());
-        if let Some(next_hops) = id.and_then(|id| routes[id].next_hops()) {
-            self.repair.anchors.changed(now, anchor, next_hops, Some(next_hops), groups);
-        }
+        self.repair.anchors.begin_leads(now, anchor, &mut self.mirror.groups);
     }
 
     /// The set with the tag that the route's group needs, if that is not the caller's to choose.

@@ -231,13 +231,15 @@ fn moving_is_better(mirror: &Mirror, id: GroupId, set: &NextHopSet) -> bool {
     }
     // Routes that lose nothing by waiting can merge with others, which saves a group.
     let can_wait = set.contains_all(&group.members);
-    let is_few = group.routes.len() < FEW_ROUTES && group.lead.is_none();
+    let is_few = group.routes.len() < FEW_ROUTES;
     let joins_twin = mirror.groups.listed_for(set, group.form).is_some_and(|twin| {
         let theirs = mirror.groups[twin].routes.len();
         theirs > 0 && (is_few || can_wait && group.routes.len() <= theirs)
     });
-    // A flow keeps its place in a resilient group only while its route stays on that group.
-    let is_quicker = is_few && !can_wait && group.form.buckets().is_none() && has_room(mirror);
+    // A flow keeps its place in a resilient group only while its route stays on that group. And
+    // an anchor leads only the routes that stay on its group.
+    let may_move = group.form.buckets().is_none() && group.lead.is_none();
+    let is_quicker = is_few && !can_wait && may_move && has_room(mirror);
     let needs_replacing = set.gateways != group.members;
     joins_twin && (needs_replacing || set.tag != group.intended.tag)
         || is_quicker

@@ -79,10 +79,6 @@ pub trait Surroundings {
         selection: &Selection,
     ) -> Installation;
 
-    /// All the anchor's paths in use have been drained or undrained, which need not change its next
-    /// hops. The prefixes behind it are about to follow, from one neighbor sooner than from another.
-    fn anchor_drain_changed(&mut self, anchor: RouterId);
-
     /// As a [`Resolver`].
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop>;
 }
@@ -112,7 +108,6 @@ pub struct Rib {
     /// The prefixes that lack a next hop because the kernel refuses its gateway.
     degraded: PrefixSet,
     below_floor: PrefixSet,
-    drained_anchors: PrefixSet,
 }
 
 impl Rib {
@@ -150,7 +145,6 @@ impl Rib {
             refused: PrefixSet::default(),
             degraded: PrefixSet::default(),
             below_floor: PrefixSet::default(),
-            drained_anchors: PrefixSet::default(),
         }
     }
 
@@ -520,12 +514,6 @@ impl Rib {
         let forwarding =
             if self.connected.contains(id) { None } else { selection.forwarding.as_ref() };
         let installation = self.install(id, forwarding, &selection, surroundings);
-        if self.queue.anchors.contains(id)
-            && self.drained_anchors.set(id, selection.uses_drained)
-            && let Some(anchor) = RouterId::of_host_route(&prefix)
-        {
-            surroundings.anchor_drain_changed(anchor);
-        }
         self.adoption.follow(id, self.table.next_hops(id), installation == Installation::Refused);
         if self.table.set_reachable(id, is_reachable) {
             let changes = self.aggregates.count(&prefix, is_reachable);
@@ -631,10 +619,8 @@ impl Rib {
         self.queue.shrink();
         self.advertiser.shrink(end);
         self.hunting.shrink(end);
-        let Rib { connected, refused, degraded, below_floor, drained_anchors, .. } = self;
-        [connected, refused, degraded, below_floor, drained_anchors]
-            .into_iter()
-            .for_each(PrefixSet::shrink);
+        let Rib { connected, refused, degraded, below_floor, .. } = self;
+        [connected, refused, degraded, below_floor].into_iter().for_each(PrefixSet::shrink);
     }
 
     // What neighbors are sent.

@@ -43,8 +43,6 @@ struct Around<'a> {
 }
 
 impl Surroundings for Around<'_> {
-    fn anchor_drain_changed(&mut self, _: RouterId) {}
-
     fn install(&mut self, prefix: IpNet, new: Option<&Forwarding>, _: &Selection) -> Installation {
         match new {
             Some(forwarding) => self.routes.insert(prefix, forwarding.clone()),

@@ -24,7 +24,7 @@ use crate::nexthop::{
 use crate::rib::{self, Rib, Selection, Sender};
 use crate::settings::Config;
 use crate::steer::pins::{self, PinnedPaths};
-use crate::types::{IfIndex, NeighborId, Pace, PerFamily, RouterId, Time};
+use crate::types::{IfIndex, NeighborId, Pace, PerFamily, Time};
 use crate::wire::{NextHopField, Update};
 
 /// Fewer prefixes and paths than this hold too little memory to be worth giving back.
@@ -76,12 +76,13 @@ impl rib::Surroundings for AroundRib<'_> {
     ) -> Installation {
         self.pins.route_changed(prefix);
         self.discards.route_changed(prefix);
+        if selection.has_drained
+            && let Some(anchor) = forwarding.and_then(|it| it.next_hops()?.anchor())
+        {
+            self.fib.expect_changes_behind(self.now, anchor);
+        }
         let is_backup = |gateway: &Gateway| selection.has_path_through(gateway);
         self.fib.set_with_backups(self.now, Table::Main, prefix, forwarding, &is_backup)
-    }
-
-    fn anchor_drain_changed(&mut self, anchor: RouterId) {
-        self.fib.expect_changes_behind(self.now, anchor);
     }
 
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
