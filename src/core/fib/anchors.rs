@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use super::groups::{Group, Groups, Lead, State};
+use super::groups::{Group, Groups, Lead};
 use crate::nexthop::{Gateway, NextHopSet};
 use crate::types::{RouterId, Time};
 
@@ -40,7 +40,9 @@ impl Anchors {
     ) {
         for id in groups.behind(anchor) {
             let group = &mut groups[id];
-            let earlier = group.lead.take().filter(|lead| self.end_of(lead) > now);
+            // A lead that the routes have followed is over, whatever time it has left.
+            let is_under_way = !group.is_at_rest() && self.lead_ends(now, group).is_some();
+            let earlier = group.lead.take().filter(|_| is_under_way);
             // An anchor that has gone altogether says nothing of the prefixes behind it.
             group.lead = new.map(|new| {
                 let began = earlier.as_ref().map_or(now, |lead| lead.began);
@@ -61,14 +63,11 @@ impl Anchors {
         }
     }
 
-    /// Gives a lead that hides nothing to each of the anchor's groups that is at rest.
+    /// Gives a new lead that hides nothing to each of the anchor's groups that is at rest.
     pub fn begin_leads(&self, now: Time, anchor: RouterId, groups: &mut Groups) {
         for id in groups.behind(anchor) {
             let group = &mut groups[id];
-            if group.state() == State::Settled
-                && group.divergent_sets.is_empty()
-                && self.lead_ends(now, group).is_none()
-            {
+            if group.is_at_rest() {
                 let (ends_by, hidden) = (now + LONGEST_LEAD, Vec::new());
                 group.lead = Some(Lead { since: now, began: now, ends_by, hidden });
             }

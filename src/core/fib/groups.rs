@@ -2,13 +2,15 @@
 //!
 //! A group is made for one next-hop set, its *intended* set. When a route on it is given another
 //! set, the route *diverges*. It stays on the group until `repair` has decided whether the group
-//! follows the route, or the route moves.
+//! follows the route, or the route moves. A group that follows can come to have the intended set of
+//! another, and the two are then *twins*.
 
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::backend::{NexthopId, Spread};
 use super::pipeline::Batch;
@@ -83,6 +85,14 @@ pub(super) struct Lead {
     pub hidden: Vec<Gateway>,
 }
 
+/// Which twins a group is to merge with, once it has all the members of its new intended set.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Merge {
+    /// Only if one of the two has few routes.
+    Small,
+    Any,
+}
+
 pub(super) struct Group {
     pub nexthop: NexthopId,
     pub intended: NextHopSet,
@@ -105,8 +115,7 @@ pub(super) struct Group {
     pub divergent_routes: Vec<RouteId>,
     pub changes: Option<Changes>,
     pub lead: Option<Lead>,
-    /// A group with the same next hops, whose routes are to join this one once it has them all.
-    pub absorbs: Option<GroupId>,
+    pub merge: Option<Merge>,
     /// When `repair` is to look at it again.
     pub review_at: Option<Time>,
 }
@@ -135,7 +144,7 @@ impl Group {
             divergent_routes: Vec::new(),
             changes: None,
             lead: None,
-            absorbs: None,
+            merge: None,
             review_at: None,
         }
     }
@@ -183,6 +192,16 @@ impl Group {
         self.lead.as_ref().is_some_and(|lead| lead.hidden.binary_search(gateway).is_ok())
     }
 
+    /// Whether its anchor has lost a member that not all its routes have.
+    pub fn is_hiding(&self) -> bool {
+        self.intended.gateways.iter().any(|gateway| self.hides(gateway))
+    }
+
+    /// Whether its routes agree with each other, and with their anchor.
+    pub fn is_at_rest(&self) -> bool {
+        self.divergent_sets.is_empty() && !self.is_hiding()
+    }
+
     /// Whether `set` has all the members and more.
     pub fn would_widen(&self, set: &NextHopSet) -> bool {
         self.members.len() < set.gateways.len() && set.contains_all(&self.members)
@@ -200,8 +219,8 @@ impl Group {
 #[derive(Default)]
 pub(super) struct Groups {
     slots: Slab<Group>,
-    /// Where new routes go. Two groups can come to mean the same, and then only one is listed.
-    listed: HashMap<(NextHopSet, Form), GroupId>,
+    /// The groups that routes may join, by intended set. Of twins, they join the first.
+    listed: HashMap<(NextHopSet, Form), SmallVec<[GroupId; 2]>>,
     by_anchor: BTreeSet<(RouterId, GroupId)>,
     /// All that are not settled.
     by_state: BTreeSet<(State, GroupId)>,
@@ -231,8 +250,17 @@ impl Groups {
         objects.find(|(_, group)| group.nexthop == nexthop).map(|(id, _)| id)
     }
 
-    pub fn listed_for(&self, set: &NextHopSet, form: Form) -> Option<GroupId> {
-        self.listed.get(&(set.clone(), form)).copied()
+    pub fn listed_for(&self, set: &NextHopSet, form: Form) -> impl Iterator<Item = GroupId> {
+        self.listed.get(&(set.clone(), form)).into_iter().flatten().copied()
+    }
+
+    /// Routes are to join this group rather than a twin.
+    pub fn prefer(&mut self, id: GroupId) {
+        if let Some(twins) = self.listed.get_mut(&self[id].key())
+            && let Some(index) = twins.iter().position(|&twin| twin == id)
+        {
+            twins.swap(0, index);
+        }
     }
 
     pub fn behind(&self, anchor: RouterId) -> Vec<GroupId> {
@@ -256,7 +284,7 @@ impl Groups {
     }
 
     fn add_to_indexes(&mut self, id: GroupId) {
-        self.listed.entry(self[id].key()).or_insert(id);
+        self.listed.entry(self[id].key()).or_default().push(id);
         self.by_anchor.extend(self[id].intended.anchor().map(|anchor| (anchor, id)));
     }
 
@@ -270,7 +298,9 @@ impl Groups {
     /// No further route is to join the group.
     pub fn unlist(&mut self, id: GroupId) {
         let key = self[id].key();
-        if self.listed.get(&key) == Some(&id) {
+        let Some(twins) = self.listed.get_mut(&key) else { return };
+        twins.retain(|twin| *twin != id);
+        if twins.is_empty() {
             self.listed.remove(&key);
         }
     }

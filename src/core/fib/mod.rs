@@ -55,6 +55,11 @@ use crate::types::{Family, IfIndex, RouterId, Time};
 const ROUTINE_WINDOW: u64 = 4;
 const REPAIR_WINDOW: u64 = 16;
 
+/// A dump of the routes begins, and is compared, only when the last writes have been answered.
+fn routine_window(is_dump_wanted: bool, auditor: &Auditor) -> u64 {
+    if is_dump_wanted || auditor.is_comparing() { 1 } else { ROUTINE_WINDOW }
+}
+
 #[derive(Debug)]
 pub enum Request {
     Apply(Vec<Op>),
@@ -346,10 +351,8 @@ impl Fib {
             mirror.usable_gateways(&std::mem::take(&mut self.refusals.probes));
             self.repair.review_groups(now, mirror, busy);
         }
-        // A repair does not share its batch with routine work. A dump of the routes begins, and is
-        // compared, when the last writes have been answered.
-        let is_auditing = self.auditor.are_routes_due(now) || self.auditor.is_comparing();
-        let window = if is_auditing { 1 } else { ROUTINE_WINDOW };
+        // A repair does not share its batch with routine work.
+        let window = routine_window(self.auditor.are_routes_due(now), &self.auditor);
         if mirror.pipeline.unsent() > 0 || mirror.pipeline.outstanding() >= window {
             return;
         }
@@ -481,8 +484,7 @@ impl Fib {
 
     /// Whether [`Fib::plan`] could get further right now, although it has just returned nothing.
     pub fn has_work(&self) -> bool {
-        let is_auditing = self.auditor.routes.deadline().is_some() || self.auditor.is_comparing();
-        let window = if is_auditing { 1 } else { ROUTINE_WINDOW };
+        let window = routine_window(self.auditor.routes.deadline().is_some(), &self.auditor);
         let can_write =
             !self.auditor.nexthops.is_running() && self.mirror.pipeline.outstanding() < window;
         can_write && self.mirror.routes.has_queued()

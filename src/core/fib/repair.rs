@@ -5,12 +5,13 @@
 //! - Any other route that has lost a member moves at once, so the rest keep theirs.
 //! - Routes that only gain members forward correctly meanwhile, so many of them wait for the rest.
 //!   When they have stopped changing, the majority keeps the group, and the others move.
+//! - Groups that come to have the same next hops merge, unless that makes a repair much more work.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::anchors::Anchors;
-use super::groups::{Changes, Condition, Group, State};
+use super::groups::{Changes, Condition, Group, Merge, State};
 use super::mirror::Mirror;
 use super::routes::{self, GroupId, Priority};
 use crate::nexthop::{Gateway, NextHopSet};
@@ -121,8 +122,7 @@ impl Repair {
         }
 
         let group = &mirror.groups[id];
-        let state = if lead_ends.is_some() && (is_hiding(group) || !group.divergent_sets.is_empty())
-        {
+        let state = if lead_ends.is_some() && !group.is_at_rest() {
             hide_members(mirror, id);
             State::Changing
         } else if !group.divergent_sets.is_empty() {
@@ -168,14 +168,9 @@ impl Repair {
     }
 }
 
-/// Whether the group's anchor has lost a member that not all its routes have.
-fn is_hiding(group: &Group) -> bool {
-    group.intended.gateways.iter().any(|gateway| group.hides(gateway))
-}
-
 /// The routes that have not followed the anchor are to have their members back at once.
 fn end_lead(now: Time, group: &mut Group) {
-    if is_hiding(group) {
+    if group.is_hiding() {
         group.changes = Some(Changes { due: now, latest: now });
     }
     group.lead = None;
@@ -232,7 +227,7 @@ fn moving_is_better(mirror: &Mirror, id: GroupId, set: &NextHopSet) -> bool {
     // Routes that lose nothing by waiting can merge with others, which saves a group.
     let can_wait = set.contains_all(&group.members);
     let is_few = group.routes.len() < FEW_ROUTES;
-    let joins_twin = mirror.groups.listed_for(set, group.form).is_some_and(|twin| {
+    let joins_twin = mirror.groups.listed_for(set, group.form).any(|twin| {
         let theirs = mirror.groups[twin].routes.len();
         theirs > 0 && (is_few || can_wait && group.routes.len() <= theirs)
     });
@@ -260,16 +255,14 @@ fn replacing_is_slow(mirror: &Mirror, group: &Group) -> bool {
 fn repurpose(mirror: &mut Mirror, id: GroupId, set: NextHopSet) {
     let group = &mirror.groups[id];
     let is_unanimous = group.divergent_sets.get(&set) == Some(&group.routes.len());
-    if let Some(twin) = mirror.groups.listed_for(&set, group.form) {
-        // Neighbors that send a table side by side would leave a group for each stretch of it, and
-        // a repair has to replace them all. So twins merge, though only when nothing is broken.
-        let merges = group.would_widen(&set) || set.tag != group.intended.tag;
-        mirror.groups[id].absorbs = merges.then_some(twin);
-        // Either way this group is listed now, so those of its routes that are queued stay on it.
-        mirror.groups.unlist(twin);
-    }
+    // Neighbors that send a table side by side would leave a group for each stretch of it, and a
+    // repair has to replace them all. But the twins that a failure makes will part when it is over.
+    let has_lost_nothing = group.would_widen(&set) || set.tag != group.intended.tag;
     mirror.groups.set_intended(id, set);
+    // So that those of its routes that are queued stay on it.
+    mirror.groups.prefer(id);
     let group = &mut mirror.groups[id];
+    group.merge = Some(if has_lost_nothing { Merge::Any } else { Merge::Small });
     (group.divergent_sets, group.divergent_routes) = Default::default();
     if !is_unanimous {
         for route in group.routes.clone() {
@@ -298,10 +291,21 @@ fn complete(mirror: &mut Mirror, id: GroupId) {
         Some(members) if members.is_empty() => {}
         Some(members) => mirror.replace_members(id, members),
     }
-    if let Some(twin) = mirror.groups[id].absorbs.take()
-        && mirror.groups.get_mut(twin).is_some_and(|twin| twin.intended == intended)
-    {
-        mirror.schedule_routes_of(twin, Priority::Routine);
+    if let Some(merge) = mirror.groups[id].merge.take() {
+        merge_with_twin(mirror, id, merge);
     }
     mirror.groups.set_state(id, State::Settled);
+}
+
+/// Has the routes of the smaller of the two join the larger.
+fn merge_with_twin(mirror: &mut Mirror, id: GroupId, merge: Merge) {
+    let groups = &mirror.groups;
+    let size = |id: GroupId| groups[id].routes.len();
+    let twins = groups.listed_for(&groups[id].intended, groups[id].form);
+    let Some(twin) = twins.filter(|&it| it != id).max_by_key(|&it| size(it)) else { return };
+    let (smaller, larger) = if size(twin) <= size(id) { (twin, id) } else { (id, twin) };
+    if merge == Merge::Any || size(smaller) < FEW_ROUTES {
+        mirror.groups.prefer(larger);
+        mirror.schedule_routes_of(smaller, Priority::Routine);
+    }
 }

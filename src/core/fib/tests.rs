@@ -246,6 +246,53 @@ fn routes_on_drained_paths_wait_for_each_other_and_hold_up_no_other_report() {
 }
 
 #[test]
+fn each_of_several_drains_in_a_row_is_waited_for_afresh() {
+    let mut bench = Bench::loaded();
+    bench.backups = &[1, 2, 3];
+    for round in 0..20 {
+        // The anchor is back with all its next hops before the first of its routes has changed.
+        for ports in [&[1][..], &[1, 2, 3]] {
+            bench.set_anchor(ports);
+            bench.run();
+        }
+        for ports in [&[1][..], &[1, 2, 3]] {
+            bench.set(0..500, ports, 1);
+            assert_eq!(route_writes(&bench.after(110)), 0, "round {round}");
+            bench.set(500..1000, ports, 1);
+            assert_eq!(route_writes(&bench.run()), 0, "round {round}");
+        }
+    }
+}
+
+#[test]
+fn twins_that_a_failure_makes_merge_only_if_one_is_small() {
+    for (narrow, moved, groups) in [(10, 10, 1), (500, 0, 2)] {
+        let mut bench = Bench::new(SETTINGS);
+        bench.set(0..1000, &[1, 2, 3], 1);
+        bench.set(1000..1000 + narrow, &[1, 3], 1);
+        bench.after(1000);
+        bench.fib.invalidate(gateway(2));
+        bench.set(0..1000, &[1, 3], 1);
+        assert_eq!((route_writes(&bench.after(1000)), bench.fib.group_count()), (moved, groups));
+    }
+}
+
+#[test]
+fn a_twin_takes_new_routes_once_the_other_has_changed() {
+    let mut bench = Bench::new(SETTINGS);
+    bench.set(0..1000, &[1, 2, 3], 1);
+    bench.set(1000..1500, &[1, 3], 1);
+    bench.after(1000);
+    for ports in [&[1, 3][..], &[1, 2, 3]] {
+        bench.set(0..1000, ports, 1);
+        bench.after(1000);
+    }
+    bench.set(2000..2001, &[1, 3], 1);
+    bench.after(1000);
+    assert_eq!(bench.fib.group_count(), 2);
+}
+
+#[test]
 fn with_no_anchor_to_lead_it_a_group_changes_only_when_all_its_routes_agree() {
     let mut bench = Bench::new(SETTINGS);
     bench.set(0..1000, &[1, 2, 3], 1);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::backend::{Mode, NexthopId, Op, Target};
-use super::groups::{self, Condition, Form};
+use super::groups::{Condition, Form};
 use super::mirror::Mirror;
 use super::pipeline::Batch;
 use super::routes::{GroupId, Presence, RouteId, State};
@@ -141,25 +141,14 @@ fn assign_group(
     let current = mirror.routes[id].group();
     let best = mirror.settings.form(mirror.routes[id].table);
     let form = form_limit.map_or(best, |limit| limit.min(best));
-    let find = |mirror: &mut Mirror, set: &NextHopSet| {
-        let listed = |form| mirror.groups.listed_for(set, form);
-        let group = listed(best).or_else(|| if form == best { None } else { listed(form) })?;
+    let find = |mirror: &Mirror, set: &NextHopSet| {
         // A group that waits for its new gateways still has its old ones, which are only its own
         // routes' to use.
-        if Some(group) != current && !set.contains_all(&mirror.groups[group].members) {
-            mirror.groups.unlist(group);
-            return None;
-        }
-        Some(group)
+        let is_usable =
+            |&it: &GroupId| Some(it) == current || set.contains_all(&mirror.groups[it].members);
+        let listed = |form| mirror.groups.listed_for(set, form).find(is_usable);
+        listed(best).or_else(|| if form == best { None } else { listed(form) })
     };
-    // The route would have to wait for the same gateways, and can then join that group.
-    let listed = mirror.groups.listed_for(&next_hops, best).filter(|&it| Some(it) != current);
-    if listed.is_some_and(|it| mirror.groups[it].state() == groups::State::AwaitingGateway)
-        && mirror.usable_gateways(&next_hops.gateways).is_none()
-    {
-        mirror.routes.await_gateway(id);
-        return None;
-    }
     let mut listed = find(mirror, &next_hops);
     if let Some(group) = current.map(|group| &mirror.groups[group])
         && group.intended == next_hops

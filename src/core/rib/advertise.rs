@@ -12,7 +12,9 @@ use super::best_path::Standing;
 use super::export::{Candidate, Export, ExportSettings, Offer, Suppression};
 use super::hunting::{self, Change, Hold, Hunting, Standpoint};
 use super::path::Path;
+use super::rota::Rota;
 use super::settings::Settings;
+use super::table::Table;
 use super::verdicts::Verdicts;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
 use crate::types::{Asn, Family, NeighborId, PerFamily, RouterId, Slice, Time};
@@ -64,6 +66,8 @@ pub(super) struct Advertiser {
     pub awaiting_kernel: PrefixSet,
     /// The neighbors whose Adj-RIB-Out has come to have something to send.
     pub woken: Vec<NeighborId>,
+    /// Those that may have prefixes to be resent.
+    pub with_resends: Rota,
 }
 
 impl Advertiser {
@@ -77,6 +81,53 @@ impl Advertiser {
         self.markings.shrink(end);
         self.verdicts.shrink(end);
         [&mut self.descended, &mut self.awaiting_kernel].into_iter().for_each(PrefixSet::shrink);
+    }
+
+    /// Returns the families that have to be sent again, unless the settings are as before.
+    pub fn set_settings(
+        &mut self,
+        neighbor: NeighborId,
+        new: ExportSettings,
+    ) -> Option<PerFamily<bool>> {
+        self.verdicts.forget_old_policies();
+        match self.neighbors[neighbor.index()].settings.replace(new.clone()) {
+            Some(old) if old == new => None,
+            Some(old) if new == (ExportSettings { next_hops: new.next_hops, ..old.clone() }) => {
+                Some(PerFamily::from_fn(|family| old.next_hops[family] != new.next_hops[family]))
+            }
+            Some(_) | None => Some(PerFamily([true; 2])),
+        }
+    }
+
+    /// Has these prefixes decided afresh for the neighbor, and sent even if they are unchanged.
+    pub fn resend(&mut self, neighbor: NeighborId, ids: &PrefixSet) {
+        self.neighbors[neighbor.index()].resend_all(ids);
+        self.with_resends.push(neighbor);
+    }
+
+    /// The same for all prefixes of these families, with the `anchors` first.
+    pub fn resend_families(
+        &mut self,
+        neighbor: NeighborId,
+        families: PerFamily<bool>,
+        table: &mut Table,
+        anchors: &PrefixSet,
+    ) {
+        let adj_out = &mut self.neighbors[neighbor.index()];
+        let Some(&ExportSettings { default_originate, .. }) = adj_out.settings() else { return };
+        for family in families.iter() {
+            adj_out.resend_all(table.reachable(family));
+            // A default route that we originate, or used to, need not have a path.
+            let default = family.default_route();
+            let id =
+                if default_originate { Some(table.add(default)) } else { table.find(&default) };
+            if let Some(id) = id {
+                table.mark_unused(id);
+                adj_out.resend(id);
+            }
+        }
+        anchors.iter().for_each(|id| adj_out.put_first(id));
+        self.with_resends.push(neighbor);
     }
 
     fn export(
@@ -289,6 +340,9 @@ impl Advertiser {
             updates.announced[index].prefixes.push(prefix);
         }
         drop(announcements);
+        if adj_out.has_unreviewed() {
+            self.with_resends.push(neighbor);
+        }
         self.neighbors[neighbor.index()] = adj_out;
         Some(updates)
     }

@@ -1,9 +1,9 @@
 //! The decision process (RFC 4271 9.1.2): each step removes paths, and those left are equal.
 
 use std::cmp::Reverse;
+use std::fmt;
 
 use smallvec::SmallVec;
-use std::fmt;
 
 use super::path::{Path, Source};
 use crate::nexthop::Resolution;
@@ -83,7 +83,6 @@ impl Contest<'_> {
         let keys = || self.left.iter().map(|&index| key(&self.paths[index]));
         // At most steps they all tie.
         if let [first, others @ ..] = &self.left[..]
-            && !others.is_empty()
             && let first = key(&self.paths[*first])
             && others.iter().any(|&index| key(&self.paths[index]) != first)
             && let Some(lowest) = keys().min()

@@ -96,8 +96,6 @@ pub struct Rib {
     adoption: Adoption,
     /// The neighbors that may have paths to remove or to select again, in their turn.
     with_invalid_paths: Rota,
-    /// Those that may have prefixes to be resent.
-    with_resends: Rota,
     /// The last call of [`Rib::work`] did nothing but anchors.
     has_put_anchors_first: bool,
 
@@ -139,7 +137,6 @@ impl Rib {
             aggregates: Aggregates::default(),
             adoption,
             with_invalid_paths: Rota::default(),
-            with_resends: Rota::default(),
             has_put_anchors_first: false,
             connected: PrefixSet::default(),
             refused: PrefixSet::default(),
@@ -440,9 +437,9 @@ impl Rib {
 
     fn review_resends(&mut self, now: Time) {
         for () in self.pace.slice() {
-            let Some(neighbor) = self.with_resends.step() else { return };
+            let Some(neighbor) = self.advertiser.with_resends.step() else { return };
             match self.advertiser.neighbors[neighbor.index()].next_unreviewed() {
-                None => self.with_resends.leave(),
+                None => self.advertiser.with_resends.leave(),
                 Some((_, false)) => {}
                 // A prefix that is on its way to the kernel is soon decided for every neighbor.
                 Some((id, _))
@@ -453,7 +450,7 @@ impl Rib {
                 }
             }
         }
-        self.with_resends.end_turn();
+        self.advertiser.with_resends.end_turn();
     }
 
     /// Does all that is owed to the prefix's paths, from whichever neighbors. So it is selected
@@ -627,54 +624,25 @@ impl Rib {
 
     /// Starts or goes on advertising to the neighbor. What the settings change is sent again.
     pub fn set_export(&mut self, neighbor: NeighborId, settings: ExportSettings) {
-        self.advertiser.verdicts.forget_old_policies();
-        let adj_out = &mut self.advertiser.neighbors[neighbor.index()];
-        let families = match adj_out.settings.replace(settings.clone()) {
-            Some(old) if old == settings => return,
-            Some(old)
-                if settings
-                    == (ExportSettings { next_hops: settings.next_hops, ..old.clone() }) =>
-            {
-                PerFamily::from_fn(|family| old.next_hops[family] != settings.next_hops[family])
+        let is_first = self.adj_out(neighbor).settings().is_none();
+        let Some(families) = self.advertiser.set_settings(neighbor, settings) else { return };
+        if is_first {
+            for id in self.adoption.lost().iter() {
+                self.advertiser.withdraw_stale(id, &self.table.prefixes()[id], neighbor);
             }
-            Some(_) => PerFamily([true; 2]),
-            None => {
-                for id in self.adoption.lost().iter() {
-                    self.advertiser.withdraw_stale(id, &self.table.prefixes()[id], neighbor);
-                }
-                PerFamily([true; 2])
-            }
-        };
+        }
         self.resend(neighbor, families);
     }
 
     /// Decides every prefix of these families afresh, and sends the result even if it is unchanged.
     pub fn resend(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
-        let adj_out = &mut self.advertiser.neighbors[neighbor.index()];
-        let Some(&ExportSettings { default_originate, .. }) = adj_out.settings() else { return };
-        for family in families.iter() {
-            adj_out.resend_all(self.table.reachable(family));
-            // A default route that we originate, or used to, need not have a path.
-            let default = family.default_route();
-            let id = if default_originate {
-                Some(self.table.add(default))
-            } else {
-                self.table.find(&default)
-            };
-            if let Some(id) = id {
-                self.table.mark_unused(id);
-                adj_out.resend(id);
-            }
-        }
-        self.queue.anchors.iter().for_each(|id| adj_out.put_first(id));
-        self.with_resends.push(neighbor);
+        self.advertiser.resend_families(neighbor, families, &mut self.table, &self.queue.anchors);
     }
 
     /// The neighbor has told us all that it has, so it may be sent detours for what it lacks.
     pub fn allow_detours(&mut self, neighbor: NeighborId) {
         if let Some(held) = self.hunting.neighbor_has_sent_table(neighbor) {
-            self.advertiser.neighbors[neighbor.index()].resend_all(&held);
-            self.with_resends.push(neighbor);
+            self.advertiser.resend(neighbor, &held);
         }
     }
 
@@ -698,11 +666,7 @@ impl Rib {
     /// Takes a few slices of what the neighbor has yet to be told.
     pub fn take_updates(&mut self, neighbor: NeighborId) -> Option<Updates> {
         let (slice, prefixes) = (self.pace.slices(CHEAP_SLICES), self.table.prefixes());
-        let updates = self.advertiser.take_updates(neighbor, slice, prefixes, &self.settings);
-        if self.adj_out(neighbor).has_unreviewed() {
-            self.with_resends.push(neighbor);
-        }
-        updates
+        self.advertiser.take_updates(neighbor, slice, prefixes, &self.settings)
     }
 
     // Questions.
@@ -711,7 +675,7 @@ impl Rib {
     pub fn is_busy(&self) -> bool {
         !(self.queue.is_empty()
             && self.with_invalid_paths.is_empty()
-            && self.with_resends.is_empty())
+            && self.advertiser.with_resends.is_empty())
     }
 
     /// Whether [`Rib::work`] should be called again at once.

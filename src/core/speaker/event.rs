@@ -98,7 +98,7 @@ pub enum Action {
     ReadNexthops,
     /// Read our routes and rules, while that queue goes on.
     ReadRoutes,
-    /// Much of the table has gone. The allocator may hold what the system could have back.
+    /// The table has shrunk or grown by much. The allocator may hold what the system could have back.
     ReleaseMemory,
     /// Read the ports' counters, for adaptive weights.
     MeasurePorts,

@@ -84,7 +84,6 @@ struct NeighborState {
     /// The prefixes that wait for it under rule 2.
     held: PrefixSet,
     peers: Peers,
-    undrained_paths: usize,
     /// The detours that it is not sent because we are a reserve.
     in_reserve: PrefixSet,
 }
@@ -159,7 +158,7 @@ impl Hunting {
         (self.is_on, self.settle_time) = (settings.suppresses_hunting, settings.settle_time);
         // A new ASN ends every session, and the peers that were counted under the old one.
         if self.own_asn.replace(settings.asn) != Some(settings.asn) {
-            self.neighbors.iter_mut().for_each(|state| state.peers = Peers::default());
+            self.neighbors.iter_mut().for_each(|state| state.peers.forget());
         }
     }
 
@@ -186,11 +185,9 @@ impl Hunting {
         new: Option<&Path>,
     ) -> Option<PrefixSet> {
         let state = &mut self.neighbors[neighbor.index()];
+        let was_in_service = state.peers.is_uplink_in_service();
         state.peers.count(self.own_asn?, old, new);
-        let was_drained = state.undrained_paths == 0;
-        let count = |path: Option<&Path>| usize::from(path.is_some_and(|it| !it.is_drained()));
-        state.undrained_paths = state.undrained_paths + count(new) - count(old);
-        let is_back = was_drained && state.undrained_paths > 0;
+        let is_back = !was_in_service && state.peers.is_uplink_in_service();
         let are_needed = !state.in_reserve.is_empty() && (is_back || state.peers.our_wave() == 0);
         are_needed.then(|| std::mem::take(&mut state.in_reserve))
     }
@@ -209,7 +206,7 @@ impl Hunting {
         }
         let theirs = selection.path_from(Source::Neighbor(neighbor)).filter(|it| it.is_usable())?;
         // An uplink that is drained as a whole needs no way round a drain.
-        let is_in_service = self.neighbors[neighbor.index()].undrained_paths > 0;
+        let is_in_service = self.neighbors[neighbor.index()].peers.is_uplink_in_service();
         if theirs.is_drained() && !best.is_drained() && is_in_service {
             return None;
         }

@@ -15,38 +15,56 @@ use crate::types::{Asn, Role};
 const FIRST_WAVE: usize = 4;
 const LAST_WAVE: u32 = 4;
 
-/// Those of one uplink that come before us, each with how many of its paths show it.
+/// What one uplink's paths show.
 #[derive(Default)]
-pub(super) struct Peers(HashMap<Asn, usize>);
+pub(super) struct Peers {
+    /// The peers that come before us, each with how many paths show it.
+    before_us: HashMap<Asn, usize>,
+    undrained_paths: usize,
+}
 
 impl Peers {
     /// The uplink has replaced its path `old` by `new`.
     pub fn count(&mut self, own: Asn, old: Option<&Path>, new: Option<&Path>) {
+        let [old, new] = [old, new].map(|path| path.filter(|it| it.role() == Some(Role::Uplink)));
+        let undrained = |path: Option<&Path>| usize::from(path.is_some_and(|it| !it.is_drained()));
+        self.undrained_paths = self.undrained_paths + undrained(new) - undrained(old);
+
         let [old, new] = [old, new].map(|path| path.and_then(|path| peer_before(own, path)));
         if old == new {
             return;
         }
         if let Some(peer) = new {
-            *self.0.entry(peer).or_default() += 1;
+            *self.before_us.entry(peer).or_default() += 1;
         }
         if let Some(peer) = old
-            && let Some(paths) = self.0.get_mut(&peer)
+            && let Some(paths) = self.before_us.get_mut(&peer)
         {
             *paths -= 1;
             if *paths == 0 {
-                self.0.remove(&peer);
+                self.before_us.remove(&peer);
             }
         }
     }
 
+    /// We have another ASN, and so another place among them.
+    pub fn forget(&mut self) {
+        self.before_us.clear();
+    }
+
+    /// Whether the uplink is not drained as a whole.
+    pub fn is_uplink_in_service(&self) -> bool {
+        self.undrained_paths > 0
+    }
+
     /// 0 for the first, which is no reserve.
     pub fn our_wave(&self) -> u32 {
-        self.0.len().max(1).ilog(FIRST_WAVE).min(LAST_WAVE)
+        self.before_us.len().max(1).ilog(FIRST_WAVE).min(LAST_WAVE)
     }
 }
 
 fn peer_before(own: Asn, path: &Path) -> Option<Asn> {
-    let uplink = path.sender.as_ref().filter(|it| it.role == Role::Uplink)?.asn;
+    let uplink = path.sender.as_ref()?.asn;
     let peer = path.received.as_path.asns().find(|&asn| asn != uplink)?;
     (place(peer, uplink) < place(own, uplink)).then_some(peer)
 }
