@@ -20,7 +20,8 @@ const SET_EDGE: Asn = Asn(0);
 
 /// The ASes that a route has crossed, nearest first.
 ///
-/// A short one needs no allocation. There is one form for each path however it was cut into segments on the wire.
+/// A short one needs no allocation. There is one form for each path, however it was cut into
+/// segments on the wire.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AsPath(SmallVec<[Asn; 4]>);
 

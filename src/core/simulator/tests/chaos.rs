@@ -14,6 +14,7 @@ use fastrand::Rng;
 use rayon::prelude::*;
 
 use super::design::{Node, Side};
+use super::packets::Excused;
 use super::story::{Effect, Story};
 use super::*;
 use crate::settings::Config;
@@ -31,8 +32,10 @@ fn random_fabrics_keep_their_packets_and_end_on_their_best_paths() {
         excused.map_err(|_| seed).inspect_err(|seed| eprintln!("that was seed {seed}"))
     };
     let outcomes: Vec<_> = (first..first + cases).into_par_iter().map(outcome).collect();
-    let excused = outcomes.iter().flatten().filter(|&&excused| excused > 0).count();
-    println!("in {excused} of {cases} cases, crossing UPDATEs cost packets in a planned change");
+    let count = |needed: fn(&&Excused) -> bool| outcomes.iter().flatten().filter(needed).count();
+    let (losses, narrowings) = (count(|it| it.loss), count(|it| it.narrowing));
+    println!("in {losses} of {cases} cases, crossing UPDATEs cost packets in a planned change");
+    println!("in {narrowings}, a wrong anchor took a next hop from a bystander for a while");
     let failed: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}; run one with SIM_SEED=N SIM_CASES=1");
 }
@@ -71,7 +74,7 @@ fn a_seed_always_gives_the_same_run() {
 #[derive(Debug, PartialEq)]
 struct CaseResult {
     rounds: Vec<Activity>,
-    excused: u64,
+    excused: Excused,
 }
 
 fn run(seed: u64, edit: fn(&mut Config)) -> CaseResult {

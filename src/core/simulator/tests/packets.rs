@@ -115,16 +115,25 @@ pub struct Packets {
     harmed: BTreeMap<Flow, (Time, Fate)>,
     /// How long such a loss may last. It is zero unless UPDATEs can cross.
     pub tolerance: Duration,
-    /// The losses that `tolerance` has excused.
-    pub excused: u64,
+    /// A bystander may lose a next hop to an anchor that is wrong.
+    pub anchors_may_mislead: bool,
+    pub excused: Excused,
+}
+
+/// Whether each excuse was needed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Excused {
+    pub loss: bool,
+    pub narrowing: bool,
 }
 
 impl Packets {
     pub fn to(prefixes: &[IpNet], switches: usize) -> Packets {
         let probe = |&to| Probe { to, gateways: vec![Vec::new(); switches] };
-        let (deadlines, bystanders, harmed, tolerance, excused) = Default::default();
+        let (deadlines, bystanders, harmed, tolerance, anchors_may_mislead, excused) =
+            Default::default();
         let probes = prefixes.iter().map(probe).collect();
-        Packets { probes, deadlines, bystanders, harmed, tolerance, excused }
+        Packets { probes, deadlines, bystanders, harmed, tolerance, anchors_may_mislead, excused }
     }
 
     /// The flows that should arrive, and what each relies on.
@@ -173,8 +182,10 @@ impl Packets {
             };
             if let Some(before) = self.bystanders.get(&flow) {
                 let gateways = &probe.gateways[from];
+                let is_narrower = before.iter().any(|gateway| !gateways.contains(gateway));
+                self.excused.narrowing |= is_narrower;
                 assert!(
-                    before.iter().all(|gateway| gateways.contains(gateway)),
+                    !is_narrower || self.anchors_may_mislead,
                     "the bystander {flow:?} has gone from {before:?} to {gateways:?} at {now:?}"
                 );
             }
@@ -190,7 +201,7 @@ impl Packets {
                      {deadline:?}; the next hops are now {:?}",
                     next_switches(network, probe)
                 );
-                self.excused += u64::from(is_delivered);
+                self.excused.loss |= is_delivered;
             }
             if is_delivered {
                 self.harmed.remove(&flow);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::bounds::Bounds;
 use super::draw::Case;
 use super::expected::Expected;
-use super::packets::{Flow, Footprint, Packets};
+use super::packets::{Excused, Flow, Footprint, Packets};
 use super::*;
 use crate::types::Time;
 
@@ -54,7 +54,7 @@ impl Story {
         Story { bench, prefixes, absent, delays, packets, footprints, aggregates, round, log }
     }
 
-    pub fn excused(&self) -> u64 {
+    pub fn excused(&self) -> Excused {
         self.packets.excused
     }
 
@@ -79,7 +79,7 @@ impl Story {
         let expected = Expected::of(design, network);
         (self.footprints, self.aggregates) = (packets.footprints(&expected), expected.aggregates());
         packets.deadlines = self.footprints.keys().map(|&flow| (flow, Time::START)).collect();
-        (packets.tolerance, self.round) = Default::default();
+        (packets.tolerance, packets.anchors_may_mislead, self.round) = Default::default();
         packets.bystanders.clear();
         packets.look_at_all(network);
         packets.record_next_hops();
@@ -95,7 +95,7 @@ impl Story {
     /// The one cause that is excused for the narrowing of a bystander: an anchor that is withdrawn
     /// or refused by itself, or that goes another way than the prefixes behind it.
     pub fn allow_misleading_anchors(&mut self) {
-        self.packets.bystanders.clear();
+        self.packets.anchors_may_mislead = true;
     }
 
     /// Makes a change, and returns the footprints from before it.
