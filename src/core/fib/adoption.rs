@@ -101,6 +101,7 @@ fn adopt_groups(
         let set = mirror.sets.weighted(members.into_iter().zip(weights).collect(), None);
         let (members, form) = (set.gateways.clone(), Form::with_buckets(spread.buckets));
         let group = mirror.add_group(Group::new(found.id, set, members, spread.clone(), form));
+        mirror.groups[group].is_adopted = true;
         mirror.groups.touched.insert(group);
         groups.insert(found.id, group);
         if *listed != kept {

@@ -86,9 +86,9 @@ pub(super) struct Lead {
 }
 
 /// Which twins a group is to merge with, once it has all the members of its new intended set.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Merge {
-    /// Only if one of the two has few routes.
+    /// Only those with few routes move.
     Small,
     Any,
 }
@@ -104,6 +104,8 @@ pub(super) struct Group {
     state: State,
     /// It was made past the cap on groups, so it serves every tag.
     pub is_shared: bool,
+    /// It is as an earlier run has left it. The kernel keeps no tag, so its twins may be none.
+    pub is_adopted: bool,
     /// The batch that last wrote it.
     pub written: Batch,
     /// The batch that last moved a route off it. Until that is answered, the route may be back.
@@ -137,6 +139,7 @@ impl Group {
             condition: if form == Form::Single { Condition::Frozen } else { Condition::InSync },
             state: State::Settled,
             is_shared: false,
+            is_adopted: false,
             written: Batch::default(),
             vacated: Batch::default(),
             routes: Vec::new(),
@@ -279,7 +282,7 @@ impl Groups {
         if self[id].intended.tag != intended.tag {
             self[id].lead = None;
         }
-        self[id].intended = intended;
+        (self[id].intended, self[id].is_adopted) = (intended, false);
         self.add_to_indexes(id);
     }
 

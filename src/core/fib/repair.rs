@@ -262,7 +262,7 @@ fn repurpose(mirror: &mut Mirror, id: GroupId, set: NextHopSet) {
     // So that those of its routes that are queued stay on it.
     mirror.groups.prefer(id);
     let group = &mut mirror.groups[id];
-    group.merge = Some(if has_lost_nothing { Merge::Any } else { Merge::Small });
+    group.merge = group.merge.max(Some(if has_lost_nothing { Merge::Any } else { Merge::Small }));
     (group.divergent_sets, group.divergent_routes) = Default::default();
     if !is_unanimous {
         for route in group.routes.clone() {
@@ -292,20 +292,21 @@ fn complete(mirror: &mut Mirror, id: GroupId) {
         Some(members) => mirror.replace_members(id, members),
     }
     if let Some(merge) = mirror.groups[id].merge.take() {
-        merge_with_twin(mirror, id, merge);
+        merge_twins(mirror, id, merge);
     }
     mirror.groups.set_state(id, State::Settled);
 }
 
-/// Has the routes of the smaller of the two join the larger.
-fn merge_with_twin(mirror: &mut Mirror, id: GroupId, merge: Merge) {
+/// Has the routes of the group and its twins join the largest of them.
+fn merge_twins(mirror: &mut Mirror, id: GroupId, merge: Merge) {
     let groups = &mirror.groups;
-    let size = |id: GroupId| groups[id].routes.len();
-    let twins = groups.listed_for(&groups[id].intended, groups[id].form);
-    let Some(twin) = twins.filter(|&it| it != id).max_by_key(|&it| size(it)) else { return };
-    let (smaller, larger) = if size(twin) <= size(id) { (twin, id) } else { (id, twin) };
-    if merge == Merge::Any || size(smaller) < FEW_ROUTES {
-        mirror.groups.prefer(larger);
-        mirror.schedule_routes_of(smaller, Priority::Routine);
+    let twins = || groups.listed_for(&groups[id].intended, groups[id].form);
+    let Some(largest) = twins().max_by_key(|&twin| groups[twin].routes.len()) else { return };
+    let may_move =
+        |twin: &Group| !twin.is_adopted && (merge == Merge::Any || twin.routes.len() < FEW_ROUTES);
+    let others: Vec<_> = twins().filter(|&it| it != largest && may_move(&groups[it])).collect();
+    for twin in others {
+        mirror.groups.prefer(largest);
+        mirror.schedule_routes_of(twin, Priority::Routine);
     }
 }

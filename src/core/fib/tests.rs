@@ -278,6 +278,19 @@ fn twins_that_a_failure_makes_merge_only_if_one_is_small() {
 }
 
 #[test]
+fn the_stretches_of_a_table_that_neighbors_send_side_by_side_end_on_one_group() {
+    let mut bench = Bench::new(SETTINGS);
+    for (routes, ports) in [(0..100, &[1, 2, 3][..]), (100..300, &[1]), (300..600, &[2])] {
+        bench.set(routes, ports, 1);
+    }
+    bench.after(1000);
+    bench.set(0..600, &[1, 2, 3], 1);
+    bench.after(1000);
+    bench.after(1000);
+    assert_eq!((bench.fib.group_count(), bench.ports(599)), (1, vec![1, 2, 3]));
+}
+
+#[test]
 fn a_twin_takes_new_routes_once_the_other_has_changed() {
     let mut bench = Bench::new(SETTINGS);
     bench.set(0..1000, &[1, 2, 3], 1);

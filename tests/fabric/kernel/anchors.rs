@@ -128,6 +128,9 @@ fn drains_and_undrains_with_20_000_prefixes_rewrite_no_route() {
                 .count()
         };
         expect_ports("spine1 spine2 spine3");
+        let routes = leaf1.routes();
+        let groups: BTreeSet<_> = prefixes.iter().map(|prefix| routes[prefix].nexthop).collect();
+        assert_eq!(groups.len(), if numbered { 2 } else { 1 }, "the table is on {groups:?}");
 
         for (node, port) in [("spine1", ""), ("leaf2", "spine1"), ("leaf1", "spine1")] {
             let node = clos.node(node);
