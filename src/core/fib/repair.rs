@@ -7,6 +7,7 @@
 //!   When they have stopped changing, the majority keeps the group, and the others move.
 //! - Groups that come to have the same next hops merge, unless that makes a repair much more work.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -85,19 +86,28 @@ impl Repair {
                 mirror.groups.touched.insert(id);
             }
         }
-        while let Some(id) = mirror.groups.touched.pop_first() {
-            match mirror.groups[id].condition {
-                // It is not deleted yet: the routes that left it may not have been rewritten.
-                _ if mirror.groups[id].routes.is_empty() => {
-                    mirror.groups.set_state(id, State::Empty)
+        while !mirror.groups.touched.is_empty() {
+            // The kernel replaces groups one by one, so those with the most routes go first.
+            let mut ids = Vec::from_iter(mirror.groups.touched.iter().copied());
+            ids.sort_by_key(|&id| Reverse(mirror.groups[id].routes.len()));
+            for id in ids {
+                if mirror.groups.touched.remove(&id) {
+                    self.review_touched(now, mirror, id, busy);
                 }
-                Condition::Refused => {}
-                Condition::Frozen => {
-                    move_divergent_routes(mirror, id, Priority::Repair);
-                    mirror.groups.set_state(id, State::Settled);
-                }
-                Condition::InSync | Condition::Altered => self.review(now, mirror, id, busy),
             }
+        }
+    }
+
+    fn review_touched(&mut self, now: Time, mirror: &mut Mirror, id: GroupId, busy: bool) {
+        match mirror.groups[id].condition {
+            // It is not deleted yet: the routes that left it may not have been rewritten.
+            _ if mirror.groups[id].routes.is_empty() => mirror.groups.set_state(id, State::Empty),
+            Condition::Refused => {}
+            Condition::Frozen => {
+                move_divergent_routes(mirror, id, Priority::Repair);
+                mirror.groups.set_state(id, State::Settled);
+            }
+            Condition::InSync | Condition::Altered => self.review(now, mirror, id, busy),
         }
     }
 

@@ -153,6 +153,19 @@ fn an_anchor_shrinks_its_group_and_the_routes_that_follow_find_nothing_to_do() {
 }
 
 #[test]
+fn of_several_anchors_that_change_together_the_one_with_the_most_routes_is_repaired_first() {
+    let mut bench = Bench::loaded();
+    bench.set(1000..3000, &[1, 2, 3], 2);
+    bench.set(ANCHORS + 2..ANCHORS + 3, &[1, 2, 3], 2);
+    bench.after(1000);
+    bench.set_anchor(&[1, 3]);
+    bench.set(ANCHORS + 2..ANCHORS + 3, &[2, 3], 2);
+    let [Op::Group { id: first, .. }, Op::Group { .. }] = bench.run()[..] else { panic!() };
+    let largest = bench.fib.kernel_entry(Table::Main, &prefix(1000));
+    assert!(matches!(largest, Some(KernelEntry::Group { id, .. }) if id == first));
+}
+
+#[test]
 fn routes_that_do_not_follow_their_anchor_get_the_member_back_and_the_minority_moves() {
     for (followers, wait, moved) in [(0, 200, 1), (100, 200, 101), (990, 1000, 10)] {
         let mut bench = Bench::loaded();
