@@ -8,7 +8,8 @@ use std::time::Duration;
 use fabric_core::api::Change;
 use fabric_core::policy::Policy;
 use fabric_core::settings::{
-    Aggregate, Announce, Config, FromPorts, Kernel, Neighbor, Peer, Steering, Timers,
+    Aggregate, Announce, Chip, Config, DefaultRoute, Driver, FromPorts, Kernel, Listen, Neighbor,
+    Peer, Steering, Timers,
 };
 
 /// Empty exactly when the two are equal.
@@ -34,6 +35,11 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
         let change = pair.describe(|old, new| format!("summary_only: {old} -> {new}"));
         note(format!("aggregate {prefix}"), change, false);
     }
+    let statics =
+        |config: &Config| config.static_routes.iter().map(|it| (it.prefix, it.clone())).collect();
+    for (prefix, pair) in pairs(statics(old), statics(new)) {
+        note(format!("static route {prefix}"), pair.describe(|_, _| "changed".into()), false);
+    }
     let pins = |config: &Config| (0..).zip(config.steering.pins.clone()).collect();
     for (entry, pair) in pairs::<usize, _>(pins(old), pins(new)) {
         note(format!("pins entry {entry}"), pair.describe(|_, _| "changed".into()), false);
@@ -48,7 +54,9 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
         let resets = match pair {
             Pair::Added => false,
             Pair::Removed => true,
-            Pair::Changed(old, new) => old.needs_reset(new),
+            Pair::Changed(old, new) => {
+                old.needs_reset(new) || old.shutdown.is_none() && new.shutdown.is_some()
+            }
         };
         let change = pair.describe(neighbor_change);
         if !change.is_empty() {
@@ -101,10 +109,12 @@ fn neighbors(config: &Config) -> BTreeMap<Peer, &Neighbor> {
 }
 
 fn policies(config: &Config) -> BTreeMap<&str, &Policy> {
-    let Announce { connected, kernel, hosts } = &config.announce;
+    let Announce { connected, static_routes, kernel, hosts } = &config.announce;
+    let defaults = config.neighbors.iter().filter_map(|it| it.default_originate.as_ref());
     let of_ports = connected.iter().chain(hosts).map(|it| &it.policy);
     let of_neighbors = config.neighbors.iter().flat_map(|it| [&it.import, &it.export]);
     let all = of_ports.chain(kernel.iter().map(|it| &it.policy)).chain(of_neighbors);
+    let all = all.chain(static_routes).chain(defaults.map(|it| &it.condition));
     all.flatten().map(|policy| (policy.name(), &**policy)).collect()
 }
 
@@ -137,10 +147,14 @@ fn node_settings(config: &Config) -> Settings {
         detours,
         settle_time,
         drained,
+        drained_start,
+        listen: Listen { addresses, port },
+        chip,
+        static_routes: _,
         graceful_restart,
         keep_unknown_attributes,
         kernel: Kernel { table, metric, protocol, preferred_source, max_groups },
-        announce: Announce { connected, kernel, hosts },
+        announce: Announce { connected, static_routes, kernel, hosts },
         steering:
             Steering { weighted_ecmp, resilient_buckets, capacity_floor, adaptive_interval, pins: _ },
         metrics,
@@ -172,6 +186,10 @@ fn node_settings(config: &Config) -> Settings {
         ("detours", detours.to_string()),
         ("settle_time", time(*settle_time)),
         ("drained", drained.to_string()),
+        ("drained_start", optional(drained_start.map(time))),
+        ("listen.address", addresses.as_ref().map_or("all".into(), list::<&BTreeSet<_>>)),
+        ("listen.port", port.to_string()),
+        ("chip", optional(chip.as_ref().map(chip_settings))),
         ("graceful_restart", optional(graceful_restart)),
         ("keep_unknown_attributes", keep_unknown_attributes.to_string()),
         ("kernel.table", table.to_string()),
@@ -185,6 +203,10 @@ fn node_settings(config: &Config) -> Settings {
         ("capacity_floor.percent", optional(capacity_floor.percent)),
         ("adaptive_weights.interval", optional(adaptive_interval.map(time))),
         ("announce.connected", optional(connected.as_ref().map(from_ports))),
+        (
+            "announce.static",
+            optional(static_routes.as_ref().map(|it| format!("{{policy: {}}}", policy_name(it)))),
+        ),
         ("announce.kernel", optional(from_table)),
         ("announce.hosts", optional(hosts.as_ref().map(from_ports))),
         ("metrics.listen", optional(*metrics)),
@@ -193,11 +215,30 @@ fn node_settings(config: &Config) -> Settings {
     ]
 }
 
+fn chip_settings(Chip { driver, budget, width, timeout }: &Chip) -> String {
+    let driver = match driver {
+        Driver::Switchdev => "switchdev".into(),
+        Driver::Fpm { address, database, groups, ipv6_next_hops } => format!(
+            "fpm {{address: {address}, database: {}, groups: {groups}, ipv6_next_hops: {ipv6_next_hops}}}",
+            optional(database.as_ref().map(|path| path.display()))
+        ),
+    };
+    let (groups, members, timeout) = (budget.groups, budget.members, optional(timeout.map(time)));
+    format!(
+        "{driver}, timeout {timeout}, budget {{groups: {groups}, members: {members}, width: {width}}}"
+    )
+}
+
 fn neighbor_settings(neighbor: &Neighbor) -> Settings {
     let Neighbor {
         peer,
         role,
         remote_asn,
+        local_as,
+        as_override,
+        shutdown,
+        port,
+        prefer_global_next_hop,
         description,
         expect_host,
         local_address,
@@ -223,7 +264,24 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
     let max_neighbors = if let Peer::Range { max, .. } = peer { Some(max) } else { None };
     let advertisements =
         router_lifetime.map_or("false".into(), |it| format!("{{lifetime: {}}}", time(it)));
+    let local_as = local_as.map(|it| {
+        format!("{{asn: {}, no_prepend: {}, replace_as: {}}}", it.asn, it.no_prepend, it.replace_as)
+    });
+    let default_originate = match default_originate {
+        None => "false".into(),
+        Some(default) if *default == DefaultRoute::ALWAYS => "true".into(),
+        Some(it) => format!(
+            "{{families: {}, policy: {}}}",
+            list(it.families.iter()),
+            policy_name(&it.condition)
+        ),
+    };
     vec![
+        ("local_as", optional(local_as)),
+        ("as_override", as_override.to_string()),
+        ("shutdown", optional(shutdown.as_ref().map(|text| format!("\"{text}\"")))),
+        ("port", port.to_string()),
+        ("prefer_global_next_hop", prefer_global_next_hop.to_string()),
         ("max_neighbors", optional(max_neighbors)),
         ("role", role.to_string()),
         ("remote_asn", optional(*remote_asn)),
@@ -244,7 +302,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         ("ttl_security", ttl_security.to_string()),
         ("allowas_in", allowas_in.to_string()),
         ("check_peer_asn_in_path", check_peer_asn_in_path.to_string()),
-        ("default_originate", default_originate.to_string()),
+        ("default_originate", default_originate),
         ("transit", transit.to_string()),
         ("bandwidth", optional(*bandwidth)),
         ("drained", drained.to_string()),

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use fabric_core::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, PrefixRange};
 use fabric_core::settings::{LogFormat, LogLevel};
 use fabric_core::types::{Family, Role, Speed};
-use fabric_core::wire::LinkLocalForm;
 use fabric_core::wire::bandwidth::BandwidthForm;
+use fabric_core::wire::{LinkLocalForm, Origin};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
@@ -58,6 +58,10 @@ pub struct File {
     pub settle_time: Option<At<Span>>,
     /// Ask all neighbors to send their traffic elsewhere. Default: false.
     pub drained: Option<bool>,
+    /// After a cold start, stay drained for this long from the first session on. Default: 0s.
+    pub drained_start: Option<At<Span>>,
+    /// Where to take calls from neighbors. false only ever dials. Default: port 179 of every address.
+    pub listen: Option<ShortOr<bool, Listen>>,
     /// Keep forwarding through a restart, ours or a neighbor's. Default: true.
     pub graceful_restart: Option<ShortOr<bool, GracefulRestart>>,
     /// Pass on transitive attributes that we do not know. Default: true.
@@ -65,6 +69,15 @@ pub struct File {
     /// How routes are written to the kernel.
     #[serde(default, deserialize_with = "or_empty")]
     pub kernel: Kernel,
+    /// Also send the routes to SONiC's fpmsyncd, for the switch's chip. Default: false.
+    pub fpm: Option<At<ShortOr<bool, Fpm>>>,
+    /// The kernel's own driver programs a chip. Default: false.
+    pub switchdev: Option<At<ShortOr<bool, Switchdev>>>,
+    /// What the chip of `fpm` or `switchdev` can hold.
+    pub budget: Option<At<Budget>>,
+    /// Routes that need no neighbor.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub static_routes: Vec<At<StaticRoute>>,
     /// Weigh paths by their bandwidth, and advertise the sum. Default: false.
     pub weighted_ecmp: Option<bool>,
     /// Keep flows on their paths when another path leaves. Default: false.
@@ -137,6 +150,71 @@ pub struct Kernel {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Listen {
+    /// One or several. Default: every address.
+    #[serde(default, deserialize_with = "given")]
+    pub address: Option<At<List<Text<IpAddr>>>>,
+    /// Default: 179.
+    pub port: Option<At<u16>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fpm {
+    /// Where fpmsyncd listens. Default: 127.0.0.1:2620.
+    pub address: Option<Text<SocketAddr>>,
+    /// Send nexthop groups, which SONiC knows from 202505 on. Default: by the release that runs here.
+    pub groups: Option<bool>,
+    /// Give IPv4 routes their IPv6 next hops, and not 169.254.0.1 as FRR does. Default: false.
+    pub ipv6_next_hops: Option<bool>,
+    /// Advertise a route only once it is acknowledged. Default: true.
+    pub acknowledgements: Option<ShortOr<bool, Acknowledgements>>,
+    /// The socket of SONiC's Redis. Default: /var/run/redis/redis.sock on SONiC, and else none.
+    pub database: Option<Text<PathBuf>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Switchdev {
+    /// Advertise a route only once the kernel flags it as offloaded. Default: true.
+    pub acknowledgements: Option<ShortOr<bool, Acknowledgements>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Acknowledgements {
+    /// A route that has none after this long counts as refused. Default: 10s.
+    pub timeout: Option<At<Span>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    /// ECMP groups. Default: 768.
+    pub groups: Option<At<usize>>,
+    /// The members of all groups together. Default: 16000.
+    pub members: Option<At<usize>>,
+    /// The members of one group, and so the most that `max_paths` can be. Default: 64.
+    pub width: Option<At<usize>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StaticRoute {
+    pub prefix: Prefix,
+    /// One or several gateways, each on a connected subnet or written ADDRESS%PORT.
+    #[serde(default)]
+    pub via: List<Text<String>>,
+    /// Drop its packets. Default: false.
+    #[serde(default)]
+    pub discard: bool,
+    /// Use it only while there is no other route to the prefix. Default: false, which wins over BGP.
+    #[serde(default)]
+    pub last_resort: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Resilient {
     /// The hash buckets of each group: several times the widest ECMP. Default: 512.
     pub buckets: Option<At<u16>>,
@@ -174,6 +252,9 @@ pub struct Announce {
     /// The subnets of ports that are up.
     #[serde(default, deserialize_with = "given")]
     pub connected: Option<At<ShortOr<bool, FromPorts>>>,
+    /// Those of `static_routes` that are in use, but for those of last resort.
+    #[serde(default, deserialize_with = "given")]
+    pub r#static: Option<ShortOr<bool, Filtered>>,
     /// Other programs' routes in a kernel table.
     #[serde(default, deserialize_with = "given")]
     pub kernel: Option<ShortOr<bool, FromTable>>,
@@ -188,6 +269,13 @@ pub struct FromPorts {
     /// Names or ranges. Needed for `hosts`; for `connected` the default is every port.
     #[serde(default, deserialize_with = "given")]
     pub interfaces: Option<At<List<Text<String>>>>,
+    /// Announce only what this policy accepts.
+    pub policy: Option<Name>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Filtered {
     /// Announce only what this policy accepts.
     pub policy: Option<Name>,
 }
@@ -269,6 +357,7 @@ pub struct Set {
     /// The highest wins. A route without one counts as 100.
     pub local_pref: Option<u32>,
     pub med: Option<u32>,
+    pub origin: Option<Word<Origin>>,
     /// Standard, extended or large communities.
     pub add_communities: List<Text<AnyCommunity>>,
     /// Communities, patterns such as 65000:*, or `all`. Removed before any are added.
@@ -319,6 +408,15 @@ pub struct Neighbor {
     pub role: Option<Word<Role>>,
     /// Default: any ASN but our own. Our own makes the session iBGP.
     pub remote_asn: Option<AsNumber>,
+    /// Go by another ASN to this neighbor (RFC 7705).
+    pub local_as: Option<At<ShortOr<AsNumber, LocalAs>>>,
+    /// Put our ASN in place of the neighbor's in the paths that it is sent. Default: false.
+    pub as_override: Option<bool>,
+    /// Have no session with it: true, or what to tell it. Default: false.
+    #[schemars(extend("type" = ["boolean", "string"]))]
+    pub shutdown: Option<At<Text<String>>>,
+    /// The TCP port to dial. Default: 179.
+    pub port: Option<At<u16>>,
     pub description: Option<Name>,
     /// The hostname that the neighbor should give. Another one is reported.
     pub expect_host: Option<Name>,
@@ -347,7 +445,7 @@ pub struct Neighbor {
     /// uses allowas_in. Default: true.
     pub check_peer_asn_in_path: Option<bool>,
     /// Send a default route, whether or not we have one. Default: false.
-    pub default_originate: Option<bool>,
+    pub default_originate: Option<ShortOr<bool, DefaultRoute>>,
     /// false accepts only what the neighbor originates. Default: true, but false for `prefix`.
     pub transit: Option<bool>,
     /// The link's speed, such as 400G, for weights and the capacity floor. Default: the port's.
@@ -356,6 +454,8 @@ pub struct Neighbor {
     pub drained: Option<bool>,
     /// Let a neighbor on an `interface` find us by router advertisements. Default: true.
     pub router_advertisements: Option<ShortOr<bool, RouterAdvertisements>>,
+    /// Of its global and its link-local IPv6 next hop, use the global one. Default: false.
+    pub prefer_global_next_hop: Option<bool>,
     /// How to write a next hop that has only a link-local address. Default: twice.
     pub link_local_next_hop: Option<Word<LinkLocalForm>>,
     /// Which type of link-bandwidth community to send. Default: transitive.
@@ -367,4 +467,25 @@ pub struct Neighbor {
 pub struct RouterAdvertisements {
     /// For how long hosts may use us as their default router: 0s, or 90s to 9000s. Default: 0s.
     pub lifetime: Option<At<Span>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LocalAs {
+    pub asn: AsNumber,
+    /// Do not put it in front of the paths that we receive. Default: false.
+    #[serde(default)]
+    pub no_prepend: bool,
+    /// Leave our real ASN out of the paths that we send. Default: false.
+    #[serde(default)]
+    pub replace_as: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DefaultRoute {
+    /// Default: both.
+    pub families: Option<List<Word<Family>>>,
+    /// Send it only while this policy accepts some route of ours, of the same family.
+    pub policy: Option<Name>,
 }

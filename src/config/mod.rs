@@ -1,14 +1,16 @@
 //! Reads a node's config file into its [`Config`].
 //!
-//! `file` is the YAML as written. `resolve`, `neighbors`, `policies` and `steering` check it and
-//! resolve it, and `diff` says what differs between two results.
+//! `file` is the YAML as written. `resolve` checks and resolves it, with a module for each large
+//! part, and `diff` says what differs between two results.
 
 mod checks;
+mod chip;
 mod diff;
 mod file;
 mod neighbors;
 mod policies;
 mod resolve;
+mod static_routes;
 mod steering;
 
 use std::io::Read;

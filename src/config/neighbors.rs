@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use fabric_core::settings::{Bfd, MAX_NEIGHBORS, Neighbor, Peer, Timers};
+use fabric_core::settings::{Bfd, DefaultRoute, LocalAs, MAX_NEIGHBORS, Neighbor, Peer, Timers};
 use fabric_core::types::{PerFamily, Role, link_local};
 use humantime::format_duration;
 use ipnet::IpNet;
@@ -44,6 +44,9 @@ pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<V
         settings.local_address = local_address(&peers[0], &layers)?;
         if let Some(at) = layers.first(|it| it.md5_key_file.as_ref()) {
             settings.md5_key = Some(read_key(&at.0).map_err(|cause| at.problem(cause))?);
+        }
+        if settings.passive && matches!(file.listen, Some(ShortOr::Short(false))) {
+            return Err(entry.problem("this neighbor has to dial in, but `listen` is false"));
         }
         for peer in peers {
             if let Some(Some(line)) = lines.insert(peer.to_string(), entry.line) {
@@ -180,6 +183,13 @@ impl<'a> Layers<'a> {
         let max_prefixes = self.first(|it| it.max_prefixes);
         Ok(Neighbor {
             remote_asn: self.first(|it| it.remote_asn).map(|asn| asn.0),
+            local_as: self.local_as()?,
+            as_override: self.first(|it| it.as_override).unwrap_or(default.as_override),
+            shutdown: self.shutdown()?,
+            port: number("port", self.first(|it| it.port), 1..=u16::MAX)?.unwrap_or(default.port),
+            prefer_global_next_hop: self
+                .first(|it| it.prefer_global_next_hop)
+                .unwrap_or(default.prefer_global_next_hop),
             description: text("description", description, MAX_DESCRIPTION)?,
             expect_host: text("expect_host", self.first(|it| it.expect_host.as_ref()), MAX_NAME)?,
             // There is no address to dial in a prefix.
@@ -195,9 +205,7 @@ impl<'a> Layers<'a> {
             check_peer_asn_in_path: self
                 .first(|it| it.check_peer_asn_in_path)
                 .unwrap_or(default.check_peer_asn_in_path),
-            default_originate: self
-                .first(|it| it.default_originate)
-                .unwrap_or(default.default_originate),
+            default_originate: self.default_route(policies)?,
             transit: self.first(|it| it.transit).unwrap_or(default.transit),
             bandwidth: self.first(|it| it.bandwidth).map(|Text(speed)| speed),
             drained: self.first(|it| it.drained).unwrap_or(default.drained),
@@ -208,6 +216,40 @@ impl<'a> Layers<'a> {
             link_local_next_hop: self.first(|it| it.link_local_next_hop).unwrap_or_default().0,
             link_bandwidth: self.first(|it| it.link_bandwidth).unwrap_or_default().0,
             ..default
+        })
+    }
+
+    fn local_as(&self) -> Checked<Option<LocalAs>> {
+        let Some(at) = self.first(|it| it.local_as.as_ref()) else { return Ok(None) };
+        let local = match at.value {
+            ShortOr::Short(asn) => LocalAs { asn: asn.0, no_prepend: false, replace_as: false },
+            ShortOr::Full(file::LocalAs { asn, no_prepend, replace_as }) => {
+                LocalAs { asn: asn.0, no_prepend, replace_as }
+            }
+        };
+        let (own, remote) = (self.file.asn.0, self.first(|it| it.remote_asn).map(|asn| asn.0));
+        if local.asn == own || remote == Some(local.asn) || remote == Some(own) {
+            return Err(at.problem("local_as, asn and remote_asn have to be three different ASNs"));
+        }
+        Ok(Some(local))
+    }
+
+    fn shutdown(&self) -> Checked<Option<String>> {
+        let written = self.first(|it| it.shutdown.as_ref());
+        Ok(match text("shutdown", written, MAX_DESCRIPTION)? {
+            Some(word) if ["false", "no", "off"].contains(&&*word.to_lowercase()) => None,
+            Some(word) if word.eq_ignore_ascii_case("true") => Some(String::new()),
+            reason => reason,
+        })
+    }
+
+    fn default_route(&self, policies: &Policies) -> Checked<Option<DefaultRoute>> {
+        let Some(written) = self.first(|it| it.default_originate.as_ref()) else { return Ok(None) };
+        switched(written, |written| {
+            let has =
+                |family| written.families.as_ref().is_none_or(|it| it.0.contains(&Word(family)));
+            let condition = policies.find(written.policy.as_ref())?;
+            Ok(DefaultRoute { families: PerFamily::from_fn(has), condition })
         })
     }
 

@@ -96,6 +96,7 @@ fn changes(written: &file::Set) -> Checked<Changes> {
     Ok(Changes {
         local_pref: written.local_pref,
         med: written.med,
+        origin: written.origin.map(|origin| origin.0),
         remove_communities: values(&written.remove_communities),
         add_communities: values(&written.add_communities),
         remove_private_asns: written.remove_private_asns,

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fabric_core::settings::{
-    Aggregate, Announce, Config, FromPorts, FromTable, GracefulRestart, Kernel, Log, MAIN_TABLE,
-    Source,
+    Aggregate, Announce, BGP_PORT, Config, FromPorts, FromTable, GracefulRestart, Kernel, Listen,
+    Log, MAIN_TABLE, Source,
 };
 use fabric_core::types::{Family, RouterId, is_link_local};
 
@@ -16,8 +16,9 @@ use super::file::{self, File};
 use super::neighbors;
 use super::policies::Policies;
 use crate::ports::Ports;
-use crate::yaml::{At, List, Problem, Text};
+use crate::yaml::{At, List, Problem, ShortOr, Text};
 
+const MAX_LISTENERS: usize = 64;
 const MAX_ANNOUNCED_PORTS: usize = 65_536;
 
 pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
@@ -29,9 +30,16 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
     let default = Config::new(name, file.asn.0, RouterId(router_id));
     let policies = Policies::compile(file)?;
     let neighbors = neighbors::resolve(file, &policies, read_key)?;
+    let chip = super::chip::resolve(file)?;
+    let widest = chip.as_ref().map_or(default.max_paths, |chip| chip.width);
     Ok(Config {
+        chip,
+        static_routes: super::static_routes::resolve(file)?,
+        listen: listen(file)?,
+        drained_start: span("drained_start", file.drained_start, Duration::ZERO..=24 * HOUR)?
+            .filter(|span| !span.is_zero()),
         networks: sorted(file.networks.0.iter().map(|prefix| prefix.0)),
-        max_paths: number("max_paths", file.max_paths, 1..=1024)?.unwrap_or(default.max_paths),
+        max_paths: number("max_paths", file.max_paths, 1..=1024)?.unwrap_or(widest),
         anchor: file.anchor,
         offer_rules: file.offer_rules.unwrap_or(default.offer_rules),
         detours: file.detours.unwrap_or(default.detours),
@@ -62,6 +70,24 @@ fn hostname() -> Checked<String> {
         Ok(name) => Ok(name.to_string_lossy().into_owned()),
         Err(error) => Err(Problem::new(format!("cannot read the hostname ({error}): set `name`"))),
     }
+}
+
+fn listen(file: &File) -> Checked<Listen> {
+    let resolve = |written: &file::Listen| {
+        let port = number("port", written.port, 1..=u16::MAX)?.unwrap_or(BGP_PORT);
+        let Some(at) = &written.address else { return Ok(Listen { addresses: None, port }) };
+        let addresses: BTreeSet<_> = at.0.iter().map(|Text(it)| it.to_canonical()).collect();
+        let is_global = |&it: &_| neighbors::is_unicast(it) && !is_link_local(it);
+        if !(1..=MAX_LISTENERS).contains(&addresses.len()) || !addresses.iter().all(is_global) {
+            return Err(at.problem(format!(
+                "listen takes 1 to {MAX_LISTENERS} addresses of this machine that are not link-local; \
+                 leave `address` out for all"
+            )));
+        }
+        Ok(Listen { addresses: Some(addresses), port })
+    };
+    let nowhere = Listen { addresses: Some(BTreeSet::new()), port: BGP_PORT };
+    Ok(switched(file.listen.as_ref().unwrap_or(&ShortOr::Short(true)), resolve)?.unwrap_or(nowhere))
 }
 
 fn graceful_restart(written: &file::GracefulRestart) -> Checked<GracefulRestart> {
@@ -134,7 +160,9 @@ fn announce(written: &file::Announce, policies: &Policies) -> Checked<Announce> 
         let policy = policies.find(written.policy.as_ref())?;
         Ok(FromTable { table: table(written.table)?, policy })
     };
+    let filtered = |written: &file::Filtered| policies.find(written.policy.as_ref());
     let announce = Announce {
+        static_routes: written.r#static.as_ref().map_or(Ok(None), |it| switched(it, filtered))?,
         connected: written.connected.as_ref().map_or(Ok(None), |it| switched(it, from_ports))?,
         kernel: written.kernel.as_ref().map_or(Ok(None), |it| switched(it, from_table))?,
         hosts: written.hosts.as_ref().map_or(Ok(None), |it| switched(it, from_ports))?,

@@ -80,6 +80,19 @@ pub enum Command {
         /// Undrain only the link to this neighbor
         neighbor: Option<String>,
     },
+    /// End a session and keep it down. It lasts until `enable`, also over a restart
+    Shutdown {
+        /// Its port, address or hostname
+        neighbor: String,
+        /// What to tell the neighbor
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// Let a session that was shut down come up again
+    Enable {
+        /// Its port or address
+        neighbor: String,
+    },
     /// Close a session and open it again
     Reset {
         /// Its port, address or hostname

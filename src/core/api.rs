@@ -5,7 +5,7 @@
 //! also what `fabricctl --json` prints, so their fields may be added to but never changed.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -50,6 +50,11 @@ pub enum Request {
     Drain {
         neighbor: Option<String>,
         drained: bool,
+    },
+    /// With a reason, which may be empty, ends the neighbor's session until this comes with none.
+    Shutdown {
+        neighbor: String,
+        reason: Option<String>,
     },
     /// What the node has forwarded, or what has crossed one port.
     Traffic {
@@ -106,11 +111,17 @@ pub struct Status {
     /// As many as [`Request::Neighbors`] lists.
     pub neighbors: usize,
     pub established: usize,
+    /// Those that are to have no session.
+    #[serde(default)]
+    pub shut_down: usize,
     /// The prefixes that have a best path.
     pub ipv4_routes: usize,
     pub ipv6_routes: usize,
     pub offers: HuntingCounts,
     pub kernel: KernelCounts,
+    /// None without `fpm` or `switchdev`.
+    #[serde(default)]
+    pub chip: Option<Chip>,
     /// None without `adaptive_weights`.
     pub adaptive: Option<Adaptive>,
     /// The pinned destinations whose path is in use.
@@ -184,6 +195,35 @@ pub struct KernelCounts {
     pub refusals: u64,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chip {
+    /// None for switchdev.
+    pub fpm: Option<Fpm>,
+    pub routes: usize,
+    /// Those with several members, and the budget for them.
+    pub groups: usize,
+    pub max_groups: usize,
+    pub members: usize,
+    pub max_members: usize,
+    /// Routes that have only some of their next hops, because the budget is used up.
+    pub narrowed_routes: usize,
+    pub acknowledgements: bool,
+    /// Routes that it has yet to acknowledge, and those of them that it has refused or is late with.
+    pub pending_routes: usize,
+    pub missing_routes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fpm {
+    pub address: SocketAddr,
+    pub connected: bool,
+    /// False if next hops are sent with each route.
+    pub groups: bool,
+    /// Since the start.
+    pub connections: u64,
+    pub messages: u64,
+}
+
 /// A configured neighbor, or a dynamic one while it is connected.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Neighbor {
@@ -194,6 +234,9 @@ pub struct Neighbor {
     pub interface: Option<String>,
     pub address: Option<IpAddr>,
     pub dynamic: bool,
+    /// By its config or by command.
+    #[serde(default)]
+    pub shut_down: bool,
     pub state: State,
     /// Since the session last came up or went down.
     pub state_seconds: u64,
@@ -274,6 +317,11 @@ pub struct SessionCounts {
     pub updates_sent: u64,
     /// UPDATEs with a fault that did not end the session (RFC 7606).
     pub updates_malformed: u64,
+    /// Of every type.
+    #[serde(default)]
+    pub messages_received: u64,
+    #[serde(default)]
+    pub messages_sent: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -351,7 +399,7 @@ pub struct RoutePage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub prefix: IpNet,
-    /// The kernel has confirmed a route of ours to this prefix.
+    /// The kernel, and the chip if there is one, has confirmed a route of ours to this prefix.
     pub installed: bool,
     /// The best first.
     pub paths: Vec<Path>,
@@ -366,8 +414,8 @@ impl Route {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Path {
-    /// A neighbor's name, or for our own routes `network`, `connected`, `kernel`, `host` or
-    /// `aggregate`.
+    /// A neighbor's name, or for our own routes `network`, `connected`, `static`, `kernel`, `host`
+    /// or `aggregate`.
     pub from: String,
     pub next_hop: Option<IpAddr>,
     pub interface: Option<String>,
@@ -416,6 +464,9 @@ pub struct Explanation {
     /// Every path, rejected ones too, the best first.
     pub paths: Vec<Path>,
     pub kernel: KernelEntry,
+    /// None without `fpm` or `switchdev`.
+    #[serde(default)]
+    pub chip: Option<KernelEntry>,
     /// The router that all the paths in use lead through. The route shares its kernel group.
     #[serde(default)]
     pub anchor: Option<RouterId>,
@@ -428,7 +479,7 @@ pub struct Explanation {
     pub offers: Vec<Advertisement>,
 }
 
-/// What the kernel holds for a prefix.
+/// What the kernel or the chip holds for a prefix.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KernelEntry {
     pub installed: bool,
@@ -462,7 +513,7 @@ pub struct Event {
     pub sequence: u64,
     /// RFC 3339, in UTC.
     pub time: String,
-    /// `session`, `link`, `bfd`, `kernel`, `restart`, `drain`, `steering` or `config`.
+    /// `session`, `link`, `bfd`, `kernel`, `chip`, `restart`, `drain`, `steering` or `config`.
     pub topic: String,
     pub warning: bool,
     /// The neighbor or port concerned.

@@ -24,6 +24,7 @@ pub mod nexthop;
 pub mod fib;
 pub mod rib;
 
+pub mod fpm;
 pub mod steer;
 
 pub mod api;

@@ -17,6 +17,18 @@ const IDLE_RATE: u64 = 20;
 /// BFD packets an interval: one each way, and each up to a quarter early.
 const BFD_PACKETS: f64 = 3.0;
 
+/// RFC 9003 2.
+const MAX_REASON: usize = 255;
+
+fn check_reason(reason: &Option<String>) -> Result<(), String> {
+    match reason {
+        Some(text) if text.len() > MAX_REASON || text.contains(char::is_control) => {
+            Err(format!("a reason is one line of at most {MAX_REASON} bytes"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Daemon {
     pub(super) fn answer(&mut self, Call { request, reply }: Call) {
         let now = self.clock.now();
@@ -52,6 +64,21 @@ impl Daemon {
                 match self.speaker.drain(now, neighbor.as_deref(), drained) {
                     Ok(()) => {
                         return self.drains.store_and_answer(self.speaker.drains(), drained, reply);
+                    }
+                    Err(refusal) => Err(Error::msg(refusal)),
+                }
+            }
+            Request::Shutdown { neighbor, reason } => {
+                let is_order = reason.is_some();
+                match check_reason(&reason)
+                    .and_then(|()| self.speaker.shut_down(now, &neighbor, reason))
+                {
+                    Ok(()) => {
+                        return self.drains.store_and_answer(
+                            self.speaker.drains(),
+                            is_order,
+                            reply,
+                        );
                     }
                     Err(refusal) => Err(Error::msg(refusal)),
                 }

@@ -117,6 +117,11 @@ impl DrainStore {
                 journal.warn("drain", format!("not restored as it was stored: {refusal}"));
             }
         }
+        for (neighbor, reason) in stored.shut_down {
+            if let Err(refusal) = speaker.shut_down(now, &neighbor, Some(reason)) {
+                journal.warn("session", format!("not shut down as it was stored: {refusal}"));
+            }
+        }
         self.begin_run(speaker.drains(), journal);
     }
 

@@ -33,6 +33,9 @@ pub enum Part {
     Audit,
     Ports,
     Announcements,
+    Record,
+    Aliases,
+    Database,
 }
 
 impl Part {
@@ -45,6 +48,9 @@ impl Part {
             Part::StateFile => "store drains",
             Part::Log => "write the log",
             Part::Audit => "read our routes back from the kernel",
+            Part::Record => "record what the chip is sent, for the next run",
+            Part::Aliases => "give the chip the MAC addresses of unnumbered neighbors",
+            Part::Database => "reach SONiC's database",
             Part::Ports => "follow the kernel's ports",
             Part::Announcements => "read the kernel's routes and hosts to announce",
         }

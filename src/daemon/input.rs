@@ -1,13 +1,15 @@
 //! What the other tasks and threads tell the one that owns the speaker.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Context;
 use fabric_core::api::Response;
+use fabric_core::fpm;
 use fabric_core::settings::Config;
 use fabric_core::speaker::event::{Drains, Event};
-use fabric_core::types::{Family, IfIndex};
+use fabric_core::types::IfIndex;
 use socket2::Socket;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
@@ -22,6 +24,8 @@ pub const QUEUE: usize = 256;
 pub enum Input {
     Event(Event),
     Change(Change),
+    /// From the link to fpmsyncd that has this number.
+    Fpm(u64, fpm::Event),
     Accepted(Socket, Scope),
     /// The config file has been read again.
     Loaded(Box<Result<Config, yaml::Error>>, Reload),
@@ -36,7 +40,8 @@ pub enum Input {
 /// Which calls a listener takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
-    All(Family),
+    /// Those to this address of ours, or if it is unspecified to any of its family.
+    Address(IpAddr),
     /// IPv6 calls that arrive on this port.
     Port(IfIndex),
 }
@@ -79,4 +84,14 @@ pub fn spawn_thread(
     };
     let thread = std::thread::Builder::new().name(name.into()).spawn(guarded);
     thread.with_context(|| format!("cannot start the {name} thread"))
+}
+
+/// The same, for work that waits for several things at once.
+pub fn spawn_async_thread(
+    name: &'static str,
+    inputs: Sender<Input>,
+    work: impl AsyncFnOnce(&Sender<Input>) -> io::Result<()> + Send + 'static,
+) -> anyhow::Result<std::thread::JoinHandle<()>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    spawn_thread(name, inputs, move |inputs| runtime.block_on(work(inputs)))
 }

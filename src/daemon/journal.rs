@@ -20,6 +20,7 @@ impl Journal {
             Topic::Link => "link",
             Topic::Bfd => "bfd",
             Topic::Kernel => "kernel",
+            Topic::Chip => "chip",
             Topic::Restart => "restart",
             Topic::Drain => "drain",
             Topic::Steering => "steering",

@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fabric_core::settings::{Config, Peer, Secret};
-use fabric_core::types::{Family, IfIndex};
+use fabric_core::settings::{Config, Listen, Peer, Secret};
+use fabric_core::types::{Family, IfIndex, PerFamily};
 use ipnet::{IpNet, Ipv6Net};
 use socket2::SockRef;
 use tokio::sync::mpsc::Sender;
@@ -20,6 +20,7 @@ use super::input::{Input, Scope, Task};
 use crate::linux::readiness::{self, Readable};
 use crate::linux::{descriptors, tcp};
 
+const ANY_IPV6: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 const LINK_LOCAL: IpNet =
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10));
 
@@ -30,6 +31,7 @@ type Keys = BTreeMap<IpNet, Secret>;
 
 pub struct Listeners {
     open: BTreeMap<Scope, Listener>,
+    settings: Listen,
     inputs: Sender<Input>,
     faults: Faults,
 }
@@ -42,15 +44,37 @@ struct Listener {
 }
 
 impl Listeners {
-    pub fn open(inputs: Sender<Input>, faults: Faults) -> io::Result<Listeners> {
-        let mut listeners = Listeners { open: BTreeMap::new(), inputs, faults };
-        for family in Family::ALL {
-            match listeners.listen(Scope::All(family)) {
+    pub fn open(settings: &Listen, inputs: Sender<Input>, faults: Faults) -> io::Result<Listeners> {
+        let settings = settings.clone();
+        let mut listeners = Listeners { open: BTreeMap::new(), settings, inputs, faults };
+        listeners.listen_on_addresses()?;
+        Ok(listeners)
+    }
+
+    /// Sessions go on. After an error it listens as before.
+    pub fn reconfigure(&mut self, settings: &Listen) -> io::Result<()> {
+        if self.settings == *settings {
+            return Ok(());
+        }
+        let old = std::mem::replace(&mut self.settings, settings.clone());
+        self.listen_on_addresses().inspect_err(|_| {
+            self.settings = old;
+            _ = self.listen_on_addresses();
+        })
+    }
+
+    fn listen_on_addresses(&mut self) -> io::Result<()> {
+        // Its task holds a socket open for a moment longer, and would be in the way of the next.
+        for listener in std::mem::take(&mut self.open).into_values() {
+            _ = SockRef::from(&listener.socket).shutdown(std::net::Shutdown::Both);
+        }
+        for address in addresses(&self.settings) {
+            match self.listen(Scope::Address(address)) {
                 Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
                 result => result?,
             }
         }
-        Ok(listeners)
+        Ok(())
     }
 
     /// Brings the keys in line with the config, as far as the kernel allows.
@@ -83,12 +107,14 @@ impl Listeners {
 
     fn listen(&mut self, scope: Scope) -> io::Result<()> {
         let socket = match scope {
-            Scope::All(family) => tcp::listen(family, None)?,
+            Scope::Address(address) => {
+                tcp::listen(SocketAddr::new(address, self.settings.port), None)?
+            }
             Scope::Port(port) => {
                 descriptors::check_room()?;
-                let all = self.open.get(&Scope::All(Family::Ipv6));
+                let all = self.open.get(&Scope::Address(ANY_IPV6));
                 all.map_or(Ok(()), |all| tcp::share(&SockRef::from(&all.socket)))?;
-                tcp::listen(Family::Ipv6, Some(port))?
+                tcp::listen(SocketAddr::new(ANY_IPV6, self.settings.port), Some(port))?
             }
         };
         let socket = Arc::new(readiness::watch(socket.into())?);
@@ -115,32 +141,38 @@ impl Listener {
     }
 }
 
+fn addresses(settings: &Listen) -> Vec<IpAddr> {
+    let any = || Family::ALL.map(|family| family.default_route().addr()).to_vec();
+    settings.addresses.as_ref().map_or_else(any, |addresses| addresses.iter().copied().collect())
+}
+
 fn wanted_keys(
     config: &Config,
     find_port: impl Fn(&str) -> Option<IfIndex>,
 ) -> BTreeMap<Scope, Keys> {
-    let mut wanted = BTreeMap::from(Family::ALL.map(|family| (Scope::All(family), Keys::new())));
+    let (mut global, mut on_ports) = (PerFamily::<Keys>::default(), BTreeMap::<_, Keys>::new());
     for neighbor in &config.neighbors {
         let Some(key) = &neighbor.md5_key else { continue };
-        let anywhere = |peers: IpNet| (Some(Scope::All(Family::of(&peers))), peers);
-        let (scope, peers) = match &neighbor.peer {
-            Peer::Address(address) => anywhere((*address).into()),
-            Peer::Range { prefix, .. } => anywhere(*prefix),
-            Peer::Interface(name) => (find_port(name).map(Scope::Port), LINK_LOCAL),
-            Peer::LinkLocal { interface, address } => {
-                (find_port(interface).map(Scope::Port), IpAddr::V6(*address).into())
-            }
+        let peers = match neighbor.peer {
+            Peer::Address(address) => address.into(),
+            Peer::Range { prefix, .. } => prefix,
+            Peer::Interface(_) => LINK_LOCAL,
+            Peer::LinkLocal { address, .. } => IpAddr::V6(address).into(),
         };
-        if let Some(scope) = scope {
-            wanted.entry(scope).or_default().insert(peers, key.clone());
-        }
+        let keys = match neighbor.peer.port_name().map(&find_port) {
+            None => &mut global[Family::of(&peers)],
+            Some(Some(port)) if config.listen.addresses.is_none() => {
+                on_ports.entry(Scope::Port(port)).or_default()
+            }
+            Some(_) => continue,
+        };
+        keys.insert(peers, key.clone());
     }
     // A port's listener also takes the calls from global addresses that arrive there.
-    let global = wanted[&Scope::All(Family::Ipv6)].clone();
-    for (_, keys) in wanted.range_mut(Scope::Port(IfIndex(0))..) {
-        keys.extend(global.clone());
-    }
-    wanted
+    on_ports.values_mut().for_each(|keys| keys.extend(global[Family::Ipv6].clone()));
+    let of_address =
+        |address| (Scope::Address(address), global[Family::of_address(address)].clone());
+    addresses(&config.listen).into_iter().map(of_address).chain(on_ports).collect()
 }
 
 async fn accept(listener: Arc<Readable>, scope: Scope, inputs: Sender<Input>, faults: Faults) {

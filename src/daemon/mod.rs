@@ -6,6 +6,7 @@
 
 mod alarm;
 mod bfd;
+mod chip;
 mod clock;
 mod commands;
 mod connections;
@@ -31,11 +32,12 @@ use std::sync::Arc;
 
 use alarm::Alarm;
 use anyhow::{Context, Result};
+use chip::Chip;
 use clock::Clock;
 use connections::Connections;
 use control_socket::ControlSocket;
 use drains::DrainStore;
-use fabric_core::settings::Config;
+use fabric_core::settings::{BGP_PORT, Config};
 use fabric_core::speaker::Speaker;
 use fabric_core::speaker::event::{Exit, Start};
 use fabric_core::speaker::watch::Watch;
@@ -82,6 +84,9 @@ pub struct Args {
     /// Where drains are remembered from run to run [default: beside the socket]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// Tell the neighbors that this node has kept forwarding, as when it takes over from FRR
+    #[arg(long)]
+    pub graceful: bool,
     /// Check the configuration and exit. This needs no privilege
     #[arg(long)]
     pub check: bool,
@@ -117,6 +122,15 @@ fn cannot_start(error: impl Into<anyhow::Error>) -> anyhow::Error {
     }
 }
 
+fn cannot_listen(config: &Config, error: std::io::Error) -> anyhow::Error {
+    match config.listen.port {
+        BGP_PORT => {
+            Unfit::because("listening on TCP port 179", "CAP_NET_BIND_SERVICE", error).into()
+        }
+        port => anyhow::Error::new(error).context(format!("cannot listen on TCP port {port}")),
+    }
+}
+
 struct Daemon {
     clock: Clock,
     abilities: Abilities,
@@ -133,6 +147,7 @@ struct Daemon {
     connections: Connections,
     listeners: Listeners,
     kernel: Kernel,
+    chip: Chip,
     services: Services,
     supervisor: Supervisor,
 
@@ -166,15 +181,17 @@ impl Daemon {
         let (to_calls, calls) = control::channel();
         let control =
             ControlSocket::open(&args.socket, to_calls.clone(), &faults, to_inputs.clone())?;
-        let listeners = Listeners::open(to_inputs.clone(), faults.clone()).map_err(|error| {
-            Unfit::because("listening on TCP port 179", "CAP_NET_BIND_SERVICE", error)
-        })?;
+        let listeners = Listeners::open(&config.listen, to_inputs.clone(), faults.clone())
+            .map_err(|error| cannot_listen(&config, error))?;
         let state = StateFile::new(args.state_dir.as_deref(), &args.socket);
+        let mut chip =
+            Chip::new(state.path().with_extension("fpm"), to_urgent.clone(), faults.clone());
         let (drains, last_run) = DrainStore::open(state, faults.clone(), to_inputs.clone())?;
         let watch = Watch::of(&config, last_run.places.iter().copied());
         let (kernel, found) = Kernel::start(watch, &to_urgent, &to_inputs, &faults)?;
         let mut services = Services::new(clock, to_urgent, to_calls);
         services.provide(&config)?;
+        chip.provide(&config)?;
 
         let start = Start {
             ports: found.links.iter().map(|link| link.port.clone()).collect(),
@@ -182,7 +199,7 @@ impl Daemon {
             local_entries: found.local_entries,
             kernel: found.snapshot,
             earlier_places: last_run.places,
-            warm: last_run.warm,
+            warm: last_run.warm || args.graceful,
             drains: last_run.drains,
             backend: dataplane::netlink::capabilities(),
             pace: Pace { clock: Some(clock::monotonic), ..Pace::default() },
@@ -202,6 +219,7 @@ impl Daemon {
             connections: Connections::new(),
             listeners,
             kernel,
+            chip,
             services,
             supervisor,
             loader: Loader::start(args.config.clone(), to_inputs.clone())?,
@@ -237,10 +255,11 @@ impl Daemon {
         self.supervisor.ready();
 
         let outcome = self.take_turns().await;
+        self.urgent.close();
         if let Some(bfd) = self.services.bfd.take() {
-            self.urgent.close();
             bfd.finish();
         }
+        self.chip.finish().await;
         self.connections.finish().await;
         let exit = outcome?;
         if let Err(error) = self.drains.end_run(self.speaker.drains(), &exit).await {

@@ -124,13 +124,20 @@ impl Daemon {
     fn switch_to(&mut self, config: Arc<Config>, verb: &str) -> Result<api::Reload> {
         ensure!(self.exit.is_none(), "the daemon is exiting");
         let report = self.compare(&config);
+        self.listeners
+            .reconfigure(&config.listen)
+            .map_err(|error| super::cannot_listen(&config, error))?;
         let running = std::mem::replace(&mut self.config, config.clone());
         let keys = match self.set_keys() {
             // Keys that were lacking before must not stand in the way of every other change.
             Err(error) if !self.faults.has(Part::Keys) => Err(error.into()),
             _ => Ok(()),
         };
-        if let Err(error) = keys.and_then(|()| self.services.provide(&config)) {
+        if let Err(error) = keys
+            .and_then(|()| self.services.provide(&config))
+            .and_then(|()| self.chip.provide(&config))
+        {
+            _ = self.listeners.reconfigure(&running.listen);
             self.config = running;
             self.keep_keys();
             return Err(error);

@@ -115,7 +115,7 @@ mod tests {
         let file = StateFile::new(None, &directory.path().join("leaf1.sock"));
         assert_eq!(file.load().unwrap(), State::default());
 
-        let drains = Drains { node: false, neighbors: ["swp1".to_owned()].into() };
+        let drains = Drains { neighbors: ["swp1".to_owned()].into(), ..Drains::default() };
         let state = State::new(
             Some("boot".into()),
             drains,

@@ -34,12 +34,12 @@ impl Daemon {
     pub(super) async fn take_turns(&mut self) -> Result<Exit> {
         loop {
             poll_fn(|context| match self.turn(context) {
-                Ok(false) if !self.speaker.is_finished() => Poll::Pending,
+                Ok(false) if !self.speaker.is_finished(self.clock.now()) => Poll::Pending,
                 outcome => Poll::Ready(outcome),
             })
             .await?;
             tokio::task::yield_now().await;
-            if let Some(exit) = self.exit.take_if(|_| self.speaker.is_finished()) {
+            if let Some(exit) = self.exit.take_if(|_| self.speaker.is_finished(self.clock.now())) {
                 return self.act().map(|()| exit);
             }
         }
@@ -80,6 +80,13 @@ impl Daemon {
             match input {
                 Input::Event(event) => self.handle(event),
                 Input::Change(change) => self.follow(change),
+                Input::Fpm(link, event) => {
+                    // What the speaker has asked for so far may be for the connection before.
+                    self.act()?;
+                    if self.chip.accept(link, &event) {
+                        self.handle(Event::Fpm(event));
+                    }
+                }
                 Input::Accepted(socket, scope) => self.admit(socket, scope),
                 Input::Loaded(config, reload) => self.finish_reload(*config, reload),
                 Input::DrainsRead(drains) => {
@@ -189,6 +196,8 @@ impl Daemon {
                 Action::Kernel(ops) => self.kernel.apply(ops)?,
                 Action::ReadNexthops => self.kernel.read_nexthops()?,
                 Action::ReadRoutes => self.kernel.read_routes()?,
+                Action::Fpm(action) => self.chip.act(action),
+                Action::ReadOffloads => self.chip.read_offloads(),
                 Action::ReleaseMemory => memory::release(),
                 Action::MeasurePorts => self.kernel.measure_ports(self.clock)?,
                 Action::Writable(id) => self.connections.enqueue(id, Direction::Write, Load::Fresh),
@@ -214,6 +223,7 @@ impl Daemon {
                 Action::Note(note) => self.journal.note(note),
             }
         }
+        self.chip.keep_record(&self.speaker);
         Ok(())
     }
 
@@ -244,7 +254,11 @@ impl Daemon {
         let Some(neighbor) = self.speaker.settings(id) else { return Ok(()) };
         descriptors::check_room()?;
         let key = neighbor.md5_key.as_ref().map(Secret::expose);
-        self.connections.insert(id, tcp::dial(ends, reach(&self.config, neighbor), key)?, true)
+        self.connections.insert(
+            id,
+            tcp::dial(ends, neighbor.port, reach(&self.config, neighbor), key)?,
+            true,
+        )
     }
 
     fn admit(&mut self, socket: Socket, scope: Scope) {

@@ -1,3 +1,5 @@
-//! The back ends of the FIB, which carry out its operations. So far there is one: Linux itself.
+//! The back ends of the FIB: Linux itself, and SONiC's fpmsyncd with the database beside it.
 
+pub mod fpm;
 pub mod netlink;
+pub mod sonic;

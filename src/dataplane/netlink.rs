@@ -9,7 +9,7 @@ use fabric_core::fib::backend::{Audit, Capabilities, KernelRoute, Op, Refusal, S
 use fabric_core::types::{IfIndex, PortCounters};
 
 use crate::linux::checks;
-use crate::linux::netlink::route::{self, Route, Selection};
+use crate::linux::netlink::route::{self, Selection};
 use crate::linux::netlink::{Heard, Netlink, SenderId, nexthop, rule};
 
 /// More requests to a system call gain nothing, and their refusals could overflow the socket.
@@ -64,8 +64,9 @@ impl Writer {
         }
         let mut routes = Vec::new();
         for &protocol in protocols {
-            let found =
-                route::dump(&mut self.netlink, Selection::Protocol(protocol), Route::planned)?;
+            let found = route::dump(&mut self.netlink, Selection::Protocol(protocol), |it, _| {
+                it.planned()
+            })?;
             if routes.is_empty() { routes = found } else { routes.extend(found) }
         }
         let rules = rule::dump(&mut self.netlink, protocols)?;

@@ -1,4 +1,5 @@
-//! Follows what the config asks us to announce: other programs' routes, and ARP and ND entries.
+//! Follows what the config asks us to announce, or to tell a chip: other programs' routes, and ARP
+//! and ND entries.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -6,19 +7,19 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use fabric_core::fib::backend::Place;
+use fabric_core::fpm::ForeignHop;
 use fabric_core::speaker::watch::{LocalEntry, Watch};
-use fabric_core::types::IfIndex;
+use fabric_core::types::{Family, IfIndex};
 use rtnetlink::packet_route::link::LinkHeader;
-use rtnetlink::packet_route::neighbour::{NeighbourHeader, NeighbourState};
+use rtnetlink::packet_route::neighbour::NeighbourState;
 use rtnetlink::packet_route::route::RouteType;
 
 use super::monitor::{GROUPS, LINK_HEADER, Mac};
-use super::netlink::message::{Message, address, attributes, number};
+use super::netlink::message::{Message, attributes, number};
+use super::netlink::neighbor::{self, attribute, mac};
 use super::netlink::route::{self, Route, Selection};
 use super::netlink::{Heard, Netlink, SenderId, nexthop};
 
-/// The size of `struct ndmsg`.
-const NEIGHBOR_HEADER: usize = 12;
 /// Names the bridge whose table holds an entry. The libc crate lacks it for musl.
 const NDA_MASTER: u16 = 9;
 
@@ -140,19 +141,20 @@ impl Watcher {
             nexthop::dump(netlink)?;
         }
         for table in tables {
-            let keep = |route| {
-                let found = Filter(&self.watch).entries(route);
-                (Filter(&self.watch).counts(route) && found != [None; 2]).then_some(found)
+            let filter = Filter(&self.watch);
+            let keep = |route, payload: &[u8]| {
+                let entries = || {
+                    filter.entries(route).into_iter().flatten().chain(filter.hops(route, payload))
+                };
+                filter
+                    .counts(route)
+                    .then(|| entries().collect::<Vec<_>>())
+                    .filter(|it| !it.is_empty())
             };
-            now.extend(
-                route::dump(netlink, Selection::Table(table), keep)?
-                    .into_iter()
-                    .flatten()
-                    .flatten(),
-            );
+            now.extend(route::dump(netlink, Selection::Table(table), keep)?.into_iter().flatten());
         }
         if self.watch.hosts {
-            let mut header = [0; NEIGHBOR_HEADER];
+            let mut header = [0; neighbor::HEADER];
             let resolved = |message: Message| host(message).filter(|host| host.resolved);
             let hosts = netlink.dump(libc::RTM_GETNEIGH, &header, &[], resolved)?;
             header[0] = libc::AF_BRIDGE as u8;
@@ -221,7 +223,26 @@ impl Filter<'_> {
     /// The tables in which routes are looked for.
     fn tables(&self) -> BTreeSet<u32> {
         let covering = [self.0.place().table, LOCAL_TABLE];
-        covering.into_iter().filter(|_| !self.0.networks.is_empty()).chain(self.0.table).collect()
+        let covering = covering.into_iter().filter(|_| !self.0.networks.is_empty());
+        covering.chain(self.0.table).chain(self.table_of_chip()).collect()
+    }
+
+    fn table_of_chip(&self) -> Option<u32> {
+        self.0.hops_for.map(|_| self.0.place().table)
+    }
+
+    fn hops(&self, route: Route, payload: &[u8]) -> Vec<LocalEntry> {
+        let hop = |via| {
+            LocalEntry::Hop(ForeignHop { prefix: route.prefix, metric: route.place.metric, via })
+        };
+        match route.kind {
+            _ if Some(route.place.table) != self.table_of_chip() => Vec::new(),
+            RouteType::Unicast => {
+                let hops = route::hops(payload, Family::of(&route.prefix)).into_iter();
+                hops.map(|(gateway, weight)| hop(Some((gateway, u16::from(weight) + 1)))).collect()
+            }
+            _ => vec![hop(None)],
+        }
     }
 
     fn read(&self, message: Message, seen: &Seen, stations: &mut Stations) -> [News; 2] {
@@ -233,6 +254,12 @@ impl Filter<'_> {
                 let Some(route) = route::parse(message.payload) else {
                     return [News::None, News::None];
                 };
+                // A notification does not say which next hops the route has had before.
+                if Some(route.place.table) == self.table_of_chip()
+                    && self.counts(Route { dead: false, ..route })
+                {
+                    return [News::NeedsScan, News::None];
+                }
                 let is_there = message.kind == libc::RTM_NEWROUTE && self.counts(route);
                 self.entries(route).map(|what| match what {
                     Some(what) if is_there => News::Present(what),
@@ -243,7 +270,9 @@ impl Filter<'_> {
             }
             // Links, addresses and nexthops take IPv4 routes with them, and nothing is said. If
             // only covering routes are looked for, that matters just while there is one to lose.
-            _ if self.0.table.is_some() || !seen.is_empty() => [News::NeedsScan, News::None],
+            _ if self.0.table.or(self.table_of_chip()).is_some() || !seen.is_empty() => {
+                [News::NeedsScan, News::None]
+            }
             _ => [News::None, News::None],
         }
     }
@@ -266,7 +295,9 @@ impl Filter<'_> {
         // An earlier protocol number of ours may since have gone to another program, at another
         // metric.
         let is_ours = protocol == self.0.place().protocol
-            || self.0.ours.iter().any(|&ours| [ours, ours.for_discards()].contains(&route.place));
+            || self.0.ours.iter().any(|&ours| {
+                [ours, ours.for_overrides(), ours.for_discards()].contains(&route.place)
+            });
         let is_of_a_kind = match table {
             LOCAL_TABLE => route.kind == Local,
             _ => matches!(route.kind, Unicast | BlackHole | Unreachable | Prohibit),
@@ -291,24 +322,12 @@ struct Host {
 
 fn host(message: Message) -> Option<Host> {
     use NeighbourState::{Delay, Permanent, Probe, Reachable, Stale};
-    let header = NeighbourHeader::parse(message.payload).ok()?;
-    // A VXLAN forwarding entry has a destination too.
-    if ![libc::AF_INET, libc::AF_INET6].contains(&u8::from(header.family).into()) {
-        return None;
-    }
-    let address = address(attribute(message, libc::NDA_DST)?)
-        .filter(|&address| is_of_use_elsewhere(address))?;
+    let neighbor::Entry { port, address, mac, state } =
+        neighbor::parse(message).filter(|entry| is_of_use_elsewhere(entry.address))?;
     let resolved = message.kind == libc::RTM_NEWNEIGH
-        && matches!(header.state, Reachable | Stale | Delay | Probe | Permanent);
-    let port = IfIndex(header.ifindex);
-    let confirmed = resolved && header.state == Reachable;
-    Some(Host {
-        entry: LocalEntry::Host(port, address),
-        port,
-        mac: mac(message),
-        resolved,
-        confirmed,
-    })
+        && matches!(state, Reachable | Stale | Delay | Probe | Permanent);
+    let confirmed = resolved && state == Reachable;
+    Some(Host { entry: LocalEntry::Host(port, address), port, mac, resolved, confirmed })
 }
 
 /// An entry of a bridge's forwarding table: the bridge, and the address.
@@ -331,14 +350,6 @@ fn with_their_vlans(
     })?;
     bridges.extend(stacked);
     Ok(bridges)
-}
-
-fn mac(message: Message) -> Option<Mac> {
-    attribute(message, libc::NDA_LLADDR)?.try_into().ok()
-}
-
-fn attribute(message: Message<'_>, wanted: u16) -> Option<&[u8]> {
-    attributes(message.payload, NEIGHBOR_HEADER).find(|&(kind, _)| kind == wanted).map(|it| it.1)
 }
 
 fn is_of_use_elsewhere(address: IpAddr) -> bool {

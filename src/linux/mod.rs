@@ -3,6 +3,7 @@
 //! Nothing here decides anything about routing, and only `tcp`, `load`, `memory` and `readiness`
 //! hold unsafe code.
 
+pub mod aliases;
 mod carrier;
 pub mod checks;
 pub mod datagram;

@@ -10,9 +10,7 @@ use ipnet::IpNet;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::NETWORK_CONTROL;
-use super::datagram::{MAX_TTL, anywhere, bind_to_port, domain, scoped};
-
-pub const BGP_PORT: u16 = 179;
+use super::datagram::{MAX_TTL, bind_to_port, domain, scoped};
 
 /// The kernel takes no more from us while it holds this much unsent. The backlog then stays in
 /// the speaker, where a later change replaces an earlier one and a withdrawal need not queue.
@@ -31,7 +29,12 @@ pub enum Reach {
 }
 
 /// Starts to connect. The socket turns writable once the outcome is known.
-pub fn dial(ends: Endpoints, reach: Reach, key: Option<&[u8]>) -> io::Result<Socket> {
+pub fn dial(
+    ends: Endpoints,
+    tcp_port: u16,
+    reach: Reach,
+    key: Option<&[u8]>,
+) -> io::Result<Socket> {
     let family = Family::of_address(ends.remote);
     let socket = open(family)?;
     limit_reach(&socket, family, reach)?;
@@ -42,16 +45,17 @@ pub fn dial(ends: Endpoints, reach: Reach, key: Option<&[u8]>) -> io::Result<Soc
         bind_to_port(&socket, ends.port)?;
     }
     socket.bind(&scoped(ends.local, 0, ends.port).into())?;
-    match socket.connect(&scoped(ends.remote, BGP_PORT, ends.port).into()) {
+    match socket.connect(&scoped(ends.remote, tcp_port, ends.port).into()) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(socket),
     }
 }
 
-/// Listens on every address of a family, on one port or on all.
+/// Listens on an address, which may be unspecified or not exist yet, on one port or on all.
 ///
 /// A listener on one port needs the one on all to [`share`] with it, and takes precedence.
-pub fn listen(family: Family, port: Option<IfIndex>) -> io::Result<Socket> {
+pub fn listen(at: SocketAddr, port: Option<IfIndex>) -> io::Result<Socket> {
+    let family = Family::of_address(at.ip());
     let socket = open(family)?;
     // A neighbor with TTL security must get the SYN-ACK, and we do not know yet who is calling.
     limit_reach(&socket, family, Reach::Anywhere)?;
@@ -62,7 +66,8 @@ pub fn listen(family: Family, port: Option<IfIndex>) -> io::Result<Socket> {
         socket.set_only_v6(true)?;
     }
     bind_to_port(&socket, port)?;
-    socket.bind(&scoped(anywhere(family), BGP_PORT, None).into())?;
+    socket.set_freebind_v4(true)?;
+    socket.bind(&at.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket)
 }

@@ -75,6 +75,17 @@ impl Control {
                 self.drain(self.name(neighbor)?, wait.then_some(timeout))
             }
             Command::Undrain { neighbor } => self.undrain(neighbor),
+            Command::Shutdown { neighbor, reason } => {
+                let neighbor = self.neighbor(&neighbor)?.name;
+                let done = format!("{neighbor} is shut down until `fabricctl enable {neighbor}`.");
+                self.order(Request::Shutdown { neighbor, reason: Some(reason) }, &done)
+            }
+            Command::Enable { neighbor } => {
+                // An order can outlive its neighbor, which the daemon then knows by that name alone.
+                let neighbor = self.neighbor(&neighbor).map_or(neighbor, |found| found.name);
+                let done = format!("{neighbor} may have a session again.");
+                self.order(Request::Shutdown { neighbor, reason: None }, &done)
+            }
             Command::Reset { neighbor, soft } => {
                 let neighbor = self.neighbor(&neighbor)?.name;
                 let done = match soft {

@@ -172,8 +172,10 @@ pub fn explanation(it: &Explanation) -> String {
             format!("Anchor: {} ({note})\n", anchor.as_deref().unwrap_or("none"))
         }
     };
+    let chip = it.chip.as_ref().map(|entry| format!("Chip: {}\n", printable(&kernel(entry))));
+    let chip = chip.unwrap_or_default();
     format!(
-        "{}\n\n{paths}\nKernel: {}\n{anchor}{steering}{offers}",
+        "{}\n\n{paths}\nKernel: {}\n{chip}{anchor}{steering}{offers}",
         it.prefix,
         printable(&kernel(&it.kernel))
     )

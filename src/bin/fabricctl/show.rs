@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use fabric_core::api::{Bfd, Drain, Event, Neighbor, Reload, State, Status};
+use fabric_core::api::{Bfd, Chip, Drain, Event, Neighbor, Reload, State, Status};
 use fabric_core::types::printable;
 use fabricbgpd::text::table;
 use serde::Serialize;
@@ -37,6 +37,7 @@ pub fn status(status: &Status, drained_links: Option<&str>) -> String {
             format!("{} advertisements held, {} suppressed", offers.held, offers.suppressed),
         ),
     ];
+    rows.extend(status.chip.iter().flat_map(chip));
     rows.extend(drained_links.map(|names| ("Drained", names.to_owned())));
     if status.routes_below_floor > 0 {
         let (below, all) = (status.routes_below_floor, status.ipv4_routes + status.ipv6_routes);
@@ -53,6 +54,23 @@ pub fn status(status: &Status, drained_links: Option<&str>) -> String {
     }
     rows.extend(status.warnings.iter().map(|warning| ("Warning", warning.clone())));
     fields(rows)
+}
+
+fn chip(chip: &Chip) -> Vec<(&'static str, String)> {
+    let Chip { routes, groups, max_groups, members, max_members, pending_routes, .. } = chip;
+    let pending = match chip.acknowledgements {
+        true => format!("{pending_routes} unacknowledged"),
+        false => "no acknowledgements".into(),
+    };
+    let held = format!(
+        "{routes} routes, {pending}; {groups} of {max_groups} groups, {members} of {max_members} members"
+    );
+    let fpm = chip.fpm.iter().map(|fpm| {
+        let state = if fpm.connected { "connected to" } else { "dialing" };
+        let form = if fpm.groups { "groups" } else { "inline next hops" };
+        ("FPM", format!("{state} {}, with {form}; {} messages", fpm.address, fpm.messages))
+    });
+    [("Chip", held)].into_iter().chain(fpm).collect()
 }
 
 pub fn ready(status: &Status) -> String {

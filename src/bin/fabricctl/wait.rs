@@ -60,12 +60,16 @@ fn ready(client: &Client, wanted: &Wait) -> Result<Progress<Status>, ClientError
         }
     }
     let status = client.status()?;
-    let all = if wanted.route.is_empty() { status.neighbors } else { 0 };
+    let all = if wanted.route.is_empty() { status.neighbors - status.shut_down } else { 0 };
     let needed = wanted.neighbors.unwrap_or(all);
     if status.established < needed {
         let mut missing = format!("{} of {needed} sessions are up", status.established);
         let neighbors = client.neighbors()?;
-        for down in neighbors.iter().filter(|it| it.state != State::Established).take(MOST_NAMED) {
+        for down in neighbors
+            .iter()
+            .filter(|it| it.state != State::Established && !it.shut_down)
+            .take(MOST_NAMED)
+        {
             missing += &format!("; {}: {}", down.name, down.reason.as_deref().unwrap_or("down"));
         }
         return Ok(Err(missing));

@@ -18,8 +18,16 @@ pub struct Capabilities {
     pub can_be_read_back: bool,
     /// Replacing a group takes time in proportion to the whole table.
     pub replaces_groups_slowly: bool,
-    pub max_groups: usize,
-    pub max_members: usize,
+    pub replaces: Replaces,
+}
+
+/// Which groups can be given other members. The routes of any other have to move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replaces {
+    All,
+    /// Those that have several members both before and after.
+    Multipath,
+    None,
 }
 
 impl Capabilities {
@@ -29,8 +37,7 @@ impl Capabilities {
         acknowledges: true,
         can_be_read_back: true,
         replaces_groups_slowly: false,
-        max_groups: usize::MAX,
-        max_members: usize::MAX,
+        replaces: Replaces::All,
     };
 }
 
@@ -41,7 +48,9 @@ impl Default for Capabilities {
 }
 
 /// The id of a kernel nexthop object: a gateway or a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct NexthopId(pub u32);
 
 /// Where our routes live, and the protocol number that marks them as ours.
@@ -55,6 +64,14 @@ pub struct Place {
 }
 
 impl Place {
+    /// The best that both families have: IPv6 would store a metric of 0 as 1024.
+    pub const OVERRIDE_METRIC: u32 = 1;
+
+    /// Where static routes and pins go, which win over BGP's route to the same prefix.
+    pub fn for_overrides(self) -> Place {
+        Place { metric: Place::OVERRIDE_METRIC, ..self }
+    }
+
     /// Where the discard routes of last resort go: at the worst metric, so that any other wins.
     pub fn for_discards(self) -> Place {
         Place { metric: u32::MAX - u32::from(self.metric == u32::MAX), ..self }

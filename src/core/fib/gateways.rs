@@ -23,6 +23,11 @@ impl Ids {
         id.0 >= Ids::FIRST
     }
 
+    /// Goes on from this place in the range.
+    pub fn skip_to(&mut self, number: u32) {
+        self.next = number % Ids::COUNT;
+    }
+
     pub fn allocate(&mut self) -> NexthopId {
         loop {
             let id = NexthopId(Ids::FIRST + self.next);

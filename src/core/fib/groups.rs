@@ -104,6 +104,8 @@ pub(super) struct Group {
     state: State,
     /// It was made past the cap on groups, so it serves every tag.
     pub is_shared: bool,
+    /// A member has failed, and the back end cannot take it out. No route on it is installed.
+    pub is_abandoned: bool,
     /// It is as an earlier run has left it. The kernel keeps no tag, so its twins may be none.
     pub is_adopted: bool,
     /// The batch that last wrote it.
@@ -139,6 +141,7 @@ impl Group {
             condition: if form == Form::Single { Condition::Frozen } else { Condition::InSync },
             state: State::Settled,
             is_shared: false,
+            is_abandoned: false,
             is_adopted: false,
             written: Batch::default(),
             vacated: Batch::default(),

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::backend::{Capabilities, Mode, Op, Place, Spread};
+use super::backend::{Capabilities, Mode, Op, Place, Replaces, Spread};
+use super::budget::{Budget, Usage};
 use super::gateways::{Gateways, Ids};
 use super::groups::{self, Condition, Form, Group, Groups};
 use super::pipeline::Pipeline;
@@ -22,10 +23,14 @@ pub struct Settings {
     /// The preferred source addresses that are usable now.
     pub sources: PerFamily<Option<IpAddr>>,
     pub max_groups: usize,
+    /// What a chip can hold.
+    pub budget: Option<Budget>,
     /// Makes the groups of the main table resilient, with this many buckets.
     pub buckets: Option<u16>,
     /// Bit n does the same for policy table n.
     pub resilient_policy_tables: u64,
+    /// And this for [`Table::Override`].
+    pub resilient_overrides: bool,
     /// Route writes in a batch.
     pub batch: usize,
 }
@@ -37,6 +42,7 @@ impl Settings {
             Table::Policy(index) if self.resilient_policy_tables >> index & 1 == 0 => {
                 Form::Weighted
             }
+            Table::Override if !self.resilient_overrides => Form::Weighted,
             _ => Form::with_buckets(self.buckets),
         }
     }
@@ -49,6 +55,8 @@ pub(super) struct Mirror {
     pub sets: NextHopSets,
     pub routes: Routes,
     pub groups: Groups,
+    /// Of the groups.
+    pub usage: Usage,
     pub gateways: Gateways,
     pub ids: Ids,
     pub pipeline: Pipeline,
@@ -65,6 +73,7 @@ impl Mirror {
             sets,
             routes: Routes::default(),
             groups: Groups::default(),
+            usage: Usage::default(),
             gateways: Gateways::default(),
             ids: Ids::default(),
             pipeline: Pipeline::default(),
@@ -76,8 +85,16 @@ impl Mirror {
         self.settings.place.protocol
     }
 
-    pub fn max_groups(&self) -> usize {
-        self.settings.max_groups.min(self.backend.max_groups)
+    /// Whether the back end can give the group this many members, and has room for them.
+    pub fn can_replace(&self, group: &Group, width: usize) -> bool {
+        let old = group.members.len();
+        let is_able = match self.backend.replaces {
+            Replaces::All => width > 0,
+            Replaces::Multipath => old > 1 && width > 1,
+            Replaces::None => false,
+        };
+        let fits = |budget: Budget| budget.holds(self.usage.without(old).with(width));
+        is_able && (width <= old || self.settings.budget.is_none_or(fits))
     }
 
     pub fn installation(&self, id: RouteId) -> Installation {
@@ -91,6 +108,7 @@ impl Mirror {
                 (route.is_present() || self.routes.leftovers.contains_key(&id))
                     && self.pipeline.is_answered(group.written)
                     && group.condition != Condition::Refused
+                    && !group.is_abandoned
                     && next_hops.contains_all(&group.members)
             }
         };
@@ -118,8 +136,7 @@ impl Mirror {
     /// Those of `wanted` that can be used, or `None` while some are still being made.
     pub fn usable_gateways(&mut self, wanted: &[Gateway]) -> Option<Box<[Gateway]>> {
         let protocol = self.protocol();
-        let usable = self.gateways.prepare(wanted, protocol, &mut self.ids, &mut self.pipeline)?;
-        Some(usable.into_iter().take(self.backend.max_members).collect())
+        self.gateways.prepare(wanted, protocol, &mut self.ids, &mut self.pipeline)
     }
 
     pub fn have_all_failed(&self, set: &NextHopSet) -> bool {
@@ -175,6 +192,7 @@ impl Mirror {
     /// Records a group that the kernel has, or is about to be asked for.
     pub fn add_group(&mut self, group: Group) -> GroupId {
         self.gateways.exchange(&[], &group.members);
+        self.usage = self.usage.with(group.members.len());
         self.groups.insert(group)
     }
 
@@ -198,17 +216,20 @@ impl Mirror {
         id
     }
 
+    /// If the back end cannot do that, the group's routes move.
     pub fn replace_members(&mut self, id: GroupId, members: Box<[Gateway]>) {
-        let weights = self.weights(&self.groups[id].intended, &members, self.groups[id].form);
-        let group = &mut self.groups[id];
-        if group.condition == Condition::Altered
-            || group.members != members
-            || group.spread.weights != weights
-        {
-            group.spread.weights = weights;
-            self.record_members(id, members);
-            self.write_group(id, Mode::Replace);
+        let group = &self.groups[id];
+        let weights = self.weights(&group.intended, &members, group.form);
+        let is_unchanged = group.members == members && group.spread.weights == weights;
+        if is_unchanged && group.condition != Condition::Altered {
+            return;
         }
+        if !self.can_replace(group, members.len()) {
+            return self.freeze(id);
+        }
+        self.groups[id].spread.weights = weights;
+        self.record_members(id, members);
+        self.write_group(id, Mode::Replace);
     }
 
     /// The set's own weights, times those of the members' ports.
@@ -227,6 +248,7 @@ impl Mirror {
     /// Changes our copy alone.
     pub fn record_members(&mut self, id: GroupId, members: Box<[Gateway]>) {
         self.gateways.exchange(&self.groups[id].members, &members);
+        self.usage = self.usage.without(self.groups[id].members.len()).with(members.len());
         self.groups[id].members = members;
     }
 
@@ -249,13 +271,19 @@ impl Mirror {
         self.schedule_routes_of(id, Priority::Repair);
     }
 
+    /// Leaves a group with a member that has failed. Its routes are rewritten or deleted in turn.
+    fn abandon(&mut self, id: GroupId) {
+        if !std::mem::replace(&mut self.groups[id].is_abandoned, true) {
+            self.gateways.exchange(&self.groups[id].members, &[]);
+            self.freeze(id);
+            self.groups.touched.insert(id);
+        }
+    }
+
     /// Deletes a group from the kernel, and with it its routes.
     pub fn delete_group(&mut self, id: GroupId) {
-        if !self.backend.shrinks_groups {
-            for route in self.groups[id].routes.clone() {
-                self.delete_route(route);
-                self.routes.schedule(route, Priority::Routine);
-            }
+        if !self.backend.shrinks_groups && !self.groups[id].routes.is_empty() {
+            return self.abandon(id);
         }
         if self.groups[id].form != Form::Single {
             self.pipeline.push(Op::DeleteNexthop(self.groups[id].nexthop));
@@ -266,7 +294,10 @@ impl Mirror {
     /// Forgets a group, and returns the routes that were on it.
     pub fn dissolve(&mut self, id: GroupId) -> Vec<RouteId> {
         let group = self.groups.remove(id);
-        self.gateways.exchange(&group.members, &[]);
+        if !group.is_abandoned {
+            self.gateways.exchange(&group.members, &[]);
+        }
+        self.usage = self.usage.without(group.members.len());
         for &route in &group.routes {
             self.routes[route].membership = None;
         }
@@ -294,8 +325,10 @@ impl Mirror {
             for id in self.groups_with(&gateway) {
                 let others = self.groups[id].members.iter().filter(|&&member| member != gateway);
                 match others.copied().collect::<Box<[_]>>() {
-                    others if others.is_empty() => self.delete_group(id),
-                    others => self.replace_members(id, others),
+                    others if self.can_replace(&self.groups[id], others.len()) => {
+                        self.replace_members(id, others)
+                    }
+                    _ => self.abandon(id),
                 }
             }
         }
@@ -310,7 +343,7 @@ impl Mirror {
         let is_wanted =
             |it: &Gateway| group.intended.contains(it) && self.gateways.id(it).is_some();
         let members: Box<[_]> = hidden.filter(is_wanted).collect();
-        if !members.is_empty() {
+        if self.can_replace(&self.groups[id], members.len()) {
             self.replace_members(id, members);
             self.groups.touched.insert(id);
         }
@@ -324,6 +357,7 @@ impl Mirror {
                 self.group_vanished(id);
                 continue;
             }
+            self.usage = self.usage.without(members.len()).with(members.len() - 1);
             let index = members.partition_point(|&member| member < gateway);
             spread.weights = weights::without(&spread.weights, index);
             *members = members.iter().copied().filter(|&member| member != gateway).collect();
@@ -331,7 +365,7 @@ impl Mirror {
     }
 
     fn groups_with(&self, gateway: &Gateway) -> Vec<GroupId> {
-        self.groups.ids(|group| group.members.binary_search(gateway).is_ok())
+        self.groups.ids(|group| !group.is_abandoned && group.members.binary_search(gateway).is_ok())
     }
 
     /// Queues all that had to wait for a refused or failed entry.

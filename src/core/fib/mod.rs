@@ -7,12 +7,15 @@
 //! `mirror` is the state: `routes` in `tables`, `groups` and `gateways`. The other parts each
 //! decide one thing about it: `repair` whether a group changes or its routes move, `anchors` when
 //! a group goes ahead of its routes, `writer` which group a route goes on, `refusals` what to try
-//! when the kernel says no, and `audit` and `route_audit` what has to be mended.
+//! when the kernel says no, `budget` what to give up when a chip is full, and `audit` and
+//! `route_audit` what has to be mended.
 
+mod acknowledgements;
 mod adoption;
 mod anchors;
 mod audit;
 pub mod backend;
+mod budget;
 mod gateways;
 mod groups;
 mod mirror;
@@ -32,10 +35,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
+pub use self::acknowledgements::Acknowledgements;
 use self::audit::Auditor;
 use self::backend::{
     Audit, Capabilities, KernelNexthop, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot,
 };
+pub use self::budget::{Budget, Usage};
 use self::groups::Form;
 use self::mirror::Mirror;
 pub use self::mirror::Settings;
@@ -43,7 +48,8 @@ pub use self::pipeline::Counters;
 use self::refusals::Refusals;
 use self::repair::Repair;
 use self::reports::Reports;
-use self::routes::{Presence, Priority, Route, RouteId};
+pub use self::routes::Priority;
+use self::routes::{Presence, Route, RouteId};
 use self::rules::PolicyRules;
 pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, Table};
 use self::writer::Writer;
@@ -88,6 +94,8 @@ pub struct Fib {
     rules: PolicyRules,
     reports: Reports,
     counters: Counters,
+    /// The prefixes that have changed in any table but the main one. `Some` has them recorded.
+    pub side_changes: Option<BTreeSet<IpNet>>,
 }
 
 impl Fib {
@@ -114,6 +122,7 @@ impl Fib {
             rules,
             reports: Reports::default(),
             counters: Counters::default(),
+            side_changes: None,
         }
     }
 
@@ -124,6 +133,7 @@ impl Fib {
             return;
         }
         self.auditor.settings_changed();
+        self.writer.narrowed.try_again();
         mirror.places.present = settings.place;
         mirror.places.earlier.insert(old.place);
         if old.place.protocol != settings.place.protocol {
@@ -182,10 +192,15 @@ impl Fib {
             None if forwarding.is_none() => return Installation::Installed,
             None => self.mirror.routes.add(table, prefix),
         };
-        let retagged = forwarding.and_then(Forwarding::next_hops).and_then(|it| self.retag(id, it));
+        let next_hops = forwarding.and_then(Forwarding::next_hops);
+        let retagged = next_hops.and_then(|it| self.retag(id, it));
         let forwarding = retagged.as_ref().or(forwarding);
-        if self.mirror.routes[id].forwarding.as_ref() != forwarding {
-            self.change(now, id, forwarding.cloned());
+        let stays_narrowed = next_hops.is_some() && self.writer.narrowed.selected(id) == next_hops;
+        if !stays_narrowed {
+            self.writer.narrowed.forget(id);
+            if self.mirror.routes[id].forwarding.as_ref() != forwarding {
+                self.change(now, id, forwarding.cloned());
+            }
         }
         let installation = self.mirror.installation(id);
         if installation == Installation::Pending {
@@ -223,6 +238,11 @@ impl Fib {
         // The kernel may take the route as it is now.
         mirror.routes.lift_refusal(id);
         let route = &mirror.routes[id];
+        if route.table != Table::Main
+            && let Some(changes) = &mut self.side_changes
+        {
+            changes.insert(route.prefix);
+        }
         if route.table == Table::Main
             && let Some(anchor) = RouterId::of_host_route(&route.prefix)
             && let Some(old) = route.next_hops()
@@ -258,8 +278,52 @@ impl Fib {
     pub fn retain(&mut self, now: Time, keep: impl Fn(Table, &IpNet) -> bool) {
         let is_unwanted = |it: &Route| it.forwarding.is_some() && !keep(it.table, &it.prefix);
         for id in self.mirror.routes.ids(is_unwanted) {
+            self.writer.narrowed.forget(id);
             self.change(now, id, None);
         }
+    }
+
+    /// Has the route looked at ahead of others, or forgets it if it has gone before it was written.
+    pub fn expedite(&mut self, table: Table, prefix: &IpNet, priority: Priority) {
+        if let Some(id) = self.mirror.routes.find(table, prefix) {
+            self.mirror.routes.schedule(id, priority);
+            self.mirror.routes.remove_if_never_written(id);
+        }
+    }
+
+    /// Has a route written again, although the back end should have it.
+    pub fn rewrite(&mut self, table: Table, prefix: &IpNet) {
+        if let Some(id) = self.mirror.routes.find(table, prefix) {
+            self.mirror.routes.mark_outdated(id);
+            self.mirror.routes.schedule(id, Priority::Routine);
+        }
+    }
+
+    /// Has a route deleted and then added. Linux ignores an IPv4 route that replaces its equal.
+    pub fn recreate(&mut self, table: Table, prefix: &IpNet) {
+        if let Some(id) = self.mirror.routes.find(table, prefix)
+            && self.mirror.routes[id].state() == routes::State::Idle
+        {
+            self.mirror.delete_route(id);
+            self.mirror.routes.schedule(id, Priority::Routine);
+        }
+    }
+
+    /// Has all routes written again. One of each group goes first.
+    pub fn rewrite_all(&mut self) {
+        let Mirror { routes, groups, .. } = &mut self.mirror;
+        for id in routes.ids(|_| true) {
+            routes.mark_outdated(id);
+            routes.schedule(id, Priority::Routine);
+        }
+        for (_, group) in groups.iter() {
+            group.routes.iter().take(1).for_each(|&id| routes.schedule(id, Priority::Repair));
+        }
+    }
+
+    /// For a back end that may still know ids which we have forgotten.
+    pub fn number_nexthops_from(&mut self, number: u32) {
+        self.mirror.ids.skip_to(number);
     }
 
     pub fn set_policy_rules(&mut self, rules: BTreeSet<Rule>) {
@@ -294,6 +358,14 @@ impl Fib {
         Some((route.table, route.prefix, self.mirror.installation(id)))
     }
 
+    /// Has a route reported that is pending although it has not been set anew.
+    pub fn report_later(&mut self, table: Table, prefix: &IpNet) {
+        let id = self.mirror.routes.find(table, prefix);
+        if let Some(id) = id.filter(|&id| self.mirror.installation(id) == Installation::Pending) {
+            self.reports.add_pending(id);
+        }
+    }
+
     pub fn has_reports(&self) -> bool {
         !self.mirror.routes.revised.is_empty() || self.reports.has_any(&self.mirror)
     }
@@ -302,6 +374,14 @@ impl Fib {
     pub fn plan(&mut self, now: Time, busy: bool) -> Option<Request> {
         if self.is_right() {
             self.refusals.clear();
+            if self.mirror.routes.leftovers.is_empty() {
+                self.mirror.places.leftovers_have_gone();
+            }
+        }
+        if self.may_widen() {
+            for (id, selected) in self.writer.narrowed.take_widened(&mut self.mirror) {
+                self.change(now, id, Some(Forwarding::Via(selected)));
+            }
         }
         if self.is_retry_due(now) {
             self.refusals.retry(now, &mut self.mirror, &mut self.auditor);
@@ -320,6 +400,10 @@ impl Fib {
             self.answered(now, Vec::new());
         }
         Some(Request::Apply(ops))
+    }
+
+    fn may_widen(&self) -> bool {
+        self.writer.narrowed.may_widen(&self.mirror) && self.is_tidy()
     }
 
     fn begin_audit(&mut self, now: Time) -> Option<Request> {
@@ -355,6 +439,10 @@ impl Fib {
         let window = routine_window(self.auditor.are_routes_due(now), &self.auditor);
         if mirror.pipeline.unsent() > 0 || mirror.pipeline.outstanding() >= window {
             return;
+        }
+        if mirror.settings.budget.is_some() {
+            // The routes may need their room.
+            self.repair.delete_empty_groups(now, mirror);
         }
         self.writer.write_routes(mirror, self.refusals.form_limit);
         self.repair.review_groups(now, mirror, busy);
@@ -489,6 +577,7 @@ impl Fib {
             !self.auditor.nexthops.is_running() && self.mirror.pipeline.outstanding() < window;
         can_write && self.mirror.routes.has_queued()
             || self.auditor.is_comparing() && self.mirror.pipeline.is_empty()
+            || self.may_widen()
     }
 
     /// Whether the kernel has answered all that it was asked.
@@ -508,6 +597,10 @@ impl Fib {
 
     /// Whether, beyond that, all that is no longer needed has been deleted.
     pub fn is_idle(&self) -> bool {
+        self.is_tidy() && !self.writer.narrowed.may_widen(&self.mirror)
+    }
+
+    fn is_tidy(&self) -> bool {
         self.forwards_as_wanted()
             && self.mirror.groups.first_in(groups::State::Empty).is_none()
             && !self.mirror.routes.leftovers_are_due
@@ -530,6 +623,20 @@ impl Fib {
         self.mirror.routes[self.mirror.routes.find(table, prefix)?].forwarding.as_ref()
     }
 
+    /// Whether the budget leaves the route fewer next hops than it was given.
+    pub fn is_narrowed(&self, table: Table, prefix: &IpNet) -> bool {
+        let id = self.mirror.routes.find(table, prefix);
+        id.is_some_and(|id| self.writer.narrowed.selected(id).is_some())
+    }
+
+    pub fn narrowed_count(&self) -> usize {
+        self.writer.narrowed.count()
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.mirror.usage
+    }
+
     pub fn installation(&self, table: Table, prefix: &IpNet) -> Installation {
         let id = self.mirror.routes.find(table, prefix);
         id.map_or(Installation::Installed, |id| self.mirror.installation(id))
@@ -547,11 +654,20 @@ impl Fib {
         })
     }
 
-    /// Where the main table is, after the other places where routes of ours may be.
+    /// Where the main table is.
+    pub fn place(&self) -> Place {
+        self.mirror.places.present
+    }
+
+    /// The same, after the other places where routes of ours may be.
     pub fn places(&self) -> Vec<Place> {
         let places = &self.mirror.places;
         let earlier = places.earlier.iter().copied().filter(|&place| place != places.present);
         earlier.chain([places.present]).collect()
+    }
+
+    pub fn has_gateway(&self, gateway: &Gateway) -> bool {
+        self.mirror.gateways.id(gateway).is_some()
     }
 
     pub fn has_gateway_on(&self, port: IfIndex) -> bool {

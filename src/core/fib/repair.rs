@@ -104,6 +104,8 @@ impl Repair {
             _ if mirror.groups[id].routes.is_empty() => mirror.groups.set_state(id, State::Empty),
             Condition::Refused => {}
             Condition::Frozen => {
+                // Nothing can be hidden, so a route that has followed its anchor cannot wait.
+                mirror.groups[id].lead = None;
                 move_divergent_routes(mirror, id, Priority::Repair);
                 mirror.groups.set_state(id, State::Settled);
             }
@@ -113,8 +115,7 @@ impl Repair {
 
     fn review(&mut self, now: Time, mirror: &mut Mirror, id: GroupId, busy: bool) {
         let group = &mirror.groups[id];
-        let lead_ends =
-            self.anchors.lead_ends(now, group).filter(|_| !replacing_is_slow(mirror, group));
+        let lead_ends = self.anchors.lead_ends(now, group).filter(|_| can_follow(mirror, group));
         if lead_ends.is_none() {
             end_lead(now, &mut mirror.groups[id]);
         }
@@ -176,6 +177,13 @@ impl Repair {
             self.sweep = Sweep::NotNeeded;
         }
     }
+}
+
+/// Whether the group can hide what its anchor has lost, and that is worth doing.
+fn can_follow(mirror: &Mirror, group: &Group) -> bool {
+    let shown = group.members.iter().filter(|member| !group.hides(member)).count();
+    !replacing_is_slow(mirror, group)
+        && (shown == 0 || shown == group.members.len() || mirror.can_replace(group, shown))
 }
 
 /// The routes that have not followed the anchor are to have their members back at once.
@@ -249,10 +257,13 @@ fn moving_is_better(mirror: &Mirror, id: GroupId, set: &NextHopSet) -> bool {
     joins_twin && (needs_replacing || set.tag != group.intended.tag)
         || is_quicker
         || needs_replacing && replacing_is_slow(mirror, group)
+        || (needs_replacing || set.weights != group.intended.weights)
+            && !mirror.can_replace(group, set.gateways.len())
 }
 
 fn has_room(mirror: &Mirror) -> bool {
-    mirror.groups.count() < mirror.max_groups() / 2
+    mirror.groups.count() < mirror.settings.max_groups / 2
+        && mirror.settings.budget.is_none_or(|budget| budget.eighths(4).holds(mirror.usage))
 }
 
 fn replacing_is_slow(mirror: &Mirror, group: &Group) -> bool {
@@ -293,10 +304,16 @@ pub(super) fn grow_groups(mirror: &mut Mirror) {
 
 /// Gives a group on which no route diverges all the members that it should have.
 fn complete(mirror: &mut Mirror, id: GroupId) {
+    if mirror.groups[id].condition == Condition::Frozen {
+        return mirror.groups.set_state(id, State::Settled);
+    }
     let intended = mirror.groups[id].intended.clone();
     match mirror.usable_gateways(&intended.gateways) {
         None => return mirror.groups.set_state(id, State::AwaitingGateway),
-        Some(_) if mirror.have_all_failed(&intended) => return mirror.delete_group(id),
+        Some(_) if mirror.have_all_failed(&intended) => {
+            mirror.groups.set_state(id, State::Settled);
+            return mirror.delete_group(id);
+        }
         // The old members forward until the RIB has selected round the refused gateways.
         Some(members) if members.is_empty() => {}
         Some(members) => mirror.replace_members(id, members),

@@ -84,7 +84,9 @@ pub(super) enum Presence {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Priority {
+pub enum Priority {
+    /// It wins over another route, which must not be changed before it.
+    Override,
     /// Its packets are going astray.
     Repair,
     Routine,
@@ -136,7 +138,7 @@ pub(super) struct Routes {
     /// How many routes of each table are present.
     present: BTreeMap<Table, usize>,
 
-    /// Changes to routes that are in a policy table already. Those override the main table, so they
+    /// Changes to pins that are in the kernel already. Those override the main table, so they
     /// go first. Otherwise a prefix could count as installed, and be advertised to a neighbor, while
     /// an old pin still sends its packets to that neighbor.
     overrides: IdQueue<RouteId>,
@@ -206,6 +208,15 @@ impl Routes {
         }
     }
 
+    /// The same for one that is queued.
+    pub fn remove_if_never_written(&mut self, id: RouteId) {
+        let route = &mut self[id];
+        if route.state == State::Queued && route.forwarding.is_none() && !route.is_present() {
+            route.state = State::Idle;
+            self.remove_if_gone(id);
+        }
+    }
+
     pub fn get(&self, id: RouteId) -> Option<&Route> {
         self.slots.get(id.0 as usize)
     }
@@ -251,8 +262,10 @@ impl Routes {
             State::Writing => _ = self.after_answer.insert(id),
             State::Idle | State::Queued | State::AwaitingGateway | State::Stranded => {
                 self[id].state = State::Queued;
-                let overrides = matches!(self[id].table, Table::Policy(_)) && self[id].is_present();
+                let overrides = matches!(self[id].table, Table::Override | Table::Policy(_))
+                    && self[id].is_present();
                 match priority {
+                    Priority::Override => self.overrides.push(id),
                     _ if overrides => self.overrides.push(id),
                     Priority::Repair => self.repairs.push(id),
                     Priority::Routine => self.routine.push(id),

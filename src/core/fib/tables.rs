@@ -11,6 +11,8 @@ pub const MAX_POLICY_TABLES: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
     Main,
+    /// The main table at the best metric.
+    Override,
     /// The main table at the worst metric, where any other route to the same prefix wins.
     LastResort,
     /// One that policy rules lead to, counted from 0.
@@ -22,6 +24,7 @@ impl Table {
     pub fn place(self, main: Place) -> Place {
         match self {
             Table::Main => main,
+            Table::Override => main.for_overrides(),
             Table::LastResort => main.for_discards(),
             Table::Policy(index) => Place { table: FIRST_POLICY_TABLE + u32::from(index), ..main },
         }
@@ -54,11 +57,20 @@ impl Places {
     pub fn table_at(&self, place: Place) -> Table {
         let is_last_resort = !place.has_key_of(self.present)
             && self.all().any(|main| main.for_discards().has_key_of(place));
+        let is_override =
+            place.metric == Place::OVERRIDE_METRIC && !self.all().any(|it| it.has_key_of(place));
         match Table::with_number(place.table) {
             Some(table) => table,
+            None if is_override => Table::Override,
             None if is_last_resort => Table::LastResort,
             None => Table::Main,
         }
+    }
+
+    /// No route is left at an earlier place. One that has the metric of [`Table::Override`] is
+    /// forgotten, or that table's routes would go on being taken for leftovers.
+    pub fn leftovers_have_gone(&mut self) {
+        self.earlier.retain(|place| place.metric != Place::OVERRIDE_METRIC);
     }
 
     pub fn have_used(&self, place: Place) -> bool {

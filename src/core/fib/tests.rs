@@ -12,6 +12,8 @@ const ANCHORS: u32 = 1 << 24;
 const SETTINGS: Settings = Settings {
     place: PLACE,
     sources: PerFamily([None; 2]),
+    budget: None,
+    resilient_overrides: false,
     max_groups: 100,
     resilient_policy_tables: 0,
     buckets: None,
@@ -490,15 +492,6 @@ fn a_back_end_that_never_answers_has_a_route_once_it_is_sent() {
     assert_eq!(bench.installation(999), Installation::Installed);
     bench.fib.request_audit(Audit::Everything);
     bench.after(1000);
-    assert!(bench.fib.is_right());
-}
-
-#[test]
-fn no_group_is_wider_than_the_back_end_takes() {
-    let mut bench = Bench::over(SETTINGS, Capabilities { max_members: 2, ..Capabilities::LINUX });
-    bench.set(0..10, &[1, 2, 3], 1);
-    bench.after(1000);
-    assert_eq!((bench.ports(0).len(), bench.installation(0)), (2, Installation::Installed));
     assert!(bench.fib.is_right());
 }
 

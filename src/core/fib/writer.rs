@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::backend::{Mode, NexthopId, Op, Target};
+use super::budget::{self, Fit, Narrowed};
 use super::groups::{Condition, Form};
 use super::mirror::Mirror;
 use super::pipeline::Batch;
@@ -46,6 +47,7 @@ impl Undo {
 pub(super) struct Writer {
     /// The writes that the kernel has yet to answer, oldest first.
     in_flight: VecDeque<(Batch, RouteId, Undo)>,
+    pub narrowed: Narrowed,
 }
 
 impl Writer {
@@ -76,7 +78,8 @@ impl Writer {
             }
             Some(Forwarding::Discard) => Target::Discard,
             Some(Forwarding::Via(next_hops)) => {
-                let Some(group) = assign_group(mirror, id, next_hops, form_limit) else { return };
+                let group = assign_group(mirror, &mut self.narrowed, id, next_hops, form_limit);
+                let Some(group) = group else { return };
                 if undo.presence == Presence::Current && undo.group.is_some_and(|it| it.0 == group)
                 {
                     return;
@@ -134,6 +137,7 @@ impl Writer {
 /// route has to wait, which its state then says.
 fn assign_group(
     mirror: &mut Mirror,
+    narrowed: &mut Narrowed,
     id: RouteId,
     mut next_hops: NextHopSet,
     form_limit: Option<Form>,
@@ -158,10 +162,16 @@ fn assign_group(
     {
         return current;
     }
-    let must_share = listed.is_none() && mirror.groups.count() >= mirror.max_groups();
+    let fit = if listed.is_some() { Fit::Whole } else { budget::fit(mirror, &next_hops) };
+    let must_share = fit != Fit::Whole;
     if must_share {
-        next_hops = mirror.sets.with_tag(&next_hops, None);
+        let selected = next_hops;
+        next_hops = mirror.sets.with_tag(&selected, None);
         listed = find(mirror, &next_hops);
+        if listed.is_none() && fit == Fit::None {
+            next_hops = narrowed.narrow(mirror, id, selected);
+            listed = find(mirror, &next_hops);
+        }
     }
     let group = match listed {
         Some(group) => group,

@@ -13,7 +13,9 @@ use crate::types::{Endpoints, Family, IfIndex, PerFamily, Speed, is_link_local, 
 use crate::wire::NextHopField;
 
 /// A directly connected router: what a next hop resolves to, and what the kernel forwards to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Gateway {
     pub port: IfIndex,
     pub address: IpAddr,
@@ -195,6 +197,12 @@ impl Ports {
     pub fn on_subnet(&self, subnet: &IpNet) -> impl Iterator<Item = &Port> {
         let ports = self.subnets.get(subnet).into_iter().flat_map(BTreeMap::keys);
         ports.filter_map(|&port| self.get(port)).filter(|port| port.up)
+    }
+
+    /// The port of the connected route that Linux uses for this prefix.
+    pub fn connected(&self, subnet: &IpNet) -> Option<&Port> {
+        let addresses = self.subnets.get(subnet)?.values().filter_map(|it| it.values().next());
+        self.get(addresses.filter(|it| self.is_up(it.port)).min_by_key(|it| it.metric)?.port)
     }
 
     /// The ports on which some part of this prefix is.

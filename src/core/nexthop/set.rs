@@ -98,7 +98,8 @@ impl Forwarding {
 }
 
 /// How far the data plane has come with a route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Of several data planes, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Installation {
     /// It forwards to selected gateways only, though perhaps not yet to all of them.
     Installed,

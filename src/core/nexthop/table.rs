@@ -28,6 +28,8 @@ pub struct Link {
     /// The neighbor's end of the session.
     pub remote: IpAddr,
     pub internal: bool,
+    /// Of a global and a link-local next hop, the global one is used if it is on a subnet of ours.
+    pub prefers_global: bool,
     pub bfd_has_failed: bool,
     /// `None` unless a setting depends on it.
     pub bandwidth: Option<Speed>,
@@ -111,7 +113,9 @@ impl Learned {
         ports: &Ports,
         refused: &BTreeSet<Gateway>,
     ) -> Resolution {
-        match ports.gateway(self.link.port, field) {
+        let global = || ports.gateway(self.link.port, NextHopField { link_local: None, ..field });
+        let preferred = if self.link.prefers_global { global() } else { None };
+        match preferred.or_else(|| ports.gateway(self.link.port, field)) {
             _ if self.link.bfd_has_failed => Resolution::BfdDown,
             Some(gateway) if refused.contains(&gateway) => Resolution::Refused(gateway),
             Some(gateway) => Resolution::Via(gateway),
@@ -263,6 +267,11 @@ impl NextHops {
         self.neighbors.get(&neighbor).is_some_and(|learned| learned.gateways.contains(gateway))
     }
 
+    /// Whether any neighbor's has.
+    pub fn is_named(&self, gateway: &Gateway) -> bool {
+        self.neighbors.values().any(|learned| learned.gateways.contains(gateway))
+    }
+
     /// A neighbor whose paths depend on a next hop that has changed.
     pub fn poll_changed(&mut self) -> Option<NeighborId> {
         self.changed.pop_first()
@@ -292,7 +301,14 @@ mod tests {
 
     fn link(host: u8, internal: bool) -> Link {
         let Gateway { port, address: remote } = gateway(1, host);
-        Link { port, remote, internal, bfd_has_failed: false, bandwidth: None }
+        Link {
+            port,
+            remote,
+            internal,
+            prefers_global: false,
+            bfd_has_failed: false,
+            bandwidth: None,
+        }
     }
 
     /// Ports 1 and 2, and two neighbors on port 1, at .2 and .3.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::types::Asn;
-use crate::wire::Attributes;
+use crate::wire::{Attributes, Origin};
 pub use as_path::AsPathPattern;
 pub use community::{AnyCommunity, CommunityKind, CommunityPattern};
 pub use prefix_list::{PrefixList, PrefixRange};
@@ -54,6 +54,7 @@ pub enum Condition {
 pub struct Changes {
     pub local_pref: Option<u32>,
     pub med: Option<u32>,
+    pub origin: Option<Origin>,
     /// Removed before any are added.
     pub remove_communities: Vec<CommunityPattern>,
     pub add_communities: Vec<AnyCommunity>,
@@ -199,6 +200,7 @@ impl Changes {
     fn apply(&self, attributes: &mut Attributes, asn_to_prepend: Asn) {
         attributes.local_pref = self.local_pref.or(attributes.local_pref);
         attributes.med = self.med.or(attributes.med);
+        attributes.origin = self.origin.unwrap_or(attributes.origin);
         if !self.remove_communities.is_empty() || !self.add_communities.is_empty() {
             let removed = |found| self.remove_communities.iter().any(|it| it.matches(found));
             let kept = AnyCommunity::all_of(attributes).filter(|&found| !removed(found));

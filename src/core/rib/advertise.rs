@@ -119,8 +119,11 @@ impl Advertiser {
             adj_out.resend_all(table.reachable(family));
             // A default route that we originate, or used to, need not have a path.
             let default = family.default_route();
-            let id =
-                if default_originate { Some(table.add(default)) } else { table.find(&default) };
+            let id = if default_originate[family] {
+                Some(table.add(default))
+            } else {
+                table.find(&default)
+            };
             if let Some(id) = id {
                 table.mark_unused(id);
                 adj_out.resend(id);

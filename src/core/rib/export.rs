@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::anchor;
 use super::path::{DEFAULT_LOCAL_PREF, Path};
 use super::selection::Selection;
-use super::settings::Settings;
+use super::settings::{LocalAs, Settings};
 use crate::policy::{Acceptance, Policy};
 use crate::store::Interned;
 use crate::types::{Asn, Family, PerFamily, Role, RouterId};
@@ -22,6 +22,9 @@ pub struct ExportSettings {
     pub role: Role,
     pub asn: Asn,
     pub internal: bool,
+    pub local_as: Option<LocalAs>,
+    /// Its ASN is replaced by ours in the paths that it is sent.
+    pub as_override: bool,
     pub policy: Option<Arc<Policy>>,
     pub check_peer_asn_in_path: bool,
     /// Our own, which replace those of the paths. `None` for a family that the session does not
@@ -31,7 +34,7 @@ pub struct ExportSettings {
     pub link_bandwidth: BandwidthForm,
     pub drained: bool,
     /// It is sent a default route whether or not we have one.
-    pub default_originate: bool,
+    pub default_originate: PerFamily<bool>,
 }
 
 /// Why a neighbor is not sent a prefix.
@@ -57,7 +60,7 @@ impl fmt::Display for Suppression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Suppression::NoPath => "there is no usable path",
-            Suppression::NotInKernel => "the kernel has refused the route",
+            Suppression::NotInKernel => "the kernel or the chip has refused the route",
             Suppression::Family => {
                 "the session does not carry this family, or has no next hop for it"
             }
@@ -113,7 +116,7 @@ impl ExportSettings {
     }
 
     pub(super) fn originates(&self, prefix: &IpNet) -> bool {
-        self.default_originate && prefix.prefix_len() == 0
+        prefix.prefix_len() == 0 && self.default_originate[Family::of(prefix)]
     }
 
     /// Whether the neighbor is above us or beside us.
@@ -225,6 +228,12 @@ impl<'a> Export<'a> {
             attributes.extended_communities = transitive.copied().collect();
         }
         anchor::set_mark(&mut attributes, self.mark);
+        let shown_asn = to.local_as.map_or(own_asn, |local| local.asn);
+        let own_asn =
+            if to.local_as.is_some_and(|local| local.replace_as) { shown_asn } else { own_asn };
+        if to.as_override {
+            attributes.as_path = attributes.as_path.replaced(to.asn, shown_asn);
+        }
         if let (Some(policy), Some(acceptance)) = (&to.policy, self.acceptance) {
             policy.apply(acceptance, &mut attributes, own_asn);
         }
@@ -236,6 +245,9 @@ impl<'a> Export<'a> {
         if !to.internal {
             attributes.local_pref = None;
             attributes.as_path = attributes.as_path.prepended(own_asn, 1);
+            if shown_asn != own_asn {
+                attributes.as_path = attributes.as_path.prepended(shown_asn, 1);
+            }
         } else if attributes.has_community(Community::GRACEFUL_SHUTDOWN) {
             attributes.local_pref = Some(0);
         } else {

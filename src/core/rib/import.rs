@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use super::anchor;
 use super::path::{Path, Provenance, Rejection, Sender, Source};
+use super::settings::LocalAs;
 use super::table::Table;
 use crate::nexthop::NextHop;
 use crate::policy::{Acceptance, Policy};
@@ -26,6 +27,7 @@ pub struct ImportSettings {
     pub policy: Option<Arc<Policy>>,
     /// How often our own ASN may stand in a path.
     pub allowas_in: u8,
+    pub local_as: Option<LocalAs>,
     /// False accepts only what the neighbor itself originates.
     pub transit: bool,
     pub drained: bool,
@@ -116,7 +118,8 @@ impl Importer {
     ) -> Option<Rejection> {
         let (settings, sender) = (&self.settings, announcement.sender);
         let as_path = &announcement.attributes.as_path;
-        if as_path.count(self.own_asn) > settings.allowas_in.into() {
+        let is_looped = |asn| as_path.count(asn) > settings.allowas_in.into();
+        if is_looped(self.own_asn) || settings.local_as.is_some_and(|local| is_looped(local.asn)) {
             Some(Rejection::Loop)
         } else if !sender.internal && as_path.first() != Some(sender.asn) {
             Some(Rejection::WrongFirstAsn)
@@ -143,7 +146,13 @@ impl Importer {
         let drops_unknown = !settings.keep_unknown_attributes && received.rare.is_some();
         let drops_marks = !settings.trusts_marks(announcement.sender)
             && received.extended_communities.iter().any(anchor::is_mark);
-        if policy.is_none() && !settings.drained && !drops_unknown && !drops_marks {
+        let prepended = settings.local_as.filter(|local| !local.no_prepend);
+        if policy.is_none()
+            && prepended.is_none()
+            && !settings.drained
+            && !drops_unknown
+            && !drops_marks
+        {
             return None;
         }
         let mut attributes = received.clone();
@@ -152,6 +161,9 @@ impl Importer {
         }
         if let Some((policy, acceptance)) = policy {
             policy.apply(acceptance, &mut attributes, announcement.sender.asn);
+        }
+        if let Some(local) = prepended {
+            attributes.as_path = attributes.as_path.prepended(local.asn, 1);
         }
         if settings.drained {
             attributes.add_community(Community::GRACEFUL_SHUTDOWN);

@@ -56,7 +56,7 @@ use self::queue::Queue;
 use self::rota::Rota;
 pub use self::selection::Selection;
 use self::selection::Selector;
-pub use self::settings::{Aggregate, CapacityFloor, Settings};
+pub use self::settings::{Aggregate, CapacityFloor, LocalAs, Settings};
 pub use self::table::Table;
 use self::table::{Replaced, Usage};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHop, NextHopSets};

@@ -19,6 +19,7 @@ pub(super) const DEFAULT_LOCAL_PREF: u32 = 100;
 pub enum Local {
     Network,
     Connected,
+    Static,
     Kernel,
     Host,
     Aggregate,
@@ -29,6 +30,7 @@ impl fmt::Display for Local {
         f.pad(match self {
             Local::Network => "network",
             Local::Connected => "connected",
+            Local::Static => "static",
             Local::Kernel => "kernel",
             Local::Host => "host",
             Local::Aggregate => "aggregate",

@@ -42,3 +42,13 @@ pub struct CapacityFloor {
     pub next_hops: Option<usize>,
     pub percent: Option<u8>,
 }
+
+/// Another ASN that we go by to one neighbor (RFC 7705).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalAs {
+    pub asn: Asn,
+    /// It is not put in front of the paths that we receive.
+    pub no_prepend: bool,
+    /// Our real ASN is left out of those that we send.
+    pub replace_as: bool,
+}

@@ -103,6 +103,7 @@ impl Switch {
         let import = ImportSettings {
             policy: None,
             allowas_in: 0,
+            local_as: None,
             transit: true,
             drained: false,
             keep_unknown_attributes: true,
@@ -118,7 +119,9 @@ impl Switch {
             link_local_form: Default::default(),
             link_bandwidth: Default::default(),
             drained: false,
-            default_originate: false,
+            local_as: None,
+            as_override: false,
+            default_originate: PerFamily([false; 2]),
         };
         self.rib.set_export(id, export);
         self.rib.allow_detours(id);
@@ -127,6 +130,7 @@ impl Switch {
     fn set_bfd_failed(&mut self, neighbor: u32, bfd_has_failed: bool) {
         let remote = address(neighbor, 2).into();
         let link = Link {
+            prefers_global: false,
             port: IfIndex(neighbor),
             remote,
             internal: false,

@@ -90,6 +90,10 @@ pub struct MessageCounts {
 }
 
 impl MessageCounts {
+    pub fn total(&self) -> u64 {
+        self.opens + self.updates + self.notifications + self.keepalives + self.route_refreshes
+    }
+
     pub(super) fn add(&mut self, kind: MessageType, count: usize) {
         *match kind {
             MessageType::Open => &mut self.opens,

@@ -3,6 +3,7 @@
 //! Ranges are expanded, groups and defaults folded in, policies compiled and lists sorted, so two
 //! files that mean the same give equal values.
 
+mod chip;
 mod neighbor;
 mod secret;
 mod steering;
@@ -17,19 +18,24 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::neighbor::{Bfd, Neighbor, Peer, Timers};
+pub use self::chip::{Budget, Chip, Driver};
+pub use self::neighbor::{Bfd, DefaultRoute, Neighbor, Peer, Timers};
 pub use self::secret::Secret;
 pub use self::steering::{
     CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, MAX_PIN_SOURCES, Pins, Steering,
 };
+use crate::fib::Table;
 use crate::fib::backend::Place;
 use crate::policy::Policy;
-pub use crate::rib::Aggregate;
+use crate::rib::is_routable;
+pub use crate::rib::{Aggregate, LocalAs};
 use crate::types::{Asn, PerFamily, Role, RouterId};
+use crate::wire::Attributes;
 
 /// Once ranges are expanded. Also the largest `max_neighbors` of a dynamic prefix.
 pub const MAX_NEIGHBORS: usize = 4096;
 pub const MAIN_TABLE: u32 = 254;
+pub const BGP_PORT: u16 = 179;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -45,9 +51,15 @@ pub struct Config {
     pub detours: bool,
     pub settle_time: Duration,
     pub drained: bool,
+    /// For how long a cold start is drained, from its first session on.
+    pub drained_start: Option<Duration>,
+    pub listen: Listen,
     pub graceful_restart: Option<GracefulRestart>,
     pub keep_unknown_attributes: bool,
     pub kernel: Kernel,
+    pub chip: Option<Chip>,
+    /// Sorted by prefix, each prefix once.
+    pub static_routes: Vec<StaticRoute>,
     pub steering: Steering,
     pub announce: Announce,
     /// Sorted by prefix.
@@ -107,10 +119,48 @@ impl Kernel {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listen {
+    /// `None` for all. With none, sessions are only ever dialed.
+    pub addresses: Option<BTreeSet<IpAddr>>,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StaticRoute {
+    pub prefix: IpNet,
+    /// Sorted. With none, it discards.
+    pub via: Vec<Via>,
+    /// It loses to any other route to the prefix. Otherwise it wins over BGP's.
+    pub last_resort: bool,
+}
+
+impl StaticRoute {
+    pub fn table(&self) -> Table {
+        if self.last_resort { Table::LastResort } else { Table::Override }
+    }
+}
+
+/// A static route's gateway, which is written `ADDRESS` or `ADDRESS%PORT`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Via {
+    pub address: IpAddr,
+    pub port: Option<String>,
+}
+
+impl std::fmt::Display for Via {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.address.fmt(f)?;
+        self.port.iter().try_for_each(|port| write!(f, "%{port}"))
+    }
+}
+
 /// What is announced only while it exists on this machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Announce {
     pub connected: Option<FromPorts>,
+    /// With the policy that they have to pass, if any.
+    pub static_routes: Option<Option<Arc<Policy>>>,
     pub kernel: Option<FromTable>,
     pub hosts: Option<FromPorts>,
 }
@@ -187,9 +237,13 @@ impl Config {
             detours: true,
             settle_time: Duration::from_millis(100),
             drained: false,
+            drained_start: None,
+            listen: Listen { addresses: None, port: BGP_PORT },
             graceful_restart: Some(GracefulRestart::default()),
             keep_unknown_attributes: true,
             kernel: Kernel::default(),
+            chip: None,
+            static_routes: Vec::new(),
             steering: Steering::default(),
             announce: Announce::default(),
             aggregates: Vec::new(),
@@ -202,6 +256,20 @@ impl Config {
 
     pub fn neighbor(&self, peer: &Peer) -> Option<&Neighbor> {
         self.neighbors.iter().find(|neighbor| neighbor.peer == *peer)
+    }
+
+    pub fn static_route(&self, prefix: &IpNet) -> Option<&StaticRoute> {
+        let index = self.static_routes.binary_search_by_key(prefix, |route| route.prefix).ok()?;
+        Some(&self.static_routes[index])
+    }
+
+    /// The attributes to originate the prefix with, unless it is rejected.
+    pub fn originated(&self, prefix: &IpNet, policy: &Option<Arc<Policy>>) -> Option<Attributes> {
+        let mut attributes = Attributes::default();
+        if let Some(policy) = policy {
+            policy.apply(policy.decide(prefix, &attributes)?, &mut attributes, self.asn);
+        }
+        is_routable(prefix).then_some(attributes)
     }
 
     /// The narrowest dynamic range that has this address, and how many neighbors it may have.

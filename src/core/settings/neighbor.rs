@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::Secret;
+use super::{BGP_PORT, LocalAs, Secret};
 use crate::policy::Policy;
 use crate::types::{Asn, PerFamily, Role, Speed};
 use crate::wire::LinkLocalForm;
@@ -82,12 +82,31 @@ impl Default for Bfd {
     }
 }
 
+/// A default route that we make up for a neighbor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DefaultRoute {
+    pub families: PerFamily<bool>,
+    /// It is sent only while this accepts one of our routes of the same family.
+    pub condition: Option<Arc<Policy>>,
+}
+
+impl DefaultRoute {
+    pub const ALWAYS: DefaultRoute =
+        DefaultRoute { families: PerFamily([true; 2]), condition: None };
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Neighbor {
     pub peer: Peer,
     pub role: Role,
     /// None takes any ASN but our own. Our own makes the session iBGP.
     pub remote_asn: Option<Asn>,
+    pub local_as: Option<LocalAs>,
+    pub as_override: bool,
+    /// It is to have no session, and is told this.
+    pub shutdown: Option<String>,
+    /// The TCP port that we dial.
+    pub port: u16,
     pub description: Option<String>,
     pub expect_host: Option<String>,
     pub local_address: Option<IpAddr>,
@@ -105,7 +124,7 @@ pub struct Neighbor {
     pub allowas_in: u8,
     /// Hold back the routes whose path has this neighbor's ASN.
     pub check_peer_asn_in_path: bool,
-    pub default_originate: bool,
+    pub default_originate: Option<DefaultRoute>,
     /// False accepts only what the neighbor itself originates.
     pub transit: bool,
     /// None takes the port's speed.
@@ -113,6 +132,7 @@ pub struct Neighbor {
     pub drained: bool,
     /// That of our router advertisements on its port. None sends none.
     pub router_lifetime: Option<Duration>,
+    pub prefer_global_next_hop: bool,
     pub link_local_next_hop: LinkLocalForm,
     pub link_bandwidth: BandwidthForm,
 }
@@ -124,6 +144,10 @@ impl Neighbor {
             peer,
             role,
             remote_asn: None,
+            local_as: None,
+            as_override: false,
+            shutdown: None,
+            port: BGP_PORT,
             description: None,
             expect_host: None,
             local_address: None,
@@ -138,14 +162,20 @@ impl Neighbor {
             ttl_security: false,
             allowas_in: 0,
             check_peer_asn_in_path: true,
-            default_originate: false,
+            default_originate: None,
             transit: !dynamic,
             bandwidth: None,
             drained: false,
             router_lifetime: Some(Duration::ZERO),
+            prefer_global_next_hop: false,
             link_local_next_hop: LinkLocalForm::default(),
             link_bandwidth: BandwidthForm::default(),
         }
+    }
+
+    /// Whether a session with this ASN is iBGP.
+    pub fn is_internal(&self, theirs: Asn, ours: Asn) -> bool {
+        theirs == ours && self.local_as.is_none()
     }
 
     /// Whether a reload to `new` has to end this neighbor's session. A change of the node's ASN
@@ -153,6 +183,8 @@ impl Neighbor {
     pub fn needs_reset(&self, new: &Neighbor) -> bool {
         self.role != new.role
             || self.remote_asn != new.remote_asn
+            || self.local_as.map(|it| it.asn) != new.local_as.map(|it| it.asn)
+            || self.port != new.port
             || self.local_address != new.local_address
             || self.passive != new.passive
             || self.families != new.families

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use super::Refusing;
 use crate::fib::backend::{
-    Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Refusal, Rule, Snapshot,
-    Target,
+    Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Place, Refusal, Rule,
+    Snapshot, Target,
 };
 use crate::nexthop::{Address, Gateway, Port, weights};
 use crate::settings::{FIRST_PIN_TABLE, MAX_PIN_SETS};
@@ -20,9 +20,13 @@ type Answer = Result<(), &'static str>;
 const EXISTS: &str = "File exists";
 const NO_IPV4: &str = "IPv6 routes can not use an IPv4 nexthop";
 
-/// Whether packets get to the table without a rule of ours.
-pub(super) fn is_ordinary(table: u32) -> bool {
-    !(FIRST_PIN_TABLE..FIRST_PIN_TABLE + MAX_PIN_SETS as u32).contains(&table)
+/// Whether a route there is no pin: it needs no rule of ours, and does not override BGP's.
+pub(super) fn is_ordinary(place: Place) -> bool {
+    !needs_rule(place.table) && place.metric != Place::OVERRIDE_METRIC
+}
+
+fn needs_rule(table: u32) -> bool {
+    (FIRST_PIN_TABLE..FIRST_PIN_TABLE + MAX_PIN_SETS as u32).contains(&table)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -149,8 +153,8 @@ impl Kernel {
 
     pub fn group_for(&self, tables: &[u32], to: IpAddr) -> Option<NexthopId> {
         let pinned =
-            tables.iter().find_map(|&table| self.longest_match(to.into(), |it| it == table));
-        match pinned.or_else(|| self.longest_match(to.into(), is_ordinary))? {
+            tables.iter().find_map(|&table| self.longest_match(to.into(), |it| it.table == table));
+        match pinned.or_else(|| self.longest_match(to.into(), |it| !needs_rule(it.table)))? {
             Target::Nexthop(id) => Some(id),
             Target::Discard => None,
         }
@@ -165,10 +169,10 @@ impl Kernel {
         self.gateways(id).into_iter().zip(weights).collect()
     }
 
-    fn longest_match(&self, prefix: IpNet, in_table: impl Fn(u32) -> bool) -> Option<Target> {
+    fn longest_match(&self, prefix: IpNet, counts: impl Fn(Place) -> bool) -> Option<Target> {
         std::iter::successors(Some(prefix), IpNet::supernet).find_map(|prefix| {
             let mut routes = self.routes.range((prefix, 0, 0)..=(prefix, u32::MAX, u32::MAX));
-            Some(routes.find(|((_, table, _), _)| in_table(*table))?.1.target)
+            Some(routes.find(|(_, route)| counts(route.place))?.1.target)
         })
     }
 

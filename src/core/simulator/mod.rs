@@ -3,6 +3,7 @@
 //! `network` runs a [`Topology`] against model cables and model kernels. `forwarding` then follows
 //! the routes in those kernels, and so judges by what packets would meet.
 
+pub mod chip;
 pub mod forwarding;
 mod kernel;
 mod network;

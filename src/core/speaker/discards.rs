@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use crate::fib::{Fib, Table};
 use crate::nexthop::Forwarding;
 use crate::rib::{Path, Rib, Source};
+use crate::settings::Config;
 use crate::types::{Role, Time};
 
 #[derive(Default)]
@@ -27,12 +28,14 @@ pub(super) struct Discards {
 }
 
 impl Discards {
-    pub fn configure(&mut self, now: Time, networks: &[IpNet], fib: &mut Fib) {
-        fib.retain(now, |table, prefix| {
-            table != Table::LastResort || networks.binary_search(prefix).is_ok()
-        });
-        self.networks = networks.to_vec();
-        self.due = networks.iter().copied().collect();
+    pub fn configure(&mut self, config: &Config) {
+        let has_own = |it: &IpNet| config.static_route(it).is_some_and(|route| route.last_resort);
+        self.networks = config.networks.iter().copied().filter(|it| !has_own(it)).collect();
+        self.due = self.networks.iter().copied().collect();
+    }
+
+    pub fn has(&self, table: Table, prefix: &IpNet) -> bool {
+        table == Table::LastResort && self.networks.binary_search(prefix).is_ok()
     }
 
     pub fn set_covering(&mut self, prefix: IpNet, present: bool) {
@@ -62,7 +65,7 @@ impl Discards {
     pub fn work(&mut self, now: Time, slice: usize, rib: &Rib, fib: &mut Fib) {
         for _ in 0..slice {
             let Some(network) = self.due.pop_first() else { return };
-            if let Some(would_loop) = self.would_loop(network, rib) {
+            if let Some(would_loop) = self.would_loop(network, rib, fib) {
                 fib.set(
                     now,
                     Table::LastResort,
@@ -75,7 +78,7 @@ impl Discards {
 
     /// Whether the next shorter route leads to a neighbor that we advertise the network to.
     /// `None` while that cannot be told: that route is an adopted one, or others are being read.
-    fn would_loop(&self, network: IpNet, rib: &Rib) -> Option<bool> {
+    fn would_loop(&self, network: IpNet, rib: &Rib, fib: &Fib) -> Option<bool> {
         let is_connected =
             |prefix: &IpNet| rib.table().find(prefix).is_some_and(|id| rib.is_connected(id));
         let is_own_address =
@@ -87,7 +90,8 @@ impl Discards {
             return None;
         }
         for shorter in std::iter::successors(network.supernet(), IpNet::supernet) {
-            if self.covering.contains(&shorter) || is_connected(&shorter) {
+            let is_static = fib.forwarding(Table::Override, &shorter).is_some();
+            if self.covering.contains(&shorter) || is_connected(&shorter) || is_static {
                 return Some(false);
             }
             let Some(id) = rib.table().find(&shorter) else { continue };

@@ -1,4 +1,5 @@
-//! Draining the node or one neighbor (RFC 8326): the orders, and when a drain counts as done.
+//! Draining the node or one neighbor (RFC 8326): the orders, and when a drain counts as done. Also
+//! the order to shut a neighbor down, which is kept with them.
 //!
 //! The GRACEFUL_SHUTDOWN community itself is added in the RIB's `import` and `export`.
 
@@ -31,14 +32,74 @@ enum Progress {
     Done,
 }
 
+/// The drain of `drained_start`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Start {
+    /// For so long from the first session on.
+    Waiting(Duration),
+    Until(Time),
+    Over,
+}
+
 pub(super) struct Drain {
     by_command: Drains,
+    start: Start,
     progress: Progress,
 }
 
 impl Drain {
-    pub fn new(by_command: Drains) -> Drain {
-        Drain { by_command, progress: Progress::Done }
+    pub fn new(by_command: Drains, at_start: Option<Duration>) -> Drain {
+        let start = at_start.map_or(Start::Over, Start::Waiting);
+        Drain { by_command, start, progress: Progress::Done }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.start != Start::Over
+    }
+
+    pub fn start_deadline(&self) -> Option<Time> {
+        if let Start::Until(time) = self.start { Some(time) } else { None }
+    }
+
+    pub fn follow_start(&mut self, now: Time, neighbors: &Neighbors, actions: &mut Actions) {
+        match self.start {
+            Start::Waiting(span) if neighbors.iter().any(Neighbor::is_established) => {
+                self.start = Start::Until(now + span);
+                let text = format!("starting drained, for {}", humantime::format_duration(span));
+                actions.note(Topic::Drain, None, text);
+            }
+            Start::Until(time) if time <= now => {
+                self.start = Start::Over;
+                actions.note(Topic::Drain, None, "the drained start is over");
+            }
+            _ => {}
+        }
+    }
+
+    pub fn set_shutdown(
+        &mut self,
+        name: &str,
+        reason: Option<String>,
+        neighbors: &Neighbors,
+        actions: &mut Actions,
+    ) -> Result<(), String> {
+        let orders = &mut self.by_command.shut_down;
+        let neighbor = match neighbors.named(name) {
+            Ok(id) => &neighbors[id],
+            Err(_) if reason.is_none() && orders.remove(name).is_some() => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        let text = match reason {
+            Some(reason) => {
+                orders.insert(neighbor.name.clone(), reason).is_none().then_some("shut down")
+            }
+            None if neighbor.settings.shutdown.is_some() => {
+                return Err("the config says `shutdown`: change it there, and reload".into());
+            }
+            None => orders.remove(&neighbor.name).map(|_| "enabled"),
+        };
+        text.into_iter().for_each(|text| actions.note(Topic::Session, Some(&neighbor.name), text));
+        Ok(())
     }
 
     pub fn by_command(&self) -> &Drains {
@@ -53,6 +114,9 @@ impl Drain {
     ) -> Result<(), String> {
         if config.drained && !drained {
             return Err(SET_IN_CONFIG.into());
+        }
+        if !drained {
+            self.start = Start::Over;
         }
         if self.by_command.node != drained {
             self.by_command.node = drained;
@@ -97,6 +161,9 @@ impl Drain {
     }
 
     pub fn reconfigure(&mut self, old: &Config, new: &Config) {
+        if new.drained_start.is_none() {
+            self.start = Start::Over;
+        }
         let mut drained = new.neighbors.iter().filter(|neighbor| neighbor.drained);
         let was_in_use = |peer| old.neighbor(peer).is_some_and(|neighbor| !neighbor.drained);
         if new.drained && !old.drained || drained.any(|neighbor| was_in_use(&neighbor.peer)) {
@@ -127,6 +194,7 @@ impl Drain {
             && routing.is_selecting()
             && routing.rib.adoption().waiting_count() == 0
             && !routing.fib.has_routes_to_write()
+            && !routing.chip.has_routes_to_write()
             && neighbors.iter().all(has_been_told)
         {
             self.progress = Progress::AwaitingQuiet { since: now };

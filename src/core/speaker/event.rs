@@ -5,10 +5,12 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ipnet::IpNet;
 
 use super::watch::{LocalEntry, Watch};
 use crate::bfd::{BfdChange, BfdTimers};
 use crate::fib::backend::{Audit, Capabilities, KernelNexthop, Op, Place, Refusal, Snapshot};
+use crate::fpm;
 use crate::nexthop::{Address, Port};
 use crate::session::ConnectionKey;
 use crate::types::{Endpoints, IfIndex, NeighborId, Pace, PortCounters, Time};
@@ -75,11 +77,25 @@ pub enum Event {
     KernelDisturbed(Audit),
     /// The answer to [`Action::MeasurePorts`], and when it was read.
     PortsMeasured(Time, BTreeMap<IfIndex, PortCounters>),
+    Fpm(fpm::Event),
+    /// The kernel's flags on some routes of our main table, or on all after [`Action::ReadOffloads`].
+    Offloads {
+        routes: Vec<(IpNet, Offload)>,
+        is_reading: bool,
+    },
+}
+
+/// What a switchdev driver has done with a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offload {
+    NotYet,
+    Done,
+    Failed,
 }
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Connect to port 179. `Speaker::settings` gives the neighbor's TTL and MD5 settings.
+    /// Connect. `Speaker::settings` gives the neighbor's TCP port, TTL and MD5 settings.
     Dial(ConnectionId, Endpoints),
     /// `Speaker::transmit` has something for this connection. Not repeated until it has run dry.
     Writable(ConnectionId),
@@ -102,6 +118,8 @@ pub enum Action {
     ReleaseMemory,
     /// Read the ports' counters, for adaptive weights.
     MeasurePorts,
+    Fpm(fpm::Action),
+    ReadOffloads,
     /// For the log and the event history.
     Note(Note),
 }
@@ -122,6 +140,7 @@ pub enum Topic {
     Link,
     Bfd,
     Kernel,
+    Chip,
     Restart,
     Drain,
     Steering,
@@ -147,12 +166,15 @@ pub struct Start {
     pub seed: u64,
 }
 
-/// The drains ordered by command, which outlive the process.
+/// The drains and shutdowns ordered by command, which outlive the process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Drains {
     pub node: bool,
     /// By the name that `fabricctl neighbors` shows.
     pub neighbors: BTreeSet<String>,
+    /// The neighbors that are to have no session, each with the reason that it is given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shut_down: BTreeMap<String, String>,
 }
 
 /// How the process is about to end.

@@ -9,7 +9,8 @@ use super::actions::Actions;
 use super::event::{Exit, Topic};
 use super::neighbors::{Neighbor, Neighbors, NodeState};
 use super::routing::Routing;
-use crate::fib::{Fib, Table};
+use crate::fib::Table;
+use crate::fpm::Heard;
 use crate::nexthop::Gateway;
 use crate::session::Cause;
 use crate::settings::{Config, Peer};
@@ -37,6 +38,8 @@ pub(super) struct Lifecycle {
     phase: Phase,
     /// The kernel kept forwarding while no daemon ran.
     is_warm: bool,
+    /// The start has adopted routes, which show what neighbors to wait for.
+    has_resumed: bool,
     /// Neighbors that have not connected yet are still waited for.
     awaits_absent: bool,
     /// `default_originate` waits until we can forward what it would draw.
@@ -67,8 +70,10 @@ impl Lifecycle {
             routing.rib.start_aggregating();
         }
         // `was_running` is no guide here, since a stop on a full disk cannot be recorded.
-        let holds_default = !has_routes && config.neighbors.iter().any(|it| it.default_originate);
-        Lifecycle { started: now, phase, is_warm, awaits_absent: true, holds_default }
+        let holds_default =
+            !has_routes && config.neighbors.iter().any(|it| it.default_originate.is_some());
+        let has_resumed = phase == Phase::Resuming;
+        Lifecycle { started: now, phase, is_warm, has_resumed, awaits_absent: true, holds_default }
     }
 
     pub fn started(&self) -> Time {
@@ -88,6 +93,7 @@ impl Lifecycle {
             is_restarting: self.is_warm && self.is_starting(),
             has_kept_forwarding: self.is_warm,
             holds_default: self.holds_default,
+            starts_drained: false,
             is_exiting: matches!(self.phase, Phase::Stopping | Phase::Restarting),
         }
     }
@@ -160,7 +166,23 @@ impl Lifecycle {
     }
 
     fn may_yet_connect(&self, neighbor: &Neighbor) -> bool {
-        self.awaits_absent && neighbor.location.cabled_port().is_some()
+        self.awaits_absent
+            && neighbor.location.cabled_port().is_some()
+            && neighbor.shutdown.is_none()
+    }
+
+    /// How much of the table has been selected since the start.
+    pub fn heard(&self, neighbors: &Neighbors, routing: &Routing) -> Heard {
+        let is_sending = |it: &Neighbor| it.established().is_some_and(|it| !it.has_sent_table());
+        let is_absent = |it: &Neighbor| !it.is_established() && it.shutdown.is_none();
+        let rib = &routing.rib;
+        if rib.adoption().waiting_count() > 0 || rib.is_busy() || neighbors.iter().any(is_sending) {
+            Heard::Part
+        } else if !self.has_resumed && (self.is_starting() || neighbors.iter().any(is_absent)) {
+            Heard::AllButAbsent
+        } else {
+            Heard::All
+        }
     }
 
     fn is_waiting(&self, neighbors: &Neighbors, routing: &Routing) -> bool {
@@ -282,7 +304,9 @@ impl Lifecycle {
             // A warm start with no routes holds the default back too. End-of-RIB would make the
             // neighbor drop the one that it has kept from our last run.
             Phase::Running => {
-                !(self.is_warm && self.holds_default && neighbors[to].settings.default_originate)
+                !(self.is_warm
+                    && self.holds_default
+                    && neighbors[to].settings.default_originate.is_some())
             }
         }
     }
@@ -304,9 +328,10 @@ impl Lifecycle {
         }
     }
 
-    pub fn is_finished(&self, fib: &Fib) -> bool {
+    pub fn is_finished(&self, now: Time, routing: &Routing) -> bool {
+        let fib = &routing.fib;
         match self.phase {
-            Phase::Stopping => fib.is_idle() && !fib.has_entries(),
+            Phase::Stopping => fib.is_idle() && !fib.has_entries() && routing.chip.has_stopped(now),
             Phase::Restarting => fib.is_answered(),
             Phase::Cold | Phase::Resuming | Phase::Running => false,
         }

@@ -9,6 +9,8 @@
 
 mod actions;
 mod adaptive_weights;
+mod chip;
+mod default_conditions;
 mod discards;
 mod discovery;
 mod drain;
@@ -18,6 +20,7 @@ mod neighbors;
 mod redistribution;
 mod report;
 mod routing;
+mod static_routes;
 #[cfg(test)]
 mod tests;
 pub mod watch;
@@ -30,12 +33,13 @@ use self::discovery::Discovery;
 use self::drain::Drain;
 use self::event::{Action, ConnectionId, Drains, Event, Exit, Start};
 use self::lifecycle::Lifecycle;
-use self::neighbors::{Context, Neighbors};
+use self::neighbors::{Context, Neighbors, NodeState};
 use self::redistribution::Redistribution;
 pub use self::report::Report;
 use self::routing::Routing;
 use self::watch::{LocalEntry, Watch};
 use crate::fib::backend::Place;
+use crate::fpm::record::Record;
 use crate::nexthop::{Address, Port};
 use crate::settings::{self, Config};
 use crate::types::{Endpoints, IfIndex, Time};
@@ -56,12 +60,13 @@ impl Speaker {
     pub fn new(now: Time, config: Arc<Config>, start: Start) -> Speaker {
         let mut actions = Actions::default();
         let mut routing = Routing::new(now, config.clone(), &start);
+        let is_warm = start.warm || routing.fib.has_entries();
         let mut speaker = Speaker {
             neighbors: Neighbors::new(now, start.seed),
             discovery: Discovery::default(),
             lifecycle: Lifecycle::new(now, &config, start.warm, &mut routing, &mut actions),
             redistribution: Redistribution::new(config.clone(), &mut routing),
-            drain: Drain::new(start.drains),
+            drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
             adaptive_weights: AdaptiveWeights::default(),
             config,
             routing,
@@ -83,7 +88,10 @@ impl Speaker {
         let mut context = Context {
             now,
             config: &self.config,
-            node: self.lifecycle.node_state(),
+            node: NodeState {
+                starts_drained: self.drain.is_starting(),
+                ..self.lifecycle.node_state()
+            },
             drains: self.drain.by_command(),
             routing: &mut self.routing,
             discovery: &mut self.discovery,
@@ -133,6 +141,9 @@ impl Speaker {
                 LocalEntry::CoveringRoute(prefix) => {
                     self.routing.discards.set_covering(prefix, present)
                 }
+                LocalEntry::Hop(hop) => {
+                    self.routing.chip.fpm.iter_mut().for_each(|fpm| fpm.set_foreign(hop, present));
+                }
             },
             Event::Rescanned(watch) => self.redistribution.rescanned(&watch, &mut self.routing),
             Event::KernelDone(refusals) => {
@@ -143,6 +154,10 @@ impl Speaker {
             }
             Event::KernelRoutes(snapshot) => self.routing.fib.routes_read(now, snapshot),
             Event::KernelDisturbed(scope) => self.routing.fib.request_audit(scope),
+            Event::Fpm(event) => self.routing.fpm_event(now, event, &mut self.actions),
+            Event::Offloads { routes, is_reading } => {
+                self.routing.offloads_changed(now, routes, is_reading)
+            }
             Event::PortsMeasured(at, counters) => {
                 self.adaptive_weights.measured(at, counters, &mut self.routing, &mut self.actions);
             }
@@ -191,8 +206,12 @@ impl Speaker {
 
     /// Runs the timers that are due and a slice of each job. True asks for another call at once.
     pub fn work(&mut self, now: Time) -> bool {
+        self.drain.follow_start(now, &self.neighbors, &mut self.actions);
         self.with_neighbors(now, Neighbors::run_timers);
         self.routing.work(now, |id| &self.neighbors[id].name);
+        if self.routing.review_default_conditions() {
+            self.with_neighbors(now, Neighbors::reconcile_all);
+        }
         self.lifecycle.advance(
             now,
             &self.config,
@@ -200,6 +219,10 @@ impl Speaker {
             &mut self.routing,
             &mut self.actions,
         );
+        if self.routing.chip.fpm.as_ref().is_some_and(|fpm| fpm.awaits_table()) {
+            let heard = self.lifecycle.heard(&self.neighbors, &self.routing);
+            self.routing.chip.fpm.iter_mut().for_each(|fpm| fpm.heard(now, heard));
+        }
         self.routing.compare_routes(now, &mut self.actions);
         self.routing.write_to_kernel(now, &mut self.actions);
         self.routing.release_memory(&mut self.actions);
@@ -226,6 +249,7 @@ impl Speaker {
             self.routing.next_deadline(),
             self.lifecycle.next_deadline(&self.config),
             self.drain.next_deadline(&self.config, &self.neighbors),
+            self.drain.start_deadline(),
             self.adaptive_weights.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
@@ -267,6 +291,18 @@ impl Speaker {
         Ok(())
     }
 
+    /// With a reason, ends the neighbor's session until further notice. With `None`, gives that notice.
+    pub fn shut_down(
+        &mut self,
+        now: Time,
+        neighbor: &str,
+        reason: Option<String>,
+    ) -> Result<(), String> {
+        self.drain.set_shutdown(neighbor, reason, &self.neighbors, &mut self.actions)?;
+        self.with_neighbors(now, Neighbors::reconcile_all);
+        Ok(())
+    }
+
     /// Ends every session. Go on driving the speaker until [`Speaker::is_finished`].
     pub fn exit(&mut self, now: Time, exit: Exit) {
         let Some(cause) = self.lifecycle.exit(&exit) else { return };
@@ -280,8 +316,8 @@ impl Speaker {
         }
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.lifecycle.is_finished(&self.routing.fib)
+    pub fn is_finished(&self, now: Time) -> bool {
+        self.lifecycle.is_finished(now, &self.routing)
     }
 
     /// What operators can ask.
@@ -320,6 +356,11 @@ impl Speaker {
     /// Where this run and those before it have kept routes, for the next run to look.
     pub fn places(&self) -> Vec<Place> {
         self.routing.fib.places()
+    }
+
+    /// What fpmsyncd has been told, for the next run.
+    pub fn fpm_record(&self) -> Option<&Record> {
+        self.routing.chip.fpm.as_ref()?.record()
     }
 
     /// Each port, with its addresses.

@@ -10,7 +10,6 @@ use ipnet::IpNet;
 use super::routing::Routing;
 use super::watch::Watch;
 use crate::nexthop::Address;
-use crate::policy::Policy;
 use crate::rib::{Local, is_routable};
 use crate::settings::{Config, MAIN_TABLE};
 use crate::types::IfIndex;
@@ -123,7 +122,7 @@ impl Redistribution {
             ports().any(|port| [MAIN_TABLE, self.config.kernel.table].contains(&port.table));
         let attributes = match &self.config.announce.connected {
             Some(from) if ports().any(|port| from.includes(&port.name)) => {
-                self.filter(&subnet, &from.policy)
+                self.config.originated(&subnet, &from.policy)
             }
             _ => None,
         };
@@ -135,7 +134,7 @@ impl Redistribution {
         let attributes = match &self.config.announce.kernel {
             Some(_) if !self.kernel_routes.contains(&prefix) => None,
             Some(_) if self.is_rescanning => return,
-            Some(from) => self.filter(&prefix, &from.policy),
+            Some(from) => self.config.originated(&prefix, &from.policy),
             None => None,
         };
         routing.rib.originate(prefix, Local::Kernel, attributes);
@@ -147,19 +146,10 @@ impl Redistribution {
             entries.filter_map(|&(_, port)| routing.ports().get(port)).filter(|port| port.up);
         let attributes = match &self.config.announce.hosts {
             Some(from) if ports.clone().any(|port| from.includes(&port.name)) => {
-                self.filter(&address.into(), &from.policy)
+                self.config.originated(&address.into(), &from.policy)
             }
             _ => None,
         };
         routing.rib.originate(address.into(), Local::Host, attributes);
-    }
-
-    /// The attributes to originate the prefix with, unless it is rejected.
-    fn filter(&self, prefix: &IpNet, policy: &Option<Arc<Policy>>) -> Option<Attributes> {
-        let mut attributes = Attributes::default();
-        if let Some(policy) = policy {
-            policy.apply(policy.decide(prefix, &attributes)?, &mut attributes, self.config.asn);
-        }
-        is_routable(prefix).then_some(attributes)
     }
 }

@@ -1,7 +1,7 @@
 //! Joins the next hops, the RIB and the FIB, none of which knows the others' state.
 //!
 //! ```text
-//!  ports ─► next hops ─► RIB ── each selection ──► FIB ─► kernel
+//!  ports ─► next hops ─► RIB ── each selection ──► FIB ─► kernel, chip
 //!               ▲         ▲      └► pins, discards ─┘│
 //!               │         └──── "installed" ─────────┤
 //!               └────────────── "gateway refused" ───┘
@@ -14,15 +14,19 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::actions::{Actions, WarningLimit};
+use super::chip::Chip;
+use super::default_conditions::DefaultConditions;
 use super::discards::Discards;
-use super::event::{Action, Start, Topic};
+use super::event::{Action, Offload, Start, Topic};
+use super::static_routes::StaticRoutes;
 use crate::fib::backend::{Audit, KernelNexthop, Refusal};
 use crate::fib::{self, Fib, Request, Table};
+use crate::fpm::{self, Sources};
 use crate::nexthop::{
     Address, Forwarding, Gateway, Installation, Link, NextHop, NextHopSets, NextHops, Port, Ports,
 };
-use crate::rib::{self, Rib, Selection, Sender};
-use crate::settings::Config;
+use crate::rib::{self, Local, Rib, Selection, Sender};
+use crate::settings::{Config, Driver};
 use crate::steer::pins::{self, PinnedPaths};
 use crate::types::{IfIndex, NeighborId, Pace, PerFamily, Time};
 use crate::wire::{NextHopField, Update};
@@ -48,6 +52,11 @@ pub(super) struct Routing {
     pub fib: Fib,
     pub pins: PinnedPaths,
     pub discards: Discards,
+    static_routes: StaticRoutes,
+    pub default_conditions: DefaultConditions,
+    pub chip: Chip,
+    sets: NextHopSets,
+    seed: u64,
     /// The gateways that have failed with each lost neighbor, until no route names them any more.
     invalidated: BTreeMap<NeighborId, Vec<Gateway>>,
     refusal_warnings: WarningLimit,
@@ -65,6 +74,8 @@ struct AroundRib<'a> {
     fib: &'a mut Fib,
     pins: &'a mut PinnedPaths,
     discards: &'a mut Discards,
+    default_conditions: &'a mut DefaultConditions,
+    chip: &'a mut Chip,
 }
 
 impl rib::Surroundings for AroundRib<'_> {
@@ -76,13 +87,22 @@ impl rib::Surroundings for AroundRib<'_> {
     ) -> Installation {
         self.pins.route_changed(prefix);
         self.discards.route_changed(prefix);
+        self.default_conditions.route_changed(prefix, selection);
         if selection.has_drained
             && let Some(anchor) = forwarding.and_then(|it| it.next_hops()?.anchor())
         {
             self.fib.expect_changes_behind(self.now, anchor);
+            self.chip.fpm.iter_mut().for_each(|fpm| fpm.expect_changes_behind(self.now, anchor));
         }
         let is_backup = |gateway: &Gateway| selection.has_path_through(gateway);
-        self.fib.set_with_backups(self.now, Table::Main, prefix, forwarding, &is_backup)
+        let in_kernel =
+            self.fib.set_with_backups(self.now, Table::Main, prefix, forwarding, &is_backup);
+        if !self.chip.exists() {
+            return in_kernel;
+        }
+        let sources = Sources { kernel: self.fib, ports: self.ports, next_hops: self.next_hops };
+        self.chip.update(self.now, prefix, sources, &is_backup);
+        self.chip.installation(&prefix, self.fib)
     }
 
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
@@ -115,13 +135,17 @@ fn rib_settings(config: &Config) -> rib::Settings {
 fn fib_settings(config: &Config, ports: &Ports, pace: Pace) -> fib::Settings {
     let sources = config.kernel.preferred_source;
     let buckets = config.steering.resilient_buckets;
+    let (policy_tables, overrides) =
+        pins::multipath_tables(&config.steering.pins, config.kernel.place());
+    let switchdev = config.chip.as_ref().filter(|chip| chip.driver == Driver::Switchdev);
     fib::Settings {
         place: config.kernel.place(),
         sources: PerFamily::from_fn(|family| sources[family].filter(|&it| ports.has(it))),
         max_groups: config.kernel.max_groups,
         buckets,
-        resilient_policy_tables: buckets
-            .map_or(0, |_| pins::multipath_tables(&config.steering.pins)),
+        budget: switchdev.map(|chip| chip.budget),
+        resilient_policy_tables: policy_tables,
+        resilient_overrides: overrides,
         batch: pace.batch,
     }
 }
@@ -144,8 +168,13 @@ impl Routing {
             next_hops: NextHops::default(),
             rib: Rib::new(rib_settings(&config), pace, sets.clone(), adopted),
             fib,
-            pins: PinnedPaths::new(sets),
+            pins: PinnedPaths::new(sets.clone()),
             discards: Discards::default(),
+            static_routes: StaticRoutes::new(config.clone(), sets.clone()),
+            default_conditions: DefaultConditions::default(),
+            chip: Chip::default(),
+            sets,
+            seed: start.seed,
             invalidated: BTreeMap::new(),
             refusal_warnings: WarningLimit::default(),
             largest_size: 0,
@@ -158,12 +187,33 @@ impl Routing {
     pub fn configure(&mut self, now: Time, config: Arc<Config>) {
         self.rib.configure(rib_settings(&config));
         self.fib.configure(fib_settings(&config, &self.ports, self.pace));
-        if self.config.steering.resilient_buckets != config.steering.resilient_buckets {
-            // Resilient hashing takes a group for each route, and plain ECMP shares them.
+        // Resilient hashing takes a group for each route, and plain ECMP shares them.
+        let has_other_groups =
+            self.config.steering.resilient_buckets != config.steering.resilient_buckets;
+        if self.default_conditions.configure(&config)
+            || has_other_groups
+            || self.config.chip != config.chip
+        {
             self.rib.reselect_all();
         }
-        self.pins.configure(now, &config.steering.pins, config.kernel.protocol, &mut self.fib);
-        self.discards.configure(now, &config.networks, &mut self.fib);
+        for route in
+            self.config.static_routes.iter().filter(|it| config.static_route(&it.prefix).is_none())
+        {
+            self.rib.originate(route.prefix, Local::Static, None);
+        }
+        self.static_routes = StaticRoutes::new(config.clone(), self.sets.clone());
+        self.pins.configure(now, &config.steering.pins, &mut self.fib);
+        self.discards.configure(&config);
+        self.fib.retain(now, |table, prefix| {
+            table == Table::Main
+                || self.static_routes.has(table, prefix)
+                || self.pins.has(table, prefix)
+                || self.discards.has(table, prefix)
+        });
+        let sources = Sources { kernel: &self.fib, ports: &self.ports, next_hops: &self.next_hops };
+        self.chip.configure(now, &config, &self.sets, self.seed, sources);
+        let side_changes = self.fib.side_changes.take().unwrap_or_default();
+        self.fib.side_changes = self.chip.fpm.is_some().then_some(side_changes);
         self.config = config;
     }
 
@@ -177,6 +227,7 @@ impl Routing {
         self.is_frozen = true;
         self.fib.retain(now, |_, _| false);
         self.fib.set_policy_rules(BTreeSet::new());
+        self.chip.fpm.iter_mut().for_each(|fpm| fpm.stop());
         self.write_to_kernel(now, actions);
     }
 
@@ -203,6 +254,7 @@ impl Routing {
         // Linux drops nexthops with a carrier, and IPv6 discard routes with the loopback, and tells
         // nobody. Either may have gone and come back since the last notification.
         let has_discards = !self.config.aggregates.is_empty()
+            || self.config.static_routes.iter().any(|route| route.via.is_empty())
             || self.fib.route_count(|table| table == Table::LastResort) > 0;
         if has_discards && self.ports.get(index).is_some_and(|port| port.loopback) {
             self.fib.request_audit(Audit::Everything);
@@ -212,7 +264,8 @@ impl Routing {
         if self.ports.get(index) == new.as_ref() {
             return None;
         }
-        let addresses = self.ports.addresses_of(index).collect();
+        let addresses = Vec::from_iter(self.ports.addresses_of(index));
+        self.ports_changed(&addresses);
         let old = self.ports.replace(index, new.clone());
         self.with_next_hops(NextHops::port_changed);
         self.fib.configure(fib_settings(&self.config, &self.ports, self.pace));
@@ -225,8 +278,18 @@ impl Routing {
             false => self.ports.remove_address(address),
         }
         self.with_next_hops(|next_hops, ports| next_hops.address_changed(ports, &address));
+        self.ports_changed(&[address]);
         if self.config.kernel.preferred_source.0.contains(&Some(address.local)) {
             self.fib.configure(fib_settings(&self.config, &self.ports, self.pace));
+        }
+    }
+
+    /// These addresses have come or gone, or their port has changed.
+    fn ports_changed(&mut self, addresses: &[Address]) {
+        self.static_routes.ports_changed();
+        if let Some(fpm) = &mut self.chip.fpm {
+            fpm.ports_changed();
+            addresses.iter().flat_map(|it| it.prefixes()).for_each(|subnet| fpm.review(subnet));
         }
     }
 
@@ -253,8 +316,13 @@ impl Routing {
     /// every group, however many routes there are.
     pub fn lose_neighbor(&mut self, now: Time, neighbor: NeighborId, actions: &mut Actions) {
         self.with_next_hops(|next_hops, _| next_hops.remove_link(neighbor));
+        let kept = self.static_routes.gateways(&self.ports);
         for (neighbor, gateway) in self.next_hops.take_failed() {
+            if kept.contains(&gateway) {
+                continue;
+            }
             self.fib.invalidate(gateway);
+            self.chip.fpm.iter_mut().for_each(|fpm| fpm.invalidate(gateway));
             self.invalidated.entry(neighbor).or_default().push(gateway);
         }
         self.rib.stop_advertising(neighbor);
@@ -275,14 +343,12 @@ impl Routing {
         if self.is_frozen {
             return;
         }
-        let Routing { ports, next_hops, fib, pins, discards, .. } = self;
-        self.rib.work(now, &mut AroundRib { now, ports, next_hops, fib, pins, discards });
-        for () in self.pace.slice() {
-            let Some((table, prefix, installation)) = self.fib.poll_report() else { break };
-            if table == Table::Main {
-                self.rib.set_installation(now, &prefix, installation);
-            }
-        }
+        self.follow_static_routes(now);
+        let Routing { ports, next_hops, fib, pins, discards, default_conditions, chip, .. } = self;
+        let mut around =
+            AroundRib { now, ports, next_hops, fib, pins, discards, default_conditions, chip };
+        self.rib.work(now, &mut around);
+        self.report_installations(now);
         self.pins.work(now, self.pace.slice, &self.rib, &mut self.fib, name_of);
         self.discards.work(now, self.pace.slice, &self.rib, &mut self.fib);
 
@@ -290,16 +356,63 @@ impl Routing {
         if !self.pins.has_work() {
             let flushed =
                 self.invalidated.extract_if(.., |&id, _| !self.rib.adj_in(id).is_flushing());
-            flushed.flat_map(|(_, gateways)| gateways).for_each(|it| self.fib.revalidate(it));
+            for gateway in flushed.flat_map(|(_, gateways)| gateways) {
+                self.fib.revalidate(gateway);
+                self.chip.fpm.iter_mut().for_each(|fpm| fpm.revalidate(gateway));
+            }
         }
     }
 
-    /// The only way to give the FIB a turn or an answer, after which it may refuse other gateways.
-    fn with_fib<T>(&mut self, act: impl FnOnce(&mut Fib) -> T) -> T {
-        let result = act(&mut self.fib);
+    fn follow_static_routes(&mut self, now: Time) {
+        for _ in 0..self.pace.slice {
+            let Some((route, forwarding)) = self.static_routes.poll(&self.ports) else { return };
+            self.fib.set(now, route.table(), route.prefix, forwarding.as_ref());
+            self.discards.route_changed(route.prefix);
+            // A path of our own would win over the neighbors', which one of last resort must not.
+            let is_offered = forwarding.is_some() && !route.last_resort;
+            let attributes = match &self.config.announce.static_routes {
+                Some(policy) if is_offered => self.config.originated(&route.prefix, policy),
+                _ => None,
+            };
+            self.rib.originate(route.prefix, Local::Static, attributes);
+        }
+    }
+
+    fn report_installations(&mut self, now: Time) {
+        for () in self.pace.slice() {
+            let (prefix, installation) = match self.fib.poll_report() {
+                Some((Table::Main, prefix, installation)) if !self.chip.exists() => {
+                    (prefix, installation)
+                }
+                Some((Table::Main, prefix, _)) => {
+                    (prefix, self.chip.installation(&prefix, &self.fib))
+                }
+                Some(_) => continue,
+                None => match self.chip.poll_report() {
+                    Some(prefix) => (prefix, self.chip.installation(&prefix, &self.fib)),
+                    None => return,
+                },
+            };
+            if installation == Installation::Pending && self.chip.exists() {
+                // One data plane has the route, and the other may be writing it once more.
+                self.fib.report_later(Table::Main, &prefix);
+                self.chip.fpm.iter_mut().for_each(|fpm| fpm.report_later(&prefix));
+            }
+            self.rib.set_installation(now, &prefix, installation);
+        }
+    }
+
+    /// Returns whether any condition of a default route has begun or ceased to hold.
+    pub fn review_default_conditions(&mut self) -> bool {
+        let is_installed =
+            |prefix: &IpNet| self.chip.installation(prefix, &self.fib) == Installation::Installed;
+        self.default_conditions.review(self.rib.is_busy(), is_installed)
+    }
+
+    /// After a turn or an answer, the FIB may refuse other gateways.
+    fn follow_refusals(&mut self) {
         let refused = self.fib.refused_gateways().clone();
         self.with_next_hops(|next_hops, ports| next_hops.set_refused(ports, &refused));
-        result
     }
 
     pub fn write_to_kernel(&mut self, now: Time, actions: &mut Actions) {
@@ -312,15 +425,45 @@ impl Routing {
             self.fib.set_needed_gateways(needed);
         }
         let busy = !self.is_frozen && self.rib.is_busy();
-        self.with_fib(|fib| {
-            while let Some(request) = fib.plan(now, busy) {
-                actions.push(match request {
-                    Request::Apply(ops) => Action::Kernel(ops),
-                    Request::ReadNexthops => Action::ReadNexthops,
-                    Request::ReadRoutes => Action::ReadRoutes,
-                });
+        while let Some(request) = self.fib.plan(now, busy) {
+            actions.push(match request {
+                Request::Apply(ops) => {
+                    self.chip.sent_to_kernel(now, &ops, self.config.kernel.place());
+                    Action::Kernel(ops)
+                }
+                Request::ReadNexthops => Action::ReadNexthops,
+                Request::ReadRoutes => Action::ReadRoutes,
+            });
+        }
+        self.follow_refusals();
+        if self.chip.exists() {
+            self.write_to_chip(now, busy, actions);
+        }
+    }
+
+    fn write_to_chip(&mut self, now: Time, busy: bool, actions: &mut Actions) {
+        if let (Some(fpm), Some(changes)) = (&mut self.chip.fpm, &mut self.fib.side_changes) {
+            std::mem::take(changes).into_iter().for_each(|prefix| fpm.review(prefix));
+        }
+        let sources = Sources { kernel: &self.fib, ports: &self.ports, next_hops: &self.next_hops };
+        self.chip.work(now, self.pace.slice, busy, sources, actions);
+    }
+
+    pub fn fpm_event(&mut self, now: Time, event: fpm::Event, actions: &mut Actions) {
+        let Some(fpm) = &mut self.chip.fpm else { return };
+        match &event {
+            fpm::Event::Connected(_) => actions.note(Topic::Chip, None, "connected to fpmsyncd"),
+            fpm::Event::Disconnected(reason) if fpm.is_connected() => {
+                actions.warn(Topic::Chip, None, format!("lost fpmsyncd: {reason}"));
             }
-        });
+            _ => {}
+        }
+        let sources = Sources { kernel: &self.fib, ports: &self.ports, next_hops: &self.next_hops };
+        fpm.handle(now, event, sources);
+    }
+
+    pub fn offloads_changed(&mut self, now: Time, routes: Vec<(IpNet, Offload)>, is_reading: bool) {
+        self.chip.offloads_changed(now, routes, is_reading, &mut self.fib);
     }
 
     pub fn kernel_answered(&mut self, now: Time, refusals: Vec<Refusal>, actions: &mut Actions) {
@@ -333,11 +476,13 @@ impl Routing {
                 format!("the kernel refused {op}: {reason}; retrying"),
             );
         }
-        self.with_fib(|fib| fib.answered(now, refusals));
+        self.fib.answered(now, refusals);
+        self.follow_refusals();
     }
 
     pub fn nexthops_read(&mut self, now: Time, nexthops: &[KernelNexthop], actions: &mut Actions) {
-        warn_of_repairs(self.with_fib(|fib| fib.nexthops_read(now, nexthops)), actions);
+        warn_of_repairs(self.fib.nexthops_read(now, nexthops), actions);
+        self.follow_refusals();
     }
 
     pub fn compare_routes(&mut self, now: Time, actions: &mut Actions) {
@@ -356,6 +501,7 @@ impl Routing {
             (self.largest_size, self.size_at_release) = (size, size);
             self.rib.shrink();
             self.fib.shrink();
+            self.chip.fpm.iter_mut().for_each(|fpm| fpm.shrink());
             actions.push(Action::ReleaseMemory);
         }
     }
@@ -366,23 +512,31 @@ impl Routing {
     }
 
     fn has_routes_to_derive(&self) -> bool {
-        self.pins.has_work() || self.discards.has_work()
+        self.pins.has_work() || self.discards.has_work() || self.static_routes.has_work()
     }
 
     /// Whether another turn would get further at once.
     pub fn has_work(&self) -> bool {
-        let can_select =
-            self.rib.has_work() || self.fib.has_reports() || self.has_routes_to_derive();
-        self.fib.has_work() || !self.is_frozen && can_select
+        let can_select = self.rib.has_work()
+            || self.fib.has_reports()
+            || self.chip.has_reports()
+            || self.has_routes_to_derive();
+        self.fib.has_work() || self.chip.has_work() || !self.is_frozen && can_select
     }
 
-    /// Whether the kernel and the Adj-RIBs-Out hold all that follows from the paths.
+    /// Whether the data planes and the Adj-RIBs-Out hold all that follows from the paths.
     pub fn is_settled(&self) -> bool {
-        self.rib.is_settled() && !self.has_routes_to_derive() && self.fib.is_right()
+        self.rib.is_settled()
+            && !self.has_routes_to_derive()
+            && self.fib.is_right()
+            && self.chip.is_right()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
         let rib = if self.is_frozen { None } else { self.rib.next_deadline() };
-        rib.into_iter().chain(self.fib.next_deadline()).min()
+        [rib, self.fib.next_deadline(), self.chip.next_deadline(self.is_frozen)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }

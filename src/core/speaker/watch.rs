@@ -1,16 +1,18 @@
 //! What the speaker has to know of this machine's own routes and hosts.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use crate::fib::backend::Place;
-use crate::settings::Config;
+use crate::fpm::ForeignHop;
+use crate::settings::{Config, Driver};
 use crate::types::IfIndex;
 
-/// An entry in one of the kernel's tables that is not ours, and that bears on what we originate.
+/// An entry in one of the kernel's tables that is not ours, and that bears on what we originate
+/// or tell a chip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LocalEntry {
     /// At least one route to this prefix in the redistributed table, other than a connected one.
@@ -20,6 +22,8 @@ pub enum LocalEntry {
     CoveringRoute(IpNet),
     /// A resolved ARP or ND entry.
     Host(IfIndex, IpAddr),
+    /// Of a route in our own table, which a chip needs too.
+    Hop(ForeignHop),
 }
 
 /// Which kinds of [`LocalEntry`] a config needs.
@@ -28,6 +32,8 @@ pub struct Watch {
     /// The table whose routes are redistributed.
     pub table: Option<u32>,
     pub hosts: bool,
+    /// The driver that is sent other programs' routes.
+    pub hops_for: Option<SocketAddr>,
     /// Sorted.
     pub networks: Arc<[IpNet]>,
     /// Where our own routes are, and have been. The present place is the last.
@@ -42,6 +48,10 @@ impl Watch {
         Watch {
             table: config.announce.kernel.as_ref().map(|from| from.table),
             hosts: config.announce.hosts.is_some(),
+            hops_for: match config.chip.as_ref().map(|chip| &chip.driver) {
+                Some(Driver::Fpm { address, .. }) => Some(*address),
+                _ => None,
+            },
             networks: config.networks.as_slice().into(),
             ours: earlier.into_iter().chain([place]).collect(),
         }

@@ -1,14 +1,14 @@
 //! Pinned paths.
 //!
-//! Each set of sources has policy rules that lead to a table of its own. A destination is in that
-//! table only while BGP selects the pinned neighbor for it. So when the path fails, the kernel's
-//! look-up falls through to the main table and its ECMP.
+//! Each set of sources has policy rules that lead to a table of its own. Pins for any source are
+//! plain host routes, since no chip follows a rule. A pin has its route only while BGP selects the
+//! pinned neighbor for it. So when the path fails, the look-up falls through to BGP's ECMP.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use crate::fib::backend::Rule;
+use crate::fib::backend::{Place, Rule};
 use crate::fib::{FIRST_POLICY_TABLE, Fib, Table};
 use crate::nexthop::{Forwarding, Gateway, NextHopSets};
 use crate::rib::{Rib, Source};
@@ -36,18 +36,34 @@ impl Pins {
     }
 }
 
-/// A bit for each table that pins some destination to several neighbors. The others have no use for
-/// resilient hashing, which takes a group for each route.
-pub fn multipath_tables(sets: &[Pins]) -> u64 {
+/// The table of each entry. One for any source needs rules too if an entry with sources follows,
+/// which it has to win over, or if BGP's own routes have the best metric.
+fn tables(entries: &[Pins], main: Place) -> Vec<Table> {
+    let first_plain = match main.metric {
+        Place::OVERRIDE_METRIC => entries.len(),
+        _ => entries.iter().rposition(|pins| !pins.from.is_empty()).map_or(0, |index| index + 1),
+    };
+    let table =
+        |index| if index < first_plain { Table::Policy(index as u8) } else { Table::Override };
+    (0..entries.len()).map(table).collect()
+}
+
+/// A bit for each policy table that pins some destination to several neighbors, and the same for
+/// the plain pins. The others have no use for resilient hashing, which takes a group for each route.
+pub fn multipath_tables(entries: &[Pins], main: Place) -> (u64, bool) {
     let is_multipath = |pins: &Pins| pins.via.values().any(|names| names.len() > 1);
-    sets.iter().enumerate().map(|(index, pins)| u64::from(is_multipath(pins)) << index).sum()
+    let multipath = entries.iter().zip(tables(entries, main)).filter(|(it, _)| is_multipath(it));
+    multipath.fold((0, false), |(bits, plain), (_, table)| match table {
+        Table::Policy(index) => (bits | 1 << index, plain),
+        _ => (bits, true),
+    })
 }
 
 /// One destination in one table.
-type Pin = (u8, IpNet);
+type Pin = (Table, IpNet);
 
 pub struct PinnedPaths {
-    tables: Vec<Pins>,
+    entries: Vec<(Pins, Table)>,
     sets: NextHopSets,
     /// The pins to decide again.
     due: BTreeSet<Pin>,
@@ -55,31 +71,44 @@ pub struct PinnedPaths {
 
 impl PinnedPaths {
     pub fn new(sets: NextHopSets) -> PinnedPaths {
-        PinnedPaths { tables: Vec::new(), sets, due: BTreeSet::new() }
+        PinnedPaths { entries: Vec::new(), sets, due: BTreeSet::new() }
     }
 
-    pub fn configure(&mut self, now: Time, tables: &[Pins], protocol: u8, fib: &mut Fib) {
-        fib.retain(now, |table, to| match table {
-            Table::Policy(index) => {
-                tables.get(usize::from(index)).is_some_and(|it| it.via.contains_key(to))
+    pub fn configure(&mut self, now: Time, entries: &[Pins], fib: &mut Fib) {
+        let main = fib.place();
+        self.entries = entries.iter().cloned().zip(tables(entries, main)).collect();
+        let mut rules = BTreeSet::new();
+        self.due.clear();
+        for ((pins, table), index) in self.entries.iter().zip(0..) {
+            self.due.extend(pins.via.keys().map(|&to| (*table, to)));
+            if *table == Table::Policy(index) {
+                rules.extend(pins.rules(index, main.protocol));
+                continue;
             }
-            Table::Main | Table::LastResort => true,
-        });
-        let numbered = || tables.iter().zip(0..);
-        fib.set_policy_rules(
-            numbered().flat_map(|(pins, index)| pins.rules(index, protocol)).collect(),
-        );
-        self.due = numbered()
-            .flat_map(|(pins, index)| pins.via.keys().map(move |&to| (index, to)))
-            .collect();
-        self.tables = tables.to_vec();
+            // Version 0.1.0 leaves these pins in a policy table too.
+            for to in pins.via.keys() {
+                if let Some(kept) = fib.forwarding(Table::Policy(index), to).cloned() {
+                    fib.set(now, *table, *to, Some(&kept));
+                }
+            }
+        }
+        fib.set_policy_rules(rules);
+    }
+
+    pub fn has(&self, table: Table, to: &IpNet) -> bool {
+        self.neighbors((table, *to)).next().is_some()
+    }
+
+    /// Those that each entry names for the pin, in order.
+    fn neighbors(&self, (table, to): Pin) -> impl Iterator<Item = &BTreeSet<String>> {
+        self.entries.iter().filter(move |it| it.1 == table).filter_map(move |it| it.0.via.get(&to))
     }
 
     /// The main table's route to this prefix has changed, and so may the pins inside it.
     pub fn route_changed(&mut self, prefix: IpNet) {
-        for (pins, index) in self.tables.iter().zip(0..) {
+        for (pins, table) in &self.entries {
             let inside = pins.via.range(prefix..).take_while(|(to, _)| prefix.contains(*to));
-            self.due.extend(inside.map(|(&to, _)| (index, to)));
+            self.due.extend(inside.map(|(&to, _)| (*table, to)));
         }
     }
 
@@ -97,8 +126,8 @@ impl PinnedPaths {
     ) {
         let mut half_moved = Vec::new();
         for _ in 0..slice {
-            let Some(pin @ (index, to)) = self.due.pop_first() else { break };
-            let current = fib.forwarding(Table::Policy(index), &to).and_then(Forwarding::next_hops);
+            let Some(pin @ (table, to)) = self.due.pop_first() else { break };
+            let current = fib.forwarding(table, &to).and_then(Forwarding::next_hops);
             let current = current.map_or(&[][..], |set| &set.gateways);
             let mut gateways = self.gateways(pin, current, rib, &name_of).unwrap_or_default();
             // A neighbor that is no longer a next hop is about to be sent the route, and may then
@@ -111,7 +140,7 @@ impl PinnedPaths {
             }
             let forwarding =
                 (!gateways.is_empty()).then(|| Forwarding::Via(self.sets.even(gateways, None)));
-            fib.set(now, Table::Policy(index), to, forwarding.as_ref());
+            fib.set(now, table, to, forwarding.as_ref());
         }
         self.due.extend(half_moved);
     }
@@ -119,12 +148,12 @@ impl PinnedPaths {
     /// The pinned neighbors among the next hops of the route that covers the destination.
     fn gateways<'a>(
         &self,
-        (index, to): Pin,
+        pin @ (_, to): Pin,
         current: &[Gateway],
         rib: &Rib,
         name_of: impl Fn(NeighborId) -> &'a str,
     ) -> Option<Vec<Gateway>> {
-        let (table, names) = (rib.table(), &self.tables[usize::from(index)].via[&to]);
+        let table = rib.table();
         let mut covering =
             std::iter::successors(Some(to), IpNet::supernet).filter_map(|it| table.find(&it));
         let route = covering.find(|&id| table.is_reachable(id) || rib.adoption().is_waiting(id))?;
@@ -134,21 +163,32 @@ impl PinnedPaths {
             return Some(current.iter().copied().filter(|it| next_hops.contains(it)).collect());
         }
         let selection = rib.selection(route);
-        let pinned = selection.used().filter(
-            |path| matches!(path.source, Source::Neighbor(it) if names.contains(name_of(it))),
-        );
-        Some(pinned.filter_map(|path| path.gateway()).collect())
+        let among = |names: &BTreeSet<String>| {
+            let pinned = selection.used().filter(
+                |path| matches!(path.source, Source::Neighbor(it) if names.contains(name_of(it))),
+            );
+            Vec::from_iter(pinned.filter_map(|path| path.gateway()))
+        };
+        self.neighbors(pin).map(among).find(|gateways| !gateways.is_empty())
+    }
+
+    /// How many are in use.
+    pub fn count(&self, fib: &Fib) -> usize {
+        let plain = self.entries.iter().filter(|(_, table)| *table == Table::Override);
+        let plain = BTreeSet::from_iter(plain.flat_map(|(pins, _)| pins.via.keys()));
+        plain.iter().filter(|to| fib.kernel_entry(Table::Override, to).is_some()).count()
+            + fib.route_count(|table| matches!(table, Table::Policy(_)))
     }
 
     /// The pins whose destinations are inside a prefix, in words.
     pub fn describe(&self, within: IpNet, fib: &Fib) -> Vec<String> {
         let mut lines = Vec::new();
-        for (pins, index) in self.tables.iter().zip(0..) {
+        for (pins, table) in &self.entries {
             let from: Vec<_> = pins.from.iter().map(IpNet::to_string).collect();
             let from = if from.is_empty() { "anywhere".into() } else { from.join(", ") };
             for (to, names) in pins.via.iter().filter(|(to, _)| within.contains(*to)) {
                 let names = Vec::from_iter(names.iter().map(String::as_str)).join(", ");
-                let state = match fib.kernel_entry(Table::Policy(index), to) {
+                let state = match fib.kernel_entry(*table, to) {
                     Some(_) => "in use",
                     None => "fallen back to ECMP",
                 };

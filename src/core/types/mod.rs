@@ -196,7 +196,7 @@ impl<T> std::ops::IndexMut<Family> for PerFamily<T> {
 }
 
 /// The kernel's index of a network interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct IfIndex(pub u32);
 
 /// The two ends of a TCP connection or BFD session. IPv4 is never in IPv6-mapped form.

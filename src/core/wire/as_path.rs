@@ -121,6 +121,10 @@ impl AsPath {
         // Rebuilding drops the edges of sets that have become empty.
         AsPath::from_segments(public.segments())
     }
+
+    pub fn replaced(&self, old: Asn, new: Asn) -> Self {
+        AsPath(self.0.iter().map(|&asn| if asn == old { new } else { asn }).collect())
+    }
 }
 
 /// How many bytes an ASN takes on the wire.

@@ -114,7 +114,20 @@ pub(super) fn sorted_set<T: Ord>(mut values: Vec<T>) -> ThinVec<T> {
 }
 
 /// In the order of preference.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
 pub enum Origin {
     #[default]
     Igp,

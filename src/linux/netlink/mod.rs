@@ -5,6 +5,7 @@
 
 pub mod address;
 pub mod message;
+pub mod neighbor;
 pub mod nexthop;
 pub mod route;
 pub mod rule;

@@ -4,7 +4,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use fabric_core::fib::backend::{KernelRoute, Mode, NexthopId, Place, Target};
-use fabric_core::types::Family;
+use fabric_core::nexthop::Gateway;
+use fabric_core::types::{Family, IfIndex};
 use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::route::{RouteFlags, RouteHeader, RouteType};
@@ -12,13 +13,16 @@ use rtnetlink::packet_route::route::{RouteFlags, RouteHeader, RouteType};
 use super::Netlink;
 use super::message::{Request, address, attributes, family_code, number, write_flags};
 
-const RTA_NH_ID: u16 = 30;
+pub const RTA_VIA: u16 = 18;
+pub const RTA_NH_ID: u16 = 30;
+/// The size of `struct rtnexthop`.
+const HOP_HEADER: usize = 8;
 
 /// The size of `struct rtmsg`.
 const HEADER: usize = 12;
 
 /// The table is left to `RTA_TABLE`, which has room for any.
-fn header(family: Family, length: u8, protocol: u8, scope: u8, kind: u8) -> [u8; HEADER] {
+pub fn header(family: Family, length: u8, protocol: u8, scope: u8, kind: u8) -> [u8; HEADER] {
     [family_code(family), length, 0, 0, libc::RT_TABLE_UNSPEC, protocol, scope, kind, 0, 0, 0, 0]
 }
 
@@ -61,11 +65,11 @@ pub enum Selection {
     Table(u32),
 }
 
-/// Reads the selected routes of both families, keeping what `keep` makes of them.
+/// Reads the selected routes of both families, keeping what `keep` makes of each and its bytes.
 pub fn dump<T>(
     netlink: &mut Netlink,
     selection: Selection,
-    keep: impl Fn(Route) -> Option<T>,
+    keep: impl Fn(Route, &[u8]) -> Option<T>,
 ) -> io::Result<Vec<T>> {
     let (protocol, table) = match selection {
         Selection::Protocol(protocol) => (protocol, None),
@@ -78,7 +82,7 @@ pub fn dump<T>(
         let wanted = |route: &Route| Family::of(&route.prefix) == family;
         let mut routes =
             netlink.dump(libc::RTM_GETROUTE, &header, table.as_slice(), |message| {
-                parse(message.payload).filter(wanted).and_then(&keep)
+                parse(message.payload).filter(wanted).and_then(|route| keep(route, message.payload))
             })?;
         if routes.len() > found.len() {
             std::mem::swap(&mut routes, &mut found);
@@ -96,6 +100,9 @@ pub struct Route {
     pub kind: RouteType,
     /// Its port has no carrier.
     pub dead: bool,
+    /// A chip has it, even if only to pass its packets to the CPU.
+    pub is_offloaded: bool,
+    pub has_failed_offload: bool,
     pub nexthop: Option<NexthopId>,
     pub source: Option<IpAddr>,
 }
@@ -128,6 +135,8 @@ pub fn parse(payload: &[u8]) -> Option<Route> {
         place: Place { table: header.table.into(), metric: 0, protocol: header.protocol.into() },
         kind: header.kind,
         dead: header.flags.intersects(RouteFlags::Dead | RouteFlags::Linkdown),
+        is_offloaded: header.flags.intersects(RouteFlags::Offload | RouteFlags::Trap),
+        has_failed_offload: header.flags.contains(RouteFlags::OffloadFailed),
         nexthop: None,
         source: None,
     };
@@ -142,4 +151,33 @@ pub fn parse(payload: &[u8]) -> Option<Route> {
         }
     }
     Some(route)
+}
+
+/// The live next hops that a route of this family names itself, each with the byte of its weight.
+/// One that leads straight onto a port has the unspecified address.
+pub fn hops(payload: &[u8], family: Family) -> Vec<(Gateway, u8)> {
+    let gateway = |port: u32, bytes: &[u8], header: usize| {
+        let named = attributes(bytes, header).find_map(|(kind, value)| match kind {
+            libc::RTA_GATEWAY => address(value),
+            RTA_VIA => address(value.get(2..)?),
+            _ => None,
+        });
+        Gateway { port: IfIndex(port), address: named.unwrap_or(family.default_route().addr()) }
+    };
+    let find = |wanted| attributes(payload, HEADER).find(|it| it.0 == wanted).map(|it| it.1);
+    let Some(mut rest) = find(libc::RTA_MULTIPATH) else {
+        let port = find(libc::RTA_OIF).and_then(number);
+        return Vec::from_iter(port.map(|port| (gateway(port, payload, HEADER), 0)));
+    };
+    let mut hops = Vec::new();
+    while let Some(&[a, b, flags, weight, ref port @ ..]) = rest.first_chunk::<HOP_HEADER>()
+        && let Some((hop, after)) = rest.split_at_checked(u16::from_ne_bytes([a, b]).into())
+        && hop.len() >= HOP_HEADER
+    {
+        if u32::from(flags) & (RouteFlags::Dead | RouteFlags::Linkdown).bits() == 0 {
+            hops.push((gateway(u32::from_ne_bytes(*port), hop, HOP_HEADER), weight));
+        }
+        rest = after;
+    }
+    hops
 }

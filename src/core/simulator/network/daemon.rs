@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::links::SocketId;
-use super::{Job, Network, Task, Watch};
+use super::{Job, Network, Task, Watch, fpm};
 use crate::fib::backend::{Audit, Capabilities, Op, Refusal};
 use crate::simulator::SwitchId;
 use crate::speaker::Speaker;
@@ -16,6 +16,7 @@ pub(super) struct Daemon {
     /// The ports on which it advertises and listens for a router.
     pub discovering: BTreeSet<IfIndex>,
     pub exit: Option<Exit>,
+    pub fpm: fpm::Link,
     turn_at: Option<Time>,
     /// When the latest of each of three ordered streams is due.
     last_request: Time,
@@ -53,11 +54,13 @@ impl Network {
             sockets: BTreeMap::new(),
             discovering: BTreeSet::new(),
             exit: None,
+            fpm: fpm::Link::default(),
             turn_at: None,
             last_request: now,
             last_answer: now,
             last_notification: now,
         });
+        self.dial_fpmsyncd(id);
         self.with_speaker(id, |_| {});
     }
 
@@ -127,6 +130,7 @@ impl Network {
             Task::Turn => return self.turn(id),
             Task::Write(connection) => return self.write(id, connection),
             Task::Tell(event) => return self.tell(id, *event),
+            Task::Fpm(number, step) => return self.run_fpm(id, number, step, watch),
             Task::ReadNexthops => {
                 Event::KernelNexthops(self.kernel(id).snapshot(Audit::Nexthops).nexthops)
             }
@@ -167,7 +171,7 @@ impl Network {
         let has_more = daemon.speaker.work(now);
         self.act(id);
         let Some(daemon) = &self.switches[id].daemon else { return };
-        if daemon.speaker.is_finished() {
+        if daemon.speaker.is_finished(now) {
             return self.end_daemon(id, daemon.exit == Some(Exit::Restart));
         }
         // A turn takes time, so even a speaker that never rests cannot stop the clock.
@@ -190,7 +194,11 @@ impl Network {
                 Action::Kernel(ops) => request(Task::Apply(ops)),
                 Action::ReadNexthops => request(Task::ReadNexthops),
                 Action::ReadRoutes => (self.schedule.after(delays.kernel), Task::ReadRoutes),
-                Action::ReleaseMemory => continue,
+                Action::Fpm(action) => {
+                    self.act_on_fpm(id, action);
+                    continue;
+                }
+                Action::ReleaseMemory | Action::ReadOffloads => continue,
                 // The answer is a `Change::Measure`, if any.
                 Action::MeasurePorts => continue,
                 Action::Writable(connection) => {

@@ -3,6 +3,7 @@
 //! The same topology, seed and changes always give the same run.
 
 mod daemon;
+mod fpm;
 mod links;
 mod schedule;
 
@@ -18,10 +19,12 @@ use self::daemon::Daemon;
 use self::links::{Packet, Socket, SocketId};
 pub use self::schedule::Delays;
 use self::schedule::Schedule;
+use super::chip::Chip;
 use super::{CableId, Kernel, Refusing, SwitchId, Topology};
 use crate::fib::backend::{Audit, Op, Place};
+use crate::fpm::record::Record;
 use crate::nexthop::{Address, Gateway, Port};
-use crate::settings::{Config, MAIN_TABLE};
+use crate::settings::{self, Config, Driver, MAIN_TABLE};
 use crate::speaker::Speaker;
 use crate::speaker::event::{ConnectionId, Drains, Event, Exit};
 use crate::types::{IfIndex, Pace, PortCounters, Time, is_link_local};
@@ -54,6 +57,11 @@ pub enum Change {
     /// Another program deletes all of the kernel's nexthops.
     Flush(SwitchId),
     Refuse(SwitchId, Option<Refusing>),
+    /// The connection to fpmsyncd ends, with all that is on its way, and fpmsyncd may restart.
+    BreakFpm {
+        switch: SwitchId,
+        restarts: bool,
+    },
     /// No packets flow here, so this is the only way for a daemon to see a load on its ports.
     Measure(SwitchId, BTreeMap<IfIndex, PortCounters>),
 }
@@ -74,6 +82,8 @@ struct Switch {
     config: Arc<Config>,
     powered: bool,
     kernel: Kernel,
+    /// It forwards in the kernel's place.
+    chip: Option<Chip>,
     /// The cable in each port, and which end of it this is.
     ports: Vec<(CableId, usize)>,
     daemon: Option<Daemon>,
@@ -83,6 +93,7 @@ struct Switch {
     warm: bool,
     drains: Drains,
     places: Vec<Place>,
+    record: Record,
     kernel_operations: u64,
 }
 
@@ -113,6 +124,7 @@ enum Task {
     Apply(Vec<Op>),
     ReadNexthops,
     ReadRoutes,
+    Fpm(u32, fpm::Step),
 }
 
 enum Job {
@@ -138,7 +150,14 @@ pub struct Network {
 impl Network {
     /// Every switch is off.
     pub fn new(topology: Topology, delays: Delays, seed: u64) -> Network {
-        let switch = |config| Switch {
+        let switch = |config: Config| Switch {
+            chip: match config.chip {
+                Some(settings::Chip {
+                    driver: Driver::Fpm { groups, .. }, budget, width, ..
+                }) => Some(Chip::new(groups, budget, width)),
+                _ => None,
+            },
+            record: Record::default(),
             config: Arc::new(config),
             powered: false,
             kernel: Kernel::default(),
@@ -202,8 +221,12 @@ impl Network {
             Change::PowerOff(switch) => {
                 self.set_power(switch, false);
                 self.end_daemon(switch, false);
-                self.switches[switch].kernel.flush();
+                let switch = &mut self.switches[switch];
+                switch.kernel.flush();
+                switch.chip.iter_mut().for_each(Chip::power_off);
+                switch.record = Record::default();
             }
+            Change::BreakFpm { switch, restarts } => self.break_fpm(switch, restarts),
             Change::Start(switch) => {
                 self.set_power(switch, true);
                 self.start_daemon(switch);
@@ -321,6 +344,21 @@ impl Network {
 
     pub fn kernel(&self, switch: SwitchId) -> &Kernel {
         &self.switches[switch].kernel
+    }
+
+    pub fn chip(&self, switch: SwitchId) -> Option<&Chip> {
+        self.switches[switch].chip.as_ref()
+    }
+
+    /// Where the switch's chip sends packets for a prefix, if it has one.
+    pub fn chip_lookup(&self, switch: SwitchId, prefix: IpNet) -> Option<Vec<Gateway>> {
+        let is_up = |port| self.cables[self.plug(switch, port).0].ends[0].1.up;
+        Some(self.chip(switch)?.lookup(prefix, is_up))
+    }
+
+    /// How often the switch's daemon has ended.
+    pub fn exits(&self, switch: SwitchId) -> u32 {
+        self.switches[switch].run
     }
 
     /// How many operations the switch's kernel has ever been asked for.

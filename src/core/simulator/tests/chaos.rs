@@ -127,7 +127,13 @@ impl Chaos {
         let is_drained =
             |side: &Side| side.drained || design.opposite(side).drained || nodes[side.far].drained;
         let enters_drained = sides.any(|side| is_edge(side) && is_drained(side));
-        if enters_drained || self.story.prefixes.iter().any(|prefix| prefix.prefix_len() == 32) {
+        // Nor does what a summary hides from the uplinks, and so gets past them by a detour.
+        let has_summary =
+            nodes.iter().flat_map(|it| &it.settings.aggregates).any(|it| it.summary_only);
+        if enters_drained
+            || has_summary
+            || self.story.prefixes.iter().any(|prefix| prefix.prefix_len() == 32)
+        {
             self.story.allow_misleading_anchors();
         }
         if self.random.u8(..4) == 0 {
@@ -145,13 +151,14 @@ impl Chaos {
     fn anything(&mut self) {
         self.story.promise_nothing();
         for _ in 0..self.random.usize(1..=6) {
-            match self.random.u8(..12) {
+            match self.random.u8(..13) {
                 0..4 => self.failure(),
                 4..8 => self.planned_change(),
                 8 => self.crash(),
                 9 => self.refuse_everything_briefly(),
                 10 => self.lower_a_limit_briefly(),
-                _ => self.change_a_filter(),
+                11 => self.change_a_filter(),
+                _ => self.break_fpm(),
             }
             self.pause(2000);
         }
@@ -346,6 +353,15 @@ impl Chaos {
         if self.random.u8(..4) > 0 && !self.story.absent.contains(&switch) {
             self.story.force(Change::Start(switch), "");
         }
+    }
+
+    /// Just as a failure is being repaired.
+    fn break_fpm(&mut self) {
+        let with_chip = self.switches(|network, switch| network.chip(switch).is_some());
+        let Some(switch) = self.random.choice(with_chip) else { return };
+        self.failure();
+        self.pause(2);
+        self.story.force(Change::BreakFpm { switch, restarts: self.random.bool() }, "");
     }
 
     fn refuse_everything_briefly(&mut self) {

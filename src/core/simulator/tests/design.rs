@@ -312,6 +312,7 @@ impl fmt::Display for Node {
             (steering.capacity_floor.next_hops.is_some(), "floor".into()),
             (steering.weighted_ecmp, "weighted".into()),
             (!steering.pins.is_empty(), "pins".into()),
+            (self.settings.chip.is_some(), format!("{:?}", self.settings.chip)),
             (!aggregates.is_empty(), format!("{aggregates:?}")),
         ];
         write!(f, "{:?}", &self.networks[..self.networks.len().min(6)])?;
@@ -328,7 +329,7 @@ impl fmt::Display for Side {
         let remarks = [
             (self.drained, "drained".into()),
             (self.settings.remote_asn.is_some(), "iBGP".into()),
-            (self.settings.default_originate, "default only".into()),
+            (self.settings.default_originate.is_some(), "default only".into()),
             (!self.settings.transit, "no transit".into()),
             (prepends != (0, 0), format!("prepends {prepends:?}")),
         ];

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::design::{Node, rack};
 use super::*;
-use crate::settings::{Aggregate, Pins, Steering};
+use crate::settings::{Aggregate, Budget, Chip, DefaultRoute, Driver, Pins, Steering};
 use crate::types::{Asn, Pace};
 
 const ANYCAST: &str = "192.0.2.0/24";
@@ -54,6 +54,12 @@ pub fn case(random: &mut Rng) -> Case {
     }
     if one_in(random, 3) {
         limit_prefixes(&mut design, &prefixes);
+    }
+    if one_in(random, 3) {
+        design
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.settings.chip = random.bool().then(|| chip(random)));
     }
     if one_in(random, 3) {
         for node in &mut design.nodes {
@@ -153,7 +159,7 @@ fn add_hosts(random: &mut Rng, design: &mut Design) -> Vec<SwitchId> {
             let [side, _] = design.last_sides();
             (side.settings.transit, side.dynamic) = (transit, dynamic);
             (side.settings.default_originate, side.export.reject_all) =
-                (default_only, default_only);
+                (default_only.then_some(DefaultRoute::ALWAYS), default_only);
         }
     }
     hosts
@@ -228,9 +234,22 @@ fn limit_prefixes(design: &mut Design, movable: &[IpNet]) {
     }
 }
 
+/// Of an old release or a new one. Some have room for only a few groups.
+pub fn chip(random: &mut Rng) -> Chip {
+    let driver = Driver::Fpm {
+        address: ([127, 0, 0, 1], 2620).into(),
+        database: None,
+        groups: !one_in(random, 3),
+        ipv6_next_hops: one_in(random, 4),
+    };
+    let budget = if one_in(random, 4) { Budget { groups: 8, members: 64 } } else { Chip::BUDGET };
+    Chip { driver, budget, width: Chip::WIDTH, timeout: Some(Chip::TIMEOUT) }
+}
+
 pub fn steering(random: &mut Rng, node: &Node, prefixes: &[IpNet]) -> Steering {
     let mut steering = Steering { weighted_ecmp: random.bool(), ..Steering::default() };
     match random.u8(..6) {
+        _ if node.settings.chip.is_some() => {}
         0 => steering.resilient_buckets = Some(64),
         1 => steering.adaptive_interval = Some(ADAPTIVE_INTERVAL),
         _ => {}

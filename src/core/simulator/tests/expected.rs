@@ -56,7 +56,7 @@ impl Search<'_> {
         let (design, prefix) = (self.design, self.prefix);
         let (far, back) = (&design.nodes[side.far], design.opposite(side));
         let internal = design.nodes[near].settings.asn == far.settings.asn;
-        let is_made_up = back.settings.default_originate && prefix.prefix_len() == 0;
+        let is_made_up = back.settings.default_originate.is_some() && prefix.prefix_len() == 0;
         let Advertisement { cost, is_own, through_pair } = match is_made_up {
             true => self.own(side.far),
             false => self.advertised[side.far].filter(|_| back.export.passes(prefix))?,

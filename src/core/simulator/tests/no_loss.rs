@@ -2,6 +2,7 @@
 
 use super::design::rack;
 use super::*;
+use crate::settings::DefaultRoute;
 
 const LEAVES: usize = 4;
 const SEEDS: std::ops::Range<u64> = 0..8;
@@ -141,7 +142,8 @@ fn a_leaf_that_starts_cold_sends_a_host_no_default_route_before_it_can_forward()
         for leaf in [0, 1] {
             design.join(leaf, host);
             let [side, _] = design.last_sides();
-            (side.settings.default_originate, side.export.reject_all) = (true, true);
+            (side.settings.default_originate, side.export.reject_all) =
+                (Some(DefaultRoute::ALWAYS), true);
             side.settings.transit = false;
         }
         let mut bench = Bench::running(design, seed);
@@ -160,7 +162,8 @@ fn a_host_keeps_its_default_route_while_a_leaf_that_has_no_routes_restarts() {
         let host = design.add(-1, 1)[0];
         design.join(0, host);
         let [side, _] = design.last_sides();
-        (side.settings.default_originate, side.export.reject_all) = (true, true);
+        (side.settings.default_originate, side.export.reject_all) =
+            (Some(DefaultRoute::ALWAYS), true);
         side.settings.transit = false;
         let mut bench = Bench::running(design, seed);
         bench.change(Change::PowerOff(1)).settle();

@@ -8,6 +8,7 @@ use crate::api::Lookup;
 use crate::fib::backend::{Audit, KernelRoute, NexthopKind, Target};
 use crate::nexthop::Gateway;
 use crate::simulator::kernel::is_ordinary;
+use crate::types::is_link_local;
 
 /// Each running switch has exactly its best next hops, and no kernel entry beyond them.
 pub fn check(design: &Design, network: &Network) {
@@ -18,8 +19,62 @@ pub fn check(design: &Design, network: &Network) {
         if network.kernel(switch).refusing().is_none() {
             check_pins(design, &expected, network, switch);
             check_for_leaks(network, switch);
+            check_chip(network, switch);
         }
     }
+}
+
+/// A chip has just the routes that the kernel would use, as wide as its budget allows.
+fn check_chip(network: &Network, switch: SwitchId) {
+    let (Some(chip), kernel) = (network.chip(switch), network.kernel(switch)) else { return };
+    assert_eq!(chip.faults, [""; 0], "n{switch}'s chip");
+    assert!(chip.limits.holds(chip.usage()), "n{switch}'s chip has {:?}", chip.usage());
+    // The groups that a restart does not adopt are not counted while their routes leave them.
+    assert!(chip.overflows == 0 || network.exits(switch) > 0, "n{switch}'s chip has overflowed");
+    assert_eq!(chip.stray_groups(), [], "n{switch}'s chip");
+
+    let mut routes = all_routes(network, switch);
+    routes.sort_by_key(|route| std::cmp::Reverse(route.place.metric));
+    let mut wanted = BTreeMap::from_iter(routes.iter().map(|route| match route.target {
+        Target::Nexthop(id) => (route.prefix, kernel.members(id)),
+        Target::Discard => (route.prefix, Vec::new()),
+    }));
+    for address in kernel.addresses().iter().filter(|it| !is_link_local(it.local)) {
+        if kernel.ports().any(|port| port.index == address.port && port.up) {
+            let onto_port = Gateway { port: address.port, address: [0; 4].into() };
+            wanted.insert(address.subnet, vec![(onto_port, 1)]);
+        }
+    }
+    assert!(chip.routes().keys().eq(wanted.keys()), "n{switch}: {chip:?} is not {wanted:?}");
+    let status = network.speaker(switch).unwrap().report(network.now()).status();
+    let mut narrowed = 0;
+    for (prefix, route) in chip.routes() {
+        let hops = chip.hops(route);
+        let is_wanted =
+            |(gateway, _): &(Gateway, u8)| wanted[prefix].iter().any(|it| it.0 == *gateway);
+        assert!(hops.iter().all(is_wanted), "n{switch}'s chip has {hops:?} for {prefix}");
+        let is_squeezed = hops.len() < wanted[prefix].len().min(2);
+        assert!(!is_squeezed || is_full_of_strangers(chip), "n{switch} has squeezed {prefix}: {chip:?}");
+        let ratio = |(ours, theirs): (&(Gateway, u8), &(Gateway, u16))| {
+            f64::from(ours.1) / f64::from(theirs.1)
+        };
+        let ratios = Vec::from_iter(hops.iter().zip(&wanted[prefix]).map(ratio));
+        let is_equal = hops.len() == wanted[prefix].len()
+            && ratios.iter().all(|it| (it / ratios[0] - 1.0).abs() < 0.02);
+        narrowed += usize::from(!is_equal);
+    }
+    assert!(
+        narrowed <= status.chip.unwrap().narrowed_routes,
+        "n{switch}: {chip:?} is not {wanted:?}"
+    );
+}
+
+/// Whether all groups but the spare one are in use, and no two could be made one.
+fn is_full_of_strangers(chip: &chip::Chip) -> bool {
+    let groups = Vec::from_iter(chip.all_groups().filter(|hops| hops.len() > 1));
+    let common = |a: &chip::Hops, b: &chip::Hops| a.iter().filter(|x| b.iter().any(|y| x.0 == y.0)).count();
+    groups.len() + 1 >= chip.limits.groups
+        && (0..groups.len()).all(|index| groups[..index].iter().all(|other| common(groups[index], other) < 2))
 }
 
 fn check_routes(expected: &Expected, network: &Network, switch: SwitchId) {
@@ -67,7 +122,7 @@ fn all_routes(network: &Network, switch: SwitchId) -> Vec<KernelRoute> {
 /// The cables that each of the kernel's ordinary routes uses.
 pub fn routes(network: &Network, switch: SwitchId) -> BTreeMap<IpNet, BTreeSet<CableId>> {
     let mut routes = all_routes(network, switch);
-    routes.retain(|route| is_ordinary(route.place.table) && !is_last_resort(route));
+    routes.retain(|route| is_ordinary(route.place) && !is_last_resort(route));
     let cables = |prefix| cables(network, switch, network.kernel(switch).lookup(prefix));
     let by_prefix: BTreeMap<_, _> =
         routes.iter().map(|it| (it.prefix, cables(it.prefix))).collect();
@@ -100,7 +155,7 @@ fn check_pins(design: &Design, expected: &Expected, network: &Network, switch: S
         let Some((_, Route::Via(all))) = expected.longest_match(switch, to.addr()) else {
             let has_pin = all_routes(network, switch)
                 .iter()
-                .any(|route| route.prefix == *to && !is_ordinary(route.place.table));
+                .any(|route| route.prefix == *to && !is_ordinary(route.place));
             assert!(!has_pin, "n{switch} pins {to}, to which it has no next hop");
             continue;
         };

@@ -95,8 +95,10 @@ impl Probe {
     /// Reads a switch's next hops, and returns whether they have changed.
     fn read(&mut self, network: &Network, switch: SwitchId) -> bool {
         let to = destination(self.to);
-        let members = network.kernel(switch).forward(source(to), to);
-        let gateways: Vec<_> = members.into_iter().map(|(gateway, _)| gateway).collect();
+        let gateways = network.chip_lookup(switch, to.into()).unwrap_or_else(|| {
+            let members = network.kernel(switch).forward(source(to), to);
+            members.into_iter().map(|(gateway, _)| gateway).collect()
+        });
         std::mem::replace(&mut self.gateways[switch], gateways) != self.gateways[switch]
     }
 

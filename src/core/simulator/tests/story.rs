@@ -7,6 +7,7 @@ use super::draw::Case;
 use super::expected::Expected;
 use super::packets::{Excused, Flow, Footprint, Packets};
 use super::*;
+use crate::settings::Chip;
 use crate::types::Time;
 
 pub struct Story {
@@ -83,7 +84,12 @@ impl Story {
         packets.bystanders.clear();
         packets.look_at_all(network);
         packets.record_next_hops();
-        packets.bystanders.retain(|flow, _| !design.nodes[flow.from].networks.contains(&flow.to));
+        packets.bystanders.retain(|flow, _| {
+            let node = &design.nodes[flow.from];
+            // A chip that is out of groups narrows one route to make room for another.
+            let is_tight = node.settings.chip.as_ref().is_some_and(|it| it.budget != Chip::BUDGET);
+            !node.networks.contains(&flow.to) && !is_tight
+        });
         activity
     }
 

@@ -25,5 +25,7 @@ pub struct NodeState {
     pub has_kept_forwarding: bool,
     /// `default_originate` does not apply yet.
     pub holds_default: bool,
+    /// `drained_start` applies.
+    pub starts_drained: bool,
     pub is_exiting: bool,
 }

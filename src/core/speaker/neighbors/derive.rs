@@ -4,7 +4,7 @@ use super::context::Context;
 use crate::rib::{ExportSettings, ImportSettings};
 use crate::session::{self, Negotiated};
 use crate::settings::{self, Peer};
-use crate::types::{Endpoints, NeighborId, PerFamily};
+use crate::types::{Endpoints, Family, NeighborId, PerFamily};
 use crate::wire::{Capabilities, GracefulRestart};
 
 /// `was_up` says that this process has had a session with the neighbor before.
@@ -28,7 +28,7 @@ pub(super) fn session(
         },
     });
     session::Settings {
-        asn: config.asn,
+        asn: settings.local_as.map_or(config.asn, |local| local.asn),
         router_id: config.router_id,
         remote_asn: settings.remote_asn,
         passive: settings.passive || matches!(settings.peer, Peer::Range { .. }),
@@ -57,6 +57,7 @@ pub(super) fn import(
     ImportSettings {
         policy: settings.import.clone(),
         allowas_in: settings.allowas_in,
+        local_as: settings.local_as,
         transit: settings.transit,
         drained,
         keep_unknown_attributes: context.config.keep_unknown_attributes,
@@ -77,15 +78,27 @@ pub(super) fn export(
     ExportSettings {
         role: settings.role,
         asn: session.asn,
-        internal: session.asn == context.config.asn,
+        internal: settings.is_internal(session.asn, context.config.asn),
+        local_as: settings.local_as,
+        as_override: settings.as_override,
         policy: settings.export.clone(),
-        check_peer_asn_in_path: settings.check_peer_asn_in_path,
+        check_peer_asn_in_path: settings.check_peer_asn_in_path && !settings.as_override,
         next_hops: PerFamily::from_fn(|family| {
             if session.families[family] { next_hops[family] } else { None }
         }),
         link_local_form: settings.link_local_next_hop,
         link_bandwidth: settings.link_bandwidth,
         drained,
-        default_originate: settings.default_originate && !context.node.holds_default,
+        default_originate: PerFamily::from_fn(|family| {
+            originates_default(settings, family, context)
+        }),
     }
+}
+
+fn originates_default(settings: &settings::Neighbor, family: Family, context: &Context) -> bool {
+    let Some(default) = &settings.default_originate else { return false };
+    let holds = |policy| context.routing.default_conditions.holds(policy, family);
+    default.families[family]
+        && !context.node.holds_default
+        && default.condition.as_deref().is_none_or(holds)
 }

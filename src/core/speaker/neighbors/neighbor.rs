@@ -50,6 +50,8 @@ pub struct Neighbor {
     pub since: Time,
     /// It went over its prefix limit, and has no session before this time.
     pub idle_until: Option<Time>,
+    /// It is to have no session, by its config or by command, and is told this.
+    pub shutdown: Option<String>,
     established: Option<Established>,
     helper: Helper,
     /// Its latest call, and which of our addresses that came to.
@@ -78,6 +80,7 @@ impl Neighbor {
             negotiated: None,
             since: now,
             idle_until: None,
+            shutdown: None,
             established: None,
             helper: Helper::default(),
             latest_call: None,
@@ -165,7 +168,9 @@ impl Neighbor {
             self.drop_routes(context);
             self.session.stop(context.now, Cause::Dropped(reason));
         }
+        self.follow_shutdown(context);
         if self.location.ends().is_ok()
+            && self.shutdown.is_none()
             && self.idle_until.is_none()
             && self.session.state() == State::Idle
         {
@@ -188,6 +193,18 @@ impl Neighbor {
         }
     }
 
+    fn follow_shutdown(&mut self, context: &mut Context) {
+        let by_command = context.drains.shut_down.get(&self.name);
+        self.shutdown = by_command.or(self.settings.shutdown.as_ref()).cloned();
+        if let Some(reason) = &self.shutdown
+            && (self.session.state() != State::Idle || self.is_restarting())
+        {
+            let notification = Notification::with_text(ErrorCode::ADMINISTRATIVE_SHUTDOWN, reason);
+            self.drop_routes(context);
+            self.session.stop(context.now, Cause::Sent(notification.hard_reset()));
+        }
+    }
+
     fn exchange_routes(&self, context: &mut Context) {
         let (Ok(ends), Some(port), Some(session)) =
             (self.location.ends(), self.location.port(), &self.negotiated)
@@ -197,7 +214,8 @@ impl Neighbor {
         let link = Link {
             port,
             remote: ends.remote,
-            internal: session.asn == context.config.asn,
+            internal: self.settings.is_internal(session.asn, context.config.asn),
+            prefers_global: self.settings.prefer_global_next_hop,
             bfd_has_failed: self.bfd.has_failed(),
             bandwidth: if context.config.steering.needs_bandwidths() {
                 self.bandwidth()
@@ -211,7 +229,8 @@ impl Neighbor {
         if self.bfd.has_failed() {
             return;
         }
-        let drained = self.is_sent_drained_routes(context.config, context.drains);
+        let drained = context.node.starts_drained
+            || self.is_sent_drained_routes(context.config, context.drains);
         let export = derive::export(self.id, &self.settings, ends, session, drained, context);
         context.routing.rib.set_export(self.id, export);
         if self.established().is_some_and(Established::has_sent_table) {
@@ -276,7 +295,7 @@ impl Neighbor {
         let sender = Sender {
             role: self.settings.role,
             asn: session.asn,
-            internal: session.asn == context.config.asn,
+            internal: self.settings.is_internal(session.asn, context.config.asn),
             router_id: session.router_id,
             address: ends.remote,
             port: ends.port,

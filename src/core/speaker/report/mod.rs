@@ -1,5 +1,6 @@
 //! The speaker as an operator sees it. Nothing here changes any state.
 
+mod chip;
 mod neighbor;
 mod routes;
 
@@ -55,10 +56,13 @@ impl Report<'_> {
             rollback_in_seconds: None,
             converged: self.is_converged,
             restarting: self.lifecycle.node_state().is_restarting,
-            drain: self.drain.state(config.drained || drained_by_command),
+            drain: self
+                .drain
+                .state(config.drained || drained_by_command || self.drain.is_starting()),
             drained_by_command,
             neighbors: self.neighbors.iter().count(),
             established: self.neighbors.iter().filter(|it| it.is_established()).count(),
+            shut_down: self.neighbors.iter().filter(|it| it.shutdown.is_some()).count(),
             ipv4_routes: rib.table().reachable(Family::Ipv4).len(),
             ipv6_routes: rib.table().reachable(Family::Ipv6).len(),
             offers: api::HuntingCounts {
@@ -73,11 +77,17 @@ impl Report<'_> {
                 repairs: fib.counters().repairs,
                 refusals: fib.counters().refusals,
             },
+            chip: chip::status(config, self.routing),
             adaptive: self.adaptive_weights.status(),
-            pinned_routes: fib.route_count(|table| matches!(table, Table::Policy(_))),
+            pinned_routes: self.routing.pins.count(fib),
             routes_below_floor: rib.below_floor_count(),
             connections_refused: self.neighbors.connections_refused(),
-            warnings: refusal.into_iter().chain(wrong_hosts).chain(no_anchor).collect(),
+            warnings: refusal
+                .into_iter()
+                .chain(chip::warnings(self.now, self.routing))
+                .chain(wrong_hosts)
+                .chain(no_anchor)
+                .collect(),
         }
     }
 

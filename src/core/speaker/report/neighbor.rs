@@ -44,6 +44,7 @@ pub(super) fn describe(
             _ => location.ends().ok().map(|ends| ends.remote),
         },
         dynamic: neighbor.is_dynamic(),
+        shut_down: neighbor.shutdown.is_some(),
         state: match session.state() {
             State::Idle => api::State::Idle,
             State::Active => api::State::Active,
@@ -80,6 +81,8 @@ pub(super) fn describe(
             updates_received: counters.received.updates,
             updates_sent: counters.sent.updates,
             updates_malformed: counters.malformed_updates,
+            messages_received: counters.received.total(),
+            messages_sent: counters.sent.total(),
         },
     }
 }
@@ -89,6 +92,13 @@ pub(super) fn trouble(now: Time, neighbor: &Neighbor) -> Option<String> {
     if neighbor.is_established() {
         let text = "BFD has failed, so no routes pass until it is up again; check UDP port 3784";
         return neighbor.bfd.has_failed().then(|| text.into());
+    }
+    if let Some(reason) = &neighbor.shutdown {
+        return Some(if reason.is_empty() {
+            "shut down".into()
+        } else {
+            format!("shut down: {reason}")
+        });
     }
     let md5 = if neighbor.settings.md5_key.is_some() {
         "the MD5 key"

@@ -2,10 +2,10 @@
 
 use ipnet::IpNet;
 
-use super::neighbor;
+use super::{chip, neighbor};
 use crate::api::{self, Lookup, RouteQuery, Select, View};
 use crate::fib::{self, Fib, KernelEntry};
-use crate::nexthop::{Gateway, Installation, Ports};
+use crate::nexthop::{Installation, Ports};
 use crate::rib::{Decision, Path, Rejection, Rib, Source, Standing, Suppression};
 use crate::speaker::adaptive_weights::AdaptiveWeights;
 use crate::speaker::neighbors::{Neighbor, Neighbors};
@@ -30,12 +30,13 @@ pub(super) struct Routes<'a> {
     rib: &'a Rib,
     fib: &'a Fib,
     pins: &'a PinnedPaths,
+    routing: &'a Routing,
 }
 
 impl<'a> Routes<'a> {
     pub fn new(neighbors: &'a Neighbors, routing: &'a Routing) -> Routes<'a> {
         let Routing { rib, fib, pins, .. } = routing;
-        Routes { neighbors, ports: routing.ports(), rib, fib, pins }
+        Routes { neighbors, ports: routing.ports(), rib, fib, pins, routing }
     }
 
     fn prefix(&self, id: PrefixId) -> IpNet {
@@ -157,6 +158,7 @@ impl<'a> Routes<'a> {
             prefix: self.prefix(id),
             paths: self.paths(id, true, |_| true),
             kernel: self.kernel_entry(id),
+            chip: chip::entry(self.routing, &self.prefix(id)),
             anchor,
             anchor_note: anchor_note.map(str::to_owned),
             offers: neighbor::in_order(self.neighbors)
@@ -206,7 +208,7 @@ impl<'a> Routes<'a> {
             }
         };
         let installed = self.installed(id).is_some()
-            && self.fib.installation(fib::Table::Main, &prefix) == Installation::Installed;
+            && self.routing.chip.installation(&prefix, self.fib) == Installation::Installed;
         (!paths.is_empty()).then_some(api::Route { prefix, installed, paths })
     }
 
@@ -260,6 +262,10 @@ impl<'a> Routes<'a> {
 
     fn kernel_entry(&self, id: PrefixId) -> api::KernelEntry {
         let (prefix, installed) = (self.prefix(id), self.installed(id));
+        if let Some(held) = self.fib.kernel_entry(fib::Table::Override, &prefix) {
+            let note = "a static route or a pin, which wins over BGP".to_owned();
+            return chip::describe(Some(held), Some(note), self.ports);
+        }
         let best = self.rib.selection(id).best.clone();
         let note = match (self.fib.installation(fib::Table::Main, &prefix), &installed, best) {
             (Installation::Refused, ..) => Some(match self.fib.latest_refusal() {
@@ -284,21 +290,7 @@ impl<'a> Routes<'a> {
             (_, None, Some(_)) => Some("not selected yet".into()),
             (_, None, None) => Some("there is no usable path".into()),
         };
-        let Some(KernelEntry::Group { id: group, members, weights }) = installed else {
-            return api::KernelEntry {
-                installed: installed.is_some(),
-                group: None,
-                next_hops: Vec::new(),
-                note,
-            };
-        };
-        let next_hop = |(index, gateway): (usize, &Gateway)| api::NextHop {
-            weight: weights.get(index).copied(),
-            address: gateway.address,
-            interface: self.ports.name(gateway.port),
-        };
-        let next_hops = members.iter().enumerate().map(next_hop).collect();
-        api::KernelEntry { installed: true, group: Some(group.0), next_hops, note }
+        chip::describe(installed, note, self.ports)
     }
 
     fn advertisement(&self, now: Time, neighbor: &Neighbor, id: PrefixId) -> api::Advertisement {
@@ -313,7 +305,11 @@ impl<'a> Routes<'a> {
             }
             (_, Some(Decision::Suppressed(reason)), _) => Some(reason.to_string()),
             (_, Some(Decision::Held(hold)), _) => Some(format!("held: {hold}")),
-            _ => advertised.is_none().then(|| "held: the kernel does not forward on it yet".into()),
+            _ if advertised.is_some() => None,
+            _ if self.routing.chip.exists() => {
+                Some("held: the chip does not forward on it yet".into())
+            }
+            _ => Some("held: the kernel does not forward on it yet".into()),
         };
         api::Advertisement {
             neighbor: neighbor.name.clone(),

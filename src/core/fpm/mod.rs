@@ -1,0 +1,567 @@
+//! A second data plane: a switch's chip, fed through SONiC's fpmsyncd.
+//!
+//! ```text
+//! kernel's FIB ─► merger ─► chip's FIB ─► pacer ─► translator ─► fpmsyncd ─► orchagent ─► chip
+//! ```
+//!
+//! The chip has a [`Fib`] of its own. It takes routes fifty times more slowly than Linux, has few
+//! groups, and can change only some of them, and none of that may hold the kernel up. That FIB
+//! decides between changing a group and moving its routes just as the kernel's does.
+
+mod merger;
+pub mod message;
+mod pacer;
+pub mod record;
+mod translator;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use hashbrown::HashSet;
+use ipnet::IpNet;
+
+use self::merger::Merger;
+pub use self::merger::{ForeignHop, Sources, is_on_chip};
+use self::message::{ALIAS, BGP, Kind, Message};
+use self::pacer::Pacer;
+use self::record::{Entry, Held, Record};
+use self::translator::Translator;
+use crate::fib::backend::{Capabilities, KernelRoute, Op, Place, Replaces, Snapshot, Target};
+use crate::fib::{self, Acknowledgements, Budget, Fib, Priority, Request, Table};
+use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSets};
+use crate::types::{RouterId, Time};
+
+/// The chip has one table and no metrics, so any place will do.
+const PLACE: Place = Place { table: 0, metric: 20, protocol: BGP };
+
+/// How long routes from before our start stay for neighbors that have not connected. In a warm
+/// restart it is as long as fpmsyncd itself waits.
+const ABSENCE: Duration = Duration::from_secs(10);
+const WARM_ABSENCE: Duration = Duration::from_secs(120);
+/// How long fpmsyncd may take to reconcile, once it has been told that the table is complete.
+const RECONCILIATION: Duration = Duration::from_secs(10);
+/// fpmsyncd answers a route up to half a second before it passes earlier writes on.
+const AGE: Duration = Duration::from_secs(1);
+/// A connection that takes nothing for this long is a fault, and is not waited for at an exit.
+const STALL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// fpmsyncd knows groups from release 202505 on.
+    pub groups: bool,
+    /// IPv4 routes name IPv6 gateways, and not [`ALIAS`].
+    pub ipv6_next_hops: bool,
+    /// How long the chip has to acknowledge a route. `None` waits for no acknowledgement.
+    pub timeout: Option<Duration>,
+    pub budget: Budget,
+    pub width: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Connected(Box<Connection>),
+    /// Or a dial has failed.
+    Disconnected(String),
+    /// The socket has taken an [`Action::Send`].
+    Written,
+    /// fpmsyncd has answered these routes.
+    Answered(Vec<IpNet>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    /// What earlier runs have sent. It counts only the first time.
+    pub record: Record,
+    /// The routes in APPL_DB, if that can be read.
+    pub found: Vec<(IpNet, Kind)>,
+    /// fpmsyncd is in a warm restart, and passes nothing on before [`Action::TableSent`].
+    pub is_warm: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Keep these for the next run.
+    Record(Vec<Entry>),
+    /// On the present connection, or not at all.
+    Send(Vec<Message>),
+    /// [`ALIAS`] is to stand for these neighbors, each on its port. With none, it goes from all.
+    Aliases(Vec<Gateway>),
+    /// This connection has been sent all that there is.
+    TableSent,
+}
+
+/// How much of their tables the neighbors have sent since our start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Heard {
+    Part,
+    /// All, but for those that have not connected.
+    AllButAbsent,
+    All,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    /// No connection has been made yet, so the FIB is empty, and what the chip holds is not known.
+    Unknown,
+    /// Routes from before our start may still be needed. With a time, absent neighbors count too.
+    Partial(Option<Time>),
+    Complete,
+}
+
+enum Link {
+    Down(String),
+    /// The routes are being written again, and then the strays are deleted.
+    Resending {
+        is_warm: bool,
+    },
+    Up,
+}
+
+pub struct Fpm {
+    settings: Settings,
+    sets: NextHopSets,
+    random: fastrand::Rng,
+    merger: Merger,
+    fib: Fib,
+    pacer: Pacer,
+    translator: Translator,
+    acknowledgements: Acknowledgements,
+    /// Routes that an earlier run has sent, and that the chip may never have taken.
+    unconfirmed: HashSet<IpNet>,
+    /// Prefixes to choose the route of again, and to report.
+    due: BTreeSet<IpNet>,
+    reports: Vec<IpNet>,
+    progress: Progress,
+    link: Link,
+    aged_at: Time,
+    messages: u64,
+    connections: u64,
+    actions: VecDeque<Action>,
+}
+
+fn fib_settings(settings: &Settings) -> fib::Settings {
+    fib::Settings {
+        place: PLACE,
+        sources: Default::default(),
+        max_groups: usize::MAX,
+        budget: Some(settings.budget),
+        buckets: None,
+        resilient_policy_tables: 0,
+        resilient_overrides: false,
+        batch: pacer::BATCH,
+    }
+}
+
+fn capabilities(settings: &Settings) -> Capabilities {
+    Capabilities {
+        shrinks_groups: false,
+        acknowledges: true,
+        can_be_read_back: false,
+        replaces_groups_slowly: false,
+        // orchagent makes a new object for a group that comes to have one member, or ceases to,
+        // and leaves its routes on the old one.
+        replaces: if settings.groups { Replaces::Multipath } else { Replaces::None },
+    }
+}
+
+impl Fpm {
+    pub fn new(settings: Settings, sets: NextHopSets, seed: u64) -> Fpm {
+        let (backend, empty) = (capabilities(&settings), Snapshot::default());
+        Fpm {
+            fib: Fib::new(fib_settings(&settings), backend, sets.clone(), &empty, &[]),
+            settings,
+            sets,
+            random: fastrand::Rng::with_seed(seed),
+            merger: Merger::default(),
+            pacer: Pacer::default(),
+            translator: Translator::default(),
+            acknowledgements: Acknowledgements::new(settings.timeout.unwrap_or_default()),
+            unconfirmed: HashSet::new(),
+            due: BTreeSet::new(),
+            reports: Vec::new(),
+            progress: Progress::Unknown,
+            link: Link::Down("connecting".into()),
+            aged_at: Time::START,
+            messages: 0,
+            connections: 0,
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn configure(&mut self, now: Time, settings: Settings, sources: Sources) {
+        let old = std::mem::replace(&mut self.settings, settings);
+        if old == settings || self.progress == Progress::Unknown {
+            return;
+        }
+        if old == (Settings { budget: old.budget, ..settings }) {
+            return self.fib.configure(fib_settings(&settings));
+        }
+        self.start_over(now, sources);
+        if let Link::Resending { .. } | Link::Up = self.link {
+            self.resend(now, Vec::new(), matches!(self.link, Link::Resending { is_warm: true }));
+        }
+    }
+
+    /// Makes the FIB anew from the kernel's. Routes that the record shows to be right keep their
+    /// groups, so a restart changes nothing in the chip.
+    fn start_over(&mut self, now: Time, sources: Sources) {
+        let settings = self.settings;
+        self.merger.configure(self.sets.clone(), &settings);
+        self.translator.uses_groups = settings.groups;
+        let prefixes = self.merger.prefixes(sources).into_iter();
+        let wanted = Vec::from_iter(prefixes.map(|it| (it, self.merger.route(it, sources))));
+
+        let (mut groups, mut routes) = (BTreeSet::new(), Vec::new());
+        for &(prefix, ref forwarding) in &wanted {
+            let record = self.translator.record();
+            match (record.routes.get(&prefix), forwarding) {
+                (Some(&Held::Group(id)), Some(Forwarding::Via(set)))
+                    if settings.groups && record.has_group(id, set) =>
+                {
+                    groups.insert(id);
+                    let target = Target::Nexthop(id);
+                    routes.push(KernelRoute { prefix, place: PLACE, target, source: None });
+                }
+                // The last run may have ended before it could record the route.
+                (None, Some(_)) => self.translator.enter(Entry::Doubt(prefix, None)),
+                _ => {}
+            }
+        }
+        self.acknowledgements = Acknowledgements::new(settings.timeout.unwrap_or_default());
+        self.unconfirmed = match settings.timeout {
+            Some(_) => routes.iter().map(|route| route.prefix).collect(),
+            None => HashSet::new(),
+        };
+        let nexthops = self.translator.hand_over(&groups, BGP);
+        let snapshot = Snapshot { nexthops, routes: Some(routes), rules: Vec::new() };
+        let backend = capabilities(&settings);
+        self.fib = Fib::new(fib_settings(&settings), backend, self.sets.clone(), &snapshot, &[]);
+        // fpmsyncd ignores a new meaning for an id that it knows.
+        self.fib.number_nexthops_from(self.random.u32(..));
+        self.pacer.disown_batches();
+        for (prefix, forwarding) in wanted {
+            self.fib.set(now, Table::Main, prefix, forwarding.as_ref());
+            self.reports.push(prefix);
+        }
+    }
+
+    fn resend(&mut self, now: Time, found: Vec<(IpNet, Kind)>, is_warm: bool) {
+        self.link = Link::Resending { is_warm };
+        self.acknowledgements.expect_from((!is_warm).then_some(now));
+        self.translator.begin_connection(found);
+        self.fib.rewrite_all();
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event, sources: Sources) {
+        match event {
+            Event::Connected(connection) => {
+                let Connection { record, found, is_warm } = *connection;
+                if self.progress == Progress::Unknown {
+                    let absence = if is_warm { WARM_ABSENCE } else { ABSENCE };
+                    self.progress = Progress::Partial(Some(now + absence));
+                    self.translator = Translator::new(record);
+                    self.start_over(now, sources);
+                }
+                (self.connections, self.aged_at) = (self.connections + 1, now);
+                self.resend(now, found, is_warm);
+            }
+            Event::Disconnected(reason) => {
+                self.link = Link::Down(reason);
+                self.actions
+                    .retain(|action| !matches!(action, Action::Send(_) | Action::TableSent));
+                (0..self.pacer.give_up()).for_each(|_| self.fib.answered(now, Vec::new()));
+            }
+            Event::Written => self.pacer.written(),
+            Event::Answered(prefixes) => prefixes.into_iter().for_each(|it| self.answered(now, it)),
+        }
+    }
+
+    fn answered(&mut self, now: Time, prefix: IpNet) {
+        let sent = self.pacer.answered(&prefix);
+        if matches!(self.link, Link::Up) && sent.is_some_and(|sent| sent >= self.aged_at + AGE) {
+            self.aged_at = now;
+            self.translator.enter(Entry::Age);
+        }
+        if self.acknowledgements.is_ambiguous(&prefix) {
+            // Whatever answers come after this are for the route as it is now.
+            self.fib.rewrite(Table::Main, &prefix);
+        } else {
+            self.acknowledgements.settle(prefix);
+        }
+    }
+
+    // What the routes should be.
+
+    /// Follows the kernel's FIB for one prefix. `is_backup` is as for [`Fib::set_with_backups`].
+    pub fn update(
+        &mut self,
+        now: Time,
+        prefix: IpNet,
+        sources: Sources,
+        is_backup: &dyn Fn(&Gateway) -> bool,
+    ) {
+        if self.progress == Progress::Unknown {
+            return;
+        }
+        let forwarding = self.merger.route(prefix, sources);
+        let is_backup = |gateway: &Gateway| is_backup(&self.merger.original(*gateway));
+        self.fib.set_with_backups(now, Table::Main, prefix, forwarding.as_ref(), &is_backup);
+        if forwarding.is_none() {
+            // Until it has gone, its packets do not take the shorter route.
+            self.fib.expedite(Table::Main, &prefix, Priority::Repair);
+            self.acknowledgements.settle(prefix);
+            self.unconfirmed.remove(&prefix);
+        }
+    }
+
+    /// A route other than BGP's has changed.
+    pub fn review(&mut self, prefix: IpNet) {
+        self.due.insert(prefix);
+    }
+
+    pub fn set_foreign(&mut self, hop: ForeignHop, is_present: bool) {
+        self.merger.set_foreign(hop, is_present);
+        self.review(hop.prefix);
+    }
+
+    pub fn ports_changed(&mut self) {
+        self.merger.forget_latest();
+    }
+
+    pub fn expect_changes_behind(&mut self, now: Time, anchor: RouterId) {
+        self.fib.expect_changes_behind(now, anchor);
+    }
+
+    pub fn invalidate(&mut self, gateway: Gateway) {
+        let alias = Gateway { address: ALIAS, ..gateway };
+        if self.merger.original(alias) == gateway {
+            self.fib.invalidate(alias);
+        }
+        self.fib.invalidate(gateway);
+    }
+
+    pub fn revalidate(&mut self, gateway: Gateway) {
+        self.fib.revalidate(Gateway { address: ALIAS, ..gateway });
+        self.fib.revalidate(gateway);
+    }
+
+    /// The kernel's FIB has been emptied for good. Connected routes and other programs' stay.
+    pub fn stop(&mut self) {
+        self.due.extend(self.fib.routes().map(|(_, prefix, _)| prefix));
+        self.merger.remove_aliases();
+        if let Progress::Partial(_) = self.progress {
+            self.progress = Progress::Complete;
+        }
+    }
+
+    // The work.
+
+    pub fn awaits_table(&self) -> bool {
+        matches!(self.progress, Progress::Partial(_))
+    }
+
+    pub fn heard(&mut self, now: Time, heard: Heard) {
+        let Progress::Partial(absence) = &mut self.progress else { return };
+        absence.take_if(|until| *until <= now);
+        if heard == Heard::All || heard == Heard::AllButAbsent && absence.is_none() {
+            self.progress = Progress::Complete;
+        }
+    }
+
+    /// `busy` says that more changes are about to come.
+    pub fn work(&mut self, now: Time, slice: usize, busy: bool, sources: Sources) {
+        for _ in 0..slice {
+            let Some(prefix) = self.due.pop_first() else { break };
+            self.update(now, prefix, sources, &|_| false);
+            // It may be a pin, which has to change before the route that it lies in.
+            self.fib.expedite(Table::Main, &prefix, Priority::Override);
+            self.reports.push(prefix);
+        }
+        self.acknowledgements.expire(now);
+        if !matches!(self.link, Link::Down(_)) {
+            while self.write(now, busy) {}
+        }
+        if !self.translator.entries.is_empty() {
+            self.actions.push_back(Action::Record(std::mem::take(&mut self.translator.entries)));
+        }
+        if std::mem::take(&mut self.merger.aliases_have_changed) {
+            self.actions.push_front(Action::Aliases(self.merger.aliases()));
+        }
+    }
+
+    /// Returns whether it got any further.
+    fn write(&mut self, now: Time, busy: bool) -> bool {
+        (0..self.pacer.take_arrived(now)).for_each(|_| self.fib.answered(now, Vec::new()));
+        while let Some(Request::Apply(ops)) = self.fib.plan(now, busy) {
+            self.pacer.push(ops, true);
+        }
+        self.finish_resending(now);
+        let Some((ops, ends_batch)) = self.pacer.take_slice() else {
+            return self.pacer.next_deadline().is_some_and(|at| at <= now);
+        };
+        for op in &ops {
+            let has_changed = self.translator.translate(op, |prefix| self.merger.protocol(prefix));
+            if let Op::Route { prefix, target, .. } = *op {
+                self.await_answer(now, prefix, target, has_changed);
+            }
+        }
+        self.send(now, ends_batch);
+        true
+    }
+
+    fn await_answer(&mut self, now: Time, prefix: IpNet, target: Target, has_changed: bool) {
+        let was_unconfirmed = self.unconfirmed.remove(&prefix);
+        // Up to release 202411 a discard route gets no answer.
+        let gets_answer = target != Target::Discard
+            && self.merger.protocol(&prefix) == BGP
+            && self.fib.forwarding(Table::Main, &prefix).is_some();
+        if self.settings.timeout.is_none() || !gets_answer {
+            self.acknowledgements.settle(prefix);
+        } else if has_changed || was_unconfirmed {
+            self.acknowledgements.written(now, prefix);
+        } else {
+            self.acknowledgements.repeated(now, prefix);
+        }
+    }
+
+    fn send(&mut self, now: Time, ends_batch: bool) {
+        let messages = std::mem::take(&mut self.translator.messages);
+        let routes = messages.iter().filter_map(|message| match message {
+            Message::Route { prefix, .. } => Some(*prefix),
+            _ => None,
+        });
+        self.pacer.sent(now, messages.len(), routes.collect(), ends_batch);
+        self.messages += messages.len() as u64;
+        if !messages.is_empty() {
+            self.actions.push_back(Action::Record(std::mem::take(&mut self.translator.entries)));
+            self.actions.push_back(Action::Send(messages));
+        }
+    }
+
+    /// Once all that is wanted has been written again, what is left of earlier times is stale.
+    fn finish_resending(&mut self, now: Time) {
+        let Link::Resending { is_warm } = self.link else { return };
+        let has_written_all = self.pacer.is_idle() && !self.fib.has_routes_to_write();
+        if self.progress != Progress::Complete || !has_written_all || !self.due.is_empty() {
+            return;
+        }
+        let mut strays = Vec::from_iter(self.translator.strays().take(pacer::BATCH));
+        strays.dedup();
+        if !strays.is_empty() {
+            let delete = |prefix| Op::DeleteRoute { prefix, place: PLACE };
+            return self.pacer.push(strays.into_iter().map(delete).collect(), false);
+        }
+        if self.translator.delete_stray_groups(pacer::BATCH) {
+            return self.send(now, false);
+        }
+        self.link = Link::Up;
+        self.actions.push_back(Action::TableSent);
+        if is_warm {
+            self.acknowledgements.expect_from(Some(now + RECONCILIATION));
+        }
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// A prefix whose [`installation`](Self::installation) may have changed.
+    pub fn poll_report(&mut self) -> Option<IpNet> {
+        let of_fib = self.fib.poll_report().map(|(_, prefix, _)| prefix);
+        of_fib.or_else(|| self.acknowledgements.poll_changed()).or_else(|| self.reports.pop())
+    }
+
+    pub fn report_later(&mut self, prefix: &IpNet) {
+        self.fib.report_later(Table::Main, prefix);
+    }
+
+    pub fn has_reports(&self) -> bool {
+        self.fib.has_reports() || self.acknowledgements.has_changed() || !self.reports.is_empty()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.due.is_empty() || self.is_connected() && self.fib.has_work()
+    }
+
+    pub fn next_deadline(&self, is_exiting: bool) -> Option<Time> {
+        let absence = if let Progress::Partial(until) = self.progress { until } else { None };
+        let of_fib = self.fib.next_deadline().filter(|_| self.is_connected());
+        let stall = self.pacer.blocked_since().filter(|_| is_exiting).map(|since| since + STALL);
+        [absence, of_fib, stall, self.pacer.next_deadline(), self.acknowledgements.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    // Questions.
+
+    /// For a prefix that has a route in the kernel's FIB.
+    pub fn installation(&self, prefix: &IpNet) -> Installation {
+        if self.progress == Progress::Unknown || self.unconfirmed.contains(prefix) {
+            return Installation::Pending;
+        }
+        self.fib.installation(Table::Main, prefix).max(self.acknowledgements.installation(prefix))
+    }
+
+    pub fn is_connected(&self) -> bool {
+        !matches!(self.link, Link::Down(_))
+    }
+
+    pub fn is_stalled(&self, now: Time) -> bool {
+        self.pacer.blocked_since().is_some_and(|since| now >= since + STALL)
+    }
+
+    /// Whether fpmsyncd has been sent all that it should have, and nothing else is left there.
+    pub fn has_sent_all(&self) -> bool {
+        let has_swept = match self.link {
+            Link::Down(_) | Link::Resending { is_warm: true } => false,
+            Link::Resending { is_warm: false } => !self.translator.has_strays(),
+            Link::Up => true,
+        };
+        has_swept && self.due.is_empty() && self.fib.is_idle() && self.pacer.is_idle()
+    }
+
+    /// What needs an operator, apart from the routes that the chip lacks.
+    pub fn fault(&self, now: Time) -> Option<String> {
+        match &self.link {
+            Link::Down(reason) => Some(format!("no route reaches the chip: fpmsyncd: {reason}")),
+            _ if self.is_stalled(now) => {
+                Some("no route reaches the chip: fpmsyncd does not read".into())
+            }
+            Link::Resending { is_warm: true } => Some(
+                "fpmsyncd is in a warm restart, and no change reaches the chip until that ends"
+                    .into(),
+            ),
+            Link::Resending { .. } | Link::Up => None,
+        }
+    }
+
+    pub fn fib(&self) -> &Fib {
+        &self.fib
+    }
+
+    pub fn acknowledgements(&self) -> &Acknowledgements {
+        &self.acknowledgements
+    }
+
+    /// `None` until the first connection has brought that of earlier runs.
+    pub fn record(&self) -> Option<&Record> {
+        (self.progress != Progress::Unknown).then(|| self.translator.record())
+    }
+
+    /// Since the start.
+    pub fn message_count(&self) -> u64 {
+        self.messages
+    }
+
+    pub fn connection_count(&self) -> u64 {
+        self.connections
+    }
+
+    pub fn shrink(&mut self) {
+        self.fib.shrink();
+        self.translator.shrink();
+        self.unconfirmed.shrink_to_fit();
+        self.reports.shrink_to_fit();
+    }
+}

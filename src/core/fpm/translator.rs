@@ -1,0 +1,214 @@
+//! Turns the FIB's operations, which are made for Linux, into what fpmsyncd needs.
+//!
+//! - A group is sent just before its first route, and deleted just after its last. fpmsyncd never
+//!   deletes from APPL_DB a group that no route has used.
+//! - Even a single next hop is a group, so that a route does not change its [`Kind`] when it loses
+//!   or gains paths.
+//! - Each connection defines all ids anew, since fpmsyncd may have restarted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::message::{BGP, Kind, Member, Message, Target};
+use super::record::{Entry, Held, Record};
+use crate::fib::backend::{self, KernelNexthop, NexthopId, NexthopKind, Op, Spread};
+use crate::nexthop::{Gateway, weights};
+use crate::types::Family;
+
+/// Past this many, the older doubts are dropped although nothing has been answered.
+const MOST_DOUBTS: usize = 1 << 18;
+
+#[derive(Default)]
+pub(super) struct Translator {
+    pub uses_groups: bool,
+    record: Record,
+    /// The FIB's gateways and groups.
+    gateways: BTreeMap<NexthopId, Gateway>,
+    groups: BTreeMap<NexthopId, Arc<[Member]>>,
+    /// The ids that this connection has defined, and the groups that a route on it has used.
+    defined: BTreeSet<NexthopId>,
+    used: BTreeSet<NexthopId>,
+    /// What the chip may hold from before this connection, and it has not written since.
+    strays: BTreeSet<(IpNet, Option<Kind>)>,
+    /// Likewise, the groups whose deletion may have been lost.
+    stray_groups: BTreeMap<NexthopId, Vec<Member>>,
+    /// These two are for the caller to take.
+    pub messages: Vec<Message>,
+    pub entries: Vec<Entry>,
+}
+
+impl Translator {
+    pub fn new(record: Record) -> Translator {
+        Translator { record, ..Translator::default() }
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub fn shrink(&mut self) {
+        self.record.routes.shrink_to_fit();
+    }
+
+    pub fn enter(&mut self, entry: Entry) {
+        self.record.apply(&entry);
+        self.entries.push(entry);
+        if self.record.doubts[1].routes.len() > MOST_DOUBTS {
+            self.enter(Entry::Age);
+        }
+    }
+
+    /// Starts over for a new FIB, which is to adopt these groups. Returns them as it takes them.
+    pub fn hand_over(&mut self, groups: &BTreeSet<NexthopId>, protocol: u8) -> Vec<KernelNexthop> {
+        let members = |id| Arc::from(self.record.groups[id].members.as_slice());
+        self.groups = groups.iter().map(|id| (*id, members(id))).collect();
+        let members = self.groups.values().flat_map(|members| members.iter());
+        self.gateways = members.map(|member| (member.id, member.gateway)).collect();
+
+        let gateways = self.gateways.iter().map(|(&id, &it)| (id, NexthopKind::Gateway(it)));
+        let groups = self.groups.iter().map(|(&id, members)| {
+            let weights =
+                weights::unless_equal(members.iter().map(|it| it.weight.into()).collect());
+            let members = members.iter().map(|member| member.id).collect();
+            (id, NexthopKind::Group(members, Spread { weights, buckets: None }))
+        });
+        gateways.chain(groups).map(|(id, kind)| KernelNexthop { id, protocol, kind }).collect()
+    }
+
+    /// `found` are routes that the chip is known to have, whoever has written them.
+    pub fn begin_connection(&mut self, found: Vec<(IpNet, Kind)>) {
+        (self.defined, self.used) = Default::default();
+        let Record { routes, doubts, .. } = &self.record;
+        let held = routes.iter().map(|(&prefix, held)| (prefix, held.kind()));
+        self.strays.extend(held.chain(found).map(|(prefix, kind)| (prefix, Some(kind))));
+        self.strays.extend(doubts.iter().flat_map(|doubts| &doubts.routes));
+        self.stray_groups.extend(doubts.iter().flat_map(|doubts| doubts.groups.clone()));
+    }
+
+    /// Once no stray route is left. Returns whether there were any.
+    pub fn delete_stray_groups(&mut self, most: usize) -> bool {
+        let groups = Vec::from_iter(std::iter::from_fn(|| self.stray_groups.pop_first()).take(most));
+        for (id, members) in &groups {
+            if !self.record.groups.contains_key(id) {
+                self.delete_group(*id, members);
+            }
+        }
+        !groups.is_empty()
+    }
+
+    pub fn has_strays(&self) -> bool {
+        !self.strays.is_empty() || !self.stray_groups.is_empty()
+    }
+
+    pub fn strays(&self) -> impl Iterator<Item = IpNet> {
+        self.strays.iter().map(|&(prefix, _)| prefix)
+    }
+
+    /// Returns whether the operation writes a route otherwise than it was.
+    pub fn translate(&mut self, op: &Op, protocol_of: impl Fn(&IpNet) -> u8) -> bool {
+        match *op {
+            Op::Gateway { id, gateway, .. } => _ = self.gateways.insert(id, gateway),
+            Op::Group { id, ref members, ref spread, .. } => self.set_group(id, members, spread),
+            Op::DeleteNexthop(id) => {
+                self.groups.remove(&id);
+                if self.gateways.remove(&id).is_some() && self.defined.remove(&id) {
+                    self.messages.push(Message::DeleteNexthop(id));
+                }
+            }
+            Op::Route { prefix, target, .. } => {
+                return self.write_route(prefix, protocol_of(&prefix), target);
+            }
+            Op::DeleteRoute { prefix, .. } => {
+                self.take_strays(prefix);
+                let old = self.record.routes.get(&prefix).copied();
+                self.delete_route(prefix);
+                self.delete_if_unused(old);
+            }
+            // A config that needs rules is refused.
+            Op::Rule(_) | Op::DeleteRule(_) => {}
+        }
+        false
+    }
+
+    fn set_group(&mut self, id: NexthopId, members: &[NexthopId], spread: &Spread) {
+        let weights = spread.weights.iter().map(|&it| it as u8).chain(std::iter::repeat(1));
+        let member = |(&id, weight)| Some(Member { id, gateway: *self.gateways.get(&id)?, weight });
+        let members: Arc<[_]> = members.iter().zip(weights).filter_map(member).collect();
+        self.groups.insert(id, members.clone());
+        if self.record.groups.contains_key(&id) {
+            self.define_group(id, members);
+        }
+    }
+
+    fn define_group(&mut self, id: NexthopId, members: Arc<[Member]>) {
+        for member in members.iter().filter(|member| self.defined.insert(member.id)) {
+            self.messages.push(Message::Nexthop(member.id, member.gateway));
+        }
+        self.defined.insert(id);
+        self.enter(Entry::Group(id, members.to_vec()));
+        self.messages.push(Message::Group(id, members));
+    }
+
+    fn write_route(&mut self, prefix: IpNet, protocol: u8, target: backend::Target) -> bool {
+        let (target, held) = match target {
+            backend::Target::Discard => (Target::Discard, Held::Discard),
+            backend::Target::Nexthop(id) => {
+                let members = self.groups[&id].clone();
+                if self.uses_groups && !members[0].gateway.address.is_unspecified() {
+                    if !self.defined.contains(&id) {
+                        self.define_group(id, members);
+                    }
+                    self.used.insert(id);
+                    (Target::Group(id), Held::Group(id))
+                } else {
+                    (Target::Inline(members), Held::Inline(id))
+                }
+            }
+        };
+        let before = self.record.routes.get(&prefix).copied();
+        let mut kinds = self.take_strays(prefix).into_iter().chain(before.map(Held::kind));
+        if kinds.any(|kind| kind != held.kind()) {
+            self.delete_route(prefix);
+        }
+        if self.record.routes.get(&prefix) != Some(&held) {
+            self.enter(Entry::Route(prefix, held));
+        }
+        self.messages.push(Message::Route { prefix, protocol, target });
+        self.delete_if_unused(before);
+        before != Some(held)
+    }
+
+    fn take_strays(&mut self, prefix: IpNet) -> Vec<Kind> {
+        let of_prefix = (prefix, None)..=(prefix, Some(Kind::Discard));
+        self.strays.extract_if(of_prefix, |_| true).filter_map(|(_, kind)| kind).collect()
+    }
+
+    fn delete_route(&mut self, prefix: IpNet) {
+        self.enter(Entry::DeleteRoute(prefix));
+        self.messages.push(Message::DeleteRoute(prefix));
+    }
+
+    fn delete_if_unused(&mut self, left: Option<Held>) {
+        if let Some(Held::Group(id)) = left
+            && let Some(group) = self.record.groups.get(&id).filter(|group| group.routes == 0)
+        {
+            self.delete_group(id, &group.members.clone());
+        }
+    }
+
+    /// An fpmsyncd that has restarted deletes a group only after it has seen a route on it. So one
+    /// is made and deleted, to the unspecified address, which no packet has.
+    fn delete_group(&mut self, id: NexthopId, members: &[Member]) {
+        if !self.used.remove(&id) {
+            let prefix = Family::of_address(members[0].gateway.address).default_route().addr().into();
+            self.define_group(id, members.into());
+            self.messages.push(Message::Route { prefix, protocol: BGP, target: Target::Group(id) });
+            self.delete_route(prefix);
+        }
+        self.defined.remove(&id);
+        self.enter(Entry::DeleteGroup(id));
+        self.messages.push(Message::DeleteNexthop(id));
+    }
+}
