@@ -127,7 +127,7 @@ fn circles(root: &Path) -> Vec<String> {
 
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
-    for root in ["src", "src/core", "fabric-gen/src"] {
+    for root in ["src", "src/core", "src/import", "fabric-gen/src"] {
         assert_eq!(
             circles(&Path::new(env!("CARGO_MANIFEST_DIR")).join(root)),
             [""; 0],

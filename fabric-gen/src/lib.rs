@@ -7,6 +7,7 @@ pub mod apply;
 pub mod build;
 pub mod changes;
 pub mod diff;
+pub mod import;
 pub mod intent;
 pub mod lab;
 pub mod live;

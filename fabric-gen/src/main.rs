@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use fabric_gen::wording::{complain, say};
-use fabric_gen::{apply, build, diff, intent, lab, live, sim, size};
+use fabric_gen::{apply, build, diff, import, intent, lab, live, sim, size};
 
 /// Design, generate, simulate, run and check a Clos fabric, all from one intent file.
 #[derive(Parser)]
@@ -30,6 +30,8 @@ enum Command {
     Verify(live::Args),
     /// Roll a changed intent onto the running fabric in stages, and back again if a check fails
     Apply(apply::Args),
+    /// Turn an frr.conf or a SONiC config_db.json into a config for fabricbgpd
+    Import(import::Args),
     /// Print the JSON Schema of the intent, for editors
     Schema,
     /// Print the completions for a shell
@@ -48,6 +50,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Simulate(args) => sim::run(args),
         Command::Verify(args) => live::run(args),
         Command::Apply(args) => apply::run(args),
+        Command::Import(args) => import::run(args),
         Command::Schema => {
             say(serde_json::to_string_pretty(&intent::schema())?);
             Ok(ExitCode::SUCCESS)

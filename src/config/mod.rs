@@ -36,6 +36,11 @@ pub fn load(file: &Path) -> Result<Config, yaml::Error> {
     parse(&yaml::read(file)?, file)
 }
 
+/// For a SONiC switch, where `fpm` is true unless the file says otherwise.
+pub fn load_with_fpm(file: &Path) -> Result<Config, yaml::Error> {
+    parse_as(&yaml::read(file)?, file, true, &read_key_file)
+}
+
 /// `file` names the text in errors, and key files are found relative to it.
 pub fn parse(text: &str, file: &Path) -> Result<Config, yaml::Error> {
     parse_with_keys(text, file, &read_key_file)
@@ -47,9 +52,20 @@ pub fn parse_with_keys(
     file: &Path,
     read_key: &dyn Fn(&Path) -> Result<Secret, String>,
 ) -> Result<Config, yaml::Error> {
+    parse_as(text, file, false, read_key)
+}
+
+/// The same, with the default of `fpm`.
+pub fn parse_as(
+    text: &str,
+    file: &Path,
+    fpm: bool,
+    read_key: &dyn Fn(&Path) -> Result<Secret, String>,
+) -> Result<Config, yaml::Error> {
+    let mut written: file::File = yaml::parse(text, file)?;
+    written.fpm.get_or_insert(yaml::At { value: yaml::ShortOr::Short(fpm), line: None });
     let read_key = |name: &Path| read_key(&file.parent().unwrap_or(file).join(name));
-    let config = resolve::config(&yaml::parse(text, file)?, &read_key)
-        .map_err(|problem| problem.in_file(file))?;
+    let config = resolve::config(&written, &read_key).map_err(|problem| problem.in_file(file))?;
     Ok(Config { source: Source { file: file.to_owned(), digest: digest(text) }, ..config })
 }
 

@@ -248,6 +248,8 @@ pub struct Neighbor {
     pub router_id: Option<RouterId>,
     pub hostname: Option<String>,
     pub expect_host: Option<String>,
+    #[serde(default)]
+    pub configured_families: Vec<Family>,
     /// The following three are as negotiated.
     pub families: Vec<Family>,
     pub hold_seconds: Option<u64>,
@@ -303,6 +305,8 @@ pub struct PrefixCounts {
     /// Before the import policy.
     pub received: usize,
     pub accepted: usize,
+    #[serde(default)]
+    pub accepted_ipv6: usize,
     pub advertised: usize,
     /// Its `max_prefixes`.
     pub limit: Option<usize>,

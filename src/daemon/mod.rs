@@ -55,10 +55,10 @@ use supervisor::Supervisor;
 use tokio::sync::mpsc::{self, Receiver};
 
 use crate::control::{self, Call};
-use crate::dataplane;
 use crate::linux::checks::{self, Abilities, Unfit};
 use crate::linux::monitor::Link;
 use crate::linux::{descriptors, is_shortage};
+use crate::{config, dataplane};
 
 /// `EX_TEMPFAIL`, which tells a supervisor to start the daemon again.
 pub const RESTART_STATUS: u8 = 75;
@@ -72,7 +72,7 @@ Signals:
 The exit status is 0 after a stop, 75 after an exit for a restart, and 1 after an error.";
 
 /// A BGP daemon for Clos fabrics. It runs in the foreground and logs to standard error.
-#[derive(Debug, clap::Parser)]
+#[derive(Clone, Debug, clap::Parser)]
 #[command(name = "fabricbgpd", version, after_help = SIGNALS)]
 pub struct Args {
     /// The node's configuration
@@ -84,12 +84,21 @@ pub struct Args {
     /// Where drains are remembered from run to run [default: beside the socket]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// Make `fpm: true` the default, so that one config serves both a SONiC switch and a lab
+    #[arg(long)]
+    pub fpm: bool,
     /// Tell the neighbors that this node has kept forwarding, as when it takes over from FRR
     #[arg(long)]
     pub graceful: bool,
     /// Check the configuration and exit. This needs no privilege
     #[arg(long)]
     pub check: bool,
+}
+
+impl Args {
+    pub fn load_config(&self) -> Result<Config, crate::yaml::Error> {
+        if self.fpm { config::load_with_fpm(&self.config) } else { config::load(&self.config) }
+    }
 }
 
 /// Runs until a signal or a command ends it, and tells how.
@@ -222,7 +231,7 @@ impl Daemon {
             chip,
             services,
             supervisor,
-            loader: Loader::start(args.config.clone(), to_inputs.clone())?,
+            loader: Loader::start(args.clone(), to_inputs.clone())?,
             unconfirmed: None,
             drains,
             journal: Journal::default(),

@@ -1,6 +1,5 @@
 //! Reading the config again, and going back to the old one when nobody confirms the new.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +9,9 @@ use fabric_core::settings::Config;
 use fabric_core::types::Time;
 use tokio::sync::mpsc::{self, Sender};
 
-use super::Daemon;
 use super::faults::Part;
 use super::input::{Input, Reload, spawn_thread};
+use super::{Args, Daemon};
 use crate::control::respond;
 use crate::linux::descriptors;
 use crate::{config, yaml};
@@ -33,12 +32,12 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn start(file: PathBuf, inputs: Sender<Input>) -> Result<Loader> {
+    pub fn start(args: Args, inputs: Sender<Input>) -> Result<Loader> {
         let (orders, mut waiting) = mpsc::channel(WAITING_RELOADS);
         spawn_thread("reload", inputs, move |inputs| {
             while let Some(reload) = waiting.blocking_recv() {
                 // A panic over a bad file fails that reload alone.
-                let load = || descriptors::with_loan(|| crate::config::load(&file));
+                let load = || descriptors::with_loan(|| args.load_config());
                 if let Ok(config) = std::panic::catch_unwind(load) {
                     let _ = inputs.blocking_send(Input::Loaded(Box::new(config), reload));
                 }

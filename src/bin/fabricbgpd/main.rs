@@ -15,7 +15,7 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let config = fabricbgpd::config::load(&args.config)?;
+    let config = args.load_config()?;
     if args.check {
         for warning in config.warnings() {
             writeln!(stderr(), "warning: {warning}")?;

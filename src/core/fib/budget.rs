@@ -147,7 +147,9 @@ impl Narrowed {
             Makeshift::Join(id) => return mirror.groups[id].intended.clone(),
             Makeshift::Narrow(id) => {
                 let group = &mirror.groups[id];
-                let shared = mirror.sets.even(group.members.iter().copied().filter(|it| set.contains(it)), None);
+                let shared = mirror
+                    .sets
+                    .even(group.members.iter().copied().filter(|it| set.contains(it)), None);
                 group.routes.iter().for_each(|&route| self.record(route, group.intended.clone()));
                 reassign(mirror, id, shared.clone());
                 return shared;
@@ -170,7 +172,8 @@ impl Narrowed {
             return Vec::new();
         }
         self.latest = None;
-        let is_single = |&id: &RouteId| mirror.routes[id].next_hops().is_some_and(|it| it.gateways.len() == 1);
+        let is_single =
+            |&id: &RouteId| mirror.routes[id].next_hops().is_some_and(|it| it.gateways.len() == 1);
         let singles = self.selected.keys().filter(|id| is_single(id)).count();
         let (mut usage, mut verdicts) = (mirror.usage, HashMap::new());
         let has_room = |&id: &RouteId, set: &mut NextHopSet| {
@@ -224,7 +227,8 @@ fn makeshift(mirror: &Mirror, set: &NextHopSet) -> Makeshift {
     let candidates = mirror.groups.iter().filter_map(|(id, group)| {
         let width = common(group, set);
         let is_inside = width == group.members.len();
-        let can_narrow = || mirror.can_replace(group, width) || fits(mirror, mirror.usage, width, 8);
+        let can_narrow =
+            || mirror.can_replace(group, width) || fits(mirror, mirror.usage, width, 8);
         // To narrow a group harms its routes too, so that has to bring twice the width.
         let worth = (width << usize::from(is_inside), is_inside, group.intended.tag.is_none());
         (width > 1 && is_steady(group) && (is_inside || can_narrow())).then_some((worth, id))

@@ -89,7 +89,8 @@ impl Translator {
 
     /// Once no stray route is left. Returns whether there were any.
     pub fn delete_stray_groups(&mut self, most: usize) -> bool {
-        let groups = Vec::from_iter(std::iter::from_fn(|| self.stray_groups.pop_first()).take(most));
+        let groups =
+            Vec::from_iter(std::iter::from_fn(|| self.stray_groups.pop_first()).take(most));
         for (id, members) in &groups {
             if !self.record.groups.contains_key(id) {
                 self.delete_group(*id, members);
@@ -202,7 +203,8 @@ impl Translator {
     /// is made and deleted, to the unspecified address, which no packet has.
     fn delete_group(&mut self, id: NexthopId, members: &[Member]) {
         if !self.used.remove(&id) {
-            let prefix = Family::of_address(members[0].gateway.address).default_route().addr().into();
+            let prefix =
+                Family::of_address(members[0].gateway.address).default_route().addr().into();
             self.define_group(id, members.into());
             self.messages.push(Message::Route { prefix, protocol: BGP, target: Target::Group(id) });
             self.delete_route(prefix);

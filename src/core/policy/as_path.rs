@@ -49,12 +49,15 @@ impl FromStr for AsPathPattern {
     fn from_str(text: &str) -> Result<Self, String> {
         let range = |word: &str| {
             let (low, high) = word.split_once('-').unwrap_or((word, word));
-            let (low, high) = if word == "?" { ANY } else { (low.parse().ok()?, high.parse().ok()?) };
+            let (low, high) =
+                if word == "?" { ANY } else { (low.parse().ok()?, high.parse().ok()?) };
             (low <= high).then_some((low, high))
         };
         let word = |word: &str| match word.strip_suffix('+') {
             _ if word == "*" => Some(vec![Word::Run(ANY.0, ANY.1)]),
-            Some(once) => range(once).map(|(low, high)| vec![Word::Between(low, high), Word::Run(low, high)]),
+            Some(once) => {
+                range(once).map(|(low, high)| vec![Word::Between(low, high), Word::Run(low, high)])
+            }
             None => range(word).map(|(low, high)| vec![Word::Between(low, high)]),
         };
         match text.split_whitespace().map(word).collect::<Option<Vec<_>>>().map(|it| it.concat()) {

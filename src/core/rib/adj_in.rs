@@ -37,6 +37,10 @@ impl AdjRibIn {
         self.accepted.len()
     }
 
+    pub fn accepted_count_among(&self, prefixes: &PrefixSet) -> usize {
+        self.accepted.common_count(prefixes)
+    }
+
     pub fn is_stale(&self, id: PrefixId) -> bool {
         self.stale.contains(id)
     }

@@ -59,7 +59,8 @@ pub struct Chip {
 
 impl Chip {
     pub fn new(knows_groups: bool, limits: Budget, width: usize) -> Chip {
-        let (known, groups, routes, uses, waiting, deleted, aliases, faults, overflows) = Default::default();
+        let (known, groups, routes, uses, waiting, deleted, aliases, faults, overflows) =
+            Default::default();
         let (waits_for_chip, max_routes) = (true, usize::MAX);
         Chip {
             knows_groups,
@@ -71,7 +72,8 @@ impl Chip {
             groups,
             routes,
             uses,
-            waiting, deleted,
+            waiting,
+            deleted,
             aliases,
             faults,
             overflows,

@@ -128,6 +128,14 @@ impl<I: Id> IdSet<I> {
         members(self.words.iter().copied())
     }
 
+    pub fn common_count(&self, other: &IdSet<I>) -> usize {
+        self.words
+            .iter()
+            .zip(&other.words)
+            .map(|(ours, theirs)| (ours & theirs).count_ones() as usize)
+            .sum()
+    }
+
     pub fn intersection(&self, other: &IdSet<I>) -> Vec<I> {
         members(self.words.iter().zip(&other.words).map(|(ours, theirs)| ours & theirs)).collect()
     }

@@ -54,7 +54,10 @@ fn check_chip(network: &Network, switch: SwitchId) {
             |(gateway, _): &(Gateway, u8)| wanted[prefix].iter().any(|it| it.0 == *gateway);
         assert!(hops.iter().all(is_wanted), "n{switch}'s chip has {hops:?} for {prefix}");
         let is_squeezed = hops.len() < wanted[prefix].len().min(2);
-        assert!(!is_squeezed || is_full_of_strangers(chip), "n{switch} has squeezed {prefix}: {chip:?}");
+        assert!(
+            !is_squeezed || is_full_of_strangers(chip),
+            "n{switch} has squeezed {prefix}: {chip:?}"
+        );
         let ratio = |(ours, theirs): (&(Gateway, u8), &(Gateway, u16))| {
             f64::from(ours.1) / f64::from(theirs.1)
         };
@@ -72,9 +75,11 @@ fn check_chip(network: &Network, switch: SwitchId) {
 /// Whether all groups but the spare one are in use, and no two could be made one.
 fn is_full_of_strangers(chip: &chip::Chip) -> bool {
     let groups = Vec::from_iter(chip.all_groups().filter(|hops| hops.len() > 1));
-    let common = |a: &chip::Hops, b: &chip::Hops| a.iter().filter(|x| b.iter().any(|y| x.0 == y.0)).count();
+    let common =
+        |a: &chip::Hops, b: &chip::Hops| a.iter().filter(|x| b.iter().any(|y| x.0 == y.0)).count();
     groups.len() + 1 >= chip.limits.groups
-        && (0..groups.len()).all(|index| groups[..index].iter().all(|other| common(groups[index], other) < 2))
+        && (0..groups.len())
+            .all(|index| groups[..index].iter().all(|other| common(groups[index], other) < 2))
 }
 
 fn check_routes(expected: &Expected, network: &Network, switch: SwitchId) {

@@ -5,7 +5,7 @@ use crate::session::State;
 use crate::settings::Peer;
 use crate::speaker::neighbors::{Neighbor, Neighbors};
 use crate::speaker::routing::Routing;
-use crate::types::Time;
+use crate::types::{Family, Time};
 
 /// Ports in their natural order, `swp2` before `swp10`, and then addresses.
 pub(super) fn in_order(neighbors: &Neighbors) -> Vec<&Neighbor> {
@@ -60,6 +60,7 @@ pub(super) fn describe(
         router_id: latest.map(|it| it.router_id),
         hostname: present.and_then(|it| it.hostname.clone()),
         expect_host: settings.expect_host.clone(),
+        configured_families: settings.families.iter().collect(),
         families: present.iter().flat_map(|it| it.families.iter()).collect(),
         hold_seconds: present.map(|it| it.hold.as_secs()),
         graceful_restart: present.is_some_and(|it| it.graceful_restart.is_some()),
@@ -73,6 +74,7 @@ pub(super) fn describe(
         prefixes: api::PrefixCounts {
             received: adj_in.received().len(),
             accepted: adj_in.accepted_count(),
+            accepted_ipv6: adj_in.accepted_count_among(routing.rib.table().reachable(Family::Ipv6)),
             advertised: present.map_or(0, |_| routing.rib.adj_out(neighbor.id).advertised().len()),
             limit: settings.max_prefixes,
         },
