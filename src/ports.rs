@@ -1,4 +1,4 @@
-//! Port names with ranges, as configs and intents write them: `swp50-52`, `swp1-32s0-1`.
+//! Port names with ranges, as configs and intents write them: `swp50-52`, `swp1-32s0-1`, `Ethernet0-252/4`.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -10,7 +10,7 @@ const MAX_NAME: usize = 15;
 
 /// Distinct Linux interface names, in the order written.
 ///
-/// Each `N-M` is a range, and the last one varies fastest. Commas join several patterns. A name
+/// Each `N-M` is a range, and the last one varies fastest. `N-M/S` takes every Sth. Commas join several patterns. A name
 /// that really has a dash between two digits is written `e1\-1`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ports {
@@ -98,7 +98,12 @@ fn next_piece(text: &str) -> Result<(Vec<String>, &str), String> {
         };
     }
     match rest.strip_prefix('-').map(split_digits) {
-        Some((high, rest)) if !high.is_empty() => Ok((range(low, high)?, rest)),
+        Some((high, rest)) if !high.is_empty() => {
+            let (step, rest) = rest.strip_prefix('/').map_or(("1", rest), split_digits);
+            let step = step.parse().ok().filter(|&step: &usize| step > 0);
+            let step = step.ok_or("a step is a number from 1, as in Ethernet0-252/4")?;
+            Ok((range(low, high)?.into_iter().step_by(step).collect(), rest))
+        }
         _ => Ok((vec![low.into()], rest)),
     }
 }

@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use nix::sys::signal::SigSet;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Interval, MissedTickBehavior, interval};
@@ -34,6 +35,8 @@ impl Supervisor {
             (signal(SignalKind::user_defined1())?, Order::Restart),
             (signal(SignalKind::hangup())?, Order::Reload),
         ];
+        // A parent that waits for signals has them blocked, and its children inherit that.
+        SigSet::all().thread_unblock()?;
         // A log that outgrows `ulimit -f` would end the process. With a handler, which tokio never
         // removes, the write fails as it does on a full disk.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);

@@ -1,19 +1,31 @@
 //! Seeded faults on a mixed fabric under traffic. After every ten, every kernel must match a
-//! graph search. `CHAOS_FAULTS=1000 CHAOS_SEED=7 make chaos` runs longer, or another story.
+//! graph search, and every chip its kernel.
+//! `CHAOS_FAULTS=1000 CHAOS_SEED=7 make chaos` runs longer, or another story.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{env, thread};
 
 use fabric_core::api::Bfd;
-use support::{Clos, Daemon, Features, Node, PATIENCE, Signal, expect_eq, must, parse};
+use support::{
+    Clos, Daemon, Features, Fpmsyncd, Net, Node, PATIENCE, Release, Signal, expect_eq, must, parse,
+};
 
 const OURS: Daemon = Daemon::OURS;
 const FAULTS_AT_ONCE: usize = 10;
 const MOST_FAILED_CABLES: usize = 10;
+const CHIPS: [(&str, Release); 6] = [
+    ("spine1", Release::WithGroups),
+    ("spine2", Release::WithoutGroups),
+    ("leaf1", Release::WithoutGroups),
+    ("leaf3", Release::WithGroups),
+    ("leaf4", Release::WithGroups),
+    ("leaf5", Release::WithoutGroups),
+];
 
 struct Chaos {
     clos: Clos,
+    chips: [Fpmsyncd; CHIPS.len()],
     random: fastrand::Rng,
     /// Those of the failed cables that keep their carrier.
     silent: BTreeSet<[String; 2]>,
@@ -31,11 +43,16 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     let leaves = [&[OURS; 14][..], &[Daemon::FRR8, Daemon::BIRD2]].concat();
     // Slow enough that the peers keep it up on a busy machine, and that only some SIGSTOPs trip it.
     let features = Features { bfd_ms: Some(700), ..Features::NONE };
-    let clos = Clos::running(&spines, &leaves, features);
+    let mut clos = Clos::plan(Net::default(), &spines, &leaves, features);
+    CHIPS.iter().for_each(|(name, release)| clos.router(name).more = release.setting());
+    clos.build();
+    let chips = CHIPS.map(|(name, release)| Fpmsyncd::start(&clos.node(name), release));
+    clos.start();
+    clos.expect_shortest_paths();
     clos.expect_quiet();
     let traffic = clos.traffic("leaf1", "leaf2");
     let random = fastrand::Rng::with_seed(seed as u64);
-    let mut chaos = Chaos { clos, random, silent: BTreeSet::new(), drained: None };
+    let mut chaos = Chaos { clos, chips, random, silent: BTreeSet::new(), drained: None };
     let before = chaos.usage();
 
     for fault in 1..=faults {
@@ -43,6 +60,7 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
         if fault % FAULTS_AT_ONCE == 0 {
             chaos.clos.expect_shortest_paths();
             chaos.clos.expect_quiet();
+            chaos.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
             traffic.iter().for_each(|traffic| must(traffic.wait_until_clean(PATIENCE)));
         }
     }
@@ -79,7 +97,7 @@ impl Chaos {
         // leaf1 and spine1 are never killed, so that a slow leak has the whole run to show.
         let (node, nap) = (self.random.choice(self.ours()).unwrap(), self.random.u64(0..2500));
         let name = node.name();
-        match (self.random.u8(0..10), failed) {
+        match (self.random.u8(0..11), failed) {
             (0 | 1, Some(failed)) => self.mend(&failed),
             (2, _) if self.may_fail(&cable) => {
                 self.clos.cut(&cable[0], &cable[1]);
@@ -119,6 +137,15 @@ impl Chaos {
                 // A flush fails when the repair is quicker than its next round.
                 _ = node.0.shell(&format!("ip {command}"));
                 format!("ip {command} on {name}")
+            }
+            (10, _) => {
+                let (index, restarts) = (self.random.usize(..CHIPS.len()), self.random.bool());
+                if restarts {
+                    self.chips[index].restart()
+                } else {
+                    self.chips[index].hang_up()
+                }
+                format!("fpmsyncd of {} hangs up, restarting: {restarts}", CHIPS[index].0)
             }
             _ => self.strike(),
         }
@@ -188,6 +215,7 @@ impl Chaos {
         }
         self.clos.expect_shortest_paths();
         self.clos.expect_quiet();
+        self.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
     }
 
     fn usage(&self) -> Usage {

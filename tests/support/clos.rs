@@ -63,6 +63,8 @@ pub struct Router {
     /// The rest is for our daemon alone: further networks, and whether it prepends to all it sends.
     pub networks: Vec<String>,
     pub prepends: bool,
+    /// Further lines of its config.
+    pub more: String,
 }
 
 impl Router {

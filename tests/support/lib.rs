@@ -6,10 +6,12 @@
 mod capture;
 mod clos;
 pub mod containers;
+mod fpmsyncd;
 mod hub;
 mod net;
 mod node;
 mod peer;
+mod redis;
 
 use std::fmt::Debug;
 use std::io::Write;
@@ -20,10 +22,12 @@ pub use anyhow::{Context, Result, ensure};
 pub use capture::{Capture, Seen};
 pub use clos::{Clos, Features, Router};
 pub use fabric_gen::lab::{Daemon, Flows, Kind, Report, Signal, Traffic, become_privileged};
+pub use fpmsyncd::{Fpmsyncd, Release, Volume};
 pub use hub::{Hub, assert_has, path};
 pub use net::Net;
 pub use node::Node;
 pub use peer::{Connection, Peer, open};
+pub use redis::Redis;
 
 /// Only a failing test waits this long, so it allows for a heavily loaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);

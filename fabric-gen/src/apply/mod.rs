@@ -22,7 +22,7 @@ use safety::Actual;
 use stages::{Phase, stages};
 
 use crate::live::{Access, Finding, Kind, Live, Survey};
-use crate::model::{Daemon, NodeId, State};
+use crate::model::{Daemon, NodeId, Platform, State};
 use crate::output::Renderer;
 use crate::wording::{count, listed, say, some_of};
 use crate::{lab, parallel};
@@ -59,6 +59,13 @@ const SHORTEST_CONFIRMATION: Duration = Duration::from_secs(10);
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let fabric = crate::load::load_and_warn(&args.intent)?;
+    let sonic = fabric.nodes.iter().find(|node| node.platform == Platform::Sonic);
+    if let Some(node) = sonic.filter(|_| !args.access.is_lab()) {
+        bail!(
+            "{} runs SONiC, whose ports and config only SONiC may change: load what `build` writes",
+            node.name
+        );
+    }
     let live = Live::new(&fabric, &args.intent, &args.access)?;
     if args.access.is_lab() && !args.dry_run {
         lab::grow(&args.intent)?;

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{Daemon, Scheme, Speed, State, Tier};
+use crate::model::{Daemon, Platform, Scheme, Speed, State, Tier};
 pub use values::{Count, Endpoint, Entries, KeyFile, Name, PortName};
 
 pub fn schema() -> schemars::Schema {
@@ -23,6 +23,7 @@ pub fn schema() -> schemars::Schema {
 #[derive(Clone, Copy, Default)]
 pub struct Layer<'a> {
     pub daemon: Option<&'a At<Word<Daemon>>>,
+    pub platform: Option<&'a At<Word<Platform>>>,
     pub bfd: Option<&'a At<ShortOr<bool, Bfd>>>,
     pub timers: Option<&'a At<Timers>>,
     pub md5_key_file: Option<&'a At<Text<KeyFile>>>,
@@ -36,6 +37,7 @@ impl<'a> Layer<'a> {
             self,
             Layer {
                 daemon: None,
+                platform: None,
                 bfd: None,
                 timers: None,
                 md5_key_file: None,
@@ -48,6 +50,7 @@ impl<'a> Layer<'a> {
     pub fn over(self, below: Layer<'a>) -> Layer<'a> {
         Layer {
             daemon: self.daemon.or(below.daemon),
+            platform: self.platform.or(below.platform),
             bfd: self.bfd.or(below.bfd),
             timers: self.timers.or(below.timers),
             md5_key_file: self.md5_key_file.or(below.md5_key_file),
@@ -67,6 +70,8 @@ macro_rules! with_layer {
             $($fields)*
             /// The routing daemon: fabricbgpd (the default), frr or bird.
             pub daemon: Option<At<Word<Daemon>>>,
+            /// What a switch runs: linux (the default) or sonic, which adds a config_db.json.
+            pub platform: Option<At<Word<Platform>>>,
             /// BFD, on the links whose two ends both have it. `true` is 3 x 100ms.
             pub bfd: Option<At<ShortOr<bool, Bfd>>>,
             /// BGP timers. The default is a keepalive of 3s and a hold time of 9s.
@@ -83,6 +88,7 @@ macro_rules! with_layer {
             pub fn layer(&self) -> Layer<'_> {
                 Layer {
                     daemon: self.daemon.as_ref(),
+                    platform: self.platform.as_ref(),
                     bfd: self.bfd.as_ref(),
                     timers: self.timers.as_ref(),
                     md5_key_file: self.md5_key_file.as_ref(),
@@ -131,6 +137,8 @@ with_layer! {
         pub summaries: Option<At<bool>>,
         /// Weigh paths by their bandwidth.
         pub weighted_ecmp: Option<At<bool>>,
+        /// Count each Gbit/s as one Mbit/s, which FRR needs. The default is true if a switch runs FRR.
+        pub scaled_weights: Option<At<bool>>,
         /// Keep flows on their paths when another path fails.
         pub resilient_hashing: Option<At<bool>>,
         /// Move weight off a congested uplink.

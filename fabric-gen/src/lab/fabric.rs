@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::{Cable, Daemon, Kind, Lab, Node, shortest_paths};
 use crate::model::{self, End, Fabric, State, Tier};
-use crate::output::Renderer;
+use crate::output::{FRR_KEYS_SCRIPT, Renderer};
 use crate::parallel;
 
 /// Each node costs a daemon and four descriptors, and each cable two veths.
@@ -37,6 +37,9 @@ impl Lab {
                 let node = self.add_node(&planned.name)?;
                 node.configure(planned.daemon.into(), &renderer.config(id)?)?;
                 fs::write(node.dir().join("setup.sh"), renderer.node_file(id, "setup.sh")?)?;
+                if let Some(script) = renderer.frr_keys_script(id)? {
+                    fs::write(node.dir().join(FRR_KEYS_SCRIPT), script)?;
+                }
                 added.push(node);
             }
         }

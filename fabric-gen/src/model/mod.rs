@@ -15,7 +15,7 @@ use ipnet::IpNet;
 
 pub use fabric_core::settings::Bfd;
 pub use fabric_core::types::Speed;
-pub use node::{Daemon, Far, Node, Place, Port, Role, Settings, State, Tier, Timers};
+pub use node::{Daemon, Far, Node, Place, Platform, Port, Role, Settings, State, Tier, Timers};
 pub use steering::{CapacityFloor, Scheme, Steering};
 
 /// A position in [`Fabric::nodes`].
@@ -28,6 +28,8 @@ pub struct Fabric {
     /// Whether the spines of a pod, and the super-spines of a plane, share an ASN (RFC 7938).
     pub shared_asns: bool,
     pub steering: Steering,
+    /// Whether links are weighed at a thousandth of their speed. FRR garbles more than 34 Gbit/s.
+    pub scaled_weights: bool,
     /// Everything that speaks BGP and gets a config: the switches, then the dual-homed hosts.
     /// Absent nodes are left out, along with their cables.
     pub nodes: Vec<Node>,

@@ -16,6 +16,7 @@ pub struct Node {
     pub tier: Tier,
     pub place: Place,
     pub daemon: Daemon,
+    pub platform: Platform,
     /// Live or drained, never absent.
     pub state: State,
     pub asn: Asn,
@@ -51,6 +52,7 @@ impl Node {
             tier,
             place,
             daemon: Daemon::default(),
+            platform: Platform::default(),
             state: State::default(),
             asn,
             router_id,
@@ -168,6 +170,14 @@ impl Daemon {
             Daemon::Bird => "bird.conf",
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Platform {
+    #[default]
+    Linux,
+    Sonic,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! Everything that `build` writes. The same fabric always gives the same bytes.
 
+mod config_db;
 mod fabric_context;
 mod folder;
 mod node_context;
@@ -19,10 +20,11 @@ use rayon::prelude::*;
 use serde::Serialize;
 use templates::Templates;
 
-use crate::model::{Daemon, Fabric, NodeId};
+use crate::model::{Daemon, Fabric, NodeId, Platform};
 use crate::record::{self, Record};
 
 pub const SETUP_SCRIPT: &str = "setup.sh";
+pub const FRR_KEYS_SCRIPT: &str = "frr-keys.sh";
 
 /// Renders single files of a fabric.
 pub struct Renderer<'a> {
@@ -45,6 +47,13 @@ impl<'a> Renderer<'a> {
         self.node_file(node, self.fabric.nodes[node].daemon.config_file())
     }
 
+    /// `None` unless the node runs FRR, and has sessions with MD5.
+    pub fn frr_keys_script(&self, node: NodeId) -> Result<Option<String>> {
+        let has_keys = || self.fabric.sessions(node).iter().any(|it| it.md5_key_file.is_some());
+        let is_needed = self.fabric.nodes[node].daemon == Daemon::Frr && has_keys();
+        is_needed.then(|| self.node_file(node, FRR_KEYS_SCRIPT)).transpose()
+    }
+
     /// The node as fabricbgpd would read its config, whichever daemon it runs. Keys are made up.
     pub fn speaker_config(&self, node: NodeId) -> Result<Config> {
         self.parse_config(node, &self.node_file(node, Daemon::Fabricbgpd.config_file())?)
@@ -63,6 +72,11 @@ impl<'a> Renderer<'a> {
         let mut files = Vec::new();
         for name in [node.daemon.config_file(), SETUP_SCRIPT] {
             files.push((name.to_owned(), self.templates.render(name, &value)?));
+        }
+        files.extend(self.frr_keys_script(id)?.map(|text| (FRR_KEYS_SCRIPT.to_owned(), text)));
+        if node.platform == Platform::Sonic {
+            let tables = self.templates.render(config_db::TEMPLATE, &value)?;
+            files.push((config_db::FILE.to_owned(), config_db::from_yaml(&tables)?));
         }
         let standalone = context!(standalone => true, ..value.clone());
         files.push(("sysctl.conf".to_owned(), self.templates.render("sysctl.conf", &standalone)?));

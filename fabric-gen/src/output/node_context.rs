@@ -9,9 +9,13 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use crate::model::{
-    self, Daemon, Fabric, Far, NodeId, Place, Role, State, Steering, Tier, Timers, session_name,
+    self, Daemon, Fabric, Far, NodeId, Place, Platform, Role, State, Steering, Tier, Timers,
+    session_name,
 };
 use crate::pins;
+
+/// Of a link whose speed the intent does not give.
+const DEFAULT_WEIGHT: u64 = 100;
 
 #[derive(Serialize)]
 pub struct Context<'a> {
@@ -28,11 +32,16 @@ pub struct Context<'a> {
 pub struct Whole<'a> {
     name: &'a str,
     families: &'a [Family],
+    scaled_weights: bool,
 }
 
 impl<'a> From<&'a Fabric> for Whole<'a> {
     fn from(fabric: &'a Fabric) -> Self {
-        Whole { name: &fabric.name, families: &fabric.families }
+        Whole {
+            name: &fabric.name,
+            families: &fabric.families,
+            scaled_weights: fabric.scaled_weights,
+        }
     }
 }
 
@@ -42,6 +51,7 @@ pub struct Node<'a> {
     tier: Tier,
     place: Place,
     daemon: Daemon,
+    platform: Platform,
     asn: Asn,
     router_id: RouterId,
     /// That as a number, on a leaf that announces it, and so marks its routes as lying behind it.
@@ -83,6 +93,8 @@ struct Session<'a> {
     peer: &'a str,
     peer_asn: Asn,
     speed: Option<String>,
+    /// The speed in Gbit/s, which stands for Mbit/s where weights are scaled.
+    weight: u64,
     numbered: bool,
     address: Option<IpAddr>,
     local_address: Option<IpAddr>,
@@ -146,6 +158,10 @@ impl<'a> Context<'a> {
                 peer: session.peer_name,
                 peer_asn: session.peer_asn,
                 speed: session.port.speed.map(|speed| speed.to_string()),
+                weight: session
+                    .port
+                    .speed
+                    .map_or(DEFAULT_WEIGHT, |speed| speed.megabits.div_ceil(1000)),
                 numbered: group.numbered,
                 address: session.addresses.map(|(_, theirs)| theirs),
                 local_address: session.addresses.map(|(ours, _)| ours),
@@ -191,6 +207,7 @@ impl<'a> Node<'a> {
             tier: node.tier,
             place: node.place,
             daemon: node.daemon,
+            platform: node.platform,
             asn: node.asn,
             router_id: node.router_id,
             mark: (node.tier == Tier::Leaf && has_anchor).then_some(node.router_id.0.to_bits()),

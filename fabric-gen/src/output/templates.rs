@@ -20,7 +20,9 @@ macro_rules! built_in {
 const BUILT_IN: &[(&str, &str)] = &built_in![
     "bird.conf.j2",
     "clab.yml.j2",
+    "config_db.yaml.j2",
     "fabricbgpd.yaml.j2",
+    "frr-keys.sh.j2",
     "frr.conf.j2",
     "inventory.yml.j2",
     "link.network.j2",

@@ -69,7 +69,9 @@ impl Planner<'_> {
                 "cannot spread traffic over {paths} uplinks: the limit is {}",
                 node.daemon.max_paths()
             )
-        } else if peer && sessions.iter().any(|session| session.md5_key_file.is_some()) {
+        } else if node.daemon == Daemon::Bird
+            && sessions.iter().any(|session| session.md5_key_file.is_some())
+        {
             "cannot read an MD5 key from a file (`md5_key_file`)".into()
         } else if peer && node.settings.detours == Some(true) {
             "has no detours (`detours: true`)".into()

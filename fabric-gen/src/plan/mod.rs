@@ -13,6 +13,7 @@ mod pools;
 mod room;
 mod settings;
 mod shape;
+mod sonic;
 mod steering;
 
 use std::collections::HashMap;
@@ -53,6 +54,15 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     planner.add_steering()?;
     planner.check()?;
     planner.fix_link_locals();
+    for (id, chosen) in planner.chosen.iter().enumerate() {
+        if let Some((cause, platform)) =
+            sonic::obstacle(&planner.fabric, id).zip(chosen.layer.platform)
+        {
+            return Err(
+                platform.problem(format!("{} runs SONiC, {cause}", planner.fabric.nodes[id].name))
+            );
+        }
+    }
     Ok(planner.fabric)
 }
 
@@ -103,6 +113,9 @@ impl<'a> Planner<'a> {
         }
         node.state = chosen.state();
         node.daemon = chosen.layer.daemon.map(|daemon| daemon.0).unwrap_or_default();
+        if let Some(platform) = chosen.layer.platform.filter(|_| node.is_switch()) {
+            node.platform = platform.0;
+        }
         node.settings = settings::resolve(chosen.layer)?;
         if let Some(asn) = chosen.asn {
             node.asn = asn.0;

@@ -20,12 +20,23 @@ impl Planner<'_> {
             ("capacity_floor", floor.map(|it| it.line)),
             ("pinned_paths", intent.pinned_paths.map(|it| it.line)),
         ];
-        if let Some((key, line)) = chosen.into_iter().find_map(|(key, line)| Some((key, line?)))
-            && let Some(node) = self.fabric.switches().find(|it| it.daemon != Daemon::Fabricbgpd)
-        {
-            let cause = format!("{} runs {}, and `{key}` needs fabricbgpd", node.name, node.daemon);
-            return Err(At { value: (), line }.problem(cause));
+        for (key, line) in chosen.into_iter().filter_map(|(key, line)| Some((key, line?))) {
+            let can = |daemon| {
+                daemon == Daemon::Fabricbgpd || (daemon, key) == (Daemon::Frr, "weighted_ecmp")
+            };
+            if let Some(node) = self.fabric.switches().find(|it| !can(it.daemon)) {
+                let cause =
+                    format!("{} runs {}, and `{key}` needs fabricbgpd", node.name, node.daemon);
+                return Err(At { value: (), line }.problem(cause));
+            }
         }
+        let frr = self.fabric.switches().find(|it| it.daemon == Daemon::Frr && weighted.is_some());
+        if let Some((node, scaled)) = frr.zip(intent.scaled_weights.filter(|scaled| !**scaled)) {
+            return Err(
+                scaled.problem(format!("{} runs frr, which garbles true bandwidths", node.name))
+            );
+        }
+        self.fabric.scaled_weights = intent.scaled_weights.map_or(frr.is_some(), |scaled| *scaled);
         if let Some(adaptive) = resilient.and(adaptive) {
             return Err(adaptive.problem("choose one of adaptive_weights and resilient_hashing"));
         }

@@ -70,7 +70,10 @@ fn nothing_may_be_used_twice() {
 #[test]
 fn a_feature_that_a_daemon_lacks_is_an_error() {
     assert_additions_refused(&[
-        ("md5_key_file: /etc/key\ndaemon: frr", ":5: leaf1 runs frr, which cannot read an MD5 key"),
+        (
+            "md5_key_file: /etc/key\ndaemon: bird",
+            ":5: leaf1 runs bird, which cannot read an MD5 key",
+        ),
         ("detours: true\ndaemon: bird", ":5: leaf1 runs bird, which has no detours"),
         (
             "daemon: bird\nexternal:\n  wan: {asn: 1, links: [{at: 'leaf1:e1'}]}",

@@ -45,7 +45,7 @@ pub(super) fn line(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str])
 fn negated(frr: &mut Frr, words: &[&str]) -> Parsed {
     match *words {
         ["bgp", "ebgp-requires-policy"] => frr.requires_policy = Some(false),
-        ["bgp", "network", "import-check"] => frr.checks_networks = Some(false),
+        ["bgp", "network", "import-check", ..] => frr.checks_networks = Some(false),
         ["bgp", "default", "ipv4-unicast"] => frr.default_families[Family::Ipv4] = Some(false),
         ["bgp", "default", "ipv6-unicast" | "show-hostname" | "show-nexthop-hostname"]
         | ["bgp", "log-neighbor-changes" | "suppress-duplicates" | "hard-administrative-reset"]
@@ -66,7 +66,7 @@ fn setting(frr: &mut Frr, id: LineId, words: &[&str]) -> Parsed {
     match *words {
         ["router-id", id] => frr.router_id = Some(value(id, "an IPv4 address")?),
         ["ebgp-requires-policy"] => frr.requires_policy = Some(true),
-        ["network", "import-check"] => frr.checks_networks = Some(true),
+        ["network", "import-check", ..] => frr.checks_networks = Some(true),
         ["default", name @ ("ipv4-unicast" | "ipv6-unicast")] => {
             frr.default_families[family(&name[..4])] = Some(true)
         }

@@ -51,6 +51,7 @@ enum Block {
     Lost(&'static str),
 }
 
+const ONLY_BGP: &str = "fabricbgpd speaks only BGP; keep FRR for this protocol";
 const VRFS: &str = "fabricbgpd has no VRFs; keep FRR on a node that needs them";
 
 pub fn parse(lines: &mut Lines) -> Frr {
@@ -114,7 +115,7 @@ fn parse_top(frr: &mut Frr, id: LineId, words: &[&str]) -> Option<Result<(Block,
                 (Block::Bgp(Family::Ipv4), Ok(Outcome::Carried))
             }));
         }
-        ["router", ..] => return loses("fabricbgpd speaks only BGP; keep FRR for this protocol"),
+        ["router", ..] => return loses(ONLY_BGP),
         ["vrf", _] | ["interface", _, "vrf", _] => return loses(VRFS),
         ["key", "chain", ..]
         | ["rpki" | "segment-routing"]
@@ -132,7 +133,7 @@ fn parse_top(frr: &mut Frr, id: LineId, words: &[&str]) -> Option<Result<(Block,
             }));
         }
         ["frr", "defaults", profile] => {
-            frr.is_datacenter = profile == "datacenter";
+            (frr.is_datacenter, frr.names_profile) = (profile == "datacenter", true);
             Ok(Outcome::Carried)
         }
         ["hostname", name] => {
@@ -202,6 +203,8 @@ fn interface(frr: &mut Frr, name: &str, words: &[&str]) -> Parsed {
         ["ipv6", "nd", ..] => {
             Outcome::Lost("fabricbgpd advertises only itself: use radvd for hosts")
         }
+        ["ip" | "ipv6", "ospf" | "ospf6" | "router" | "rip" | "pim" | "igmp", ..]
+        | ["isis", ..] => Outcome::Lost(ONLY_BGP),
         _ => Outcome::Lost("fabricbgpd does not set up ports: put it in the port's network config"),
     })
 }

@@ -13,6 +13,8 @@ use crate::yaml::Map;
 #[derive(Default)]
 pub struct Frr {
     pub is_datacenter: bool,
+    /// Otherwise the profile is the one that FRR was built or started with.
+    pub names_profile: bool,
     /// The latest block at the top is a `vrf`.
     pub(super) is_in_vrf: bool,
     pub hostname: Option<String>,

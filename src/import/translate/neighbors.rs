@@ -18,6 +18,10 @@ use crate::yaml::{Map, Value};
 
 /// FRR's, for all ranges together.
 const LISTEN_LIMIT: u32 = 100;
+const NO_POLICY: &str =
+    "it lacks a policy, so as in FRR no route passes that way (ebgp-requires-policy)";
+const NO_PROFILE: &str = "it lacks a policy, and the file does not say whether FRR then passes routes: \
+    if it does, add `frr defaults datacenter` or `no bgp ebgp-requires-policy`, and import again";
 /// These say who a neighbor is, so they never move to its group.
 const OWN_KEYS: [&str; 5] = ["interface", "address", "prefix", "max_neighbors", "description"];
 
@@ -279,13 +283,22 @@ impl Neighbors<'_, '_> {
         let rules = PerFamily(Family::ALL.map(|family| {
             let settings = families[family].then_some(&member.peer.families[family])?;
             let filters = &settings.filters[way];
-            let named = [&filters.route_map, &filters.prefix_list, &filters.filter_list].into_iter().flatten().next();
+            let named = [&filters.route_map, &filters.prefix_list, &filters.filter_list]
+                .into_iter()
+                .flatten()
+                .next();
             wish = wish.or(named);
             if named.is_none() && requires_policy {
-                self.lines.note(member.peer.line, "it lacks a policy, so as in FRR no route passes that way (ebgp-requires-policy)");
+                match self.frr.names_profile || self.frr.requires_policy.is_some() {
+                    true => self.lines.note(member.peer.line, NO_POLICY),
+                    false => self.lines.lose(member.peer.line, NO_PROFILE),
+                }
                 return Some(Vec::new());
             }
-            let removal = Changes { removes_private_asns: way == 1 && settings.removes_private_asns, ..Changes::default() };
+            let removal = Changes {
+                removes_private_asns: way == 1 && settings.removes_private_asns,
+                ..Changes::default()
+            };
             let rules = self.policies.of_filters(filters, family, usage, self.lines);
             Some([vec![Rule::new(Action::Next, removal)], rules].concat())
         }));

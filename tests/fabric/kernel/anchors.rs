@@ -4,33 +4,9 @@ use std::collections::BTreeSet;
 
 use fabric_core::api;
 use fabric_core::types::RouterId;
-use fabric_core::wire::{Attributes, ExtendedCommunity};
+use fabric_core::wire::ExtendedCommunity;
 
 use super::*;
-
-fn marked(mut attributes: Attributes, router_id: &str) -> Attributes {
-    attributes.extended_communities = [ExtendedCommunity::origin_router(parse(router_id))].into();
-    attributes
-}
-
-/// Has each uplink announce a far leaf's anchor, and `prefixes` from 200 origins behind it.
-/// Returns all that they have announced.
-fn load_leaf(star: &Star, uplinks: &[Peer], router_id: &str, prefixes: &[IpNet]) -> Vec<IpNet> {
-    let all = [&[parse(&format!("{router_id}/32"))], prefixes].concat();
-    let wanted = star.accepted() + uplinks.len() * all.len();
-    for (peer, asn) in uplinks.iter().zip(65101..) {
-        for (prefixes, origin) in all.chunks(all.len().div_ceil(200)).zip(100_000..) {
-            peer.announce_with(&marked(path(&[asn, origin]), router_id), prefixes);
-        }
-    }
-    expect_eq(|| star.accepted(), wanted);
-    star.expect_quiet();
-    all
-}
-
-fn many_in_ipv6(count: u16) -> Vec<IpNet> {
-    (0..count).map(|number| parse(&format!("fd00:64:{number:x}::/48"))).collect()
-}
 
 #[test]
 fn a_far_failure_of_20_000_prefixes_from_200_origins_is_one_group_replacement() {

@@ -15,6 +15,7 @@ use super::{Node, SOCKET};
 use crate::lab::daemon::{Daemon, Kind};
 use crate::lab::namespaces::{bind, on_own_thread};
 use crate::lab::{by_short_path, wait_for};
+use crate::output::FRR_KEYS_SCRIPT;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -63,11 +64,8 @@ impl Node {
     pub fn start(&self) -> Result<()> {
         let config = format!("/run/{}", self.daemon().config_file());
         match self.daemon().kind {
-            Kind::Fabricbgpd => {
-                self.launch("fabricbgpd", &["--config", &config, "--socket", SOCKET])?;
-                self.await_socket("fabricbgpd.sock")
-            }
-            Kind::Frr => self.start_frr(),
+            Kind::Fabricbgpd => self.start_ours(&[]),
+            Kind::Frr => self.start_frr(&[]),
             Kind::Bird => self.start_bird(&[]),
             Kind::Gobgp => {
                 self.launch(
@@ -91,13 +89,30 @@ impl Node {
         }
     }
 
+    /// Starts the daemon on a kernel that forwards by the routes of another, which it leaves there.
+    pub fn take_over(&self) -> Result<()> {
+        match self.daemon().kind {
+            Kind::Fabricbgpd => self.start_ours(&["--graceful"]),
+            Kind::Frr => self.start_frr(&["--graceful_restart=120"]),
+            _ => self.start_warm(),
+        }
+    }
+
+    fn start_ours(&self, flags: &[&str]) -> Result<()> {
+        self.launch(
+            "fabricbgpd",
+            &[&["--config", "/run/fabricbgpd.yaml", "--socket", SOCKET], flags].concat(),
+        )?;
+        self.await_socket("fabricbgpd.sock")
+    }
+
     fn start_bird(&self, flags: &[&str]) -> Result<()> {
         fs::create_dir_all(self.dir().join("bird"))?;
         self.launch("bird", &[&["-f", "-c", "/run/bird.conf"], flags].concat())?;
         self.await_socket("bird/bird.ctl")
     }
 
-    fn start_frr(&self) -> Result<()> {
+    fn start_frr(&self, zebra_flags: &[&str]) -> Result<()> {
         if !self.dir().join("pam.d").exists() {
             self.make_room_for_frr()?;
         }
@@ -112,25 +127,32 @@ impl Node {
             ("bgpd", true),
         ];
         for (program, _) in programs.into_iter().filter(|&(_, needed)| needed) {
+            let flags = [
+                "-u",
+                "root",
+                "-g",
+                "root",
+                "-P",
+                "0",
+                "--log",
+                "stdout",
+                "--log-level",
+                "informational",
+            ];
             self.launch(
                 program,
-                &[
-                    "-u",
-                    "root",
-                    "-g",
-                    "root",
-                    "-P",
-                    "0",
-                    "--log",
-                    "stdout",
-                    "--log-level",
-                    "informational",
-                ],
+                &[&flags[..], if program == "zebra" { zebra_flags } else { &[] }].concat(),
             )?;
             // A program that finds zebra missing waits seconds before it tries again.
             self.await_socket(&format!("frr/{program}.vty"))?;
         }
-        self.run("vtysh", &["-f", "/run/frr.conf"]).map(drop)
+        self.run("vtysh", &["-f", "/run/frr.conf"])?;
+        if self.dir().join(FRR_KEYS_SCRIPT).exists() {
+            self.shell(&format!(
+                "umask 077; sh /run/{FRR_KEYS_SCRIPT} > /run/keys.conf; vtysh -f /run/keys.conf"
+            ))?;
+        }
+        Ok(())
     }
 
     /// FRR insists on its own groups and PAM service, and writes to fixed places outside /run.

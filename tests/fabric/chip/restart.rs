@@ -1,0 +1,131 @@
+//! A lost connection, or a restart of either side, leaves no stale route.
+
+use fabric_core::fpm::message::{BGP, Message, Target};
+use fabricbgpd::dataplane::sonic::Database;
+
+use super::*;
+
+/// Returns the uplinks of a daemon that has just started, of which the first two bring only [`V4`].
+fn return_with_less(star: &Star) -> Vec<Peer> {
+    let uplinks = Vec::from_iter(
+        (1..=3).map(|it| Peer::dial(&star.far, &format!("fe80::1%up{it}"), &open(65100 + it))),
+    );
+    uplinks[..2].iter().for_each(|peer| announce_from(peer, 65200, &[V4]));
+    uplinks.iter().for_each(Peer::end_of_rib);
+    uplinks
+}
+
+#[test]
+fn what_fpmsyncd_never_read_is_made_good_on_the_next_connection() {
+    for (release, end) in Release::BOTH
+        .into_iter()
+        .flat_map(|it| [Fpmsyncd::hang_up, Fpmsyncd::restart].map(|end| (it, end)))
+    {
+        let (star, chip, uplinks) = switch(release, "");
+        load(&star, &uplinks[1..], 65300, &many(0..2000));
+        chip.expect_like_kernel();
+
+        chip.stall(true);
+        uplinks[1..].iter().for_each(|peer| peer.withdraw(&many(0..2000)));
+        uplinks[0].withdraw(&[V6]);
+        expect_eq(|| star.accepted(), 5);
+        star.leaf.expect_route(V6, &["up2", "up3"]);
+        end(&chip);
+        chip.stall(false);
+        chip.expect_like_kernel();
+    }
+}
+
+#[test]
+fn a_killed_daemon_leaves_the_chip_forwarding_and_its_successor_sweeps_it() {
+    for (release, restarts_too) in
+        Release::BOTH.into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let (star, chip, uplinks) = switch(release, "graceful_restart: {selection_deferral: 2s}");
+        load(&star, &uplinks[1..], 65300, &many(0..2000));
+        chip.expect_like_kernel();
+        star.leaf.kill();
+        drop(uplinks);
+        if restarts_too {
+            chip.restart();
+        }
+        assert_eq!(chip.routes().len(), 2002);
+
+        star.leaf.start();
+        let _uplinks = return_with_less(&star);
+        eventually(|| {
+            assert!(chip.ports_to(V4).is_some_and(|ports| ports.len() >= 2));
+            ensure!(chip.routes().len() == 1, "the chip has stale routes");
+            Ok(())
+        });
+        chip.expect_route(V4, &["up1", "up2"]);
+        chip.expect_like_kernel();
+    }
+}
+
+#[test]
+fn a_stop_and_a_config_without_fpm_each_take_the_routes_off_the_chip() {
+    let (star, chip, _uplinks) = switch(Release::WithGroups, "");
+    star.leaf.reload(&star.config(""));
+    expect_eq(|| chip.routes().len(), 0);
+    star.leaf.reload(&star.config("fpm: true"));
+    chip.expect_like_kernel();
+    star.leaf.stop();
+    expect_eq(|| chip.routes().len(), 0);
+    must(chip.check_health());
+}
+
+#[test]
+fn the_routes_that_frr_left_in_appl_db_are_swept() {
+    let star = Star::new(3);
+    let (redis, chip) =
+        (Redis::start(&star.leaf), Fpmsyncd::start(&star.leaf, Release::WithGroups));
+    for (prefix, key) in [("10.1.0.1/32", "10.1.0.1"), (V4, V4)] {
+        redis.set(
+            Database::Application,
+            &format!("ROUTE_TABLE:{key}"),
+            &[("protocol", "bgp"), ("blackhole", "true")],
+        );
+        chip.with_chip(|chip| {
+            chip.receive(Message::Route {
+                prefix: parse(prefix),
+                protocol: BGP,
+                target: Target::Discard,
+            })
+        });
+    }
+    let _uplinks = star.start_with_routes(&format!(
+        "fpm: {{database: {}}}\ngraceful_restart: {{selection_deferral: 2s}}",
+        Redis::SOCKET
+    ));
+    chip.expect_like_kernel();
+}
+
+#[test]
+fn in_a_warm_restart_fpmsyncd_is_told_of_the_end_only_when_every_neighbor_has_spoken() {
+    for release in Release::BOTH {
+        let star = Star::new(3);
+        let (redis, chip) = (Redis::start(&star.leaf), Fpmsyncd::start(&star.leaf, release));
+        chip.use_database(&redis);
+        let groups = release == Release::WithGroups;
+        let uplinks = star
+            .start_with_routes(&format!("fpm: {{groups: {groups}, database: {}}}", Redis::SOCKET));
+        chip.expect_like_kernel();
+        redis.enable_warm_restart();
+        star.leaf.exit_for_restart();
+        drop(uplinks);
+        chip.restart();
+
+        star.leaf.start();
+        expect_eq(|| chip.is_reconciling(), true);
+        let _uplinks = return_with_less(&star);
+        expect_eq(|| star.accepted(), 2);
+        assert!(chip.is_reconciling());
+        assert_eq!(chip.ports_to(V6).unwrap(), ALL);
+
+        let downlink = star.downlink();
+        downlink.expect_only(&[V4]);
+        expect_eq(|| chip.ports_to(V6), None);
+        chip.expect_like_kernel();
+    }
+}
