@@ -5,7 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
 export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
 
-.PHONY: build deb demo peers test kernels matrix chaos bench images interop topologies lint
+.PHONY: build deb sonic demo peers test kernels matrix chaos bench images interop topologies lint
 
 build:
 	@scripts/setup demo
@@ -13,6 +13,16 @@ build:
 
 deb: build
 	@packaging/build-deb $(BIN) $(BIN)/../deb
+
+# The switch's container has another C library than this machine, so the programs are static.
+SONIC_TARGET ?= x86_64-unknown-linux-gnu
+sonic:
+	@scripts/setup demo
+	RUSTFLAGS="-C target-feature=+crt-static -C strip=symbols" $(CARGO) build --release --locked \
+		--target $(SONIC_TARGET) --bin fabricbgpd --bin fabricctl --bin fabric-sonic
+	mkdir -p $(BIN)
+	tar -czf $(BIN)/../fabricbgpd-sonic.tar.gz -C $(CURDIR)/packaging/sonic . \
+		-C $(abspath $(BIN)/../$(SONIC_TARGET)/release) fabricbgpd fabricctl fabric-sonic
 
 demo: build
 	$(BIN)/fabric-gen lab demo examples/small.yaml

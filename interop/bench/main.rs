@@ -4,6 +4,7 @@ mod elephants;
 mod fabric;
 mod failure;
 mod floor;
+mod fpm;
 mod plan;
 mod probe;
 mod process;
@@ -114,10 +115,15 @@ fn is_headline(work: &Work) -> bool {
 }
 
 fn run(args: &Args, works: &[Work], daemons: &[Daemon]) -> Results {
-    let field = |work: &Work| match work.field {
-        Field::Everybody => daemons,
-        Field::PeersOnRequest if args.peers_everywhere => daemons,
-        _ => &daemons[..1],
+    let field = |work: &Work| {
+        let takes_part = |daemon: &Daemon| match work.field {
+            _ if *daemon == Daemon::OURS => true,
+            Field::Everybody => true,
+            Field::PeersOnRequest => args.peers_everywhere,
+            Field::Beside(peer) => *daemon == peer,
+            Field::OursAlone | Field::Floor => false,
+        };
+        Vec::from_iter(daemons.iter().copied().filter(takes_part))
     };
     let (steps, start) =
         (works.iter().map(|work| field(work).len()).sum::<usize>(), Instant::now());
@@ -128,7 +134,7 @@ fn run(args: &Args, works: &[Work], daemons: &[Daemon]) -> Results {
             .iter()
             .map(|it| Row { measure: it.clone(), figures: Default::default() })
             .collect();
-        for &daemon in field(work) {
+        for daemon in field(work) {
             let asked = args
                 .peer_samples
                 .filter(|_| daemon.kind != Kind::Fabricbgpd)

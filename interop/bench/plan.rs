@@ -1,11 +1,11 @@
 //! What is measured, and what each figure has to reach.
 
-use support::Daemon;
+use support::{Daemon, Release};
 
 use crate::failure::{Cut, Failure};
 use crate::stage::{Flavor, Packing};
 use crate::table::Table;
-use crate::{elephants, fabric, wide};
+use crate::{elephants, fabric, fpm, wide};
 
 /// One figure. For all of them, less is better.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -24,6 +24,8 @@ pub enum Field {
     Everybody,
     /// The peers run only if asked.
     PeersOnRequest,
+    /// Only this peer can do the same work.
+    Beside(Daemon),
     OursAlone,
     /// A bare program, beside which a headline figure is read.
     Floor,
@@ -102,6 +104,7 @@ pub fn works() -> Vec<Work> {
     works.extend(variants());
     works.extend(scale());
     works.extend(steering());
+    works.extend(chips());
     works
 }
 
@@ -262,4 +265,14 @@ fn steering() -> [Work; 2] {
         run: Box::new(move |_, _| run()),
     };
     [work("elephants", slowest, elephants::colliding), work("incast", incast, elephants::incast)]
+}
+
+fn chips() -> [Work; 2] {
+    [("groups", Release::WithGroups), ("inline", Release::WithoutGroups)].map(|(how, release)| {
+        let measures = std::array::from_fn(|index| {
+            let ((id, event), unit) = (fpm::EVENTS[index / 2], ["messages", "kB"][index % 2]);
+            measure(&format!("fpm-{how}-{id}-{unit}"), &format!("FPM, {how}: {event}"), unit)
+        });
+        fresh(&format!("fpm-{how}"), Field::Beside(Daemon::FRR10), measures, move |daemon| fpm::measure(daemon, release))
+    })
 }

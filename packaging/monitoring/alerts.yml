@@ -71,6 +71,13 @@ groups:
         annotations:
           summary: "Another program on {{ $labels.instance }} changes our routes or nexthops"
 
+      - alert: FabricChipLacksRoutes
+        expr: fabricbgpd_fpm_connected == 0 or fabricbgpd_chip_routes_missing > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Routes do not reach the chip of {{ $labels.instance }}"
+
       - alert: FabricNeverConverges
         expr: fabricbgpd_converged == 0
         for: 10m

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
@@ -28,9 +28,9 @@ impl Daemon {
         command.process_group(0).spawn().map(Daemon).context("cannot start fabricbgpd")
     }
 
-    pub fn is_running(&mut self) -> bool {
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.0.try_wait().ok().flatten();
-        status.inspect(|status| log(format_args!("fabricbgpd has ended with {status}"))).is_none()
+        status.inspect(|status| log(format_args!("fabricbgpd has ended with {status}")))
     }
 
     /// For a warm restart its routes stay, in the chip and with its neighbors.

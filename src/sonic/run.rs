@@ -1,5 +1,6 @@
 //! Keeps the daemon running on the switch's config. It goes on through any trouble with Redis.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,9 @@ use crate::{Settings, log};
 const ROUND: Duration = Duration::from_millis(500);
 /// CONFIG_DB is read this often although Redis has told of no change, since that can be turned off.
 const REREAD: Duration = Duration::from_secs(5);
+/// For a warm restart SONiC runs `pkill -9 bgpd`, which hits fabricbgpd, and then stops the container.
+/// A start in between would be a second restart, at which neighbors drop the routes that they keep.
+const CONTAINER_STOP: Duration = Duration::from_secs(10);
 
 struct Redis {
     config: ConfigDb,
@@ -39,6 +43,7 @@ struct Agent<'a> {
     seen: Option<(Tables, String)>,
     is_applied: bool,
     daemon: Option<Daemon>,
+    next_start: Instant,
     /// As last read, for when Redis has gone before us.
     is_warm_restart_enabled: bool,
 }
@@ -61,6 +66,7 @@ pub fn run(settings: &Settings, socket: &Path) -> Result<()> {
         seen,
         is_applied,
         daemon,
+        next_start: Instant::now(),
         is_warm_restart_enabled,
     };
     let (mut redis, mut trouble) = (None, String::new());
@@ -98,10 +104,16 @@ impl Agent<'_> {
     }
 
     fn round(&mut self, redis: &mut Option<Redis>) -> Result<()> {
-        self.daemon.take_if(|daemon| !daemon.is_running());
+        if let Some(status) = self.daemon.as_mut().and_then(Daemon::exit_status) {
+            self.daemon = None;
+            if status.signal() == Some(Signal::SIGKILL as i32) && self.is_warm_restart_enabled {
+                self.next_start = Instant::now() + CONTAINER_STOP;
+            }
+        }
         let config =
             self.generated.as_ref().map_or(&self.settings.config, |generated| &generated.file);
-        if self.daemon.is_none() && self.seen.is_some() && config.exists() {
+        let may_start = self.seen.is_some() && config.exists() && Instant::now() >= self.next_start;
+if self.daemon.is_none() && may_start {
             let is_warm =
                 redis.as_mut().is_some_and(|it| sonic::is_warm(&mut it.state).unwrap_or(false));
             std::fs::create_dir_all(&self.settings.state_dir)?;

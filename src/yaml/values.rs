@@ -89,6 +89,11 @@ fn scalar<'de, D: Deserializer<'de>, T>(
         fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
             self.0(text.trim()).map_err(E::custom)
         }
+
+        /// [`ShortOr`] has had to let the parser guess the type.
+        fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+            self.visit_str(&number.to_string())
+        }
     }
 
     deserializer.deserialize_string(Scalar(parse))

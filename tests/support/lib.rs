@@ -30,7 +30,7 @@ pub use peer::{Connection, Peer, open};
 pub use redis::Redis;
 
 /// Only a failing test waits this long, so it allows for a heavily loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Waits until `check` succeeds. Its error should say what it found instead.
 #[track_caller]
@@ -89,9 +89,9 @@ pub fn stop_traffic(traffic: Traffic) -> Report {
 /// Stops the traffic, of which nothing may have been lost.
 #[track_caller]
 pub fn expect_no_loss(traffic: impl IntoIterator<Item = Traffic>) {
-    for traffic in traffic {
+    for (traffic, number) in traffic.into_iter().zip(1..) {
         let report = stop_traffic(traffic);
-        assert_eq!(report.lost, 0, "the traffic {report}");
+        assert_eq!(report.lost, 0, "traffic {number} {report}");
     }
 }
 

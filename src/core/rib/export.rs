@@ -228,12 +228,13 @@ impl<'a> Export<'a> {
             attributes.extended_communities = transitive.copied().collect();
         }
         anchor::set_mark(&mut attributes, self.mark);
+        // As in FRR, this is the real ASN even where `local_as` hides it.
+        if to.as_override {
+            attributes.as_path = attributes.as_path.replaced(to.asn, own_asn);
+        }
         let shown_asn = to.local_as.map_or(own_asn, |local| local.asn);
         let own_asn =
             if to.local_as.is_some_and(|local| local.replace_as) { shown_asn } else { own_asn };
-        if to.as_override {
-            attributes.as_path = attributes.as_path.replaced(to.asn, shown_asn);
-        }
         if let (Some(policy), Some(acceptance)) = (&to.policy, self.acceptance) {
             policy.apply(acceptance, &mut attributes, own_asn);
         }

@@ -16,7 +16,7 @@ const BGP_DISTANCE: u8 = 20;
 
 pub fn networks(frr: &Frr, lines: &mut Lines) -> Value {
     if let Some(&(line, _)) =
-        frr.networks.first().filter(|_| frr.checks_networks.unwrap_or(!frr.is_datacenter))
+        frr.networks.first().filter(|_| frr.checks_networks.unwrap_or(true))
     {
         lines.note(line, "networks are announced whether or not the node has a route to them");
     }

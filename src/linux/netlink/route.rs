@@ -135,7 +135,7 @@ pub fn parse(payload: &[u8]) -> Option<Route> {
         place: Place { table: header.table.into(), metric: 0, protocol: header.protocol.into() },
         kind: header.kind,
         dead: header.flags.intersects(RouteFlags::Dead | RouteFlags::Linkdown),
-        is_offloaded: header.flags.intersects(RouteFlags::Offload | RouteFlags::Trap),
+        is_offloaded: header.flags.intersects(RouteFlags::RtOffload | RouteFlags::RtTrap),
         has_failed_offload: header.flags.contains(RouteFlags::OffloadFailed),
         nexthop: None,
         source: None,

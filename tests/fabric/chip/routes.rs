@@ -92,7 +92,7 @@ fn weights_and_pins_reach_the_chip() {
         let hub = Hub::new(2);
         let chip = Fpmsyncd::start(&hub.node, release);
         let settings = format!(
-            "{}\nweighted_ecmp: true\npins: [{{via: {{10.255.2.1: [10.64.0.7]}}}}]",
+            "{}\nweighted_ecmp: true\npins: [{{via: {{10.255.2.1: [10.64.0.7/32]}}}}]",
             release.setting()
         );
         hub.node.start_with(&Hub::config(

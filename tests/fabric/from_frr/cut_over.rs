@@ -58,7 +58,7 @@ fn a_leaf_moves_both_ways_by_graceful_restart_and_loses_no_packet() {
     choose(&mut clos, "leaf1", Daemon::OURS, "kernel: {metric: 19}");
     must(leaf.take_over());
     leaf.expect_converged();
-    leaf.shell("ip route flush proto bgp metric 20; ip -6 route flush proto bgp metric 20; ip nexthop flush protocol zebra");
+    leaf.shell("ip route flush proto bgp metric 20; ip -6 route flush proto bgp metric 20; ip nexthop flush protocol 11");
     assert_eq!(metrics(), ["19"]);
     clos.expect_shortest_paths();
     traffic.iter().for_each(|it| must(it.wait_for_a_round()));

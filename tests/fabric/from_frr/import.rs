@@ -87,7 +87,7 @@ fn an_imported_config_gives_the_routes_and_advertisements_of_its_original() {
 #[test]
 fn a_fabric_of_imported_configs_forwards_as_frr_did() {
     let net = Net::running(
-        "{name: t, daemon: frr, pods: 2, leaves: 2, spines: 2, superspines: 1, summaries: true, nodes: {p1-leaf2: {networks: [203.0.113.0/24]}}}",
+        "{name: t, daemon: frr, pods: 2, leaves: {count: 2, links: 2}, spines: 2, superspines: 1, summaries: true, nodes: {p1-leaf2: {networks: [203.0.113.0/24]}}}",
     );
     let forwarding = || {
         let of = |node: &Node| {

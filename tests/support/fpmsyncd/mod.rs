@@ -198,6 +198,10 @@ impl Fpmsyncd {
 impl Drop for Fpmsyncd {
     fn drop(&mut self) {
         if let Ok(mut state) = self.state.lock() {
+            if thread::panicking() {
+                let (name, chip) = (self.node.name(), &state.chip);
+                eprintln!("the chip of {name} has {} routes and the faults {:?}", chip.routes().len(), chip.faults);
+            }
             state.is_over = true;
         }
         _ = self.thread.take().map(JoinHandle::join);

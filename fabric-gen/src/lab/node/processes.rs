@@ -112,7 +112,7 @@ impl Node {
         self.await_socket("bird/bird.ctl")
     }
 
-    fn start_frr(&self, zebra_flags: &[&str]) -> Result<()> {
+    pub fn start_frr(&self, zebra_flags: &[&str]) -> Result<()> {
         if !self.dir().join("pam.d").exists() {
             self.make_room_for_frr()?;
         }
