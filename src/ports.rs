@@ -155,6 +155,8 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Ports>().unwrap().names().join(" "), names);
         }
+        assert_eq!("e0-9/4".parse::<Ports>().unwrap().names(), ["e0", "e4", "e8"]);
+        assert!("e0-9/0".parse::<Ports>().is_err());
     }
 
     #[test]

@@ -26,7 +26,8 @@ pub fn measure(daemon: Daemon, release: Release) -> [f64; 2 * EVENTS.len()] {
     let mut stage = Stage::clos(daemon, Flavor::Ipv4, SPINES as u32, 8);
     stage.adjust_all(|router| (router.flaps, router.announces_id) = (true, true));
     let rack = stage.add_neighbor_port("leaf8", "down1", Role::Downlink);
-    let ([near, far, spine], routers) = (stage.net.nodes(["leaf1", "leaf8", "spine1"]), stage.routers());
+    let ([near, far, spine], routers) =
+        (stage.net.nodes(["leaf1", "leaf8", "spine1"]), stage.routers());
     let fpmsyncd = Fpmsyncd::start(&near, release);
     stage.configure();
     start_with_fpm(&near, release);
@@ -64,9 +65,15 @@ fn start_with_fpm(node: &Node, release: Release) {
         return node.start_with(&format!("{}{}\n", node.config(), release.setting()));
     }
     let no = if release == Release::WithGroups { "" } else { "no " };
-    must(node.configure(daemon, &format!("{no}fpm use-next-hop-groups\nfpm address 127.0.0.1\n{}", node.config())));
+    must(node.configure(
+        daemon,
+        &format!("{no}fpm use-next-hop-groups\nfpm address 127.0.0.1\n{}", node.config()),
+    ));
     let launcher = must(daemon.locate("zebra"));
     let package = must(launcher.ancestors().nth(2).context("zebra is not in the lab's cache"));
-    let module = package.join(format!("root/usr/lib/{}-linux-gnu/frr/modules/dplane_fpm_nl.so", std::env::consts::ARCH));
+    let module = package.join(format!(
+        "root/usr/lib/{}-linux-gnu/frr/modules/dplane_fpm_nl.so",
+        std::env::consts::ARCH
+    ));
     must(node.start_frr(&["--module", &module.to_string_lossy()]));
 }

@@ -273,6 +273,8 @@ fn chips() -> [Work; 2] {
             let ((id, event), unit) = (fpm::EVENTS[index / 2], ["messages", "kB"][index % 2]);
             measure(&format!("fpm-{how}-{id}-{unit}"), &format!("FPM, {how}: {event}"), unit)
         });
-        fresh(&format!("fpm-{how}"), Field::Beside(Daemon::FRR10), measures, move |daemon| fpm::measure(daemon, release))
+        fresh(&format!("fpm-{how}"), Field::Beside(Daemon::FRR10), measures, move |daemon| {
+            fpm::measure(daemon, release)
+        })
     })
 }

@@ -98,6 +98,12 @@ impl Daemon {
 
     fn reload(&mut self, config: Config, reload: &Reload) -> Result<api::Reload> {
         self.abilities.suffice_for(&config)?;
+        let (old, new) = (self.config.fpm_address(), config.fpm_address());
+        ensure!(
+            old == new || old.is_none() && reload.confirm_within.is_none(),
+            "`fpm` cannot be taken away or moved by a reload or its rollback, which would leave stale \
+             routes in the chip: stop the daemon, and start it again"
+        );
         if reload.dry_run {
             return Ok(self.compare(&config));
         }

@@ -113,7 +113,7 @@ impl Agent<'_> {
         let config =
             self.generated.as_ref().map_or(&self.settings.config, |generated| &generated.file);
         let may_start = self.seen.is_some() && config.exists() && Instant::now() >= self.next_start;
-if self.daemon.is_none() && may_start {
+        if self.daemon.is_none() && may_start {
             let is_warm =
                 redis.as_mut().is_some_and(|it| sonic::is_warm(&mut it.state).unwrap_or(false));
             std::fs::create_dir_all(&self.settings.state_dir)?;

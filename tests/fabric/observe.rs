@@ -152,7 +152,7 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 
 #[test]
 fn metrics_are_served_once_asked_for_and_are_all_that_the_dashboard_and_alerts_use() {
-    let (hub, [peer]) = Hub::running("", ["role: uplink, bfd: true, max_prefixes: 9"]);
+    let (hub, [peer]) = Hub::running("fpm: true", ["role: uplink, bfd: true, max_prefixes: 9"]);
     peer.announce(&["10.64.0.0/24"]);
     hub.node.expect_route("10.64.0.0/24", &["e1"]);
     assert!(get(&hub.node, "/metrics").is_err());
@@ -162,6 +162,7 @@ fn metrics_are_served_once_asked_for_and_are_all_that_the_dashboard_and_alerts_u
     let page = must(get(&hub.node, "/metrics"));
     assert_has(&page, "\nfabricbgpd_neighbor_up{neighbor=\"10.255.1.1\",role=\"uplink\"} 1\n");
     assert_has(&page, "\nfabricbgpd_routes{family=\"ipv4\"} 1\n");
+    assert_has(&page, "\nfabricbgpd_fpm_connected 0\n");
     assert_has(must(get(&hub.node, "/")), "404");
 
     let samples =

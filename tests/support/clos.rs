@@ -53,6 +53,8 @@ pub struct Router {
     pub number: usize,
     pub asn: u32,
     pub drained: bool,
+    /// FRR tags what it sends, and keeps its own choice of paths as it is.
+    pub drains_by_route_map: bool,
     /// It knows nothing of 4-byte ASNs.
     pub two_byte: bool,
     /// It gives each of [`Router::TAGGED`] a community of another kind.

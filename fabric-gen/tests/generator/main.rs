@@ -2,9 +2,11 @@
 //! needs a namespace.
 
 mod growth;
+mod import;
 mod outputs;
 mod refusals;
 mod size;
+mod sonic;
 mod steering;
 mod traffic;
 

@@ -19,6 +19,10 @@ else
     if command -v $daemon > /dev/null; then $daemon -d -P 0; fi
   done
   vtysh -f /etc/fabric/frr.conf
+  if [ -e frr-keys.sh ]; then
+    (umask 077; sh frr-keys.sh > /run/frr-keys.conf)
+    vtysh -f /run/frr-keys.conf
+  fi
 fi
 
 trap exit TERM INT

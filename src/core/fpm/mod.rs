@@ -190,8 +190,11 @@ impl Fpm {
 
     pub fn configure(&mut self, now: Time, settings: Settings, sources: Sources) {
         let old = std::mem::replace(&mut self.settings, settings);
-        if old == settings || self.progress == Progress::Unknown {
+        if old == settings {
             return;
+        }
+        if self.progress == Progress::Unknown {
+            return self.reports.extend(self.merger.prefixes(sources));
         }
         if old == (Settings { budget: old.budget, ..settings }) {
             return self.fib.configure(fib_settings(&settings));
@@ -266,6 +269,9 @@ impl Fpm {
                 self.resend(now, found, is_warm);
             }
             Event::Disconnected(reason) => {
+                if self.is_connected() && self.settings.timeout.is_none() {
+                    self.reports.extend(self.fib.routes().map(|(_, prefix, _)| prefix));
+                }
                 self.link = Link::Down(reason);
                 self.actions
                     .retain(|action| !matches!(action, Action::Send(_) | Action::TableSent));
@@ -497,6 +503,9 @@ impl Fpm {
 
     /// For a prefix that has a route in the kernel's FIB.
     pub fn installation(&self, prefix: &IpNet) -> Installation {
+        if self.settings.timeout.is_none() && !self.is_connected() {
+            return Installation::Installed;
+        }
         if self.progress == Progress::Unknown || self.unconfirmed.contains(prefix) {
             return Installation::Pending;
         }

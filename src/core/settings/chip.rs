@@ -44,3 +44,12 @@ impl Driver {
         }
     }
 }
+
+impl super::Config {
+    pub fn fpm_address(&self) -> Option<SocketAddr> {
+        match self.chip.as_ref()?.driver {
+            Driver::Fpm { address, .. } => Some(address),
+            Driver::Switchdev => None,
+        }
+    }
+}

@@ -15,9 +15,7 @@ use crate::yaml::{Map, Value};
 const BGP_DISTANCE: u8 = 20;
 
 pub fn networks(frr: &Frr, lines: &mut Lines) -> Value {
-    if let Some(&(line, _)) =
-        frr.networks.first().filter(|_| frr.checks_networks.unwrap_or(true))
-    {
+    if let Some(&(line, _)) = frr.networks.first().filter(|_| frr.checks_networks.unwrap_or(true)) {
         lines.note(line, "networks are announced whether or not the node has a route to them");
     }
     Value::texts(frr.networks.iter().map(|(_, prefix)| prefix))

@@ -64,11 +64,10 @@ fn a_killed_daemon_leaves_the_chip_forwarding_and_its_successor_sweeps_it() {
 }
 
 #[test]
-fn a_stop_and_a_config_without_fpm_each_take_the_routes_off_the_chip() {
+fn only_a_stop_takes_the_routes_off_the_chip() {
     let (star, chip, _uplinks) = switch(Release::WithGroups, "");
-    star.leaf.reload(&star.config(""));
-    expect_eq(|| chip.routes().len(), 0);
-    star.leaf.reload(&star.config("fpm: true"));
+    star.leaf.write("fabricbgpd.yaml", &star.config(""));
+    assert_has(star.leaf.ctl_fails("reload"), "stop the daemon");
     chip.expect_like_kernel();
     star.leaf.stop();
     expect_eq(|| chip.routes().len(), 0);

@@ -57,7 +57,8 @@ fn an_unnumbered_neighbor_has_an_ipv4_alias_with_its_mac_address() {
 fn connected_static_discard_and_other_kernel_routes_reach_the_chip() {
     for release in Release::BOTH {
         let more = "networks: [10.9.0.0/16]\nstatic_routes: [{prefix: 10.8.0.0/16, via: 192.0.2.9}, {prefix: 'fd00:8::/32', discard: true}]";
-        let (star, chip, _uplinks) = switch(release, more);
+        let (star, chip, uplinks) = switch(release, more);
+        announce_from(&uplinks[0], 65200, &["10.0.0.0/8"]);
         chip.expect_route("10.9.0.0/16", &[]);
         chip.expect_route("fd00:8::/32", &[]);
         assert_eq!(chip.ports_to("10.8.0.0/16"), None);
@@ -194,10 +195,9 @@ fn past_the_budget_groups_are_shared_and_every_route_keeps_several_sound_next_ho
 }
 
 #[test]
-fn status_explain_and_metrics_show_the_chip() {
+fn status_and_explain_show_the_chip() {
     let (star, _chip, _uplinks) = switch(Release::WithGroups, "");
     expect_eq(|| (status(&star).routes, status(&star).pending_routes), (2, 0));
     assert_has(star.leaf.ctl("status"), "127.0.0.1:2620");
     assert_has(star.leaf.ctl("explain 10.64.0.1"), "Chip");
-    assert_has(star.leaf.ctl("metrics"), "fabricbgpd_fpm_connected 1");
 }

@@ -5,7 +5,10 @@ use super::*;
 const FRR: Daemon = Daemon::FRR10;
 
 fn fabric(features: Features) -> Clos {
-    Clos::running(&[FRR, FRR], &[FRR, Daemon::FRR8, Daemon::OURS], features)
+    let mut clos =
+        Clos::plan(Net::default(), &[FRR, FRR], &[FRR, Daemon::FRR8, Daemon::OURS], features);
+    clos.router("spine1").drains_by_route_map = true;
+    clos.run()
 }
 
 fn traffic(clos: &Clos) -> Vec<Traffic> {
@@ -42,32 +45,24 @@ fn a_spine_moves_both_ways_by_a_drain_and_loses_no_packet() {
 fn a_leaf_moves_both_ways_by_graceful_restart_and_loses_no_packet() {
     let mut clos = fabric(Features { graceful_restart: true, ..Features::NONE });
     let (leaf, traffic) = (clos.node("leaf1"), traffic(&clos));
-    let metrics = || {
-        let mut metrics = Vec::from_iter(
-            leaf.shell("ip route; ip -6 route")
-                .lines()
-                .filter(|it| it.contains("proto bgp"))
-                .filter_map(|it| Some(it.split("metric ").nth(1)?.split(' ').next()?.to_owned())),
-        );
-        metrics.sort();
-        metrics.dedup();
-        metrics
-    };
 
     leaf.kill();
-    choose(&mut clos, "leaf1", Daemon::OURS, "kernel: {metric: 19}");
-    must(leaf.take_over());
+    choose(&mut clos, "leaf1", Daemon::OURS, "");
+    must(leaf.start_ours(&["--graceful"]));
     leaf.expect_converged();
-    leaf.shell("ip route flush proto bgp metric 20; ip -6 route flush proto bgp metric 20; ip nexthop flush protocol 11");
-    assert_eq!(metrics(), ["19"]);
     clos.expect_shortest_paths();
     traffic.iter().for_each(|it| must(it.wait_for_a_round()));
 
+    // zebra takes these for another program's routes, at the worst distance, and leaves them alone.
+    clos.change("leaf1", |router| {
+        router.more = "kernel: {protocol: 200, metric: 4278198272}".into()
+    });
+    leaf.expect_converged();
     leaf.exit_for_restart();
     choose(&mut clos, "leaf1", FRR, "");
-    must(leaf.take_over());
-    expect_eq(metrics, ["19", "20"]);
-    leaf.shell("ip route flush proto bgp metric 19; ip -6 route flush proto bgp metric 19; ip nexthop flush protocol 186");
+    leaf.start();
+    expect_eq(|| leaf.routes().values().filter(|route| route.protocol == "200").count(), 0);
+    leaf.ip("nexthop flush protocol 200");
     clos.expect_shortest_paths();
     traffic.iter().for_each(|it| must(it.wait_for_a_round()));
     expect_no_loss(traffic);

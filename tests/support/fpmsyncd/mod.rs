@@ -200,7 +200,11 @@ impl Drop for Fpmsyncd {
         if let Ok(mut state) = self.state.lock() {
             if thread::panicking() {
                 let (name, chip) = (self.node.name(), &state.chip);
-                eprintln!("the chip of {name} has {} routes and the faults {:?}", chip.routes().len(), chip.faults);
+                eprintln!(
+                    "the chip of {name} has {} routes and the faults {:?}",
+                    chip.routes().len(),
+                    chip.faults
+                );
             }
             state.is_over = true;
         }

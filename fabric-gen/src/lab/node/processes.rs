@@ -89,16 +89,7 @@ impl Node {
         }
     }
 
-    /// Starts the daemon on a kernel that forwards by the routes of another, which it leaves there.
-    pub fn take_over(&self) -> Result<()> {
-        match self.daemon().kind {
-            Kind::Fabricbgpd => self.start_ours(&["--graceful"]),
-            Kind::Frr => self.start_frr(&["--graceful_restart=120"]),
-            _ => self.start_warm(),
-        }
-    }
-
-    fn start_ours(&self, flags: &[&str]) -> Result<()> {
+    pub fn start_ours(&self, flags: &[&str]) -> Result<()> {
         self.launch(
             "fabricbgpd",
             &[&["--config", "/run/fabricbgpd.yaml", "--socket", SOCKET], flags].concat(),
