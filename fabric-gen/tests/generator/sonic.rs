@@ -70,7 +70,7 @@ fn what_sonic_cannot_do_is_refused_with_its_cause() {
         assert_has(Desk::new().build(&intent).unwrap_err(), cause);
     }
     assert_has(
-        Desk::built(SONIC).run("apply intent.yaml --via ssh").unwrap_err(),
+        Desk::built(SONIC).run("apply intent.yaml --via {node}").unwrap_err(),
         "only SONiC may change",
     );
 }

@@ -133,6 +133,8 @@ pub struct Fpm {
     reports: Vec<IpNet>,
     progress: Progress,
     link: Link,
+    /// When a warm fpmsyncd will have reconciled.
+    reconciled_at: Option<Time>,
     aged_at: Time,
     messages: u64,
     connections: u64,
@@ -181,6 +183,7 @@ impl Fpm {
             reports: Vec::new(),
             progress: Progress::Unknown,
             link: Link::Down("connecting".into()),
+            reconciled_at: None,
             aged_at: Time::START,
             messages: 0,
             connections: 0,
@@ -384,6 +387,9 @@ impl Fpm {
             self.reports.push(prefix);
         }
         self.acknowledgements.expire(now);
+        if self.reconciled_at.take_if(|at| *at <= now).is_some() {
+            self.resend_discard_routes();
+        }
         if !matches!(self.link, Link::Down(_)) {
             while self.write(now, busy) {}
         }
@@ -392,6 +398,15 @@ impl Fpm {
         }
         if std::mem::take(&mut self.merger.aliases_have_changed) {
             self.actions.push_front(Action::Aliases(self.merger.aliases()));
+        }
+    }
+
+    /// Up to release 202411, fpmsyncd does not count them as sent again in a warm restart, and deletes them.
+    fn resend_discard_routes(&mut self) {
+        let discards =
+            self.fib.routes().filter(|(_, _, forwarding)| **forwarding == Forwarding::Discard);
+        for prefix in Vec::from_iter(discards.map(|(_, prefix, _)| prefix)) {
+            self.fib.rewrite(Table::Main, &prefix);
         }
     }
 
@@ -463,7 +478,8 @@ impl Fpm {
         self.link = Link::Up;
         self.actions.push_back(Action::TableSent);
         if is_warm {
-            self.acknowledgements.expect_from(Some(now + RECONCILIATION));
+            self.reconciled_at = Some(now + RECONCILIATION);
+            self.acknowledgements.expect_from(self.reconciled_at);
         }
     }
 
@@ -493,10 +509,17 @@ impl Fpm {
         let absence = if let Progress::Partial(until) = self.progress { until } else { None };
         let of_fib = self.fib.next_deadline().filter(|_| self.is_connected());
         let stall = self.pacer.blocked_since().filter(|_| is_exiting).map(|since| since + STALL);
-        [absence, of_fib, stall, self.pacer.next_deadline(), self.acknowledgements.next_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            absence,
+            of_fib,
+            stall,
+            self.reconciled_at,
+            self.pacer.next_deadline(),
+            self.acknowledgements.next_deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     // Questions.

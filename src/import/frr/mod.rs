@@ -239,7 +239,7 @@ fn static_route(frr: &mut Frr, line: LineId, prefix: &str, words: &[&str]) -> Pa
     }
     let (distance, words) = match words.split_last() {
         Some((last, rest))
-            if rest.last() != Some(&"tag")
+            if !matches!(rest.last(), Some(&("tag" | "table" | "label" | "color")))
                 && let Ok(distance) = last.parse() =>
         {
             (distance, rest)

@@ -108,7 +108,7 @@ fn in_a_warm_restart_fpmsyncd_is_told_of_the_end_only_when_every_neighbor_has_sp
         chip.use_database(&redis);
         let groups = release == Release::WithGroups;
         let uplinks = star
-            .start_with_routes(&format!("fpm: {{groups: {groups}, database: {}}}", Redis::SOCKET));
+            .start_with_routes(&format!("fpm: {{groups: {groups}, database: {}}}\nstatic_routes: [{{prefix: 10.9.0.0/16, discard: true}}]", Redis::SOCKET));
         chip.expect_like_kernel();
         redis.enable_warm_restart();
         star.leaf.exit_for_restart();

@@ -8,7 +8,14 @@ fn fabric(features: Features) -> Clos {
     let mut clos =
         Clos::plan(Net::default(), &[FRR, FRR], &[FRR, Daemon::FRR8, Daemon::OURS], features);
     clos.router("spine1").drains_by_route_map = true;
-    clos.run()
+    clos.build();
+    // Otherwise zebra changes an IPv6 route by deleting it first.
+    for node in clos.all().iter().filter(|node| node.daemon().kind == Kind::Frr) {
+        must(node.start_frr(&["--v6-rr-semantics"]));
+    }
+    clos.start();
+    clos.expect_shortest_paths();
+    clos
 }
 
 fn traffic(clos: &Clos) -> Vec<Traffic> {
@@ -47,9 +54,10 @@ fn a_leaf_moves_both_ways_by_graceful_restart_and_loses_no_packet() {
     let (leaf, traffic) = (clos.node("leaf1"), traffic(&clos));
 
     leaf.kill();
-    choose(&mut clos, "leaf1", Daemon::OURS, "");
+    choose(&mut clos, "leaf1", Daemon::OURS, "kernel: {metric: 19}");
     must(leaf.start_ours(&["--graceful"]));
     leaf.expect_converged();
+    leaf.shell("ip route flush proto bgp metric 20; ip -6 route flush proto bgp metric 20");
     clos.expect_shortest_paths();
     traffic.iter().for_each(|it| must(it.wait_for_a_round()));
 

@@ -61,7 +61,16 @@ fn weights_hold_across_frr_leaves_and_spines_on_400g_links() {
     let expect = |node: &Node, prefix, wanted: [u64; 4]| {
         eventually(|| {
             let found = shares(node, prefix)?;
-            ensure!(found.values().eq(&wanted), "{} has {found:?}", node.name());
+            // FRR rounds its weights down.
+            ensure!(
+                found.len() == 4
+                    && found
+                        .values()
+                        .zip(wanted)
+                        .all(|(found, wanted)| found.abs_diff(wanted) <= 1),
+                "{} has {found:?}",
+                node.name()
+            );
             Ok(())
         })
     };

@@ -54,7 +54,7 @@ fn local_as_changes_the_open_and_the_paths_as_rfc_7705_says() {
             "",
             &[&format!("role: downlink, local_as: {setting}"), "role: downlink"],
         ));
-        let mut probe = must(Connection::dial(&hub.far(1), "10.255.1.0"));
+        let mut probe = eventually(|| Connection::dial(&hub.far(1), "10.255.1.0"));
         assert_eq!(must(probe.exchange_opens(&open(65001))).asn, Asn(64900));
         drop(probe);
         let [old, other] = [hub.dial(1), hub.dial(2)];

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use fabric_core::fpm::message::Message;
+use fabric_core::fpm::message::{Message, Target};
 use fabric_core::simulator::chip::Chip;
 use fabricbgpd::dataplane::sonic::{self, Database};
 use ipnet::IpNet;
@@ -83,7 +83,11 @@ impl State {
         if self.held.is_none() || !["IPv4", "IPv6"].into_iter().all(is_reached) {
             return Vec::new();
         }
-        let held = self.held.take().unwrap_or_default();
+        let mut held = self.held.take().unwrap_or_default();
+        // The old releases lose sight of discard routes here.
+        held.retain(|it| {
+            self.chip.knows_groups || !matches!(it, Message::Route { target: Target::Discard, .. })
+        });
         let mut stale = BTreeSet::from_iter(self.chip.routes().keys().copied());
         for message in &held {
             if let Message::Route { prefix, .. } = message {
