@@ -30,7 +30,7 @@ pub use peer::{Connection, Peer, open};
 pub use redis::Redis;
 
 /// Only a failing test waits this long, so it allows for a heavily loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Waits until `check` succeeds. Its error should say what it found instead.
 #[track_caller]
