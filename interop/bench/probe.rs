@@ -52,7 +52,7 @@ impl Probe {
         let mut seen = self.await_sample(start, prefixes, width);
         loop {
             let table = must(self.table());
-            let behind = prefixes.iter().filter(|prefix| table.get(prefix) != Some(&width));
+            let behind = prefixes.iter().filter(|prefix| *table.get(prefix).unwrap_or(&0) != width);
             let behind: Vec<_> = behind.copied().collect();
             if behind.is_empty() {
                 return seen;

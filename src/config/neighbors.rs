@@ -237,7 +237,7 @@ impl<'a> Layers<'a> {
     fn shutdown(&self) -> Checked<Option<String>> {
         let written = self.first(|it| it.shutdown.as_ref());
         Ok(match text("shutdown", written, MAX_DESCRIPTION)? {
-            Some(word) if ["false", "no", "off"].contains(&&*word.to_lowercase()) => None,
+            Some(word) if ["false", "no", "off", "0"].contains(&&*word.to_lowercase()) => None,
             Some(word) if word.eq_ignore_ascii_case("true") => Some(String::new()),
             reason => reason,
         })

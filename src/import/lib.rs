@@ -71,7 +71,7 @@ fn import(mut lines: Lines, extras: Extras, key_folder: Option<&Path>) -> Result
     let yaml = config.to_document();
     let stand_in = |_: &Path| Secret::new("not the real key");
     if let Err(error) =
-        fabricbgpd::config::parse_with_keys(&yaml, Path::new("the result"), &stand_in)
+        fabricbgpd::config::parse_with_keys(&yaml, Path::new("the printed config"), &stand_in)
     {
         lines.lose(None, format!("fabricbgpd refuses {error}"));
     }

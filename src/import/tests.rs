@@ -25,9 +25,18 @@ fn lines_become_settings() {
         ("neighbor swp1 shutdown message bad optic", "shutdown: \"bad optic\""),
         ("neighbor swp1 local-as 64900", "local_as: "),
         ("neighbor swp1 timers 1 3", "timers: {keepalive: 1s, hold: 3s}"),
+        ("no bgp default ipv4-unicast", "interface: swp1"),
+        (
+            "neighbor swp1 route-map M in\nroute-map M permit 1\n set extcommunity bandwidth 90",
+            "bandwidth: \"90M\"",
+        ),
+        ("interface swp1\n no ipv6 nd suppress-ra", "interface: swp1"),
         ("bgp graceful-shutdown", "drained: true"),
         ("maximum-paths 16", "max_paths: 16"),
-        ("aggregate-address 10.0.0.0/8 summary-only", "{prefix: 10.0.0.0/8, summary_only: true}"),
+        (
+            "neighbor swp1 description uplink\naggregate-address 10.0.0.0/8 summary-only",
+            "{prefix: 10.0.0.0/8, summary_only: true}",
+        ),
         ("ip route 10.1.0.0/16 Null0", "{prefix: 10.1.0.0/16, discard: true}"),
         ("ip route 10.1.0.0/16 192.0.2.1 200", "last_resort: true"),
         ("neighbor swp1 filter-list L out\nbgp as-path access-list L permit ^$", "as_path: "),
@@ -50,6 +59,25 @@ fn what_cannot_be_carried_over_is_named_by_its_line() {
     ] {
         let (_, lost) = import_text(&format!("{START}{line}"));
         assert!(matches!(&lost[..], [only] if only.starts_with("6: ")), "{line} gives {lost:?}");
+    }
+}
+
+#[test]
+fn what_would_mean_something_else_here_is_not_carried_over() {
+    for (lines, cause) in [
+        (
+            "neighbor swp1 as-override\naddress-family ipv6\nneighbor swp1 activate",
+            "gives it to both",
+        ),
+        (
+            "neighbor 10.0.0.2 remote-as internal\nneighbor 10.0.0.2 update-source 10.0.0.1",
+            "between loopbacks",
+        ),
+        ("aggregate-address 10.0.0.0/8 summary-only", "still get the more specific"),
+        ("interface vlan20\n no ipv6 nd suppress-ra", "radvd"),
+    ] {
+        let (_, lost) = import_text(&format!("{START}{lines}"));
+        assert!(matches!(&lost[..], [only] if only.contains(cause)), "{lines} gives {lost:?}");
     }
 }
 

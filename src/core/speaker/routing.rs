@@ -52,7 +52,7 @@ pub(super) struct Routing {
     pub fib: Fib,
     pub pins: PinnedPaths,
     pub discards: Discards,
-    static_routes: StaticRoutes,
+    pub static_routes: StaticRoutes,
     pub default_conditions: DefaultConditions,
     pub chip: Chip,
     sets: NextHopSets,

@@ -41,6 +41,16 @@ impl StaticRoutes {
         all.filter_map(|via| resolve(via, ports)).collect()
     }
 
+    pub fn warning(&self, ports: &Ports) -> Option<String> {
+        let is_stranded = |route: &&StaticRoute| {
+            !route.via.is_empty() && route.via.iter().all(|via| resolve(via, ports).is_none())
+        };
+        let prefix = self.config.static_routes.iter().find(is_stranded)?.prefix;
+        Some(format!(
+            "the static route to {prefix} has no gateway on the subnet of a port that is up"
+        ))
+    }
+
     /// The next route that may have changed, with what it should be.
     pub fn poll(&mut self, ports: &Ports) -> Option<(&StaticRoute, Option<Forwarding>)> {
         self.left = self.left.checked_sub(1)?;

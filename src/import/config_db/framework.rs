@@ -297,6 +297,11 @@ fn lists(writer: &mut Writer, tables: &Tables) {
         ];
         writer.write(Some(row.place("")), "{} prefix-list {}", &words.concat());
     }
+    for row in tables.rows("COMMUNITY_SET").chain(tables.rows("AS_PATH_SET")) {
+        if row.is("action", "deny") {
+            writer.note(row.place("action"), "as in SONiC, the set permits all the same");
+        }
+    }
     for row in tables.rows("COMMUNITY_SET") {
         let (kind, members) = (
             row.get("set_type").unwrap_or("standard").to_lowercase(),
@@ -305,13 +310,13 @@ fn lists(writer: &mut Writer, tables: &Tables) {
         for entry in
             members.chunks(if row.is("match_action", "all") { members.len().max(1) } else { 1 })
         {
-            let start = [&kind, row.key, row.get("action").unwrap_or("permit")];
+            let start = [&kind, row.key, "permit"];
             writer.write(Some(row.place("")), "bgp community-list", &[&start, entry].concat());
         }
     }
     for row in tables.rows("AS_PATH_SET") {
         for member in row.list("as_path_set_member") {
-            let words = [row.key, row.get("action").unwrap_or("permit"), member];
+            let words = [row.key, "permit", member];
             writer.write(Some(row.place("")), "bgp as-path access-list", &words);
         }
     }

@@ -46,7 +46,8 @@ pub const OTHER_TABLES: &[&str] = &[
 
 /// SONiC's mark on what a switch still advertises while its traffic is shifted away.
 const TRAFFIC_SHIFT: &str = "12345:12345";
-const UNKNOWN: &str = "fabricbgpd has nothing like it; check whether the switch needs it";
+const UNKNOWN: &str =
+    "the import does not know it: if the switch needs it, look for a setting like it in the manual";
 
 /// Collects FRR's lines.
 #[derive(Default)]
@@ -257,6 +258,7 @@ fn place_neighbors(writer: &mut Writer, tables: &Tables, device: Row) {
     let own = device.get("type").and_then(tier);
     for row in tables.rows("BGP_NEIGHBOR") {
         let Some(&[name]) = row.in_default_vrf(1).as_deref() else { continue };
+        let name = &name.parse::<IpAddr>().map_or(name.to_owned(), |it| it.to_string());
         let theirs = row
             .get("name")
             .and_then(|it| tier(tables.row("DEVICE_NEIGHBOR_METADATA", it)?.get("type")?));
@@ -267,7 +269,7 @@ fn place_neighbors(writer: &mut Writer, tables: &Tables, device: Row) {
         let is_on = |(_, subnet): &(&str, IpNet)| {
             name.parse::<IpAddr>().is_ok_and(|it| subnet.contains(&it))
         };
-        let port = tables.addresses("INTERFACE").find(is_on).map_or(name, |it| it.0);
+        let port = tables.addresses("INTERFACE").find(is_on).map_or(&name[..], |it| it.0);
         let megabits =
             tables.row("PORT", port).and_then(|port| port.get("speed")?.parse::<u32>().ok());
         if let Some(megabits) = megabits

@@ -139,6 +139,12 @@ fn range(writer: &mut Writer, row: Row) {
         "neighbor {} remote-as {}",
         &[name, row.get("peer_asn").unwrap_or("external")],
     );
+    if row.get("peer_asn").is_none() {
+        writer.lose(
+            row.place(""),
+            "SONiC takes only the ASN of its deployment here, and the config any: set `peer_asn`",
+        );
+    }
     for prefix in row.list("ip_range") {
         writer.write(
             Some(row.place("ip_range")),

@@ -46,7 +46,7 @@ fn negated(frr: &mut Frr, words: &[&str]) -> Parsed {
     match *words {
         ["bgp", "ebgp-requires-policy"] => frr.requires_policy = Some(false),
         ["bgp", "network", "import-check", ..] => frr.checks_networks = Some(false),
-        ["bgp", "default", "ipv4-unicast"] => frr.default_families[Family::Ipv4] = Some(false),
+        ["bgp", "default", "ipv4-unicast"] => frr.set_default_family(Family::Ipv4, false),
         ["bgp", "default", "ipv6-unicast" | "show-hostname" | "show-nexthop-hostname"]
         | ["bgp", "log-neighbor-changes" | "suppress-duplicates" | "hard-administrative-reset"]
         | ["bgp", "client-to-client", "reflection"]
@@ -68,7 +68,7 @@ fn setting(frr: &mut Frr, id: LineId, words: &[&str]) -> Parsed {
         ["ebgp-requires-policy"] => frr.requires_policy = Some(true),
         ["network", "import-check", ..] => frr.checks_networks = Some(true),
         ["default", name @ ("ipv4-unicast" | "ipv6-unicast")] => {
-            frr.default_families[family(&name[..4])] = Some(true)
+            frr.set_default_family(family(&name[..4]), true)
         }
         ["bestpath", "as-path", "multipath-relax"]
         | ["bestpath", "as-path", "multipath-relax", "no-as-set"] => {

@@ -15,7 +15,8 @@ pub use self::model::*;
 pub use self::neighbor::timers;
 use crate::lines::{LineId, Lines};
 
-const UNKNOWN: &str = "fabricbgpd has nothing like it; check whether the node needs it";
+const UNKNOWN: &str =
+    "the import does not know it: if the node needs it, look for a setting like it in the manual";
 
 /// What has become of a line.
 enum Outcome {
@@ -96,7 +97,7 @@ fn parse_line(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str]) -> P
         Block::Top => Ok(Outcome::Lost(UNKNOWN)),
         Block::Needless => Ok(Outcome::Needless),
         Block::Lost(advice) => Ok(Outcome::Lost(advice)),
-        Block::Interface(name) => interface(frr, &name, words),
+        Block::Interface(name) => interface(frr, id, &name, words),
         Block::RouteMap(name, sequence) => route_map::line(frr.clause(&name, sequence), id, words),
         Block::Bfd(profile) => bfd(frr, block, profile, words),
         Block::Bgp(_) | Block::LostInBgp(_) => bgp::line(frr, block, id, words),
@@ -189,15 +190,18 @@ fn family(word: &str) -> Family {
     if word == "ipv6" { Family::Ipv6 } else { Family::Ipv4 }
 }
 
-fn interface(frr: &mut Frr, name: &str, words: &[&str]) -> Parsed {
+fn interface(frr: &mut Frr, id: LineId, name: &str, words: &[&str]) -> Parsed {
     Ok(match *words {
         ["ip" | "ipv6", "address", address, ..] => {
             let address: ipnet::IpNet = value(address, "an address with its length")?;
             frr.addresses.push((name.to_owned(), address));
             Outcome::Lost("fabricbgpd sets no addresses: put it in the port's network config")
         }
+        ["no", "ipv6", "nd", "suppress-ra"] => {
+            frr.advertising_ports.push((id, name.to_owned()));
+            Outcome::Carried
+        }
         ["ipv6", "nd", "ra-interval" | "suppress-ra", ..]
-        | ["no", "ipv6", "nd", "suppress-ra"]
         | ["description" | "link-detect", ..]
         | ["no", "shutdown" | "link-detect"] => Outcome::Needless,
         ["ipv6", "nd", ..] => {

@@ -22,6 +22,8 @@ pub struct Frr {
     pub router_id: Option<Ipv4Addr>,
     /// With their ports.
     pub addresses: Vec<(String, IpNet)>,
+    /// The ports that send router advertisements.
+    pub advertising_ports: Vec<(LineId, String)>,
     /// What needs no more translation, under our keys.
     pub settings: Map,
     pub graceful_restart: Map,
@@ -56,6 +58,19 @@ pub struct Frr {
 }
 
 impl Frr {
+    pub fn has_by_default(&self, family: Family) -> bool {
+        self.default_families[family].unwrap_or(family == Family::Ipv4)
+    }
+
+    /// The neighbors that are there already keep what they have.
+    pub(super) fn set_default_family(&mut self, family: Family, is_on: bool) {
+        let was_on = self.has_by_default(family);
+        for peer in self.peers.values_mut().filter(|peer| peer.group.is_none()) {
+            peer.families[family].is_active.get_or_insert(was_on);
+        }
+        self.default_families[family] = Some(is_on);
+    }
+
     pub(super) fn clause(&mut self, name: &str, sequence: u32) -> &mut Clause {
         self.route_maps.entry(name.to_owned()).or_default().entry(sequence).or_default()
     }
@@ -144,6 +159,8 @@ pub struct PeerFamily {
     pub default_originate: Option<Applied>,
     pub max_prefixes: Option<u32>,
     pub removes_private_asns: bool,
+    /// It has `allowas-in`, and `as-override`. Our settings for those hold in both families.
+    pub bends_loop_check: [bool; 2],
 }
 
 #[derive(Clone, Default)]
@@ -172,6 +189,8 @@ impl Peer {
                 default_originate: or(&own.default_originate, &other.default_originate),
                 max_prefixes: own.max_prefixes.or(other.max_prefixes),
                 removes_private_asns: own.removes_private_asns || other.removes_private_asns,
+                bends_loop_check: [0, 1]
+                    .map(|it| own.bends_loop_check[it] || other.bends_loop_check[it]),
             }
         });
         let mut settings = group.settings.clone();
@@ -223,7 +242,8 @@ pub enum Set {
     Remove(&'static str),
     /// A key of [`Frr::lists`].
     RemoveListed(&'static str, String),
-    Bandwidth,
+    /// In Mbit/s, if it is a number.
+    Bandwidth(Option<u32>),
     PreferGlobal,
     Source(IpAddr),
     Tag(u32),

@@ -137,6 +137,11 @@ pub fn timers(keepalive: u32, hold: u32) -> Map {
 }
 
 fn of_family(peer: &mut Peer, family: Family, id: LineId, words: &[&str]) -> Parsed {
+    for (bends, word) in
+        peer.families[family].bends_loop_check.iter_mut().zip(["allowas-in", "as-override"])
+    {
+        *bends |= words.first() == Some(&word);
+    }
     let PeerFamily { filters, default_originate, max_prefixes, removes_private_asns, .. } =
         &mut peer.families[family];
     match *words {

@@ -65,7 +65,7 @@ fn changes(words: &[&str]) -> Result<Option<Vec<Set>>, String> {
         ["large-comm-list", name, "delete"] => {
             Set::RemoveListed("large_community", name.to_owned())
         }
-        ["extcommunity", "bandwidth", ..] => Set::Bandwidth,
+        ["extcommunity", "bandwidth", amount, ..] => Set::Bandwidth(amount.parse().ok()),
         ["extcommunity", kind @ ("rt" | "soo"), ref values @ ..] => {
             let added = values.iter().map(|value| community(&format!("{kind}:{value}")));
             return Ok(added.collect::<Option<_>>().map(|added| vec![Set::Add(added)]));

@@ -49,6 +49,13 @@ pub fn config(
             "paths of equal length share the traffic whatever their ASNs, as with multipath-relax",
         );
     }
+    for (line, _) in frr.advertising_ports.iter().filter(|(_, port)| !frr.peers.contains_key(port))
+    {
+        lines.lose(
+            *line,
+            "only the ports of unnumbered neighbors get router advertisements: use radvd for hosts",
+        );
+    }
     let members = neighbors::members(frr, lines);
     let valley_tag = roles::sole_valley_tag(frr, members.iter().map(|member| &member.peer));
     let mut policies = Policies::new(frr, own_asn, valley_tag);

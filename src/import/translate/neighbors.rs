@@ -105,7 +105,7 @@ impl Neighbors<'_, '_> {
 
     fn entry(&mut self, member: &Member) -> Option<Map> {
         let peer = &member.peer;
-        let default = |family| self.frr.default_families[family].unwrap_or(family == Family::Ipv4);
+        let default = |family| self.frr.has_by_default(family);
         let families =
             PerFamily::from_fn(|family| peer.families[family].is_active.unwrap_or(default(family)));
         let (Some(mut entry), Some(remote_as)) = (self.identity(member), peer.remote_as) else {
@@ -126,6 +126,7 @@ impl Neighbors<'_, '_> {
         };
         let is_internal = remote_asn == Some(self.own_asn);
         let role = self.role(member, is_internal);
+        self.remark_on_limits(member, families, role);
         entry.set("role", Value::text(role));
         entry.set_some("remote_asn", remote_asn.map(Value::plain));
         entry.set_some("description", peer.description.as_ref().map(Value::text));
@@ -135,7 +136,7 @@ impl Neighbors<'_, '_> {
         );
         entry.set_some("shutdown", self.frr.is_shut_down.then_some(true));
         peer.settings.0.iter().for_each(|(key, value)| entry.set(key, value.clone()));
-        entry.set_some("bandwidth", self.extras.bandwidths.get(&member.name).map(Value::text));
+        entry.set_some("bandwidth", self.bandwidth(member).map(Value::text));
         entry.set_some("bfd", self.bfd(peer));
         entry.set_some("md5_key_file", self.key_file(member));
         entry.set_some("transit", member.range.map(|_| true));
@@ -166,8 +167,30 @@ impl Neighbors<'_, '_> {
             );
         }
         entry.set_some("default_originate", self.default_route(peer, families));
-        entry.set_some("prefer_global_next_hop", self.prefers_global(peer).then_some(true));
+        entry.set_some(
+            "prefer_global_next_hop",
+            self.changes_on_import(peer).any(|it| *it == Set::PreferGlobal).then_some(true),
+        );
         Some(entry)
+    }
+
+    /// What each line could say by itself, but that this neighbor cannot have.
+    fn remark_on_limits(&mut self, member: &Member, families: PerFamily<bool>, role: Role) {
+        let (peer, lines) = (&member.peer, &mut *self.lines);
+        let [ipv4, ipv6] = peer.families.0.each_ref().map(|it| it.bends_loop_check);
+        if families == PerFamily([true; 2]) && ipv4 != ipv6 {
+            lines.lose(peer.line, "only one of its families has allowas-in or as-override, and the config gives it to both");
+        }
+        if self
+            .frr
+            .router_id
+            .is_some_and(|id| peer.settings.get("local_address") == Some(&Value::text(id)))
+        {
+            lines.lose(peer.line, "a session between loopbacks cannot come up: a neighbor has to be on a connected subnet");
+        }
+        for &(line, _) in self.frr.aggregates.values().filter(|it| it.1 && role == Role::Lateral) {
+            lines.lose(line, "`lateral` neighbors still get the more specific routes: make them `uplink` or `external`");
+        }
     }
 
     fn identity(&self, member: &Member) -> Option<Map> {
@@ -332,14 +355,17 @@ impl Neighbors<'_, '_> {
         wanted.any().then(|| if settings.0.is_empty() { true.into() } else { settings.into() })
     }
 
-    fn prefers_global(&self, peer: &Peer) -> bool {
-        let maps = peer
-            .families
-            .0
-            .iter()
-            .filter_map(|it| self.frr.route_maps.get(&it.filters[0].route_map.as_ref()?.name));
-        maps.flat_map(|map| map.values())
-            .flat_map(|clause| &clause.sets)
-            .any(|it| it.1 == Set::PreferGlobal)
+    fn bandwidth(&self, member: &Member) -> Option<String> {
+        let of_route_map = self.changes_on_import(&member.peer).find_map(|change| match change {
+            Set::Bandwidth(Some(megabits)) => Some(format!("{megabits}M")),
+            _ => None,
+        });
+        of_route_map.or_else(|| self.extras.bandwidths.get(&member.name).cloned())
+    }
+
+    fn changes_on_import(&self, peer: &Peer) -> impl Iterator<Item = &Set> {
+        let names = peer.families.0.iter().filter_map(|it| it.filters[0].route_map.as_ref());
+        let maps = names.filter_map(|map| self.frr.route_maps.get(&map.name));
+        maps.flat_map(|map| map.values()).flat_map(|clause| &clause.sets).map(|it| &it.1)
     }
 }

@@ -37,6 +37,9 @@ pub fn aggregates(frr: &Frr, lines: &mut Lines) -> Value {
 }
 
 pub fn static_routes(frr: &Frr, lines: &mut Lines) -> Value {
+    if let Some(first) = frr.static_routes.values().flatten().find(|route| route.via.is_some()) {
+        lines.note(first.line, "the gateway of a static route has to be on a connected subnet");
+    }
     let mut entries = Vec::new();
     for (prefix, routes) in &frr.static_routes {
         let rank = |route: &crate::frr::StaticRoute| (route.distance, route.via.is_some());

@@ -245,7 +245,11 @@ impl<'a> Policies<'a> {
                 }
                 _ => lines.lose(line, "name the communities in `remove_communities`"),
             },
-            Set::Bandwidth => {
+            Set::Bandwidth(Some(_)) if usage == Use::Import => {
+                self.weighs_paths = true;
+                lines.note(line, "the neighbor's first such value becomes the `bandwidth` of its link, for all routes");
+            }
+            Set::Bandwidth(_) => {
                 self.weighs_paths = true;
                 lines.note(
                     line,

@@ -92,6 +92,7 @@ fn static_routes_win_over_bgp_unless_of_last_resort_and_follow_their_gateways() 
     hub.far(2).cut("up");
     hub.node.expect_route(PREFIX, &["e3"]);
     three.expect_no_route(PREFIX);
+    assert_has(hub.node.ctl("status"), "the static route to 10.64.0.0/24 has no gateway");
     hub.node.restore("e1");
     hub.node.expect_route(PREFIX, &["e1"]);
     hub.node.reload(&Hub::config("", &["role: downlink"; 3]));

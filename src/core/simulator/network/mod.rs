@@ -26,7 +26,7 @@ use crate::fpm::record::Record;
 use crate::nexthop::{Address, Gateway, Port};
 use crate::settings::{self, Config, Driver, MAIN_TABLE};
 use crate::speaker::Speaker;
-use crate::speaker::event::{ConnectionId, Drains, Event, Exit};
+use crate::speaker::event::{ConnectionId, Drains, Event, Exit, Offload};
 use crate::types::{IfIndex, Pace, PortCounters, Time, is_link_local};
 
 /// A fabric that is still talking after this much virtual time will never stop.
@@ -64,6 +64,8 @@ pub enum Change {
     },
     /// No packets flow here, so this is the only way for a daemon to see a load on its ports.
     Measure(SwitchId, BTreeMap<IfIndex, PortCounters>),
+    /// A switchdev driver flags a route.
+    Flag(SwitchId, IpNet, Offload),
 }
 
 /// What the fabric has done since it was last asked.
@@ -258,6 +260,12 @@ impl Network {
                 if matches!(refusing, Some(Refusing::Gateways(_) | Refusing::Route(_))) {
                     self.notify(switch, Event::KernelDisturbed(Audit::Everything));
                 }
+            }
+            Change::Flag(switch, prefix, offload) => {
+                self.tell(
+                    switch,
+                    Event::Offloads { routes: vec![(prefix, offload)], is_reading: false },
+                );
             }
             Change::Measure(switch, counters) => {
                 self.tell(switch, Event::PortsMeasured(now, counters));

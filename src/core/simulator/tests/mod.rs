@@ -11,6 +11,7 @@ mod no_loss;
 mod oracle;
 mod packets;
 mod story;
+mod switchdev;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -85,6 +85,7 @@ impl Report<'_> {
             warnings: refusal
                 .into_iter()
                 .chain(chip::warnings(self.now, self.routing))
+                .chain(self.routing.static_routes.warning(self.routing.ports()))
                 .chain(wrong_hosts)
                 .chain(no_anchor)
                 .collect(),
