@@ -75,5 +75,5 @@ fn start_with_fpm(node: &Node, release: Release) {
         "root/usr/lib/{}-linux-gnu/frr/modules/dplane_fpm_nl.so",
         std::env::consts::ARCH
     ));
-    must(node.start_frr(&["--module", &module.to_string_lossy()]));
+    must(node.start_frr(&["-M", &module.to_string_lossy()]));
 }

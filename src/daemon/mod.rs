@@ -39,7 +39,7 @@ use control_socket::ControlSocket;
 use drains::DrainStore;
 use fabric_core::settings::{BGP_PORT, Config};
 use fabric_core::speaker::Speaker;
-use fabric_core::speaker::event::{Exit, Start};
+use fabric_core::speaker::event::{Drains, Exit, Start};
 use fabric_core::speaker::watch::Watch;
 use fabric_core::types::{IfIndex, Pace, PerFamily};
 use faults::{FaultLog, Faults, Part};
@@ -90,6 +90,9 @@ pub struct Args {
     /// Tell the neighbors that this node has kept forwarding, as when it takes over from FRR
     #[arg(long)]
     pub graceful: bool,
+    /// Start as after `fabricctl drain`
+    #[arg(long)]
+    pub drained: bool,
     /// Check the configuration and exit. This needs no privilege
     #[arg(long)]
     pub check: bool,
@@ -209,7 +212,7 @@ impl Daemon {
             kernel: found.snapshot,
             earlier_places: last_run.places,
             warm: last_run.warm || args.graceful,
-            drains: last_run.drains,
+            drains: Drains { node: last_run.drains.node || args.drained, ..last_run.drains },
             backend: dataplane::netlink::capabilities(),
             pace: Pace { clock: Some(clock::monotonic), ..Pace::default() },
             seed: fastrand::u64(..),

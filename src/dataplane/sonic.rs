@@ -97,6 +97,11 @@ pub fn is_warm_restart_enabled(state: &mut Connection) -> RedisResult<bool> {
     Ok(is_enabled)
 }
 
+pub fn suppresses_pending_routes(config: &mut Connection) -> RedisResult<bool> {
+    let value: Option<String> = config.hget("DEVICE_METADATA|localhost", "suppress-fib-pending")?;
+    Ok(value.as_deref() == Some("enabled"))
+}
+
 /// Whether fpmsyncd will take its next connection for a warm restart.
 pub fn is_warm(state: &mut Connection) -> RedisResult<bool> {
     Ok(is_warm_restart_enabled(state)?

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use fabric_import::Weight;
@@ -14,7 +15,7 @@ use crate::log;
 
 /// One change of the config is many writes, which have ended after this much quiet.
 const QUIET: Duration = Duration::from_millis(50);
-const MOST_WRITES: usize = 10_000;
+const LONGEST_CHANGE: Duration = Duration::from_secs(1);
 
 fn is_read(table: &str) -> bool {
     ROUTING_TABLES.iter().chain(OTHER_TABLES).any(|start| table.starts_with(start))
@@ -23,27 +24,34 @@ fn is_read(table: &str) -> bool {
 /// CONFIG_DB, and Redis's news of changes to it.
 pub struct ConfigDb {
     reader: Connection,
-    news: Connection,
+    news: Receiver<RedisResult<()>>,
 }
 
 impl ConfigDb {
     pub fn open(socket: &Path) -> RedisResult<ConfigDb> {
-        let mut news = sonic::open(socket, Database::Config)?;
-        let pattern = format!("__keyspace@{}__:*", Database::Config as u8);
-        news.send_packed_command(&redis::cmd("PSUBSCRIBE").arg(pattern).get_packed_command())?;
-        news.recv_response()?.extract_error()?;
+        let mut listener = sonic::open(socket, Database::Config)?;
+        let pattern = |table| format!("__keyspace@{}__:{table}*", Database::Config as u8);
+        let patterns = Vec::from_iter(ROUTING_TABLES.iter().chain(OTHER_TABLES).map(pattern));
+        listener
+            .send_packed_command(&redis::cmd("PSUBSCRIBE").arg(patterns).get_packed_command())?;
+        listener.recv_response()?.extract_error()?;
+        // After each timeout the crate would pass over one message, as the answer that is still owed.
+        listener.set_read_timeout(None)?;
+        let (tell, news) = mpsc::sync_channel(1);
+        std::thread::Builder::new()
+            .spawn(move || while tell.send(listener.recv_response().map(drop)).is_ok() {})?;
         Ok(ConfigDb { reader: sonic::open(socket, Database::Config)?, news })
     }
 
     /// Waits so long for a change, and then until the writes have ended. Returns whether there was one.
     pub fn wait(&mut self, longest: Duration) -> RedisResult<bool> {
-        self.news.set_read_timeout(Some(longest))?;
-        for writes in 0..MOST_WRITES {
-            match self.news.recv_response() {
-                Ok(_) => self.news.set_read_timeout(Some(QUIET))?,
-                Err(error) if error.is_timeout() => return Ok(writes > 0),
-                Err(error) => return Err(error),
-            }
+        let Ok(first) = self.news.recv_timeout(longest) else { return Ok(false) };
+        first?;
+        let began = Instant::now();
+        while began.elapsed() < LONGEST_CHANGE
+            && let Ok(next) = self.news.recv_timeout(QUIET)
+        {
+            next?;
         }
         Ok(true)
     }

@@ -14,7 +14,13 @@ pub struct Daemon(Child);
 
 impl Daemon {
     /// `is_warm` says that the chip has kept forwarding, whatever has become of the kernel.
-    pub fn start(config: &Path, socket: &Path, state_dir: &Path, is_warm: bool) -> Result<Daemon> {
+    pub fn start(
+        config: &Path,
+        socket: &Path,
+        state_dir: &Path,
+        is_warm: bool,
+        is_drained: bool,
+    ) -> Result<Daemon> {
         let mut command = Command::new(std::env::current_exe()?.with_file_name("fabricbgpd"));
         command
             .arg("--config")
@@ -23,7 +29,10 @@ impl Daemon {
             .arg(socket)
             .arg("--state-dir")
             .arg(state_dir);
-        command.arg("--fpm").args(is_warm.then_some("--graceful"));
+        command
+            .arg("--fpm")
+            .args(is_warm.then_some("--graceful"))
+            .args(is_drained.then_some("--drained"));
         // A signal to our group must not stop it for good when it should leave the chip forwarding.
         command.process_group(0).spawn().map(Daemon).context("cannot start fabricbgpd")
     }

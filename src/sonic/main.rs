@@ -60,7 +60,9 @@ struct Settings {
 
 fn log(text: impl std::fmt::Display) {
     use std::io::Write;
-    _ = writeln!(std::io::stderr(), "fabric-sonic: {}", printable(&format!("{text:#}")));
+    // In one write, since supervisord makes a line of each.
+    let line = format!("fabric-sonic: {}\n", printable(&format!("{text:#}")));
+    _ = std::io::stderr().write_all(line.as_bytes());
 }
 
 fn main() -> ExitCode {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fabric_core::api::Request;
+use fabric_core::api::{Drain, Request};
 use fabric_import::config_db::{Tables, is_shifted_away};
 use fabricbgpd::control::Client;
 use fabricbgpd::dataplane::sonic::{self, Database};
@@ -116,9 +116,7 @@ impl Agent<'_> {
         if self.daemon.is_none() && may_start {
             let is_warm =
                 redis.as_mut().is_some_and(|it| sonic::is_warm(&mut it.state).unwrap_or(false));
-            std::fs::create_dir_all(&self.settings.state_dir)?;
-            self.daemon =
-                Some(Daemon::start(config, self.socket, &self.settings.state_dir, is_warm)?);
+            self.start(config.clone(), is_warm)?;
         }
         let redis = match redis {
             Some(redis) => redis,
@@ -127,7 +125,9 @@ impl Agent<'_> {
         self.is_warm_restart_enabled = sonic::is_warm_restart_enabled(&mut redis.state)?;
         let is_due = redis.read_at.is_none_or(|at| at.elapsed() >= REREAD);
         if is_due || redis.config.wait(ROUND)? {
-            redis.read_at = Some(Instant::now());
+            // Another program may have changed the table of states.
+            (redis.read_at, redis.neighbor_states) =
+                (Some(Instant::now()), NeighborStates::default());
             if let Some(tables) = redis.config.read()? {
                 self.follow((
                     tables,
@@ -141,9 +141,27 @@ impl Agent<'_> {
         let (asn, neighbors) =
             known.map_or((None, Vec::new()), |(asn, neighbors)| (Some(asn), neighbors));
         redis.neighbor_states.publish(&mut redis.state, &neighbors, asn)?;
-        if asn.is_some() && !self.is_applied {
+        if asn.is_some() && self.daemon.is_some() && !self.is_applied {
             self.apply()?;
         }
+        Ok(())
+    }
+
+    fn start(&mut self, config: std::path::PathBuf, is_warm: bool) -> Result<()> {
+        if self.client.status().is_ok() {
+            log("a daemon has outlived the last fabric-sonic, and is restarted gracefully");
+            self.client.call(Request::Restart)?;
+            self.next_start = Instant::now() + ROUND;
+            return Ok(());
+        }
+        let state_dir = &self.settings.state_dir;
+        std::fs::create_dir_all(state_dir)?;
+        let is_drained =
+            self.generated.is_none() && self.seen.as_ref().is_some_and(|it| is_shifted_away(&it.0));
+        if is_drained {
+            std::fs::write(self.mark(), "")?;
+        }
+        self.daemon = Some(Daemon::start(&config, self.socket, state_dir, is_warm, is_drained)?);
         Ok(())
     }
 
@@ -173,8 +191,10 @@ impl Agent<'_> {
         if self.generated.is_some() {
             self.client.reload(Request::Reload { dry_run: false, confirm_within_ms: None })?;
         } else if is_shifted_away(tables) {
-            std::fs::write(self.mark(), "")?;
-            self.client.call(Request::Drain { neighbor: None, drained: true })?;
+            if self.client.status()?.drain == Drain::Off {
+                std::fs::write(self.mark(), "")?;
+                self.client.call(Request::Drain { neighbor: None, drained: true })?;
+            }
         } else if self.mark().exists() {
             self.client.call(Request::Drain { neighbor: None, drained: false })?;
             std::fs::remove_file(self.mark())?;

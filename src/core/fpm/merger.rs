@@ -49,6 +49,8 @@ pub(super) struct Merger {
     /// The neighbor that [`ALIAS`] stands for on each port.
     aliases: BTreeMap<IfIndex, IpAddr>,
     pub aliases_have_changed: bool,
+    pub withholds_discards: bool,
+    pub has_withheld_a_discard: bool,
     /// The latest set to be adapted, and the result. It mostly serves the next route too.
     latest: PerFamily<Option<(NextHopSet, Option<NextHopSet>)>>,
 }
@@ -80,7 +82,10 @@ impl Merger {
     }
 
     pub fn route(&mut self, prefix: IpNet, sources: Sources) -> Option<Forwarding> {
-        let best = self.connected(prefix, sources).or_else(|| self.routed(prefix, sources));
+        let mut best = self.connected(prefix, sources).or_else(|| self.routed(prefix, sources));
+        let withheld =
+            best.take_if(|(_, it)| self.withholds_discards && *it == Forwarding::Discard);
+        self.has_withheld_a_discard |= withheld.is_some();
         match best {
             Some((protocol, _)) if protocol != BGP => _ = self.protocols.insert(prefix, protocol),
             _ => _ = self.protocols.remove(&prefix),

@@ -76,6 +76,8 @@ pub struct Connection {
     pub found: Vec<(IpNet, Kind)>,
     /// fpmsyncd is in a warm restart, and passes nothing on before [`Action::TableSent`].
     pub is_warm: bool,
+    /// It is known to answer only once orchagent has: `suppress-fib-pending`.
+    pub waits_for_chip: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -204,7 +206,7 @@ impl Fpm {
         }
         self.start_over(now, sources);
         if let Link::Resending { .. } | Link::Up = self.link {
-            self.resend(now, Vec::new(), matches!(self.link, Link::Resending { is_warm: true }));
+            self.resend(now, Vec::new(), self.is_warm());
         }
     }
 
@@ -254,14 +256,16 @@ impl Fpm {
     fn resend(&mut self, now: Time, found: Vec<(IpNet, Kind)>, is_warm: bool) {
         self.link = Link::Resending { is_warm };
         self.acknowledgements.expect_from((!is_warm).then_some(now));
-        self.translator.begin_connection(found);
+        self.reconciled_at = None;
+        self.translator.begin_connection(found, is_warm);
         self.fib.rewrite_all();
     }
 
     pub fn handle(&mut self, now: Time, event: Event, sources: Sources) {
         match event {
             Event::Connected(connection) => {
-                let Connection { record, found, is_warm } = *connection;
+                let Connection { record, found, is_warm, waits_for_chip } = *connection;
+                self.withhold_discards(now, waits_for_chip && !self.settings.groups, sources);
                 if self.progress == Progress::Unknown {
                     let absence = if is_warm { WARM_ABSENCE } else { ABSENCE };
                     self.progress = Progress::Partial(Some(now + absence));
@@ -275,13 +279,24 @@ impl Fpm {
                 if self.is_connected() && self.settings.timeout.is_none() {
                     self.reports.extend(self.fib.routes().map(|(_, prefix, _)| prefix));
                 }
-                self.link = Link::Down(reason);
+                (self.link, self.reconciled_at) = (Link::Down(reason), None);
                 self.actions
                     .retain(|action| !matches!(action, Action::Send(_) | Action::TableSent));
                 (0..self.pacer.give_up()).for_each(|_| self.fib.answered(now, Vec::new()));
             }
             Event::Written => self.pacer.written(),
             Event::Answered(prefixes) => prefixes.into_iter().for_each(|it| self.answered(now, it)),
+        }
+    }
+
+    /// Up to release 202411, orchagent's answer to a discard route has an empty protocol, on which
+    /// fpmsyncd ends.
+    fn withhold_discards(&mut self, now: Time, withholds: bool, sources: Sources) {
+        if std::mem::replace(&mut self.merger.withholds_discards, withholds) != withholds {
+            self.merger.has_withheld_a_discard = false;
+            for prefix in self.merger.prefixes(sources) {
+                self.update(now, prefix, sources, &|_| false);
+            }
         }
     }
 
@@ -388,7 +403,10 @@ impl Fpm {
         }
         self.acknowledgements.expire(now);
         if self.reconciled_at.take_if(|at| *at <= now).is_some() {
-            self.resend_discard_routes();
+            // Up to release 202411 it has not counted discard routes as sent again, and has deleted them.
+            for prefix in [self.discard_routes(), self.translator.reconciled()].concat() {
+                self.fib.rewrite(Table::Main, &prefix);
+            }
         }
         if !matches!(self.link, Link::Down(_)) {
             while self.write(now, busy) {}
@@ -401,13 +419,9 @@ impl Fpm {
         }
     }
 
-    /// Up to release 202411, fpmsyncd does not count them as sent again in a warm restart, and deletes them.
-    fn resend_discard_routes(&mut self) {
-        let discards =
-            self.fib.routes().filter(|(_, _, forwarding)| **forwarding == Forwarding::Discard);
-        for prefix in Vec::from_iter(discards.map(|(_, prefix, _)| prefix)) {
-            self.fib.rewrite(Table::Main, &prefix);
-        }
+    fn discard_routes(&self) -> Vec<IpNet> {
+        let discards = self.fib.routes().filter(|(_, _, it)| **it == Forwarding::Discard);
+        discards.map(|(_, prefix, _)| prefix).collect()
     }
 
     /// Returns whether it got any further.
@@ -432,7 +446,7 @@ impl Fpm {
 
     fn await_answer(&mut self, now: Time, prefix: IpNet, target: Target, has_changed: bool) {
         let was_unconfirmed = self.unconfirmed.remove(&prefix);
-        // Up to release 202411 a discard route gets no answer.
+        // Up to release 202411 a discard route may get no answer.
         let gets_answer = target != Target::Discard
             && self.merger.protocol(&prefix) == BGP
             && self.fib.forwarding(Table::Main, &prefix).is_some();
@@ -539,6 +553,10 @@ impl Fpm {
         !matches!(self.link, Link::Down(_))
     }
 
+    fn is_warm(&self) -> bool {
+        matches!(self.link, Link::Resending { is_warm: true }) || self.reconciled_at.is_some()
+    }
+
     pub fn is_stalled(&self, now: Time) -> bool {
         self.pacer.blocked_since().is_some_and(|since| now >= since + STALL)
     }
@@ -546,8 +564,9 @@ impl Fpm {
     /// Whether fpmsyncd has been sent all that it should have, and nothing else is left there.
     pub fn has_sent_all(&self) -> bool {
         let has_swept = match self.link {
-            Link::Down(_) | Link::Resending { is_warm: true } => false,
-            Link::Resending { is_warm: false } => !self.translator.has_strays(),
+            _ if self.is_warm() => false,
+            Link::Down(_) => false,
+            Link::Resending { .. } => !self.translator.has_strays(),
             Link::Up => true,
         };
         has_swept && self.due.is_empty() && self.fib.is_idle() && self.pacer.is_idle()
@@ -560,9 +579,12 @@ impl Fpm {
             _ if self.is_stalled(now) => {
                 Some("no route reaches the chip: fpmsyncd does not read".into())
             }
-            Link::Resending { is_warm: true } => Some(
+            _ if self.is_warm() => Some(
                 "fpmsyncd is in a warm restart, and no change reaches the chip until that ends"
                     .into(),
+            ),
+            _ if self.merger.has_withheld_a_discard => Some(
+                "discard routes are kept off the chip: with suppress-fib-pending, one ends fpmsyncd up to release 202411".into(),
             ),
             Link::Resending { .. } | Link::Up => None,
         }

@@ -23,6 +23,9 @@ const MOST_DOUBTS: usize = 1 << 18;
 #[derive(Default)]
 pub(super) struct Translator {
     pub uses_groups: bool,
+    /// A warm fpmsyncd keeps only the last message for each route, so a deletion before it is lost.
+    /// `Some` until it has reconciled, with the kinds whose fields may then be left over.
+    left_over: Option<BTreeSet<(IpNet, Kind)>>,
     record: Record,
     /// The FIB's gateways and groups.
     gateways: BTreeMap<NexthopId, Gateway>,
@@ -78,13 +81,28 @@ impl Translator {
     }
 
     /// `found` are routes that the chip is known to have, whoever has written them.
-    pub fn begin_connection(&mut self, found: Vec<(IpNet, Kind)>) {
+    pub fn begin_connection(&mut self, mut found: Vec<(IpNet, Kind)>, is_warm: bool) {
+        found.extend(
+            std::mem::replace(&mut self.left_over, is_warm.then(BTreeSet::new))
+                .into_iter()
+                .flatten(),
+        );
         (self.defined, self.used) = Default::default();
         let Record { routes, doubts, .. } = &self.record;
         let held = routes.iter().map(|(&prefix, held)| (prefix, held.kind()));
         self.strays.extend(held.chain(found).map(|(prefix, kind)| (prefix, Some(kind))));
         self.strays.extend(doubts.iter().flat_map(|doubts| &doubts.routes));
         self.stray_groups.extend(doubts.iter().flat_map(|doubts| doubts.groups.clone()));
+    }
+
+    /// Returns the routes that have to be written again, since they have the fields of two kinds.
+    pub fn reconciled(&mut self) -> Vec<IpNet> {
+        let mut mixed = self.left_over.take().unwrap_or_default();
+        mixed.retain(|(prefix, kind)| {
+            self.record.routes.get(prefix).is_some_and(|it| it.kind() != *kind)
+        });
+        self.strays.extend(mixed.iter().map(|&(prefix, kind)| (prefix, Some(kind))));
+        mixed.into_iter().map(|(prefix, _)| prefix).collect()
     }
 
     /// Once no stray route is left. Returns whether there were any.
@@ -122,7 +140,7 @@ impl Translator {
                 return self.write_route(prefix, protocol_of(&prefix), target);
             }
             Op::DeleteRoute { prefix, .. } => {
-                self.take_strays(prefix);
+                self.take_kinds(prefix);
                 let old = self.record.routes.get(&prefix).copied();
                 self.delete_route(prefix);
                 self.delete_if_unused(old);
@@ -169,8 +187,7 @@ impl Translator {
             }
         };
         let before = self.record.routes.get(&prefix).copied();
-        let mut kinds = self.take_strays(prefix).into_iter().chain(before.map(Held::kind));
-        if kinds.any(|kind| kind != held.kind()) {
+        if self.take_kinds(prefix).iter().any(|&kind| kind != held.kind()) {
             self.delete_route(prefix);
         }
         if self.record.routes.get(&prefix) != Some(&held) {
@@ -181,9 +198,16 @@ impl Translator {
         before != Some(held)
     }
 
-    fn take_strays(&mut self, prefix: IpNet) -> Vec<Kind> {
+    /// The kinds that the chip may have of a route, which then is no stray any more.
+    fn take_kinds(&mut self, prefix: IpNet) -> Vec<Kind> {
         let of_prefix = (prefix, None)..=(prefix, Some(Kind::Discard));
-        self.strays.extract_if(of_prefix, |_| true).filter_map(|(_, kind)| kind).collect()
+        let strays = self.strays.extract_if(of_prefix, |_| true).filter_map(|(_, kind)| kind);
+        let kinds =
+            Vec::from_iter(strays.chain(self.record.routes.get(&prefix).map(|it| it.kind())));
+        if let Some(left_over) = &mut self.left_over {
+            left_over.extend(kinds.iter().map(|&kind| (prefix, kind)));
+        }
+        kinds
     }
 
     fn delete_route(&mut self, prefix: IpNet) {

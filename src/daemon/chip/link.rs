@@ -111,6 +111,10 @@ impl Redis {
         self.with(Database::State, prepare).unwrap_or(false)
     }
 
+    fn waits_for_chip(&self) -> bool {
+        self.with(Database::Config, sonic::suppresses_pending_routes).unwrap_or(false)
+    }
+
     fn routes(&self) -> Option<Vec<(IpNet, Kind)>> {
         self.with(Database::Application, sonic::routes)
     }
@@ -138,8 +142,9 @@ impl Worker<'_> {
             let outcome = match self.dial().await {
                 Ok(stream) => {
                     let found = found.as_mut().map(std::mem::take).unwrap_or_default();
-                    let connection =
-                        Connection { record: std::mem::take(&mut record), found, is_warm };
+                    let (record, waits_for_chip) =
+                        (std::mem::take(&mut record), self.redis.waits_for_chip());
+                    let connection = Connection { record, found, is_warm, waits_for_chip };
                     self.connections += 1;
                     told.clear();
                     self.tell(Event::Connected(Box::new(connection))).await;

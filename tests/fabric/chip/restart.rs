@@ -109,13 +109,16 @@ fn in_a_warm_restart_fpmsyncd_is_told_of_the_end_only_when_every_neighbor_has_sp
         let groups = release == Release::WithGroups;
         let uplinks = star
             .start_with_routes(&format!("fpm: {{groups: {groups}, database: {}}}\nstatic_routes: [{{prefix: 10.9.0.0/16, discard: true}}]", Redis::SOCKET));
+        load(&star, &uplinks, 65300, &[parse("10.8.0.0/16")]);
         chip.expect_like_kernel();
         redis.enable_warm_restart();
         star.leaf.exit_for_restart();
         drop(uplinks);
         chip.restart();
 
-        star.leaf.start();
+        // A route changes its kind, and another stays a discard route.
+        let routes = "static_routes: [{prefix: 10.8.0.0/16, discard: true}, ";
+        star.leaf.start_with(&star.leaf.config().replace("static_routes: [", routes));
         expect_eq(|| chip.is_reconciling(), true);
         let _uplinks = return_with_less(&star);
         expect_eq(|| star.accepted(), 2);
@@ -127,4 +130,25 @@ fn in_a_warm_restart_fpmsyncd_is_told_of_the_end_only_when_every_neighbor_has_sp
         expect_eq(|| chip.ports_to(V6), None);
         chip.expect_like_kernel();
     }
+}
+
+#[test]
+fn an_old_fpmsyncd_that_waits_for_the_chip_is_sent_no_discard_route() {
+    let star = Star::new(3);
+    let (redis, chip) =
+        (Redis::start(&star.leaf), Fpmsyncd::start(&star.leaf, Release::WithoutGroups));
+    let suppress = |state| {
+        redis.set(Database::Config, "DEVICE_METADATA|localhost", &[("suppress-fib-pending", state)])
+    };
+    suppress("enabled");
+    let _uplinks = star.start_with_routes(&format!(
+        "fpm: {{groups: false, database: {}}}\nstatic_routes: [{{prefix: 10.9.0.0/16, discard: true}}]",
+        Redis::SOCKET
+    ));
+    assert_eq!(chip.ports_to("10.9.0.0/16"), None);
+    assert_has(faults(&star.leaf), "discard routes are kept off the chip");
+
+    suppress("disabled");
+    chip.restart();
+    chip.expect_like_kernel();
 }

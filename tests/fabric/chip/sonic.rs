@@ -127,7 +127,7 @@ fn with_a_config_of_its_own_tsa_drains_it_and_a_warm_stop_leaves_the_chip_alone(
     );
     redis.set(Config, "BGP_DEVICE_GLOBAL|STATE", &[("tsa_enabled", "true")]);
     let agent = Agent::start(&hub.node);
-    expect_eq(|| hub.node.shell("fabric-sonic tsc"), "System Mode: Maintenance\n");
+    assert_eq!(hub.node.shell("fabric-sonic tsc"), "System Mode: Maintenance\n");
     redis.set(Config, "BGP_DEVICE_GLOBAL|STATE", &[("tsa_enabled", "false")]);
     expect_eq(|| hub.node.shell("fabric-sonic tsc"), "System Mode: Normal\n");
     let peer = hub.dial(1);
@@ -180,4 +180,24 @@ fn a_fabric_runs_from_its_generated_tables() {
     net.all()
         .iter()
         .for_each(|node| assert!(!node.log().contains("not carried over"), "{}", node.log()));
+}
+
+#[test]
+fn an_agent_that_was_killed_is_followed_by_one_that_can_stop_the_daemon() {
+    let (hub, _redis, chip) = hub_with_tables();
+    let agent = Agent::start(&hub.node);
+    let old = hub.dial(1);
+    drop(agent);
+    let agent = Agent::start(&hub.node);
+    expect_eq(|| old.is_closed(), true);
+    eventually(|| {
+        (hub.node.log().matches("started as hub").count() == 2)
+            .then_some(())
+            .context("no new daemon runs")
+    });
+    let peer = hub.dial(1);
+    peer.announce(&[V4]);
+    chip.expect_route(V4, &["e1"]);
+    agent.stop();
+    expect_eq(|| chip.ports_to(V4), None);
 }

@@ -54,12 +54,13 @@ impl Fpmsyncd {
         let listener = must(node.enter(|| Ok(TcpListener::bind(FPMSYNCD)?)));
         let chip =
             Chip::new(release == Release::WithGroups, Budget { groups: 895, members: 16_000 }, 64);
-        let (volume, redis, held, is_stalled, hang_up, is_over) = Default::default();
+        let (volume, redis, held, mixed, is_stalled, hang_up, is_over) = Default::default();
         let state = Arc::new(Mutex::new(State {
             chip,
             volume,
             redis,
             held,
+            mixed,
             is_stalled,
             stalls_after: usize::MAX,
             hang_up,
@@ -151,7 +152,8 @@ impl Fpmsyncd {
 
     /// Nothing has harmed the chip or overrun it, and it has no group to spare.
     pub fn check_health(&self) -> Result<()> {
-        let name = self.node.name();
+        let (name, mixed) = (self.node.name(), self.state().mixed.clone());
+        ensure!(mixed.is_empty(), "on {name}, {mixed:?} have the fields of two kinds");
         self.with_chip(|chip| {
             ensure!(chip.faults.is_empty(), "the chip of {name} has the faults {:?}", chip.faults);
             ensure!(chip.overflows == 0, "the chip of {name} has run out of groups");

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use fabric_core::fpm::message::{Message, Target};
-use fabric_core::simulator::chip::Chip;
+use fabric_core::simulator::chip::{Chip, Route};
 use fabricbgpd::dataplane::sonic::{self, Database};
 use ipnet::IpNet;
 use redis::Commands;
@@ -25,6 +25,8 @@ pub struct State {
     pub redis: Option<PathBuf>,
     /// What it has been sent in a warm restart, until it reconciles.
     pub held: Option<Vec<Message>>,
+    /// The routes that a warm restart has left with the fields of two kinds, until they are deleted.
+    pub mixed: BTreeSet<IpNet>,
     /// It reads nothing.
     pub is_stalled: bool,
     /// Nor does it while the chip has this many routes.
@@ -64,7 +66,12 @@ impl State {
                 self.volume.messages += 1;
                 match (frames::decode(message), &mut self.held) {
                     (Ok(message), Some(held)) => held.push(message),
-                    (Ok(message), None) => answers.extend(self.chip.receive(message)),
+                    (Ok(message), None) => {
+                        if let Message::DeleteRoute(prefix) = &message {
+                            self.mixed.remove(prefix);
+                        }
+                        answers.extend(self.chip.receive(message));
+                    }
                     (Err(fault), _) => self.chip.faults.push(fault.to_string()),
                 }
             }
@@ -90,7 +97,15 @@ impl State {
         });
         let mut stale = BTreeSet::from_iter(self.chip.routes().keys().copied());
         for message in &held {
-            if let Message::Route { prefix, .. } = message {
+            if let Message::Route { prefix, target, .. } = message {
+                let is_same_kind = matches!(
+                    (self.chip.routes().get(prefix), target),
+                    (None, _)
+                        | (Some(Route::Group(_)), Target::Group(_))
+                        | (Some(Route::Inline(_)), Target::Inline(_))
+                        | (Some(Route::Discard), Target::Discard)
+                );
+                self.mixed.extend((!is_same_kind).then_some(prefix));
                 stale.remove(prefix);
             }
         }
