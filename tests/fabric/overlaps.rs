@@ -227,7 +227,7 @@ fn a_pin_or_a_discard_route_that_another_program_replaces_is_missed_and_put_back
     let (hub, [spine]) = Hub::running(settings, ["role: uplink"]);
     spine.announce(&["10.64.0.0/14"]);
     let ours = || hub.node.ip("route show table all protocol bgp").lines().count();
-    for key in ["10.64.0.7/32 table 18600 metric 20", "10.64.1.0/24 metric 4294967295"] {
+    for key in ["10.64.0.7/32 metric 1", "10.64.1.0/24 metric 4294967295"] {
         expect_eq(ours, 3);
         hub.node.expect_converged();
         hub.node.ip(&format!("route replace unreachable {key}"));

@@ -172,7 +172,7 @@ fn an_uplink_that_was_down_at_the_start_counts_as_lost() {
 fn a_pin_falls_back_while_a_restart_waits_for_another_neighbor() {
     let pins = "pins: [{via: {10.255.1.1: 10.64.0.2/32}}]";
     let (hub, peers) = Hub::running(pins, [UPLINK; 2]);
-    let pinned = || hub.node.ip("route show table all proto bgp").contains("table 18600");
+    let pinned = || hub.node.route("10.64.0.2/32").is_some();
     peers[0].announce_with(&via(1, None), &[RACK]);
     expect_eq(pinned, true);
 
@@ -195,13 +195,14 @@ fn a_reload_can_widen_a_pin_to_any_source() {
         Vec::from_iter(rules.lines().filter_map(|it| Some(it.split(' ').nth(1)?.to_owned())))
     };
     expect_eq(sources, ["10.1.0.0/31"]);
+    // A pin that names no source is a host route, with no rule.
     for (from, expected) in [
-        ("", "all"),
-        ("from: 10.1.0.0/31, ", "10.1.0.0/31"),
-        ("from: [10.1.0.0/31, 0.0.0.0/0], ", "all"),
+        ("", &[][..]),
+        ("from: 10.1.0.0/31, ", &["10.1.0.0/31"]),
+        ("from: [10.1.0.0/31, 0.0.0.0/0], ", &["all"]),
     ] {
         hub.node.reload(&Hub::config(&pins(from), &[UPLINK]));
-        expect_eq(sources, [expected]);
+        expect_eq(sources, expected);
     }
 }
 
@@ -230,7 +231,7 @@ fn pins_fall_back_return_and_leave_nothing_behind() {
     a.announce_with(&via(1, None), &[RACK]);
     expect_eq(ports, "e1 e2 e2 e1");
 
-    node.ip("rule add from 10.9.0.0/24 priority 18600 table 18600\nrule del from 10.1.0.0/31\nroute flush table 18601");
+    node.ip("rule add from 10.9.0.0/24 priority 18600 table 18600\nrule del from 10.1.0.0/31\nroute flush table 18600\nroute flush proto bgp metric 1");
     expect_eq(ports, "e1 e2 e2 e1");
 
     // The next run finds a table and a rule that its config no longer has.
@@ -240,7 +241,10 @@ fn pins_fall_back_return_and_leave_nothing_behind() {
     let [a, _b, _host] = [1, 2, 3].map(|n| hub.dial(n));
     a.announce_with(&via(1, None), &[RACK]);
     let pinned = || node.ip("route show table all proto bgp").matches("table 186").count();
-    expect_eq(|| (pinned(), node.ip("route show table 18600").contains("10.64.0.7")), (1, true));
+    expect_eq(
+        || (pinned(), ["10.64.0.2/32", "10.64.0.7/32"].map(|it| node.route(it).is_some())),
+        (0, [false, true]),
+    );
 
     node.stop();
     let rules = node.ip("rule show");
@@ -249,6 +253,7 @@ fn pins_fall_back_return_and_leave_nothing_behind() {
         (1, false, 0),
         "{rules}"
     );
+    assert_eq!(node.route("10.64.0.7/32"), None);
     assert!(node.nexthops().is_empty());
 }
 

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::backend::{Capabilities, Mode, Op, Place, Replaces, Spread};
-use super::budget::{Budget, Usage};
 use super::gateways::{Gateways, Ids};
 use super::groups::{self, Condition, Form, Group, Groups};
 use super::pipeline::Pipeline;
 use super::routes::{GroupId, Membership, Presence, Priority, RouteId, Routes, State};
 use super::tables::{Places, Table};
+use super::usage::{Budget, Usage};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets, weights};
 use crate::types::{IfIndex, PerFamily};
 

@@ -29,6 +29,7 @@ mod rules;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,7 +41,6 @@ use self::audit::Auditor;
 use self::backend::{
     Audit, Capabilities, KernelNexthop, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot,
 };
-pub use self::budget::{Budget, Usage};
 use self::groups::Form;
 use self::mirror::Mirror;
 pub use self::mirror::Settings;
@@ -52,6 +52,7 @@ pub use self::routes::Priority;
 use self::routes::{Presence, Route, RouteId};
 use self::rules::PolicyRules;
 pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, Table};
+pub use self::usage::{Budget, Usage};
 use self::writer::Writer;
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets, Tag};
 use crate::types::{Family, IfIndex, RouterId, Time};

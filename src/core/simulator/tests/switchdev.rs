@@ -7,7 +7,7 @@ use crate::speaker::event::Offload;
 #[test]
 fn a_spine_advertises_a_rack_just_while_its_driver_has_taken_the_route() {
     let (far_leaf, spine) = (1, 2);
-    let design = Design::two_tiers(2, 1, 1);
+    let design = Design::two_tiers(1, 2, 1).announcing(0);
     let (rack, mut topology) = (design.nodes[0].networks[0], design.topology());
     topology.configs[spine].chip = Some(settings::Chip {
         driver: Driver::Switchdev,
