@@ -99,8 +99,9 @@ impl Daemon {
     fn reload(&mut self, config: Config, reload: &Reload) -> Result<api::Reload> {
         self.abilities.suffice_for(&config)?;
         let (old, new) = (self.config.fpm_address(), config.fpm_address());
+        let may_roll_back = reload.confirm_within.is_some() || self.unconfirmed.is_some();
         ensure!(
-            old == new || old.is_none() && reload.confirm_within.is_none(),
+            old == new || old.is_none() && !may_roll_back,
             "`fpm` cannot be taken away or moved by a reload or its rollback, which would leave stale \
              routes in the chip: stop the daemon, and start it again"
         );

@@ -152,3 +152,17 @@ fn an_old_fpmsyncd_that_waits_for_the_chip_is_sent_no_discard_route() {
     chip.restart();
     chip.expect_like_kernel();
 }
+
+#[test]
+fn fpm_is_not_added_while_a_rollback_could_take_it_away() {
+    let star = Star::new(3);
+    let chip = Fpmsyncd::start(&star.leaf, Release::WithGroups);
+    let _uplinks = star.start_with_routes("");
+    star.leaf.ctl("reload --confirm-within 10m");
+    star.leaf.write("fabricbgpd.yaml", &star.config("fpm: true"));
+    assert_has(star.leaf.ctl_fails("reload"), "or its rollback");
+
+    star.leaf.ctl("confirm");
+    star.leaf.ctl("reload");
+    chip.expect_like_kernel();
+}
