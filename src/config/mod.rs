@@ -56,7 +56,7 @@ pub fn parse_with_keys(
 }
 
 /// The same, with the default of `fpm`.
-pub fn parse_as(
+fn parse_as(
     text: &str,
     file: &Path,
     fpm: bool,

@@ -64,15 +64,11 @@ impl StateFile {
         read().with_context(|| format!("cannot read {}", self.path.display()))
     }
 
-    /// Replaces the file whole, or not at all.
     pub fn save(&self, state: &State) -> Result<()> {
-        let draft = self.path.with_added_extension("new");
-        let write = || -> io::Result<()> {
-            fs::create_dir_all(&self.directory)?;
-            write_and_sync(&draft, &serde_json::to_vec_pretty(state)?)?;
-            fs::rename(&draft, &self.path)
-        };
-        let written = write().inspect_err(|_| _ = fs::remove_file(&draft));
+        let written = replace_whole(&self.path, |file| {
+            file.write_all(&serde_json::to_vec_pretty(state)?)?;
+            file.sync_data()
+        });
         written.with_context(|| self.path.display().to_string())?;
         self.sync_directory();
         Ok(())
@@ -93,12 +89,26 @@ impl StateFile {
     }
 }
 
-fn write_and_sync(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut options = File::options();
-    options.write(true).create(true).truncate(true).mode(OWNER_ONLY).custom_flags(libc::O_NOFOLLOW);
-    let mut file = options.open(path)?;
-    file.write_all(bytes)?;
-    file.sync_data()
+/// Replaces the file whole, or not at all, and returns it still open. Only its owner can read it.
+pub fn replace_whole(
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<File> {
+    let draft = path.with_added_extension("new");
+    let write = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut options = File::options();
+        options
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(OWNER_ONLY)
+            .custom_flags(libc::O_NOFOLLOW);
+        let mut file = options.open(&draft)?;
+        fill(&mut file)?;
+        fs::rename(&draft, path).map(|()| file)
+    };
+    write().inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
 fn is_missing(error: &io::Error) -> bool {

@@ -57,14 +57,15 @@ pub fn open(socket: &Path, database: Database) -> RedisResult<Connection> {
     Ok(connection)
 }
 
-/// The hashes whose keys match. `KEYS` would hold up every other part of the switch.
+/// The hashes whose keys match and are wanted. `KEYS` would hold up every other part of the switch.
 pub fn hashes(
     database: &mut Connection,
     pattern: &str,
+    is_wanted: impl Fn(&str) -> bool,
 ) -> RedisResult<Vec<(String, HashMap<String, String>)>> {
     let (mut cursor, mut all) = (0, Vec::new());
     loop {
-        let keys: Vec<String>;
+        let mut keys: Vec<String>;
         (cursor, keys) = redis::cmd("SCAN")
             .arg(cursor)
             .arg("MATCH")
@@ -74,6 +75,7 @@ pub fn hashes(
             .arg("TYPE")
             .arg("hash")
             .query::<(u64, _)>(database)?;
+        keys.retain(|key| is_wanted(key));
         let mut reads = redis::pipe();
         keys.iter().for_each(|key| _ = reads.hgetall(key));
         if !keys.is_empty() {
@@ -120,7 +122,7 @@ pub fn routes(application: &mut Connection) -> RedisResult<Vec<(IpNet, Kind)>> {
     let mut routes = Vec::new();
     // fpmsyncd stages a route under the second name, until orchagent takes it.
     for table in ["ROUTE_TABLE:", "_ROUTE_TABLE:"] {
-        for (key, fields) in hashes(application, &format!("{table}*"))? {
+        for (key, fields) in hashes(application, &format!("{table}*"), |_| true)? {
             let name = &key[table.len()..];
             let prefix = name.parse().or_else(|_| name.parse::<IpAddr>().map(IpNet::from));
             let has = |field| fields.get(field).is_some_and(|it| !it.is_empty() && it != "false");

@@ -295,9 +295,7 @@ impl Filter<'_> {
         // An earlier protocol number of ours may since have gone to another program, at another
         // metric.
         let is_ours = protocol == self.0.place().protocol
-            || self.0.ours.iter().any(|&ours| {
-                [ours, ours.for_overrides(), ours.for_discards()].contains(&route.place)
-            });
+            || self.0.ours.iter().any(|&ours| ours.all_in_table().contains(&route.place));
         let is_of_a_kind = match table {
             LOCAL_TABLE => route.kind == Local,
             _ => matches!(route.kind, Unicast | BlackHole | Unreachable | Prohibit),

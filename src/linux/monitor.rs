@@ -186,9 +186,7 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
             let Place { table, metric, protocol } = route::parse(message.payload)?.place;
             let is_pin_table = (FIRST_PIN_TABLE..).take(MAX_PIN_SETS).any(|pins| pins == table);
             let could_take_our_place = match table == ours.table {
-                true => [ours, ours.for_overrides(), ours.for_discards()]
-                    .iter()
-                    .any(|it| it.metric == metric),
+                true => ours.all_in_table().iter().any(|it| it.metric == metric),
                 false => is_pin_table && metric == ours.metric,
             };
             (protocol == ours.protocol || could_take_our_place).then_some(Audit::Everything)

@@ -17,8 +17,8 @@ use crate::log;
 const QUIET: Duration = Duration::from_millis(50);
 const LONGEST_CHANGE: Duration = Duration::from_secs(1);
 
-fn is_read(table: &str) -> bool {
-    ROUTING_TABLES.iter().chain(OTHER_TABLES).any(|start| table.starts_with(start))
+fn is_read(key: &str) -> bool {
+    ROUTING_TABLES.iter().chain(OTHER_TABLES).any(|start| key.starts_with(start))
 }
 
 /// CONFIG_DB, and Redis's news of changes to it.
@@ -59,8 +59,8 @@ impl ConfigDb {
     /// `None` while `config reload` has emptied it, and has yet to fill it.
     pub fn read(&mut self) -> RedisResult<Option<Tables>> {
         let mut tables = Tables::default();
-        for (key, fields) in sonic::hashes(&mut self.reader, "*|*")? {
-            if let Some((table, key)) = key.split_once('|').filter(|(table, _)| is_read(table)) {
+        for (key, fields) in sonic::hashes(&mut self.reader, "*|*", is_read)? {
+            if let Some((table, key)) = key.split_once('|') {
                 tables.insert(table, key, fields);
             }
         }

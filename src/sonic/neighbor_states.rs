@@ -37,7 +37,7 @@ impl NeighborStates {
     ) -> RedisResult<()> {
         let old = match self.rows.take() {
             Some(rows) => rows,
-            None => sonic::hashes(database, &format!("{TABLE}|*"))?.into_iter().collect(),
+            None => sonic::hashes(database, &format!("{TABLE}|*"), |_| true)?.into_iter().collect(),
         };
         let row = |neighbor: &Neighbor| {
             let kind =

@@ -77,6 +77,11 @@ impl Place {
         Place { metric: u32::MAX - u32::from(self.metric == u32::MAX), ..self }
     }
 
+    /// Every place that our routes can have in this one's table.
+    pub fn all_in_table(self) -> [Place; 3] {
+        [self, self.for_overrides(), self.for_discards()]
+    }
+
     /// The kernel tells routes to one prefix apart by table and metric alone.
     pub fn has_key_of(self, other: Place) -> bool {
         (self.table, self.metric) == (other.table, other.metric)

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::fib::backend::Place;
 use crate::fpm::ForeignHop;
-use crate::settings::{Config, Driver};
+use crate::settings::Config;
 use crate::types::IfIndex;
 
 /// An entry in one of the kernel's tables that is not ours, and that bears on what we originate
@@ -48,10 +48,7 @@ impl Watch {
         Watch {
             table: config.announce.kernel.as_ref().map(|from| from.table),
             hosts: config.announce.hosts.is_some(),
-            hops_for: match config.chip.as_ref().map(|chip| &chip.driver) {
-                Some(Driver::Fpm { address, .. }) => Some(*address),
-                _ => None,
-            },
+            hops_for: config.fpm_address(),
             networks: config.networks.as_slice().into(),
             ours: earlier.into_iter().chain([place]).collect(),
         }

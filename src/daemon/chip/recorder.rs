@@ -3,10 +3,9 @@
 //! The file is lines of JSON: a heading, and then the record's entries as they are made. It need
 //! only outlast the process, since a reboot empties the chip, so it is never synced.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +18,7 @@ use tokio::sync::mpsc::Sender;
 
 use crate::daemon::faults::{Faults, Part, RETRY};
 use crate::daemon::input::{Input, spawn_thread};
+use crate::daemon::state::replace_whole;
 use crate::linux::{checks, descriptors};
 
 const VERSION: u32 = 1;
@@ -62,24 +62,10 @@ impl RecordFile {
         record
     }
 
-    /// Replaces the file whole, or not at all.
     fn replace(&self, entries: &[Entry]) -> io::Result<File> {
-        let draft = self.path.with_added_extension("new");
-        let write = || {
-            self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            let mut options = File::options();
-            options
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .custom_flags(libc::O_NOFOLLOW);
-            let mut file = options.open(&draft)?;
-            append(&mut file, &[&self.heading])?;
-            append(&mut file, entries)?;
-            fs::rename(&draft, &self.path).map(|()| file)
-        };
-        write().inspect_err(|_| _ = fs::remove_file(&draft))
+        replace_whole(&self.path, |file| {
+            append(file, &[&self.heading]).and_then(|()| append(file, entries))
+        })
     }
 }
 
