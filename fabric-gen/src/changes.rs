@@ -1,6 +1,6 @@
 //! What differs between two records of a fabric, and which of that renumbers or recables it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 
 use ipnet::IpNet;
@@ -14,7 +14,7 @@ pub struct Changes {
     pub removed_nodes: Vec<String>,
     pub added_cables: Vec<String>,
     pub removed_cables: Vec<String>,
-    /// Changes of a node's state or daemon.
+    /// Changes of a node's state, daemon or management address, and of a link's drain.
     pub altered: Vec<String>,
     /// Numbers that change on something that stays, or that pass to something else.
     pub renumbered: Vec<String>,
@@ -59,6 +59,9 @@ impl Changes {
         let name = &was.name;
         self.altered.extend(change(name, "state", was.state, is.state));
         self.altered.extend(change(name, "daemon", was.daemon, is.daemon));
+        let [old, new] =
+            [was, is].map(|it| it.management.map_or("none".into(), |it| it.to_string()));
+        self.altered.extend(change(name, "management address", old, new));
         self.renumbered.extend(change(name, "ASN", was.asn, is.asn));
         self.renumbered.extend(change(name, "router id", was.router_id, is.router_id));
         self.compare_addresses(name, "loopback", &was.loopbacks, &is.loopbacks);
@@ -81,6 +84,11 @@ impl Changes {
         };
         let label = |cable: &Cable| format!("{} - {}", cable.a, cable.b);
         self.added_cables = new.cables().filter(|it| !same(&old_ends, it)).map(label).collect();
+        let [was_drained, is_drained] = [old, new]
+            .map(|it| it.cables().filter(|it| it.drained).map(label).collect::<BTreeSet<_>>());
+        self.altered.extend(is_drained.difference(&was_drained).map(|it| format!("{it}: drained")));
+        self.altered
+            .extend(was_drained.difference(&is_drained).map(|it| format!("{it}: undrained")));
         for cable in old.cables() {
             let ends = [
                 (&cable.a, &cable.b, &cable.a_addresses),

@@ -1,19 +1,17 @@
 //! `fabric-gen diff`: what a change of intent adds, alters and disturbs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use fabricbgpd::config;
-use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::changes::Changes;
-use crate::model::{Fabric, NodeId};
-use crate::output::{Renderer, SETUP_SCRIPT};
+use crate::model::{Fabric, Machine};
 use crate::record::Record;
-use crate::wording::{listed, say, some_of};
+use crate::rollout::{Plan, Situation, Standing};
+use crate::wording::{say, section, some_of};
 
 /// Per section, unless `--all` is given.
 const SHOWN: usize = 20;
@@ -38,6 +36,10 @@ struct Difference {
     changes: Changes,
     /// The nodes that stay, and whose config or set-up changes.
     reconfigured: Vec<Reconfigured>,
+    /// The rest is what `apply` would say of a fabric with no faults.
+    stages: Vec<String>,
+    may_lose_packets: Vec<String>,
+    left_to_do: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -46,14 +48,27 @@ struct Reconfigured {
     changes: Vec<String>,
     /// Those of the changes that end a session.
     resets: Vec<String>,
+    /// The changes, with like ones together.
+    #[serde(skip)]
+    in_short: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (old, new) =
         (crate::load::load(&args.old_intent)?, crate::load::load_and_warn(&args.new_intent)?);
+    let plan = Plan::new(Situation {
+        fabric: &new,
+        standings: Standing::by_intent(&old, &new)?,
+        broken: &HashSet::new(),
+        least_capacity: None,
+        is_lab: false,
+    })?;
     let difference = Difference {
         changes: Changes::between(&Record::of(&old), &Record::of(&new)),
-        reconfigured: reconfigured(&old, &new)?,
+        reconfigured: reconfigured(&old, &new, &plan),
+        stages: (0..plan.stages.len()).map(|index| plan.title(&new, index)).collect(),
+        may_lose_packets: plan.notes.losses(),
+        left_to_do: plan.notes.left(),
     };
     match args.json {
         true => say(serde_json::to_string_pretty(&difference)?),
@@ -62,58 +77,46 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn reconfigured(old: &Fabric, new: &Fabric) -> Result<Vec<Reconfigured>> {
-    let old_ids: HashMap<_, NodeId> = old.nodes.iter().map(|node| &node.name).zip(0..).collect();
-    let (before, after) = (Renderer::new(old)?, Renderer::new(new)?);
-    let compare = |id: NodeId| -> Result<Option<Reconfigured>> {
-        let node = new.nodes[id].name.clone();
-        let Some(&old_id) = old_ids.get(&node) else { return Ok(None) };
-        let (mut changes, mut resets) = (Vec::new(), Vec::new());
-        if before.config(old_id)? != after.config(id)? {
-            for change in config::diff(&before.speaker_config(old_id)?, &after.speaker_config(id)?)
-            {
-                let text = format!("{} {}", change.subject, change.change);
-                resets.extend(change.resets.then(|| text.clone()));
-                changes.push(text);
-            }
-            if old.nodes[old_id].daemon != new.nodes[id].daemon {
-                resets.push("another daemon takes over".into());
-            }
-            if changes.is_empty() {
-                changes.push(format!("new {}", new.nodes[id].daemon.config_file()));
-            }
+fn reconfigured(old: &Fabric, new: &Fabric, plan: &Plan) -> Vec<Reconfigured> {
+    let old_daemons: HashMap<&str, _> =
+        old.nodes.iter().map(|node| (&*node.name, node.daemon)).collect();
+    let each = plan.machines.iter().map(|(&machine, plan)| {
+        let (node, resetting) = (new.name_of(machine), plan.changes.iter().filter(|it| it.resets));
+        let mut resets: Vec<String> = resetting.map(|it| format!("{} {}", it.subject, it.change)).collect();
+        if matches!(machine, Machine::Node(id) if old_daemons.get(node).is_some_and(|it| *it != new.nodes[id].daemon)) {
+            resets.push("another daemon takes over".into());
         }
-        if before.node_file(old_id, SETUP_SCRIPT)? != after.node_file(id, SETUP_SCRIPT)? {
-            changes.push(format!("new {SETUP_SCRIPT}"));
-        }
-        Ok((!changes.is_empty()).then_some(Reconfigured { node, changes, resets }))
-    };
-    let compared: Vec<_> = (0..new.nodes.len()).into_par_iter().map(compare).collect();
-    compared.into_iter().filter_map(Result::transpose).collect()
+        Reconfigured { node: node.to_owned(), changes: plan.all_words(), resets, in_short: plan.words() }
+    });
+    each.collect()
 }
 
 impl Difference {
     fn text(&self, most: usize) -> String {
-        let per_node = |pick: fn(&Reconfigured) -> &Vec<String>| -> Vec<String> {
-            let nodes = self.reconfigured.iter().filter(|node| !pick(node).is_empty());
-            nodes.map(|it| format!("{}: {}", it.node, some_of(pick(it), most / 4))).collect()
-        };
-        let (changes, resets) = (&self.changes, per_node(|node| &node.resets));
+        let describe =
+            |it: &Reconfigured| format!("{}: {}", it.node, some_of(&it.in_short, most / 4));
+        let reconfigured: Vec<String> = self.reconfigured.iter().map(describe).collect();
+        let resetting = self.reconfigured.iter().filter(|node| !node.resets.is_empty());
+        let resets: Vec<String> = resetting
+            .map(|it| format!("{}: {}", it.node, some_of(&it.resets, most / 20)))
+            .collect();
+        let changes = &self.changes;
         let sections = [
             ("Adds nodes", &changes.added_nodes),
             ("Adds cables", &changes.added_cables),
             ("Removes nodes", &changes.removed_nodes),
             ("Removes cables", &changes.removed_cables),
             ("Alters", &changes.altered),
-            ("Reconfigures", &per_node(|node| &node.changes)),
+            ("Reconfigures", &reconfigured),
             ("Ends sessions on", &resets),
+            ("Is applied in stages", &self.stages),
+            ("MAY LOSE PACKETS", &self.may_lose_packets),
+            ("Leaves to you", &self.left_to_do),
             ("RENUMBERS", &changes.renumbered),
             ("RECABLES", &changes.recabled),
         ];
-        let sections = sections.iter().filter(|(_, items)| !items.is_empty());
-        let text: String = sections
-            .map(|(title, items)| format!("{title} ({}):\n{}\n", items.len(), listed(items, most)))
-            .collect();
+        let text: String =
+            sections.iter().map(|(title, items)| section(title, items, most)).collect();
         let verdict = match (changes.disturbances().next(), resets.is_empty()) {
             _ if text.is_empty() => "No node, cable or config changes.",
             (None, true) => "Nothing is renumbered or recabled, and no session ends.",

@@ -21,6 +21,8 @@ mod pins;
 mod plan;
 pub mod record;
 mod report;
+mod rollout;
+mod setup;
 pub mod sim;
 pub mod size;
 pub mod wording;

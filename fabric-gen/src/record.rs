@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, ErrorKind};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -51,6 +51,14 @@ pub struct Node {
     pub router_id: RouterId,
     pub loopbacks: Vec<IpNet>,
     pub racks: Vec<IpNet>,
+    #[serde(default)]
+    pub management: Option<IpAddr>,
+    /// Of a host.
+    #[serde(default)]
+    pub kind: Option<String>,
+    /// Where it serves them.
+    #[serde(default)]
+    pub metrics: Option<SocketAddr>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -64,12 +72,23 @@ pub struct Cable {
     pub a_addresses: Vec<IpNet>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub b_addresses: Vec<IpNet>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drained: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub name: String,
     pub nics: Vec<Nic>,
+    #[serde(default)]
+    pub kind: Option<String>,
+    #[serde(default)]
+    pub management: Option<IpAddr>,
+    #[serde(default)]
+    pub routed: bool,
+    /// The ASN with which it dials in.
+    #[serde(default)]
+    pub asn: Option<Asn>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -114,12 +133,20 @@ impl Record {
         for nic in &server.nics {
             let mut cable = Cable::from_port(fabric, nic.leaf, fabric.label(nic.leaf));
             cable.a = format!("{}:{}", server.name, nic.name);
-            cable.a_addresses = nic.addresses.clone();
+            cable.b_addresses = std::mem::replace(&mut cable.a_addresses, nic.addresses.clone());
             self.host_links.push(cable);
-            let gateways = fabric.nodes[nic.leaf.node].gateways().map(|it| it.addr()).collect();
-            nics.push(Nic { name: nic.name.clone(), addresses: nic.addresses.clone(), gateways });
+            let (addresses, gateways) = (nic.addresses.clone(), nic.gateways.clone());
+            nics.push(Nic { name: nic.name.clone(), addresses, gateways });
         }
-        self.servers.push(Server { name: server.name.clone(), nics });
+        let mut leaves = server.nics.iter().map(|nic| &fabric.nodes[nic.leaf.node]);
+        self.servers.push(Server {
+            name: server.name.clone(),
+            nics,
+            kind: server.kind.clone(),
+            management: server.management,
+            routed: server.is_routed,
+            asn: leaves.find_map(|leaf| Some(leaf.dial_in.as_ref()?.asn)),
+        });
     }
 
     /// None when nothing has been built in `dir`.
@@ -187,6 +214,9 @@ impl From<&model::Node> for Node {
             router_id: node.router_id,
             loopbacks: node.loopbacks.clone(),
             racks: node.racks.clone(),
+            management: node.management,
+            kind: node.kind.clone(),
+            metrics: node.metrics(),
         }
     }
 }
@@ -199,7 +229,7 @@ impl Cable {
         let pairs = a_addresses.iter().zip(&port.peer_addresses);
         let b_addresses = pairs.map(|(a, &b)| IpNet::new_assert(b, a.prefix_len())).collect();
         let speed = port.speed.map(|speed| speed.to_string());
-        Cable { a: fabric.label(a), b, speed, a_addresses, b_addresses }
+        Cable { a: fabric.label(a), b, speed, a_addresses, b_addresses, drained: port.is_drained }
     }
 
     /// The node and port of each end.

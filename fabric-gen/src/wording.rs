@@ -32,6 +32,14 @@ pub fn listed(items: &[impl AsRef<str>], most: usize) -> String {
     shown.chain(rest).collect()
 }
 
+/// A title with the number of items, and the first `most` of them. Nothing if there are none.
+pub fn section(title: &str, items: &[String], most: usize) -> String {
+    match items.len() {
+        0 => String::new(),
+        count => format!("{title} ({count}):\n{}\n", listed(items, most)),
+    }
+}
+
 /// `2:1`, `1.33:1` or `1:2`.
 pub fn ratio(down: f64, up: f64) -> String {
     let rounded = |value: f64| (value * 100.0).round() / 100.0;

@@ -99,13 +99,8 @@ fn pairs<K: Ord, T: PartialEq>(
     pairs
 }
 
-/// A dynamic prefix stays the same neighbor when its cap changes.
 fn neighbors(config: &Config) -> BTreeMap<Peer, &Neighbor> {
-    let identity = |peer: &Peer| match *peer {
-        Peer::Range { prefix, .. } => Peer::Range { prefix, max: 0 },
-        _ => peer.clone(),
-    };
-    config.neighbors.iter().map(|neighbor| (identity(&neighbor.peer), neighbor)).collect()
+    config.neighbors.iter().map(|neighbor| (neighbor.peer.identity(), neighbor)).collect()
 }
 
 fn policies(config: &Config) -> BTreeMap<&str, &Policy> {
@@ -249,6 +244,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         import,
         export,
         max_prefixes,
+        max_prefixes_per_family,
         md5_key,
         ttl_security,
         allowas_in,
@@ -298,6 +294,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         ("import", policy_name(import)),
         ("export", policy_name(export)),
         ("max_prefixes", optional(*max_prefixes)),
+        ("max_prefixes_per_family", max_prefixes_per_family.to_string()),
         ("md5 key", optional(md5_key.as_ref().map(|_| "set"))),
         ("ttl_security", ttl_security.to_string()),
         ("allowas_in", allowas_in.to_string()),

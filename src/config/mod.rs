@@ -5,6 +5,7 @@
 
 mod checks;
 mod chip;
+pub mod deferred;
 mod diff;
 mod file;
 mod neighbors;
@@ -66,7 +67,8 @@ fn parse_as(
     written.fpm.get_or_insert(yaml::At { value: yaml::ShortOr::Short(fpm), line: None });
     let read_key = |name: &Path| read_key(&file.parent().unwrap_or(file).join(name));
     let config = resolve::config(&written, &read_key).map_err(|problem| problem.in_file(file))?;
-    Ok(Config { source: Source { file: file.to_owned(), digest: digest(text) }, ..config })
+    let source = Source { file: file.to_owned(), digest: digest(text), text: text.into() };
+    Ok(Config { source, ..config })
 }
 
 fn read_key_file(file: &Path) -> Result<Secret, String> {

@@ -58,7 +58,12 @@ pub enum Command {
         /// Go back to the running config unless `fabricctl confirm` comes within this time
         #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "dry_run")]
         confirm_within: Option<Duration>,
+        /// End no session: one that needs new settings, or is removed, waits for `fabricctl reset`
+        #[arg(long, conflicts_with = "dry_run")]
+        defer_resets: bool,
     },
+    /// Print the running config, as the file was when it was loaded
+    Config,
     /// Keep a reload that was made with --confirm-within
     Confirm,
     /// Undo an unconfirmed reload now
@@ -74,6 +79,9 @@ pub enum Command {
         #[arg(long, value_name = "TIME", value_parser = time, default_value = "60s")]
         #[arg(requires = "wait")]
         timeout: Duration,
+        /// Undrain the link again if the unconfirmed reload is rolled back
+        #[arg(long, requires = "neighbor")]
+        for_reload: bool,
     },
     /// Take traffic again
     Undrain {

@@ -148,6 +148,10 @@ impl Client {
         expect!(self, Request::Traffic { port: port.map(String::from) }, Traffic)
     }
 
+    pub fn config(&self) -> Result<String, ClientError> {
+        expect!(self, Request::Config, Config)
+    }
+
     /// Takes [`Request::Reload`] or [`Request::Rollback`].
     pub fn reload(&self, request: Request) -> Result<Reload, ClientError> {
         expect!(self, request, Reload)

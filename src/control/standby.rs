@@ -28,10 +28,13 @@ pub fn address(socket: &Path) -> io::Result<SockAddr> {
 }
 
 pub fn allows(request: &Request) -> bool {
-    use Request::{Events, Explain, Neighbors, Prefixes, Routes, RoutesTo, Status, Traffic};
+    use Request::{
+        Config, Events, Explain, Neighbors, Prefixes, Routes, RoutesTo, Status, Traffic,
+    };
     matches!(
         request,
         Status
+            | Config
             | Neighbors
             | Routes(_)
             | Prefixes(_)

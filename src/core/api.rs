@@ -42,7 +42,12 @@ pub enum Request {
     Reload {
         dry_run: bool,
         confirm_within_ms: Option<u64>,
+        /// Sessions that are up stay as they are, each until its [`Request::Reset`].
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        defer_resets: bool,
     },
+    /// The text that the running config was read from.
+    Config,
     Confirm,
     /// Undoes an unconfirmed reload now, and is answered like a reload.
     Rollback,
@@ -50,6 +55,10 @@ pub enum Request {
     Drain {
         neighbor: Option<String>,
         drained: bool,
+    },
+    /// Drains a link for an unconfirmed reload, whose rollback ends the drain too.
+    DrainForReload {
+        neighbor: String,
     },
     /// With a reason, which may be empty, ends the neighbor's session until this comes with none.
     Shutdown {
@@ -82,6 +91,7 @@ pub enum Response {
     Explain(Box<Explanation>),
     Events(Vec<Event>),
     Reload(Reload),
+    Config(String),
     Traffic(Traffic),
     Done,
     Error(String),
@@ -100,6 +110,9 @@ pub struct Status {
     pub config_digest: String,
     /// The time left to confirm the last reload.
     pub rollback_in_seconds: Option<u64>,
+    /// The neighbors whose new settings, or whose removal, wait for a reset.
+    #[serde(default)]
+    pub deferred_resets: Vec<String>,
     /// Every established neighbor has sent its table, nothing is held or queued, and the kernel
     /// has been told everything.
     pub converged: bool,

@@ -5,10 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use fabric_core::api::{Request, Response, Status, Traffic};
 use fabric_core::speaker::event::Exit;
+use tokio::sync::oneshot;
 
 use super::Daemon;
 use super::faults::no_socket;
 use super::input::Reload;
+use super::reload::deferral_warning;
 use crate::control::{Call, respond};
 use crate::linux::{descriptors, traffic};
 
@@ -54,19 +56,29 @@ impl Daemon {
                 explanation.map(|it| Response::Explain(Box::new(it)))
             }
             Request::Events { after } => Ok(Response::Events(self.journal.history.after(after))),
-            Request::Reload { dry_run, confirm_within_ms } => {
+            Request::Reload { dry_run, confirm_within_ms, defer_resets } => {
                 let confirm_within = confirm_within_ms.map(Duration::from_millis);
-                return self.loader.request(Reload { dry_run, confirm_within, reply: Some(reply) });
+                let reply = Some(reply);
+                return self.loader.request(Reload {
+                    dry_run,
+                    confirm_within,
+                    defer_resets,
+                    reply,
+                });
             }
+            Request::Config => Ok(Response::Config(self.config.source.text.to_string())),
             Request::Confirm => self.confirm().map(done),
             Request::Rollback => self.roll_back().map(Response::Reload),
             Request::Drain { neighbor, drained } => {
-                match self.speaker.drain(now, neighbor.as_deref(), drained) {
-                    Ok(()) => {
-                        return self.drains.store_and_answer(self.speaker.drains(), drained, reply);
-                    }
-                    Err(refusal) => Err(Error::msg(refusal)),
+                neighbor.iter().for_each(|name| self.tie_drain_to_reload(name.clone(), false));
+                return self.drain(neighbor.as_deref(), drained, reply);
+            }
+            Request::DrainForReload { neighbor } => {
+                // A link that an operator has drained stays so.
+                if !self.speaker.drains().neighbors.contains(&neighbor) {
+                    self.tie_drain_to_reload(neighbor.clone(), true);
                 }
+                return self.drain(Some(&neighbor), true, reply);
             }
             Request::Shutdown { neighbor, reason } => {
                 let is_order = reason.is_some();
@@ -84,6 +96,11 @@ impl Daemon {
                 }
             }
             Request::Traffic { port } => self.traffic(port.as_deref()).map(Response::Traffic),
+            Request::Reset { neighbor, soft: false }
+                if self.deferred_resets().contains(&neighbor) =>
+            {
+                self.reset_deferred(&neighbor).map(done)
+            }
             Request::Reset { neighbor, soft } => {
                 self.speaker.reset(now, &neighbor, soft).map(done).map_err(Error::msg)
             }
@@ -94,6 +111,13 @@ impl Daemon {
             }
         };
         respond(reply, outcome);
+    }
+
+    fn drain(&mut self, neighbor: Option<&str>, drained: bool, reply: oneshot::Sender<Response>) {
+        match self.speaker.drain(self.clock.now(), neighbor, drained) {
+            Ok(()) => self.drains.store_and_answer(self.speaker.drains(), drained, reply),
+            Err(refusal) => respond(reply, Err(Error::msg(refusal))),
+        }
     }
 
     pub(super) fn stop(&mut self, reason: Option<String>) {
@@ -129,6 +153,8 @@ impl Daemon {
         status.version = env!("CARGO_PKG_VERSION").into();
         status.rollback_in_seconds =
             self.unconfirmed.as_ref().map(|it| (it.deadline - now).as_secs());
+        status.deferred_resets = self.deferred_resets();
+        status.warnings.extend(deferral_warning(&status.deferred_resets));
         status.connections_refused += self.refused;
         status.warnings.extend(self.warnings(&self.config));
         if let Err(error) = descriptors::check_room() {

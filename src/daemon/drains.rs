@@ -69,9 +69,14 @@ impl DrainStore {
     /// Records where our routes are, so that a run with another table, metric or protocol finds
     /// them.
     pub fn set_places(&mut self, places: &[Place], drains: &Drains) {
-        if std::mem::replace(&mut self.places, places.to_vec()) != places
-            && self.unreadable.is_none()
-        {
+        if std::mem::replace(&mut self.places, places.to_vec()) != places {
+            self.store(drains);
+        }
+    }
+
+    /// For a change that nobody waits on. A failure shows as a fault.
+    pub fn store(&self, drains: &Drains) {
+        if self.unreadable.is_none() {
             tokio::spawn(self.thread.store(self.running(drains)));
         }
     }
@@ -86,7 +91,7 @@ impl DrainStore {
         if let Some(warning) = self.warning() {
             return journal.warn("drain", warning);
         }
-        tokio::spawn(self.thread.store(self.running(drains)));
+        self.store(drains);
         let node = drains.node.then_some("this node");
         let names = Vec::from_iter(node.into_iter().chain(drains.neighbors.iter().map(|it| &**it)));
         if !names.is_empty() {

@@ -51,6 +51,7 @@ pub enum Scope {
 pub struct Reload {
     pub dry_run: bool,
     pub confirm_within: Option<Duration>,
+    pub defer_resets: bool,
     pub reply: Option<oneshot::Sender<Response>>,
 }
 

@@ -164,6 +164,8 @@ struct Daemon {
     supervisor: Supervisor,
 
     loader: Loader,
+    /// What the file said. `config` differs from it only while resets are deferred.
+    loaded: Arc<Config>,
     unconfirmed: Option<Unconfirmed>,
     drains: DrainStore,
     journal: Journal,
@@ -221,6 +223,7 @@ impl Daemon {
             clock,
             abilities,
             speaker: Speaker::new(clock.now(), config.clone(), start),
+            loaded: config.clone(),
             config,
             links: found.links.into_iter().map(|link| (link.port.index, link)).collect(),
             exit: None,

@@ -1,17 +1,19 @@
 //! Reading the config again, and going back to the old one when nobody confirms the new.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fabric_core::api::{self, Response};
-use fabric_core::settings::Config;
+use fabric_core::settings::{Config, Peer};
 use fabric_core::types::Time;
 use tokio::sync::mpsc::{self, Sender};
 
 use super::faults::Part;
 use super::input::{Input, Reload, spawn_thread};
 use super::{Args, Daemon};
+use crate::config::deferred::{self, Removal};
 use crate::control::respond;
 use crate::linux::descriptors;
 use crate::{config, yaml};
@@ -23,6 +25,10 @@ const ROLLBACK_RETRY: Duration = Duration::from_secs(10);
 pub struct Unconfirmed {
     pub deadline: Time,
     fallback: Arc<Config>,
+    /// The way back defers them too, so that it cannot take all uplinks down at once.
+    defers_resets: bool,
+    /// The links that were drained for it.
+    drained: HashSet<String>,
 }
 
 /// Reads the file away from the speaker's thread, as a long one or a slow disk takes a while.
@@ -77,8 +83,13 @@ impl Daemon {
 
     pub(super) fn roll_back(&mut self) -> Result<api::Reload> {
         let reload = self.unconfirmed.as_ref().context("no reload is waiting to be confirmed")?;
-        let mut report = self.switch_to(reload.fallback.clone(), "rolled back")?;
-        self.unconfirmed = None;
+        let deferral = reload.defers_resets.then_some(Removal::AtOnce);
+        let mut report = self.take_up(reload.fallback.clone(), deferral, "rolled back")?;
+        for neighbor in self.unconfirmed.take().into_iter().flat_map(|reload| reload.drained) {
+            // That is refused only if the old config itself drains the link.
+            _ = self.speaker.drain(self.clock.now(), Some(&neighbor), false);
+            self.drains.store(self.speaker.drains());
+        }
         let file = self.config.source.file.display();
         let reminder =
             format!("{file} is as it was left, and the next start or reload takes it up");
@@ -108,18 +119,66 @@ impl Daemon {
         if reload.dry_run {
             return Ok(self.compare(&config));
         }
-        let running = self.config.clone();
-        let mut report = self.switch_to(Arc::new(config), "reloaded")?;
+        let earlier = self.loaded.clone();
+        let deferral = reload.defer_resets.then_some(Removal::Deferred);
+        let mut report = self.take_up(Arc::new(config), deferral, "reloaded")?;
         // A plain reload confirms nothing, since a program may have sent it.
         if let Some(within) = reload.confirm_within {
             // After several unconfirmed reloads, the way back is to the last config that was
             // trusted.
-            let fallback = self.unconfirmed.take().map_or(running, |earlier| earlier.fallback);
-            self.unconfirmed = Some(Unconfirmed { deadline: self.clock.now() + within, fallback });
+            let (fallback, drained) = match self.unconfirmed.take() {
+                Some(reload) => (reload.fallback, reload.drained),
+                None => (earlier, HashSet::new()),
+            };
+            let (deadline, defers_resets) = (self.clock.now() + within, reload.defer_resets);
+            self.unconfirmed = Some(Unconfirmed { deadline, fallback, defers_resets, drained });
         } else if self.unconfirmed.is_some() {
             report.warnings.push("this is undone too, unless `fabricctl confirm` follows".into());
         }
         Ok(report)
+    }
+
+    /// Runs `loaded`. With a `deferral`, the sessions that are up stay as they are.
+    fn take_up(
+        &mut self,
+        loaded: Arc<Config>,
+        deferral: Option<Removal>,
+        verb: &str,
+    ) -> Result<api::Reload> {
+        let config = match deferral {
+            Some(removal) => {
+                let up: HashSet<&Peer> = self.speaker.established_peers().collect();
+                Arc::new(deferred::mixture(&self.config, &loaded, removal, |it| up.contains(it)))
+            }
+            None => loaded.clone(),
+        };
+        let mut report = self.switch_to(config, verb)?;
+        self.loaded = loaded;
+        report.warnings.extend(deferral_warning(&self.deferred_resets()));
+        Ok(report)
+    }
+
+    pub(super) fn deferred_resets(&self) -> Vec<String> {
+        if Arc::ptr_eq(&self.config, &self.loaded) {
+            return Vec::new();
+        }
+        deferred::resets(&self.config, &self.loaded).iter().map(ToString::to_string).collect()
+    }
+
+    /// Gives a neighbor the settings that have waited for this, and so ends its session.
+    pub(super) fn reset_deferred(&mut self, neighbor: &str) -> Result<()> {
+        let is_other = |peer: &Peer| peer.to_string() != neighbor;
+        let config = deferred::mixture(&self.config, &self.loaded, Removal::Deferred, is_other);
+        self.switch_to(Arc::new(config), "a deferred reset").map(drop)
+    }
+
+    /// Records whether a link's drain is to end with the rollback of the unconfirmed reload.
+    pub(super) fn tie_drain_to_reload(&mut self, neighbor: String, is_tied: bool) {
+        match &mut self.unconfirmed {
+            Some(reload) if is_tied => _ = reload.drained.insert(neighbor),
+            Some(reload) => _ = reload.drained.remove(&neighbor),
+            None => {}
+        }
     }
 
     fn compare(&self, config: &Config) -> api::Reload {
@@ -155,6 +214,15 @@ impl Daemon {
         self.log_warnings();
         Ok(report)
     }
+}
+
+pub(super) fn deferral_warning(neighbors: &[String]) -> Option<String> {
+    const SHOWN: usize = 8;
+    let more = neighbors.len().saturating_sub(SHOWN);
+    let names = neighbors[..neighbors.len() - more].join(", ");
+    let rest = if more > 0 { format!(" and {more} more") } else { String::new() };
+    (!neighbors.is_empty())
+        .then(|| format!("the change to {names}{rest} waits for `fabricctl reset NEIGHBOR`"))
 }
 
 fn summary(changes: &[api::Change]) -> String {

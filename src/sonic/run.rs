@@ -189,7 +189,11 @@ impl Agent<'_> {
     fn apply(&mut self) -> Result<()> {
         let Some((tables, _)) = &self.seen else { return Ok(()) };
         if self.generated.is_some() {
-            self.client.reload(Request::Reload { dry_run: false, confirm_within_ms: None })?;
+            self.client.reload(Request::Reload {
+                dry_run: false,
+                confirm_within_ms: None,
+                defer_resets: false,
+            })?;
         } else if is_shifted_away(tables) {
             if self.client.status()?.drain == Drain::Off {
                 std::fs::write(self.mark(), "")?;

@@ -150,7 +150,11 @@ fn readers_that_stall_delay_only_themselves() {
     // Each reload logs a line, until the pipe and the queue behind it are full.
     eventually(|| {
         for _ in 0..1000 {
-            client.call(Request::Reload { dry_run: false, confirm_within_ms: None })?;
+            client.call(Request::Reload {
+                dry_run: false,
+                confirm_within_ms: None,
+                defer_resets: false,
+            })?;
         }
         ensure!(client.status()?.warnings.concat().contains("log lines were lost"));
         Ok(())

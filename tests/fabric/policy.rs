@@ -95,6 +95,21 @@ fn a_repeated_prefix_counts_once_against_the_limit() {
 }
 
 #[test]
+fn a_limit_for_each_family_leaves_each_its_own_room() {
+    let (hub, [peer]) =
+        Hub::running("", ["role: downlink, max_prefixes: 2, max_prefixes_per_family: true"]);
+    peer.announce(&["10.1.0.0/24", "10.2.0.0/24"]);
+    peer.announce(&["2001:db8:1::/48", "2001:db8:2::/48"]);
+    peer.withdraw(&["2001:db8:2::/48"]);
+    peer.announce(&["2001:db8:3::/48"]);
+    expect_eq(|| hub.node.json::<Vec<Route>>("routes --received 10.255.1.1").len(), 4);
+    assert_eq!(hub.node.flaps(), 0);
+
+    peer.announce(&["2001:db8:4::/48"]);
+    assert_eq!(peer.expect_notification().code, ErrorCode::MAX_PREFIXES);
+}
+
+#[test]
 fn allowas_in_takes_our_own_asn_so_many_times() {
     let (hub, [strict, lenient]) = Hub::running(
         "",

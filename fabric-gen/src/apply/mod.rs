@@ -1,11 +1,14 @@
-//! `fabric-gen apply`: rolls a changed intent onto the fabricbgpd nodes, all of it or none.
+//! `fabric-gen apply`: rolls a changed intent onto the running fabric, all of it or none.
 //!
-//! No node is confirmed before the last stage has been verified. If this program dies or loses
-//! the network on the way, every node that it has changed goes back by itself.
+//! This file asks the machines, has the plan made, and refuses what cannot be done. No node is
+//! confirmed before the last stage has been verified. If this program dies or loses the network on
+//! the way, every node that it has changed goes back to its old config by itself.
 
+mod execution;
+mod keys;
 mod remote;
 mod safety;
-mod stages;
+mod turn;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -13,19 +16,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fabric_core::api::Drain;
-use fabric_core::types::printable;
-use fabricbgpd::config;
+use execution::{Execution, Patience};
 use humantime::format_duration;
-use remote::Remote;
 use safety::Actual;
-use stages::{Phase, stages};
 
+use crate::lab::{self, Request};
 use crate::live::{Access, Finding, Kind, Live, Survey};
-use crate::model::{Daemon, NodeId, Platform, State};
-use crate::output::Renderer;
-use crate::wording::{count, listed, say, some_of};
-use crate::{lab, parallel};
+use crate::model::{Daemon, End, Far, Machine, NodeId, Platform};
+use crate::rollout::{MachinePlan, Plan, Situation, Standing};
+use crate::setup::{Adjustment, Step};
+use crate::wording::{count, listed, say, section, some_of};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,10 +42,14 @@ pub struct Args {
     /// A changed node that hears nothing for this long rolls back by itself [default: 3 x --wait]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     confirm_within: Option<Duration>,
-    /// Run the checks and show the stages, and change nothing
+    /// Leave out the switches that do not answer, and change the others
+    #[arg(long)]
+    skip_unreachable: bool,
+    /// Run the checks and show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Go ahead even if the simulator shows racks cut off, or a node is renumbered
+    /// Go ahead even if the simulator shows racks cut off, a node is renumbered, or a drained link
+    /// keeps its traffic
     #[arg(long)]
     force: bool,
 }
@@ -67,229 +71,258 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
     let live = Live::new(&fabric, &args.intent, &args.access)?;
-    if args.access.is_lab() && !args.dry_run {
-        lab::grow(&args.intent)?;
-    }
+    let lab_dir = args.access.is_lab().then(|| lab::dir_of(&fabric)).transpose()?;
+    let apply = Apply { args: &args, live: &live, lab_dir };
     let before = live.survey(&fabric);
-    let actual = Actual::new(&fabric, &before);
-    let changing =
-        check(&args, &live, &before, &actual).context("no running config was changed")?;
-    if changing.is_empty() {
-        say(format_args!("Every node of {} already runs this intent.", fabric.name));
-        return Ok(ExitCode::SUCCESS);
-    }
+    let plan = apply.plan(&before).context("no running config was changed")?;
 
-    let stages = stages(&fabric, &changing);
-    let remote = |&(id, _): &(NodeId, Phase)| {
-        let speaker = before.speaker(id)?;
-        Some((id, Remote::new(&live, id, speaker, speaker.status.as_ref()?)))
-    };
-    let mut rollout = Rollout {
-        live: &live,
-        remotes: changing.iter().filter_map(remote).collect(),
-        touched: Vec::new(),
-        wait: args.wait,
-        confirm_within: args
-            .confirm_within
-            .unwrap_or(args.wait.saturating_mul(3).max(SHORTEST_CONFIRMATION)),
-    };
-    if args.dry_run {
-        (0..stages.len()).for_each(|index| rollout.announce(&stages, index));
-        say("The checks pass. Nothing was changed.");
+    let (losses, left) = (plan.notes.losses(), plan.notes.left());
+    let warnings =
+        section("MAY LOSE PACKETS", &losses, SHOWN) + &section("Left to you", &left, SHOWN);
+    if !warnings.is_empty() {
+        say(warnings.strip_suffix('\n').unwrap_or(&warnings));
+    }
+    if args.dry_run && !plan.stages.is_empty() {
+        (0..plan.stages.len()).for_each(|index| execution::announce(&live, &plan, index));
+        let verdict = if losses.is_empty() { ", and no packet should be lost" } else { "" };
+        say(format_args!("The checks pass{verdict}. Nothing was changed."));
         return Ok(ExitCode::SUCCESS);
     }
-    if let Err(error) = rollout.run(&stages, &before, &actual) {
-        say("Rolling back.");
-        let outcome = rollout.roll_back(&stages);
-        bail!("{}\n{outcome}", format!("{error:#}").trim_end());
+    if !args.dry_run {
+        apply.carry_out(&plan, before)?;
     }
-    rollout.on_each(&rollout.touched, Remote::confirm).with_context(|| {
-        let within = format_duration(rollout.confirm_within);
-        format!("the change is good, but some nodes missed its confirmation and go back within {within}: apply again")
-    })?;
-    say(format_args!("Applied to {}, verified and confirmed.", count(changing.len(), "node")));
+    let rest = if left.is_empty() { "" } else { ", but for what is left to you above" };
+    match plan.machines.len() {
+        0 => say(format_args!("Every node of {} already runs this intent{rest}.", fabric.name)),
+        changed => say(format_args!(
+            "Applied to {}, verified and confirmed{rest}.",
+            count(changed, "node")
+        )),
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns the nodes to change.
-fn check(
-    args: &Args,
-    live: &Live,
-    before: &Survey,
-    actual: &Actual,
-) -> Result<Vec<(NodeId, Phase)>> {
-    let fabric = live.fabric;
-    let foreign: HashSet<_> = fabric
-        .nodes
-        .iter()
-        .filter(|it| it.daemon != Daemon::Fabricbgpd)
-        .map(|it| &it.name)
-        .collect();
-    refuse(
-        "every node must answer, or be marked `state: absent`",
-        before.findings.iter().filter(|it| it.kind == Kind::Unreachable),
-    )?;
-    refuse(
-        "only fabricbgpd nodes are changed, so load the built configs on the others first",
-        before
-            .findings
-            .iter()
-            .filter(|it| it.kind == Kind::ConfigDrift && foreign.contains(&it.node)),
-    )?;
-    let mut changing = Vec::new();
-    for (id, node) in fabric.nodes.iter().enumerate() {
-        let Some(status) = before.speaker(id).and_then(|speaker| speaker.status.as_ref()) else {
-            continue;
-        };
-        ensure!(
-            status.rollback_in_seconds.is_none(),
-            "{} has an unconfirmed config: wait, or run `fabricctl confirm` or `rollback` there",
-            node.name
-        );
-        ensure!(
-            status.name == node.name,
-            "--via leads to {:?} in place of {}",
-            status.name,
-            node.name
-        );
-        ensure!(
-            args.force || (status.asn, status.router_id) == (node.asn, node.router_id),
-            "{} would get another ASN or router id, which ends all its sessions (--force goes ahead)",
-            node.name
-        );
-        if status.config_digest != config::digest(&live.configs[id]) {
-            changing.push(match (status.drain, node.state) {
-                (Drain::Off, State::Drained) => (id, Phase::Drain),
-                (Drain::Draining | Drain::Drained, State::Live) => (id, Phase::Undrain),
-                _ => (id, Phase::Change),
-            });
-        }
-    }
-    if !changing.is_empty() && !args.force {
-        actual
-            .check_racks_stay_connected()
-            .map_err(|error| anyhow!("{error:#} (--force goes ahead)"))?;
-    }
-    if let Some(least) = args.min_capacity {
-        actual.check_capacity(before, least)?;
-    }
-    Ok(changing)
-}
+/// Of the losses, and of the tasks that are left.
+const SHOWN: usize = 40;
 
-fn refuse<'a>(why: &str, findings: impl Iterator<Item = &'a Finding>) -> Result<()> {
-    let findings: Vec<String> = findings.map(Finding::to_string).collect();
-    ensure!(findings.is_empty(), "{why}:\n{}", listed(&findings, 10).trim_end());
-    Ok(())
-}
-
-struct Rollout<'a> {
+struct Apply<'a> {
+    args: &'a Args,
     live: &'a Live<'a>,
-    remotes: BTreeMap<NodeId, Remote<'a>>,
-    touched: Vec<NodeId>,
-    wait: Duration,
-    confirm_within: Duration,
+    /// In the lab, `apply` also does what people would at a real site, such as cabling.
+    lab_dir: Option<PathBuf>,
 }
 
-impl<'a> Rollout<'a> {
-    fn run(&mut self, stages: &[Vec<NodeId>], before: &Survey, actual: &Actual) -> Result<()> {
-        let fabric = self.live.fabric;
-        let renderer = Renderer::new(fabric)?;
-        // Half way, the fabric matches neither intent. But nothing that was right may go wrong.
-        let known: HashSet<_> = before.findings.iter().flat_map(Finding::parts).collect();
-        let is_new = |finding: &Finding| {
-            let mut parts = finding.parts().filter(|part| !known.contains(part));
-            match finding.kind {
-                Kind::ConfigDrift | Kind::UsesDrained => false,
-                // A narrow route is better than none.
-                Kind::NarrowEcmp => parts.any(|(_, node, _, prefix)| {
-                    !known.contains(&(Kind::MissingPrefix, node, None, prefix))
-                }),
-                _ => parts.next().is_some(),
+impl Apply<'_> {
+    /// Whether the lab has yet to start it.
+    fn is_new(&self, machine: Machine) -> bool {
+        self.lab_dir
+            .as_ref()
+            .is_some_and(|dir| !lab::has_machine(dir, self.live.fabric.name_of(machine)))
+    }
+
+    fn plan(&self, before: &Survey) -> Result<Plan> {
+        let (args, fabric) = (self.args, self.live.fabric);
+        self.check_nodes(before)?;
+        let actual = Actual::new(fabric, before, |id| self.is_new(Machine::Node(id)));
+        let (standings, absent_ports) = self.standings(before, &actual);
+        let mut plan = Plan::new(Situation {
+            fabric: &actual.fabric,
+            standings,
+            broken: &actual.broken,
+            least_capacity: args.min_capacity,
+            is_lab: self.lab_dir.is_some(),
+        })?;
+        if let Some(dir) = &self.lab_dir {
+            for name in lab::changed_stand_ins(fabric, dir)? {
+                plan.notes.about(&name).may_lose("its stand-in in the lab gets a new config");
             }
+        }
+        if let Some(least) = args.min_capacity {
+            actual.check_capacity(before, least)?;
+        }
+        if plan.stages.is_empty() {
+            return Ok(plan);
+        }
+        refuse("these ports do not exist", absent_ports)?;
+        let is_in_use = |finding: &&Finding| {
+            let end = finding
+                .port
+                .as_ref()
+                .and_then(|port| fabric.find_end(&format!("{}:{port}", finding.node)));
+            finding.kind == Kind::WrongCable && end.is_some_and(|end| actual.must_come_up(end))
         };
-        for (index, stage) in stages.iter().enumerate() {
-            self.announce(stages, index);
-            self.touched.extend(stage);
-            self.on_each(stage, |remote| remote.prepare(&renderer))?;
-            let reloads =
-                self.on_each(&self.touched, |remote| remote.activate(self.confirm_within))?;
-            for (id, reload) in
-                self.touched.iter().zip(reloads).skip(self.touched.len() - stage.len())
-            {
-                let changes: Vec<_> = reload
-                    .changes
-                    .iter()
-                    .map(|it| format!("{} {}", it.subject, it.change))
-                    .collect();
-                let changes = if changes.is_empty() {
-                    "only its text changes".into()
-                } else {
-                    some_of(&changes, 4)
-                };
-                say(printable(&format!("  {}: {changes}", fabric.nodes[*id].name)));
-            }
-            let last = index + 1 == stages.len();
-            let findings = match last {
-                true => self
-                    .live
-                    .settle(&actual.fabric, self.wait, |it| is_new(it) || is_owed(it, actual)),
-                false => self.live.settle(fabric, self.wait, is_new),
+        refuse(
+            "move these cables first, or say where they are under `ports`",
+            before.findings.iter().filter(is_in_use),
+        )?;
+        if !args.force {
+            actual
+                .check_racks_stay_connected()
+                .map_err(|error| anyhow!("{error:#} (--force goes ahead)"))?;
+        }
+        let answering: Vec<NodeId> =
+            (0..fabric.nodes.len()).filter(|&id| before.speaker(id).is_some()).collect();
+        keys::check(self.live, &plan, &answering)?;
+        Ok(plan)
+    }
+
+    fn check_nodes(&self, before: &Survey) -> Result<()> {
+        let (args, fabric) = (self.args, self.live.fabric);
+        let nodes = || fabric.nodes.iter().zip(0..);
+        let of_kind = |kind: Kind, names: HashSet<&String>| {
+            Vec::from_iter(
+                before.findings.iter().filter(|it| it.kind == kind && names.contains(&it.node)),
+            )
+        };
+        // Some host is always down, and the others do not depend on it.
+        let needed = nodes().filter(|&(node, id)| {
+            node.is_switch() && !args.skip_unreachable && !self.is_new(Machine::Node(id))
+        });
+        refuse(
+            "every switch must answer, be marked `state: absent`, or be left out with --skip-unreachable",
+            of_kind(Kind::Unreachable, needed.map(|(node, _)| &node.name).collect()),
+        )?;
+        ensure!(nodes().any(|(_, id)| before.speaker(id).is_some()), "no node answers");
+        let foreign = fabric.nodes.iter().filter(|node| node.daemon != Daemon::Fabricbgpd);
+        refuse(
+            "only fabricbgpd nodes are changed, so load the built configs on the others first",
+            of_kind(Kind::ConfigDrift, foreign.map(|node| &node.name).collect()),
+        )?;
+        for (node, id) in nodes() {
+            let Some(running) = before.speaker(id).and_then(|it| it.running.as_ref()) else {
+                continue;
             };
-            refuse(&format!("the check after stage {} failed", index + 1), findings.iter())?;
+            let status = &running.status;
+            ensure!(
+                status.rollback_in_seconds.is_none(),
+                "{} has an unconfirmed config: wait, or run `fabricctl confirm` or `rollback` there",
+                node.name
+            );
+            ensure!(
+                status.name == node.name,
+                "--via leads to {:?} in place of {}",
+                status.name,
+                node.name
+            );
+            ensure!(
+                args.force || (status.asn, status.router_id) == (node.asn, node.router_id),
+                "{} would get another ASN or router id, which ends all its sessions (--force goes ahead)",
+                node.name
+            );
         }
         Ok(())
     }
 
-    fn announce(&self, stages: &[Vec<NodeId>], index: usize) {
-        let names: Vec<_> = stages[index].iter().map(|id| self.remotes[id].name()).collect();
-        say(format_args!("Stage {} of {}: {}", index + 1, stages.len(), some_of(&names, 8)));
+    /// Also gives the ports that would need a session, and are not there.
+    fn standings(
+        &self,
+        before: &Survey,
+        actual: &Actual,
+    ) -> (BTreeMap<Machine, Standing>, Vec<String>) {
+        let (fabric, mut absent_ports) = (self.live.fabric, Vec::new());
+        let mut standings = BTreeMap::new();
+        for &machine in self.live.wanted.keys() {
+            let mut standing = match before.observation(machine) {
+                Some(observation) => Standing::observed(observation),
+                None if self.is_new(machine) => Standing::New,
+                None => Standing::LeftOut,
+            };
+            if let Standing::Present(present) = &mut standing {
+                for (port, end) in self.cabled_ports(machine) {
+                    if present.setup.ports.contains_key(port) {
+                        continue;
+                    } else if self.lab_dir.is_some() {
+                        present.adjustments.insert(
+                            0,
+                            Adjustment { port: Some(port.to_owned()), step: Step::SetUp },
+                        );
+                    } else if actual.must_come_up(end) {
+                        absent_ports.push(fabric.label(end));
+                    }
+                }
+            }
+            standings.insert(machine, standing);
+        }
+        (standings, absent_ports)
     }
 
-    /// In the reverse order. Says how it went.
-    fn roll_back(&self, stages: &[Vec<NodeId>]) -> String {
-        let touched = stages.iter().filter(|stage| self.touched.contains(&stage[0])).rev();
-        let errors = touched.filter_map(|stage| self.on_each(stage, Remote::roll_back).err());
-        match errors.map(|error| format!("{error}\n")).collect::<String>() {
-            errors if errors.is_empty() => {
-                format!("Rolled back {}.", count(self.touched.len(), "node"))
+    /// A machine's ports whose other end takes part too, each with the link's end on a node.
+    fn cabled_ports(&self, machine: Machine) -> Vec<(&str, End)> {
+        let fabric = self.live.fabric;
+        match machine {
+            Machine::Server(index) => {
+                fabric.servers[index].nics.iter().map(|nic| (&*nic.name, nic.leaf)).collect()
             }
-            errors => format!(
-                "{errors}Those roll back by themselves within {}. The rest are rolled back.",
-                format_duration(self.confirm_within)
-            ),
+            Machine::Node(node) => {
+                let takes_part =
+                    |server| self.live.wanted.contains_key(&server) || fabric.dials_in(server);
+                let ports = fabric.nodes[node].ports.iter().zip(0..);
+                let cabled = ports.filter(|(port, _)| !matches!(port.far, Far::Server(index) if !takes_part(Machine::Server(index))));
+                cabled.map(|(it, port)| (&*it.name, End { node, port })).collect()
+            }
         }
     }
 
-    fn on_each<T: Send>(
-        &self,
-        ids: &[NodeId],
-        step: impl Fn(&Remote<'a>) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
-        let results = parallel::map(ids.len(), self.live.jobs, |index| {
-            let remote = &self.remotes[&ids[index]];
-            step(remote).map_err(|error| format!("{}: {error:#}", remote.name()))
+    fn tell_lab(&self, request: fn(PathBuf) -> Request) -> Result<()> {
+        let intent = std::path::absolute(&self.args.intent)?;
+        self.lab_dir.iter().try_for_each(|dir| lab::send(dir, &request(intent.clone())))
+    }
+
+    fn carry_out(&self, plan: &Plan, mut before: Survey) -> Result<()> {
+        let (args, live) = (self.args, self.live);
+        if self.lab_dir.is_some() {
+            let asked = HashSet::<Machine>::from_iter(
+                live.wanted
+                    .keys()
+                    .copied()
+                    .filter(|&it| self.is_new(it) || before.observation(it).is_some()),
+            );
+            self.tell_lab(Request::PrepareSite)?;
+            before = live.survey_some(live.fabric, |machine| asked.contains(&machine));
+        }
+        let actual = Actual::new(live.fabric, &before, |_| false);
+        let confirm_within =
+            args.confirm_within.unwrap_or(args.wait.saturating_mul(3).max(SHORTEST_CONFIRMATION));
+        let patience = Patience { wait: args.wait, confirm_within, force: args.force };
+        let no_change = MachinePlan::default();
+        let mut execution = Execution::new(live, (plan, &no_change), &before, &actual, patience);
+        if let Err(error) = execution.run() {
+            say("Rolling back.");
+            bail!("{}\n{}", format!("{error:#}").trim_end(), execution.roll_back());
+        }
+        execution.confirm().with_context(|| {
+            let within = format_duration(confirm_within);
+            format!("the change is good, but some nodes missed its confirmation and go back within {within}: apply again")
+        })?;
+        execution.finish().context(
+            "the configs are confirmed, but some ports or boot files are not done: apply again",
+        )?;
+        self.tell_lab(Request::Prune)?;
+        self.check_set_up(plan)
+    }
+
+    /// A set-up script goes on past what it cannot do, such as a sysctl that is read-only.
+    fn check_set_up(&self, plan: &Plan) -> Result<()> {
+        let has_adjustments = |machine: Machine| {
+            plan.machines.get(&machine).is_some_and(|it| it.adjustments().next().is_some())
+        };
+        let after = self.live.survey_some(self.live.fabric, has_adjustments);
+        let undone = plan.machines.iter().filter_map(|(&machine, planned)| {
+            let is_shut = |it: &&Adjustment| {
+                it.port.as_ref().is_some_and(|port| planned.shut_ports.contains(port))
+            };
+            let left = Vec::from_iter(
+                after.observation(machine)?.adjustments.iter().filter(|it| !is_shut(it)),
+            );
+            (!left.is_empty())
+                .then(|| format!("{}: {}", self.live.fabric.name_of(machine), some_of(&left, 4)))
         });
-        let errors: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
-        ensure!(
-            errors.is_empty(),
-            "{} failed:\n{}",
-            count(errors.len(), "node"),
-            listed(&errors, 10).trim_end()
-        );
-        Ok(results.into_iter().flatten().collect())
+        refuse("the configs are confirmed, but this could not be done", undone)
     }
 }
 
-/// Whether a finding has to be gone at the end, even if it was there at the start.
-fn is_owed(finding: &Finding, actual: &Actual) -> bool {
-    match (finding.kind, &finding.port) {
-        (Kind::MissingSession | Kind::WrongCable, Some(port)) => {
-            let end = actual.fabric.find_end(&format!("{}:{port}", finding.node));
-            !end.is_some_and(|end| actual.broken.contains(&end))
-        }
-        (Kind::ConfigDrift | Kind::DrainedByCommand | Kind::Sysctl | Kind::DiscardRoute, _) => {
-            false
-        }
-        _ => true,
-    }
+fn refuse(why: &str, causes: impl IntoIterator<Item = impl ToString>) -> Result<()> {
+    let causes: Vec<String> = causes.into_iter().map(|cause| cause.to_string()).collect();
+    ensure!(causes.is_empty(), "{why}:\n{}", listed(&causes, 10).trim_end());
+    Ok(())
 }

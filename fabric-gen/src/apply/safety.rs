@@ -11,7 +11,7 @@ use crate::wording::some_of;
 
 /// The new intent with the faults that the fabric has already, and that no config will mend.
 pub struct Actual {
-    /// Without the broken and the drained links, and with the nodes that an operator has drained by
+    /// Without the links that are down or drained by command, and with the nodes that an operator has drained by
     /// command.
     pub fabric: Fabric,
     pub broken: HashSet<End>,
@@ -22,24 +22,37 @@ pub struct Actual {
 }
 
 impl Actual {
-    pub fn new(fabric: &Fabric, survey: &Survey) -> Actual {
+    /// `is_new` tells the nodes that are about to be started from those that are left out.
+    pub fn new(fabric: &Fabric, survey: &Survey, is_new: impl Fn(NodeId) -> bool) -> Actual {
         let mut actual = fabric.clone();
         let (mut down, mut drained) = (HashSet::new(), HashSet::new());
         let mut stranded = HashSet::new();
+        let is_left_out = |id: NodeId| survey.speaker(id).is_none() && !is_new(id);
         for (id, node) in fabric.nodes.iter().enumerate() {
-            let Some(speaker) = survey.speaker(id) else { continue };
+            let Some(speaker) = survey.speaker(id) else {
+                // Only the other end can tell whether its links are up.
+                down.extend(node.ports.iter().filter(|_| !is_new(id)).map(|port| (id, &port.name)));
+                stranded.extend(is_left_out(id).then(|| node.name.clone()));
+                continue;
+            };
             for session in fabric.sessions(id) {
                 let Some(found) = speaker.sessions.get(&session_name(node.daemon, &session)) else {
+                    // A link to a node that is left out cannot be brought up.
+                    let far =
+                        if let Far::Node(far) = session.port.far { Some(far.node) } else { None };
+                    down.extend(far.is_some_and(is_left_out).then_some((id, &session.port.name)));
                     continue;
                 };
                 down.extend(found.down.is_some().then_some((id, &session.port.name)));
-                drained.extend(found.is_drained.then_some((id, &session.port.name)));
+                drained.extend(found.is_drained_by_command.then_some((id, &session.port.name)));
             }
             let mut uplinks = speaker.sessions.values().filter(|it| it.is_uplink).peekable();
-            if uplinks.peek().is_some() && uplinks.all(|it| it.down.is_some() || it.is_drained) {
+            if uplinks.peek().is_some()
+                && uplinks.all(|it| it.down.is_some() || it.is_drained_by_command)
+            {
                 stranded.insert(node.name.clone());
             }
-            if speaker.status.as_ref().is_some_and(|status| status.drained_by_command) {
+            if speaker.running.as_ref().is_some_and(|it| it.status.drained_by_command) {
                 actual.nodes[id].state = State::Drained;
             }
         }
@@ -56,8 +69,19 @@ impl Actual {
         Actual { fabric: actual, broken, all_links: fabric.links.clone(), stranded }
     }
 
+    /// Whether the change has failed unless this port's sessions are up, and on the right cable.
+    pub fn must_come_up(&self, end: End) -> bool {
+        !self.broken.contains(&end) && !matches!(self.fabric.port(end).far, Far::Server(_))
+    }
+
+    /// Those that are broken, or that the intent drains.
+    fn out_of_use(&self) -> HashSet<End> {
+        let drained = self.fabric.ends().filter(|&end| self.fabric.port(end).is_drained);
+        drained.chain(self.broken.iter().copied()).collect()
+    }
+
     pub fn check_racks_stay_connected(&self) -> Result<()> {
-        let fabric = &self.fabric;
+        let (fabric, out_of_use) = (&self.fabric, self.out_of_use());
         let drained: Vec<&String> = fabric
             .switches()
             .filter(|node| node.state == State::Drained)
@@ -67,12 +91,12 @@ impl Actual {
         if fabric.is_clos()
             && drained.is_empty()
             && fabric.absent.is_empty()
-            && self.broken.is_empty()
+            && out_of_use.is_empty()
         {
             return Ok(());
         }
         let whole = Fabric { links: self.all_links.clone(), ..fabric.clone() };
-        let mut reach = sim::without_drained(&whole, &self.broken)?;
+        let mut reach = sim::without_drained(&whole, &out_of_use)?;
         // Whoever drains a leaf means to take its rack out, and a stranded one has nothing to lose.
         reach
             .racks_cut_off
@@ -99,12 +123,12 @@ impl Actual {
     /// Each leaf, and each pod under super-spines, must keep this share of its uplinks: of those
     /// in the intent, or of those that it has now if that is more.
     pub fn check_capacity(&self, survey: &Survey, least_percent: f64) -> Result<()> {
-        let nodes = &self.fabric.nodes;
+        let (nodes, out_of_use) = (&self.fabric.nodes, self.out_of_use());
         let mut uplinks: BTreeMap<String, [usize; 2]> = BTreeMap::new();
         let is_live = |id: NodeId| nodes[id].state == State::Live;
         for (id, node) in nodes.iter().enumerate() {
             let owner = match (node.tier, node.place.pod) {
-                (Tier::Leaf, _) if is_live(id) => node.name.clone(),
+                (Tier::Leaf, _) if is_live(id) && survey.speaker(id).is_some() => node.name.clone(),
                 (Tier::Spine, Some(pod)) => {
                     let plane = node.place.plane.map(|plane| format!(" of plane {plane}"));
                     format!("pod {pod}{}", plane.unwrap_or_default())
@@ -113,7 +137,7 @@ impl Actual {
             };
             let sessions = self.fabric.sessions(id);
             let planned = || sessions.iter().filter(|session| session.role == Role::Uplink);
-            let works = |far| matches!(far, Far::Node(end) if is_live(end.node) && !self.broken.contains(&end));
+            let works = |far| matches!(far, Far::Node(end) if is_live(end.node) && !out_of_use.contains(&end));
             let running =
                 survey.speaker(id).into_iter().flat_map(|speaker| speaker.sessions.values());
             let [kept, all] = uplinks.entry(owner).or_default();

@@ -1,8 +1,11 @@
 //! The intent file, as it is written. The doc comments here are the JSON Schema's descriptions.
 
+mod hosts;
+mod name_pattern;
 mod values;
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use fabric_core::types::Family;
@@ -13,6 +16,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::model::{Daemon, Platform, Scheme, Speed, State, Tier};
+pub use hosts::{HostKinds, Positions};
+pub use name_pattern::{Field, NamePattern};
 pub use values::{Count, Endpoint, Entries, KeyFile, Name, PortName};
 
 pub fn schema() -> schemars::Schema {
@@ -29,6 +34,7 @@ pub struct Layer<'a> {
     pub md5_key_file: Option<&'a At<Text<KeyFile>>>,
     pub detours: Option<&'a At<bool>>,
     pub mtu: Option<&'a At<u16>>,
+    pub metrics: Option<&'a At<ShortOr<bool, Metrics>>>,
 }
 
 impl<'a> Layer<'a> {
@@ -42,7 +48,8 @@ impl<'a> Layer<'a> {
                 timers: None,
                 md5_key_file: None,
                 detours: None,
-                mtu: None
+                mtu: None,
+                metrics: None
             }
         )
     }
@@ -56,6 +63,7 @@ impl<'a> Layer<'a> {
             md5_key_file: self.md5_key_file.or(below.md5_key_file),
             detours: self.detours.or(below.detours),
             mtu: self.mtu.or(below.mtu),
+            metrics: self.metrics.or(below.metrics),
         }
     }
 }
@@ -82,6 +90,8 @@ macro_rules! with_layer {
             pub detours: Option<At<bool>>,
             /// The MTU of the ports. By default it is left alone.
             pub mtu: Option<At<u16>>,
+            /// Serve Prometheus metrics on the management address, where fabricbgpd runs.
+            pub metrics: Option<At<ShortOr<bool, Metrics>>>,
         }
 
         impl $name {
@@ -94,6 +104,7 @@ macro_rules! with_layer {
                     md5_key_file: self.md5_key_file.as_ref(),
                     detours: self.detours.as_ref(),
                     mtu: self.mtu.as_ref(),
+                    metrics: self.metrics.as_ref(),
                 }
             }
         }
@@ -111,8 +122,9 @@ with_layer! {
         pub pods: Option<At<Count>>,
         /// One leaf per rail, pod and plane. Each host of a pod has a NIC on all of them.
         pub rails: Option<At<Count>>,
-        /// Hosts per leaf, per pair of leaves when dual-homed, or per pod with rails.
-        pub hosts: Option<At<ShortOr<Count, Hosts>>>,
+        /// Hosts per leaf, per pair of leaves when dual-homed, or per pod with rails. A list
+        /// gives several kinds of host, each on its own leaves.
+        pub hosts: Option<At<HostKinds<Hosts>>>,
         /// Leaves per pod.
         pub leaves: Option<At<ShortOr<Count, Switches>>>,
         /// Spines per pod, or per plane when there are no super-spines.
@@ -125,6 +137,9 @@ with_layer! {
         /// The cables between `switches`, or further cables in a Clos.
         #[serde(default)]
         pub cables: Vec<At<Cable>>,
+        /// Links to drain, each by one of its ends, such as `leaf1:swp49`.
+        #[serde(default)]
+        pub drained_links: Vec<At<Text<Endpoint>>>,
         /// The speed of every link that has none of its own, such as 400G.
         pub speed: Option<Text<Speed>>,
         /// ipv4, ipv6 or, by default, both.
@@ -166,6 +181,10 @@ with_layer! {
     /// The leaves, or the spines.
     pub struct Switches {
         pub count: Option<At<Count>>,
+        /// A pattern for their names, such as "dc1-su{pod}-leaf{index:02}".
+        pub name: Option<At<Text<NamePattern>>>,
+        /// The management address of the first. The others follow by their `{number}`.
+        pub management: Option<At<Text<IpAddr>>>,
         /// The ports that face down, such as `swp1-32s0-1`. The default is `down1`, `down2`...
         pub down: Option<At<Text<Ports>>>,
         /// The ports that face up. The default is `up1`, `up2`...
@@ -180,6 +199,10 @@ with_layer! {
 with_layer! {
     pub struct Superspines {
         pub per_group: At<Count>,
+        /// A pattern for their names, such as "dc1-core{group}-{index}".
+        pub name: Option<At<Text<NamePattern>>>,
+        /// The management address of the first. The others follow by their `{number}`.
+        pub management: Option<At<Text<IpAddr>>>,
         /// The ports that face down. The default is `down1`, `down2`...
         pub down: Option<At<Text<Ports>>>,
     }
@@ -188,6 +211,28 @@ with_layer! {
 with_layer! {
     pub struct Hosts {
         pub count: At<Count>,
+        /// What they are, such as `storage`. It stands in their names, and is a group of the inventory.
+        pub kind: Option<Text<Name>>,
+        /// A pattern for their names, such as "gpu{number:03}".
+        pub name: Option<At<Text<NamePattern>>>,
+        /// The management address of the first. The others follow by their `{number}`.
+        pub management: Option<At<Text<IpAddr>>>,
+        /// The room that `{number}` leaves in each rack. The default is the leaves' `down` ports.
+        pub capacity: Option<At<Count>>,
+        /// The leaves of each pod that have them, such as `1-4`. The default is all.
+        pub leaves: Option<At<List<Text<Positions>>>>,
+        /// The pods that have them. The default is all.
+        pub pods: Option<At<List<Text<Positions>>>>,
+        /// Each NIC gets a /31 and a /127 of its leaf's rack, and each host its own set-up files.
+        pub routed: Option<At<bool>>,
+        /// The routing table of a routed host's first NIC. The others follow. The default is 101.
+        pub first_table: Option<At<u16>>,
+        /// They run a BGP speaker of their own, such as Calico or MetalLB, which dials its gateway.
+        pub dial_in: Option<At<bool>>,
+        /// The ASN that all who dial in have. The default is `pools.host_asn`.
+        pub asn: Option<At<AsNumber>>,
+        /// They may announce any prefix inside these, such as VIPs and pod ranges.
+        pub ranges: Option<At<List<Prefix>>>,
         /// Each host joins two leaves (1 and 2, 3 and 4...) and speaks BGP with both.
         pub dual_homed: Option<At<bool>>,
         /// The names of a host's NICs: plane by plane, and rail by rail within a plane.
@@ -205,6 +250,8 @@ with_layer! {
         pub asn: Option<At<AsNumber>>,
         /// The default is the IPv4 loopback address.
         pub router_id: Option<At<Text<Ipv4Addr>>>,
+        /// The address at which it is managed.
+        pub management: Option<At<Text<IpAddr>>>,
         /// Replaces the loopback address of each family given.
         pub loopback: Option<At<List<Text<IpAddr>>>>,
         /// Replaces the rack prefix of each family given.
@@ -305,6 +352,7 @@ pub struct External {
     /// Exactly these are announced to it, while the fabric has a route to or inside them.
     pub announce: Option<At<List<Prefix>>>,
     pub links: Vec<At<ExternalLink>>,
+    /// Ends a session on which it sends more prefixes of one family, accepted or not.
     pub max_prefixes: Option<u32>,
     pub bfd: Option<At<ShortOr<bool, Bfd>>>,
     pub md5_key_file: Option<At<Text<KeyFile>>>,
@@ -335,4 +383,11 @@ pub struct Timers {
     /// The default is a third of the hold time.
     pub keepalive: Option<Span>,
     pub hold: Span,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Metrics {
+    /// The default is 9179.
+    pub port: NonZeroU16,
 }

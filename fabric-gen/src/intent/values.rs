@@ -12,7 +12,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 
 const MAX_NAME: usize = 40;
-const MAX_COUNT: u32 = 50_000;
+pub(super) const MAX_COUNT: u32 = 50_000;
 
 /// The name of a fabric or a node. It becomes a folder, a host name and a word in scripts.
 #[derive(Clone, Debug, PartialEq, Eq)]

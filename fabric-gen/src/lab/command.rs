@@ -13,8 +13,8 @@ use nix::sched::{CloneFlags, setns};
 
 use super::namespaces::Namespaces;
 use super::node::SOCKET;
-use super::{Daemon, become_privileged, demo, keeper};
-use crate::model::Fabric;
+use super::{Daemon, become_privileged, demo, intended, keeper};
+use crate::model::{Fabric, HostChoice};
 use crate::wording::say;
 
 #[derive(clap::Args)]
@@ -27,7 +27,12 @@ pub struct Args {
 enum Action {
     /// Start the fabric in the background, and wait until every rack has full ECMP.
     /// A lab that is up gets the nodes and cables that it lacks
-    Up { intent: PathBuf },
+    Up {
+        intent: PathBuf,
+        /// The hosts to run as well, beside those that speak BGP
+        #[arg(long, value_name = "WHICH", default_value = "routed")]
+        hosts: HostChoice,
+    },
     /// Run a command in a node of a lab that is up, and exit as it does
     Exec {
         intent: PathBuf,
@@ -40,31 +45,32 @@ enum Action {
     /// Start the fabric, show it, cut a link under traffic, and clean up
     Demo { intent: PathBuf },
     #[command(hide = true)]
-    Keep { intent: PathBuf, dir: PathBuf },
+    Keep { intent: PathBuf, dir: PathBuf, hosts: HostChoice },
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
-        Action::Up { intent } => return up(&intent),
+        Action::Up { intent, hosts } => return up(&intent, hosts),
         Action::Exec { intent, node, command } => return exec(&intent, &node, &command),
         Action::Down { intent } => down(&crate::load::load(&intent)?)?,
         Action::Demo { intent } => {
             become_privileged()?;
             demo::run(&crate::load::load_and_warn(&intent)?.with_stand_ins(), &mut io::stdout())?;
         }
-        Action::Keep { intent, dir } => keeper::keep(&intent, &dir)?,
+        Action::Keep { intent, dir, hosts } => keeper::keep(&intent, &dir, hosts)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn up(intent: &Path) -> Result<ExitCode> {
+fn up(intent: &Path, hosts: HostChoice) -> Result<ExitCode> {
     let fabric = crate::load::load_and_warn(intent)?.with_stand_ins();
     let (name, dir) = (&fabric.name, keeper::dir_of(&fabric)?);
-    if keeper::grow(intent)? {
+    if keeper::is_up(&dir) {
+        keeper::send(&dir, &keeper::Request::Grow(std::path::absolute(intent)?))?;
         say(format!("The lab {name} was already up, and now has all of these nodes and cables."));
         say("Its running nodes keep their configs until `fabric-gen apply`.");
-    } else if keeper::spawn(intent, &dir)? {
-        let (nodes, cables) = (fabric.nodes.len(), fabric.links.len());
+    } else if keeper::spawn(intent, &dir, hosts)? {
+        let (nodes, cables) = intended::size(&fabric, hosts);
         say(format!("The lab {name} is up, with {nodes} nodes and {cables} cables."));
         say(format!("Each node's config and log are in {}/nodes.", dir.display()));
     } else {

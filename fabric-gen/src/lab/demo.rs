@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::fabric::{gateway_pairs, rack_pairs};
 use super::{Flows, Kind, Lab, Node, Traffic, wait_for};
-use crate::model::{self, Fabric, Far};
+use crate::model::{self, Fabric, Far, HostChoice};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long the traffic runs before the cut, and after the repair.
@@ -20,7 +20,7 @@ pub fn run(fabric: &Fabric, out: &mut impl Write) -> Result<()> {
         pairs.next().context("the demo needs two leaves to send traffic between")?;
     let to =
         pairs.take_while(|pair| pair.0.name == from.name).last().map_or(nearest, |pair| pair.1);
-    let (nodes, cables) = (fabric.nodes.len(), fabric.links.len());
+    let (nodes, cables) = super::intended::size(fabric, HostChoice::default());
     writeln!(out, "== Building {}: {nodes} nodes and {cables} cables", fabric.name)?;
     let mut lab = Lab::new()?;
     lab.add_fabric(fabric)?;
@@ -51,6 +51,10 @@ pub fn run(fabric: &Fabric, out: &mut impl Write) -> Result<()> {
     let families: Vec<_> =
         fabric.families.iter().map(|family| family.to_string().replace("ip", "IP")).collect();
     writeln!(out, "All {pings} pings were answered, in {}.", families.join(" and "))?;
+
+    if let pings @ 1.. = wait_for(PATIENCE, || lab.ping_hosts(fabric))? {
+        writeln!(out, "So were {pings} from NIC to NIC.")?;
+    }
 
     cut_under_traffic(&lab, from, to, out)?;
     drop(lab);

@@ -1,67 +1,18 @@
-//! A lab made from an intent, with the very configs and set-up scripts that `build` writes.
+//! Checks that a lab made from an intent forwards as the intent says.
 
-use std::fs;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Cable, Daemon, Kind, Lab, Node, shortest_paths};
+use super::{Cable, Lab, shortest_paths};
 use crate::model::{self, End, Fabric, State, Tier};
-use crate::output::{FRR_KEYS_SCRIPT, Renderer};
-use crate::parallel;
-
-/// Each node costs a daemon and four descriptors, and each cable two veths.
-const MAX_NODES: usize = 1000;
-
-impl From<model::Daemon> for Daemon {
-    fn from(daemon: model::Daemon) -> Daemon {
-        Daemon::any(match daemon {
-            model::Daemon::Fabricbgpd => Kind::Fabricbgpd,
-            model::Daemon::Frr => Kind::Frr,
-            model::Daemon::Bird => Kind::Bird,
-        })
-    }
-}
 
 impl Lab {
-    /// Adds the fabric's nodes and cables that the lab does not have yet, and sets up and
-    /// configures those nodes, which it returns. Starts no daemon.
-    pub fn add_fabric(&mut self, fabric: &Fabric) -> Result<Vec<Arc<Node>>> {
-        let size = fabric.nodes.len();
-        ensure!(size <= MAX_NODES, "a lab holds {MAX_NODES} nodes, not {size}: use `simulate`");
-        let renderer = Renderer::new(fabric)?;
-        let mut added = Vec::new();
-        for (id, planned) in fabric.nodes.iter().enumerate() {
-            if self.node(&planned.name).is_err() {
-                let node = self.add_node(&planned.name)?;
-                node.configure(planned.daemon.into(), &renderer.config(id)?)?;
-                fs::write(node.dir().join("setup.sh"), renderer.node_file(id, "setup.sh")?)?;
-                if let Some(script) = renderer.frr_keys_script(id)? {
-                    fs::write(node.dir().join(FRR_KEYS_SCRIPT), script)?;
-                }
-                added.push(node);
-            }
-        }
-        for link in &fabric.links {
-            let ends = [link.a, link.b].map(|end| fabric.label(end));
-            if !self.planned_cables.contains(&ends) {
-                self.cable(&ends[0], &ends[1])?;
-                self.planned_cables.insert(ends);
-            }
-        }
-        let set_up = |index: usize| added[index].run("sh", &["/run/setup.sh"]);
-        parallel::map(added.len(), rayon::current_num_threads(), set_up)
-            .into_iter()
-            .try_for_each(|it| it.map(drop))?;
-        Ok(added)
-    }
-
     /// Checks that each rack's kernel reaches each other rack over all its shortest paths.
     pub fn check_ecmp(&self, fabric: &Fabric) -> Result<()> {
         let end = |end: End| (fabric.nodes[end.node].name.as_str(), fabric.port(end).name.as_str());
-        let cables: Vec<Cable> =
-            fabric.links.iter().map(|link| [link.a, link.b].map(end)).collect();
+        let live = fabric.links.iter().filter(|link| !fabric.port(link.a).is_drained);
+        let cables: Vec<Cable> = live.map(|link| [link.a, link.b].map(end)).collect();
         let no_transit = |node: &&model::Node| {
             matches!(node.tier, Tier::Host | Tier::External) || node.state != State::Live
         };
@@ -93,6 +44,24 @@ impl Lab {
             for (source, destination) in gateway_pairs(from, to) {
                 self.node(&from.name)?.ping(source, destination)?;
                 pings += 1;
+            }
+        }
+        Ok(pings)
+    }
+
+    /// Pings from each NIC of each routed host to the same NIC of the next. Returns how often.
+    pub fn ping_hosts(&self, fabric: &Fabric) -> Result<usize> {
+        let (hosts, mut pings) =
+            (Vec::from_iter(fabric.servers.iter().filter(|it| it.is_routed)), 0);
+        for (from, to) in hosts.iter().zip(hosts.iter().skip(1)) {
+            for nic in &from.nics {
+                let far = to.nics.iter().filter(|far| far.position == nic.position);
+                for (source, destination) in
+                    nic.addresses.iter().zip(far.flat_map(|far| &far.addresses))
+                {
+                    self.node(&from.name)?.ping(source.addr(), destination.addr())?;
+                    pings += 1;
+                }
             }
         }
         Ok(pings)

@@ -13,24 +13,34 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use fabricbgpd::daemon::RESTART_STATUS;
 use nix::sys::prctl::set_pdeathsig;
 use nix::unistd::{dup2_stderr, dup2_stdout, geteuid, setsid};
 use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 
+use super::intended::BOOT_FOLDERS;
 use super::{Lab, Signal, become_privileged, by_short_path, wait_for};
-use crate::model::Fabric;
+use crate::model::{Fabric, HostChoice};
 
 const CONVERGENCE: Duration = Duration::from_secs(120);
 const SOCKET: &str = "keeper.sock";
 /// How often it looks for daemons that have exited to be restarted.
 const ROUND: Duration = Duration::from_millis(200);
 
-/// Answered by hanging up, after the error if there was one.
+/// Holds the lab's choice of hosts.
+const HOSTS_FILE: &str = "hosts";
+
+/// Answered by hanging up, after the error if there was one. Each path is that of an intent.
 #[derive(Serialize, Deserialize)]
-enum Request {
+pub enum Request {
+    /// Add the machines and cables that the lab lacks, and leave the others and their new ports alone.
     Grow(PathBuf),
+    /// The same, and change the stand-ins and the management addresses.
+    PrepareSite(PathBuf),
+    /// Remove the machines and cables that the intent lacks.
+    Prune(PathBuf),
     Stop,
 }
 
@@ -48,10 +58,20 @@ pub fn is_up(dir: &Path) -> bool {
     File::open(dir).is_ok_and(|dir| dir.try_lock_shared().is_err())
 }
 
+pub fn hosts_in(dir: &Path) -> HostChoice {
+    let stored = fs::read(dir.join(HOSTS_FILE)).ok();
+    stored.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
+pub fn has_machine(dir: &Path, name: &str) -> bool {
+    dir.join("namespaces").join(name).exists()
+}
+
 /// Starts a keeper, and waits until its lab is ready. If that fails, the keeper has said why.
-pub fn spawn(intent: &Path, dir: &Path) -> Result<bool> {
+pub fn spawn(intent: &Path, dir: &Path, hosts: HostChoice) -> Result<bool> {
     let mut keeper = Command::new(env::current_exe()?);
-    keeper.args(["lab", "keep", "--"]).arg(intent).arg(dir);
+    let hosts = hosts.to_possible_value().context("a hidden choice of hosts")?;
+    keeper.args(["lab", "keep", "--"]).arg(intent).arg(dir).arg(hosts.get_name());
     let mut keeper = keeper.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let mut stdout = BufReader::new(keeper.stdout.take().context("no pipe")?);
     let ready = stdout.read_line(&mut String::new())? > 0;
@@ -61,29 +81,18 @@ pub fn spawn(intent: &Path, dir: &Path) -> Result<bool> {
     Ok(ready)
 }
 
-/// Gives the intent's lab the nodes and cables that it lacks, and leaves the running nodes'
-/// configs and new ports alone. False if that lab is not up.
-pub fn grow(intent: &Path) -> Result<bool> {
-    let dir = dir_of(&crate::load::load(intent)?)?;
-    let up = is_up(&dir);
-    if up {
-        ask(&dir, &Request::Grow(path::absolute(intent)?))?;
-    }
-    Ok(up)
-}
-
 /// Returns once nothing of the lab is left. False if it was not up.
 pub fn stop(dir: &Path) -> Result<bool> {
     let was_up = is_up(dir);
     // With no keeper to answer, the janitor is already at work.
-    _ = ask(dir, &Request::Stop);
+    _ = send(dir, &Request::Stop);
     wait_for(CONVERGENCE, || {
         ensure!(!is_up(dir), "{} is in use", dir.display());
         Ok(was_up)
     })
 }
 
-fn ask(dir: &Path, request: &Request) -> Result<()> {
+pub fn send(dir: &Path, request: &Request) -> Result<()> {
     let keeper = by_short_path(dir, SOCKET, UnixStream::connect)?;
     serde_json::to_writer(&keeper, request)?;
     keeper.shutdown(Shutdown::Write)?;
@@ -92,7 +101,7 @@ fn ask(dir: &Path, request: &Request) -> Result<()> {
     Ok(())
 }
 
-pub fn keep(intent: &Path, dir: &Path) -> Result<()> {
+pub fn keep(intent: &Path, dir: &Path, hosts: HostChoice) -> Result<()> {
     become_privileged()?;
     // Until the lab is ready, whatever ends `lab up` ends the lab.
     set_pdeathsig(Signal::SIGKILL)?;
@@ -105,7 +114,9 @@ pub fn keep(intent: &Path, dir: &Path) -> Result<()> {
     let mut lab = Lab::in_dir(dir.to_owned())?;
     let requests = by_short_path(dir, SOCKET, UnixListener::bind)?;
     symlink(fs::canonicalize("/proc/self")?.join("ns/user"), dir.join("user"))?;
-    let fabric = add_and_start(&mut lab, intent)?;
+    fs::write(dir.join(HOSTS_FILE), serde_json::to_vec(&hosts)?)?;
+    let fabric = load(intent)?;
+    add_and_start(&mut lab, &fabric, hosts)?;
     if let Err(error) = wait_for(CONVERGENCE, || lab.check_ecmp(&fabric)) {
         eprintln!("warning: the lab stays up, but has not converged: {error:#}");
     }
@@ -117,29 +128,47 @@ pub fn keep(intent: &Path, dir: &Path) -> Result<()> {
             restart_daemons(&lab);
             continue;
         };
-        match serde_json::from_reader(&client) {
+        let outcome = match serde_json::from_reader(&client) {
             Ok(Request::Stop) => {
                 drop(lab);
                 return Ok(());
             }
             Ok(Request::Grow(intent)) => {
-                if let Err(error) = add_and_start(&mut lab, &intent) {
-                    _ = write!(client, "{error:#}");
-                }
+                load(&intent).and_then(|it| add_and_start(&mut lab, &it, hosts))
             }
-            Err(error) => _ = write!(client, "{error}"),
+            Ok(Request::PrepareSite(intent)) => load(&intent).and_then(|fabric| {
+                add_and_start(&mut lab, &fabric, hosts)?;
+                lab.follow_site(&fabric, hosts)
+            }),
+            Ok(Request::Prune(intent)) => load(&intent).and_then(|it| prune(&mut lab, &it, hosts)),
+            Err(error) => Err(error.into()),
+        };
+        if let Err(error) = outcome {
+            _ = write!(client, "{error:#}");
         }
     }
 }
 
-fn add_and_start(lab: &mut Lab, intent: &Path) -> Result<Fabric> {
-    let fabric = crate::load::load(intent)?.with_stand_ins();
-    let added = lab.add_fabric(&fabric)?;
+fn load(intent: &Path) -> Result<Fabric> {
+    Ok(crate::load::load(intent)?.with_stand_ins())
+}
+
+fn prune(lab: &mut Lab, fabric: &Fabric, hosts: HostChoice) -> Result<()> {
+    for name in lab.prune(fabric, hosts)? {
+        fs::remove_dir_all(lab.dir().join("namespaces").join(name))?;
+    }
+    Ok(())
+}
+
+fn add_and_start(lab: &mut Lab, fabric: &Fabric, hosts: HostChoice) -> Result<()> {
+    let mut added = lab.add_machines(fabric, hosts)?;
     for node in &added {
+        // So `apply` finds the node's own boot files, and never those of this machine.
+        BOOT_FOLDERS.iter().try_for_each(|(own, hosts)| node.hide(own, hosts))?;
         node.namespaces().publish(&lab.dir().join("namespaces").join(node.name()))?;
     }
-    super::start_all(&added)?;
-    Ok(fabric)
+    added.retain(|node| node.config_path().exists());
+    super::start_all(&added)
 }
 
 fn report_ready_and_detach() -> Result<()> {

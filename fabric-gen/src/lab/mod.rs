@@ -7,6 +7,7 @@ mod command;
 mod daemon;
 mod demo;
 mod fabric;
+mod intended;
 mod janitor;
 mod keeper;
 mod namespaces;
@@ -28,8 +29,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use command::{Args, run};
 pub use daemon::{Daemon, Kind};
+pub use intended::changed_stand_ins;
 use janitor::Janitor;
-pub use keeper::{dir_of, grow, is_up};
+pub use keeper::{Request, dir_of, has_machine, hosts_in, is_up, send};
 use namespaces::Namespaces;
 pub use namespaces::become_privileged;
 pub use nix::sys::signal::Signal;
@@ -119,6 +121,15 @@ impl Lab {
             far.display()
         ))?;
         Ok(())
+    }
+
+    /// Ends a node's programs, and removes its files. Its cables go with its namespace.
+    fn remove_node(&mut self, name: &str) -> Result<()> {
+        let node =
+            self.nodes.remove(name).with_context(|| format!("the lab has no node {name}"))?;
+        let dir = node.dir().to_owned();
+        drop(node);
+        Ok(fs::remove_dir_all(dir)?)
     }
 
     /// Starts the daemons of all configured nodes, side by side.

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::processes::Processes;
 use super::daemon::Daemon;
-use super::namespaces::{Namespaces, on_own_thread};
+use super::namespaces::{Namespaces, bind, on_own_thread};
 
 /// Where a node's fabricbgpd listens, as its programs see it.
 pub const SOCKET: &str = "/run/fabricbgpd.sock";
@@ -78,6 +78,17 @@ impl Node {
 
     pub(super) fn namespaces(&self) -> &Namespaces {
         &self.namespaces
+    }
+
+    /// Has the node's programs see one of its own folders in place of the host's, if that exists.
+    pub(super) fn hide(&self, own: &str, hosts: &str) -> Result<()> {
+        on_own_thread(|| {
+            self.namespaces.enter_all()?;
+            match Path::new(hosts).is_dir() {
+                true => bind(&Path::new("/run").join(own), hosts),
+                false => Ok(()),
+            }
+        })
     }
 
     fn processes(&self) -> MutexGuard<'_, Processes> {

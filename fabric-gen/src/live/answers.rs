@@ -16,8 +16,8 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn ask(via: &Via, node: &str, questions: &[(&str, &str)]) -> Result<Answers> {
-        let ask = |(name, command): &(&str, &str)| format!("echo '{MARK}{name}'; {command}\n");
+    pub fn ask(via: &Via, node: &str, questions: &[(&str, String)]) -> Result<Answers> {
+        let ask = |(name, command): &(&str, String)| format!("echo '{MARK}{name}'; {command}\n");
         let mut output =
             via.run(node, &(questions.iter().map(ask).collect::<String>() + "true"))?;
         let stdout = std::mem::take(&mut output.stdout);
@@ -29,6 +29,11 @@ impl Answers {
     pub fn text(&self, name: &str) -> Result<&str> {
         let text = self.sections.get(name).filter(|text| !text.trim().is_empty());
         text.map(String::as_str).with_context(|| self.output.complaint().to_owned())
+    }
+
+    /// For a question to which nothing is an answer too.
+    pub fn lines(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.sections.get(name).into_iter().flat_map(|text| text.lines())
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

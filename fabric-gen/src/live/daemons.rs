@@ -1,49 +1,104 @@
 //! Each daemon's own account of its sessions, and of how its config differs from the intent's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use fabric_core::api;
+use fabric_core::settings::Config;
 use fabric_core::types::{Asn, Role};
 use fabricbgpd::config;
 use serde::Deserialize;
 
 use super::answers::Answers;
-use crate::model::Daemon;
+use crate::model::{Daemon, Fabric, Node, NodeId, session_name};
 use crate::wording::some_of;
 
 pub struct Speaker {
-    /// By the name that [`model::session_name`] gives.
+    /// By the name that [`session_name`] gives. Those that have dialed in are left out.
     pub sessions: BTreeMap<String, Session>,
     pub drift: Vec<String>,
-    /// Only fabricbgpd has one.
-    pub status: Option<api::Status>,
+    /// Only of fabricbgpd.
+    pub running: Option<Running>,
 }
 
-#[derive(Default)]
+pub struct Running {
+    pub status: api::Status,
+    pub config: RunningConfig,
+    /// The neighbors whose key file holds another key than their session has.
+    pub new_keys: BTreeSet<String>,
+    /// An earlier release cannot.
+    pub can_defer_resets: bool,
+}
+
+#[derive(Clone)]
+pub enum RunningConfig {
+    AsWanted,
+    /// The running one, and the wanted one.
+    Other(Box<[Config; 2]>),
+    /// An earlier release does not tell, and its file has changed since.
+    Unknown,
+}
+
+impl RunningConfig {
+    pub fn both(&self) -> Option<(&Config, &Config)> {
+        match self {
+            RunningConfig::Other(both) => Some((&both[0], &both[1])),
+            RunningConfig::AsWanted | RunningConfig::Unknown => None,
+        }
+    }
+}
+
+/// The ports of a node's planned sessions that are among these.
+pub fn configured_ports(
+    fabric: &Fabric,
+    id: NodeId,
+    sessions: &BTreeMap<String, Session>,
+) -> BTreeSet<String> {
+    let planned = fabric.sessions(id).into_iter();
+    let known =
+        planned.filter(|it| sessions.contains_key(&session_name(fabric.nodes[id].daemon, it)));
+    let up = sessions.values().filter_map(|session| session.port.clone());
+    known.map(|session| session.port.name.clone()).chain(up).collect()
+}
+
+#[derive(Clone, Default)]
 pub struct Session {
     /// Why it is not established.
     pub down: Option<String>,
     pub asn: Option<Asn>,
     pub hostname: Option<String>,
-    /// These two are known only of fabricbgpd.
+    /// The rest is known only of fabricbgpd.
+    pub port: Option<String>,
     pub is_uplink: bool,
-    /// Drained by itself, and not with its whole node.
-    pub is_drained: bool,
+    /// By itself, and neither with its whole node nor by its config.
+    pub is_drained_by_command: bool,
 }
 
-pub fn questions(daemon: Daemon) -> Vec<(&'static str, &'static str)> {
-    match daemon {
-        Daemon::Fabricbgpd => vec![
-            ("status", "fabricctl --json status"),
+type Parse<'a> = &'a dyn Fn(&str) -> Result<Config>;
+
+/// `wanted` is the config that the intent gives, here and below.
+pub fn questions(daemon: Daemon, wanted: &str) -> Vec<(&'static str, String)> {
+    let unless_wanted = format!("echo \"$status\" | grep -q {} ||", config::digest(wanted));
+    let questions: &[(_, &str)] = match daemon {
+        Daemon::Fabricbgpd => &[
+            ("status", "status=$(fabricctl --json status); echo \"$status\""),
             ("sessions", "fabricctl --json neighbors"),
             ("file", "fabricctl --json reload --dry-run 2>&1"),
+            ("config", &format!("{unless_wanted} fabricctl --json config 2> /dev/null")),
+            (
+                "file text",
+                &format!(
+                    r#"{unless_wanted} echo "$status" | grep -q deferred_resets ||
+                    cat "$(echo "$status" | sed -n 's/.*"config_file": "\(.*\)".*/\1/p')" 2> /dev/null"#
+                ),
+            ),
         ],
-        Daemon::Frr => vec![
+        Daemon::Frr => &[
             ("sessions", "vtysh -c 'show bgp neighbors json'"),
             ("config", "vtysh -c 'show running-config'"),
         ],
-        Daemon::Bird => vec![
+        Daemon::Bird => &[
             ("sessions", "birdc show protocols"),
             // BIRD cannot print the config that it runs, only name the file.
             (
@@ -51,48 +106,111 @@ pub fn questions(daemon: Daemon) -> Vec<(&'static str, &'static str)> {
                 r#"cat "$(birdc configure check | sed -n 's/^Reading configuration from //p')""#,
             ),
         ],
-    }
-}
-
-/// `wanted` is the config that the intent gives.
-pub fn read(daemon: Daemon, answers: &Answers, wanted: &str) -> Result<Speaker> {
-    match daemon {
-        Daemon::Fabricbgpd => fabricbgpd(answers, wanted),
-        Daemon::Frr => frr(answers, wanted),
-        Daemon::Bird => bird(answers, wanted),
-    }
-}
-
-fn fabricbgpd(answers: &Answers, wanted: &str) -> Result<Speaker> {
-    let status: api::Status = answers.json("status")?;
-    let session = |neighbor: api::Neighbor| {
-        let down = (neighbor.state != api::State::Established)
-            .then(|| neighbor.reason.unwrap_or_default());
-        let (asn, hostname, is_uplink) =
-            (neighbor.asn, neighbor.hostname, neighbor.role == Role::Uplink);
-        let is_drained = neighbor.drain != api::Drain::Off && status.drain == api::Drain::Off;
-        (neighbor.name, Session { down, asn, hostname, is_uplink, is_drained })
     };
-    let neighbors: Vec<api::Neighbor> = answers.json("sessions")?;
-    let mut drift = Vec::new();
-    if status.config_digest != config::digest(wanted) {
-        drift.push("its running config is not the one that the intent gives".to_owned());
+    questions.iter().map(|&(name, command)| (name, command.to_owned())).collect()
+}
+
+pub fn read(node: &Node, answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> {
+    let mut speaker = match node.daemon {
+        Daemon::Fabricbgpd => return fabricbgpd(answers, wanted, parse),
+        Daemon::Frr => frr(answers, wanted)?,
+        Daemon::Bird => bird(answers, wanted)?,
+    };
+    let has_dialed_in = |name: &str| {
+        let is_in_rack = |address: IpAddr| node.racks.iter().any(|rack| rack.contains(&address));
+        node.dial_in.is_some()
+            && (name.starts_with("dial_in_") || name.parse().is_ok_and(is_in_rack))
+    };
+    speaker.sessions.retain(|name, _| !has_dialed_in(name));
+    Ok(speaker)
+}
+
+#[derive(Deserialize)]
+struct ConfigText {
+    text: String,
+}
+
+fn running_config(
+    answers: &Answers,
+    digest: &str,
+    wanted: &str,
+    parse: Parse,
+) -> Result<RunningConfig> {
+    if digest == config::digest(wanted) {
+        return Ok(RunningConfig::AsWanted);
     }
-    let file = &status.config_file;
+    let told = answers.json::<ConfigText>("config").map(|it| it.text);
+    let text = told.or_else(|_| answers.text("file text").map(str::to_owned)).ok();
+    Ok(match text.filter(|text| config::digest(text) == digest).map(|text| parse(&text)) {
+        Some(Ok(running)) => RunningConfig::Other(Box::new([running, parse(wanted)?])),
+        _ => RunningConfig::Unknown,
+    })
+}
+
+fn describe(changes: &[api::Change]) -> String {
+    some_of(&Vec::from_iter(changes.iter().map(|it| format!("{} {}", it.subject, it.change))), 4)
+}
+
+fn fabricbgpd(answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> {
+    const DIFFERS: &str = "its running config is not the one that the intent gives";
+    let status: api::Status = answers.json("status")?;
+    let config = running_config(answers, &status.config_digest, wanted, parse)?;
+    let mut drift = Vec::from_iter(match &config {
+        RunningConfig::AsWanted => None,
+        RunningConfig::Unknown => Some(DIFFERS.to_owned()),
+        RunningConfig::Other(both) => Some(match &config::diff(&both[0], &both[1])[..] {
+            [] => format!("{DIFFERS}, but only in its text"),
+            changes => format!("{DIFFERS}, which would bring: {}", describe(changes)),
+        }),
+    });
+    let (file, mut new_keys) = (&status.config_file, BTreeSet::new());
     match answers.json::<api::Reload>("file") {
         Ok(reload) if reload.changes.is_empty() => {}
-        Ok(reload) => {
-            let changes = reload.changes.iter().map(|it| format!("{} {}", it.subject, it.change));
-            let changes = some_of(&changes.collect::<Vec<_>>(), 3);
-            drift.push(format!("{file} has changes that are not loaded: {changes}"));
+        Ok(api::Reload { changes, .. }) => {
+            drift.push(format!("{file} has changes that are not loaded: {}", describe(&changes)));
+            let of_keys = changes.iter().filter(|it| it.change.contains("md5 key"));
+            new_keys.extend(
+                of_keys.filter_map(|it| Some(it.subject.strip_prefix("neighbor ")?.to_owned())),
+            );
         }
         Err(_) => drift.push(format!("{file} would not load: {}", answers.text("file")?.trim())),
     }
     if let Some(seconds) = status.rollback_in_seconds {
         drift.push(format!("its last reload is not confirmed, and is undone in {seconds} s"));
     }
-    let sessions = neighbors.into_iter().filter(|it| !it.dynamic).map(session).collect();
-    Ok(Speaker { sessions, drift, status: Some(status) })
+
+    let mut neighbors: Vec<api::Neighbor> = answers.json("sessions")?;
+    neighbors.retain(|neighbor| !neighbor.dynamic);
+    let is_drained =
+        |it: &api::Neighbor| it.drain != api::Drain::Off && status.drain == api::Drain::Off;
+    let drained_in = |config: &Config| -> BTreeSet<String> {
+        config.neighbors.iter().filter(|it| it.drained).map(|it| it.peer.to_string()).collect()
+    };
+    let drained_by_config = match &config {
+        RunningConfig::Other(both) => drained_in(&both[0]),
+        RunningConfig::AsWanted if neighbors.iter().any(is_drained) => drained_in(&parse(wanted)?),
+        _ => BTreeSet::new(),
+    };
+    let session = |neighbor: api::Neighbor| {
+        let session = Session {
+            is_drained_by_command: is_drained(&neighbor)
+                && !drained_by_config.contains(&neighbor.name),
+            down: (neighbor.state != api::State::Established)
+                .then(|| neighbor.reason.unwrap_or_default()),
+            asn: neighbor.asn,
+            hostname: neighbor.hostname,
+            port: neighbor.interface,
+            is_uplink: neighbor.role == Role::Uplink,
+        };
+        (neighbor.name, session)
+    };
+    let sessions = neighbors.into_iter().map(session).collect();
+    let can_defer_resets = answers.text("status")?.contains("deferred_resets");
+    Ok(Speaker {
+        sessions,
+        drift,
+        running: Some(Running { status, config, new_keys, can_defer_resets }),
+    })
 }
 
 #[derive(Deserialize)]
@@ -111,20 +229,21 @@ fn frr(answers: &Answers, wanted: &str) -> Result<Speaker> {
     };
     let drift =
         lines_that_differ(&frr_routing_lines(wanted), &frr_routing_lines(answers.text("config")?));
-    Ok(Speaker { sessions: neighbors.into_iter().map(session).collect(), drift, status: None })
+    Ok(Speaker { sessions: neighbors.into_iter().map(session).collect(), drift, running: None })
 }
 
 /// FRR prints its config in its own order and without its defaults, so only the lines that decide
 /// routing are compared, each with the block that it stands in.
 fn frr_routing_lines(config: &str) -> BTreeSet<String> {
     const BLOCKS: [&str; 3] = ["router bgp ", "address-family ", "route-map "];
-    const COMPARED: [&str; 14] = [
+    const COMPARED: [&str; 15] = [
         "router bgp ",
         "route-map ",
         "bgp router-id ",
         "bgp graceful-shutdown",
         "bgp bestpath ",
         "bgp as-path ",
+        "bgp listen range ",
         "neighbor ",
         "network ",
         "aggregate-address ",
@@ -138,7 +257,8 @@ fn frr_routing_lines(config: &str) -> BTreeSet<String> {
     for line in config.lines() {
         let text = line.trim();
         let opens = BLOCKS.iter().any(|start| text.starts_with(start));
-        if COMPARED.iter().any(|start| text.starts_with(start)) {
+        // A key is no part of the generated config, and must not be shown.
+        if COMPARED.iter().any(|start| text.starts_with(start)) && !text.contains(" password ") {
             let inside = line.starts_with(' ') && !block.starts_with("router");
             lines.insert(if inside { format!("{text} ({block})") } else { text.to_owned() });
         }
@@ -165,7 +285,7 @@ fn bird(answers: &Answers, wanted: &str) -> Result<Speaker> {
     if drift.is_empty() && found != wanted {
         drift.push("its config is not the one that the intent gives".to_owned());
     }
-    Ok(Speaker { sessions: listing.lines().filter_map(session).collect(), drift, status: None })
+    Ok(Speaker { sessions: listing.lines().filter_map(session).collect(), drift, running: None })
 }
 
 fn lines_that_differ(wanted: &BTreeSet<String>, found: &BTreeSet<String>) -> Vec<String> {

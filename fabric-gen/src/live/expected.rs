@@ -125,7 +125,8 @@ impl<'a> Expected<'a> {
             let Some(here) = ways[near][usize::from(descended)].clone() else { continue };
             for &(port, far) in &self.cables[near] {
                 let role = nodes[near].ports[port].role;
-                if descended && role == Role::Uplink {
+                let is_avoided = !rules.through_drained && nodes[near].ports[port].is_drained;
+                if descended && role == Role::Uplink || is_avoided {
                     continue;
                 }
                 let descended = !rules.valleys && (descended || role == Role::Downlink);

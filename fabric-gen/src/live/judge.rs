@@ -8,16 +8,18 @@ use ipnet::IpNet;
 
 use super::daemons::{Session, Speaker};
 use super::expected::Expected;
+use super::port_state::PortState;
 use super::survey::Observation;
 use super::{Finding, Kind};
 use crate::lab::Routes;
 use crate::model::session_name;
-use crate::model::{self, End, Fabric, Far, NodeId, State};
+use crate::model::{self, End, Fabric, Far, Machine, NodeId, State};
 
 pub fn routes(fabric: &Fabric, expected: &Expected, id: NodeId, found: &Routes) -> Vec<Finding> {
     let node = &fabric.nodes[id];
     let leads_to_drained = |port: &model::Port| matches!(port.far, Far::Node(end) if fabric.nodes[end.node].state == State::Drained);
-    let to_drained: Vec<_> = node.ports.iter().filter(|port| leads_to_drained(port)).collect();
+    let to_drained: Vec<_> =
+        node.ports.iter().filter(|port| port.is_drained || leads_to_drained(port)).collect();
     let mut faults: BTreeMap<(Kind, Option<&str>), Vec<IpNet>> = BTreeMap::new();
     for (prefix, wanted) in expected.routes(id) {
         let used = found.get(&prefix).map(|route| route.ports()).unwrap_or_default();
@@ -41,60 +43,141 @@ pub fn routes(fabric: &Fabric, expected: &Expected, id: NodeId, found: &Routes) 
         let message = match kind {
             Kind::MissingPrefix => "no route to",
             Kind::NarrowEcmp => "not in use for",
-            _ => "leads to a drained node, and is in use for",
+            _ => "is drained or leads to a drained node, and is in use for",
         };
         Finding::new(kind, &node.name, port, message).about(prefixes)
     };
     faults.into_iter().map(finding).collect()
 }
 
+pub type Seen = BTreeMap<Machine, Result<Observation>>;
+
 /// Judges cables and sessions, which takes both ends' answers.
 pub struct Judge<'a> {
     fabric: &'a Fabric,
-    seen: &'a [Result<Observation>],
+    seen: &'a Seen,
     /// Some switches have one MAC address on all their ports.
-    owners: HashMap<&'a str, Vec<(NodeId, &'a str)>>,
+    owners: HashMap<&'a str, Vec<(Machine, &'a str)>>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(fabric: &'a Fabric, seen: &'a [Result<Observation>]) -> Self {
+    pub fn new(fabric: &'a Fabric, seen: &'a Seen) -> Self {
         let mut owners: HashMap<_, Vec<_>> = HashMap::new();
-        for (id, observation) in seen.iter().enumerate() {
+        for (&machine, observation) in seen {
             for (name, port) in observation.iter().flat_map(|it| &it.ports) {
                 if let Some(mac) = &port.mac {
-                    owners.entry(mac.as_str()).or_default().push((id, name.as_str()));
+                    owners.entry(mac.as_str()).or_default().push((machine, name.as_str()));
                 }
             }
         }
         Judge { fabric, seen, owners }
     }
 
-    pub fn node(&self, id: NodeId) -> Vec<Finding> {
-        let node = &self.fabric.nodes[id];
-        let finding = |kind, message: String| Finding::new(kind, &node.name, None, message);
-        let observation = match &self.seen[id] {
+    pub fn machine(&self, machine: Machine) -> Vec<Finding> {
+        let finding =
+            |kind, message: String| Finding::new(kind, self.fabric.name_of(machine), None, message);
+        let observation = match &self.seen[&machine] {
             Ok(observation) => observation,
             Err(error) => return vec![finding(Kind::Unreachable, format!("{error:#}"))],
         };
-        let speaker = match &observation.speaker {
+        let mut findings = observation.setup_findings.clone();
+        let (Machine::Node(id), Some(speaker)) = (machine, &observation.speaker) else {
+            return findings;
+        };
+        let node = &self.fabric.nodes[id];
+        let speaker = match speaker {
             Ok(speaker) => speaker,
             Err(error) => {
-                return vec![finding(
-                    Kind::Unreachable,
-                    format!("{} does not answer: {error:#}", node.daemon),
-                )];
+                let message = format!("{} does not answer: {error:#}", node.daemon);
+                return vec![finding(Kind::Unreachable, message)];
             }
         };
-        let mut findings = self.sessions(id, observation, speaker);
-        findings
-            .extend(speaker.drift.iter().map(|drift| finding(Kind::ConfigDrift, drift.clone())));
-        findings.extend(observation.setup_findings.iter().cloned());
-        if node.state == State::Live
-            && speaker.status.as_ref().is_some_and(|it| it.drained_by_command)
-        {
-            findings.push(finding(Kind::DrainedByCommand, "the intent has it live".into()));
+        findings.extend(self.sessions(id, observation, speaker));
+        for end in (0..node.ports.len()).map(|port| End { node: id, port }) {
+            findings.extend(self.server_link(end).into_iter().chain(self.unequal_mtus(end)));
         }
         findings
+            .extend(speaker.drift.iter().map(|drift| finding(Kind::ConfigDrift, drift.clone())));
+        let is_drained = speaker.running.as_ref().is_some_and(|it| it.status.drained_by_command);
+        if node.state == State::Live && is_drained {
+            findings.push(finding(Kind::DrainedByCommand, "the intent has it live".into()));
+        }
+        for (name, session) in speaker.sessions.iter().filter(|(_, it)| it.is_drained_by_command) {
+            let message = format!("the intent has it live: `fabricctl undrain {name}`");
+            findings.push(Finding::new(
+                Kind::DrainedByCommand,
+                &node.name,
+                session.port.as_deref(),
+                message,
+            ));
+        }
+        findings
+    }
+
+    fn state(&self, machine: Machine, port: &str) -> Option<&PortState> {
+        self.seen.get(&machine)?.as_ref().ok()?.ports.get(port)
+    }
+
+    fn finding_at(&self, end: End, kind: Kind, message: String) -> Finding {
+        Finding::new(
+            kind,
+            &self.fabric.nodes[end.node].name,
+            Some(&self.fabric.port(end).name),
+            message,
+        )
+    }
+
+    /// Where the intent sets an MTU, each end is held against that instead.
+    fn unequal_mtus(&self, end: End) -> Option<Finding> {
+        let (node, (far, far_port)) = (Machine::Node(end.node), self.fabric.far_end(end)?);
+        let ours = self.state(node, &self.fabric.port(end).name)?.mtu?;
+        let theirs = self.state(far, far_port)?.mtu?;
+        let has_mtu = |machine| matches!(machine, Machine::Node(id) if self.fabric.nodes[id].settings.mtu.is_some());
+        let is_judged = has_mtu(node) && (has_mtu(far) || matches!(far, Machine::Server(_)));
+        let message =
+            format!("it is {ours}, and {theirs} at {}:{far_port}", self.fabric.name_of(far));
+        (ours != theirs && node < far && !is_judged)
+            .then(|| self.finding_at(end, Kind::Mtu, message))
+    }
+
+    /// A server that was not asked is known only by whether its address answers on its port.
+    fn server_link(&self, end: End) -> Option<Finding> {
+        let (fabric, port) = (self.fabric, self.fabric.port(end));
+        let (server, nic) = fabric.nic_at(end)?;
+        let expected = format!("{}:{}", fabric.servers[server].name, nic.name);
+        if let Some((machine, found)) = self.other_end(end) {
+            let mut message =
+                format!("expected {expected}, found {}:{found}", fabric.name_of(machine));
+            if let Machine::Server(other) = machine
+                && let Some(nic) = fabric.servers[other].nics.iter().find(|nic| nic.name == found)
+            {
+                let rail = fabric
+                    .has_rails
+                    .then(|| format!("rail {}, at ", fabric.nodes[nic.leaf.node].place.index));
+                message += &format!(
+                    ", which belongs on {}{}",
+                    rail.unwrap_or_default(),
+                    fabric.label(nic.leaf)
+                );
+            }
+            return Some(self.finding_at(end, Kind::WrongCable, message));
+        }
+        let was_asked = self.seen.contains_key(&Machine::Server(server));
+        let fault = match self.state(Machine::Node(end.node), &port.name) {
+            None if was_asked => "the port does not exist".to_owned(),
+            Some(state) if was_asked || port.is_routed() => match state.fault() {
+                Some(fault) => fault.to_owned(),
+                None => {
+                    let silent =
+                        port.peer_addresses.last().filter(|it| !state.answering.contains(it))?;
+                    format!(
+                        "{silent} does not answer: the NIC is on another rail or port, or is not set up"
+                    )
+                }
+            },
+            _ => return None,
+        };
+        Some(self.finding_at(end, Kind::ServerLink, format!("to {expected}: {fault}")))
     }
 
     fn sessions(&self, id: NodeId, observation: &Observation, speaker: &Speaker) -> Vec<Finding> {
@@ -104,9 +187,11 @@ impl<'a> Judge<'a> {
         for wanted in self.fabric.sessions(id) {
             let port = wanted.port.name.as_str();
             let found = unexpected.remove(&session_name(node.daemon, &wanted));
+            let label = |(machine, port)| format!("{}:{port}", self.fabric.name_of(machine));
             if let Far::Node(far) = wanted.port.far
+                && let Far::Node(end) = self.fabric.port(far).far
                 && let Some(other) =
-                    self.other_end(id, port, far).or_else(|| stranger(&wanted, found?))
+                    self.other_end(end).map(label).or_else(|| stranger(&wanted, found?))
             {
                 let message = format!("expected {}, found {other}", self.fabric.label(far));
                 findings.push(Finding::new(Kind::WrongCable, &node.name, Some(port), message));
@@ -135,20 +220,19 @@ impl<'a> Judge<'a> {
         findings
     }
 
-    /// The port at the far end of the cable, if it is known to be another than `expected`.
-    fn other_end(&self, id: NodeId, port: &str, expected: End) -> Option<String> {
-        let state = |id: NodeId, port: &str| self.seen[id].as_ref().ok()?.ports.get(port);
-        let ours = state(id, port)?;
+    /// The port at the far end of the cable, if it is known to be another than the planned one.
+    fn other_end(&self, end: End) -> Option<(Machine, &'a str)> {
+        let expected = self.fabric.far_end(end)?;
+        let ours = self.state(Machine::Node(end.node), &self.fabric.port(end).name)?;
         let owners = ours.heard.iter().filter_map(|mac| self.owners.get(mac.as_str())).flatten();
-        if owners.clone().any(|&owner| owner == (expected.node, &self.fabric.port(expected).name)) {
+        if owners.clone().any(|&owner| owner == expected) {
             return None;
         }
-        let hears_us = |&&(id, port): &&(NodeId, &str)| {
-            state(id, port)
+        let hears_us = |&&(machine, port): &&(Machine, &str)| {
+            self.state(machine, port)
                 .is_some_and(|theirs| ours.mac.iter().any(|mac| theirs.heard.contains(mac)))
         };
-        let &(id, port) = owners.clone().find(hears_us).or(owners.clone().next())?;
-        Some(format!("{}:{port}", self.fabric.nodes[id].name))
+        owners.clone().find(hears_us).or(owners.clone().next()).copied()
     }
 }
 

@@ -7,43 +7,49 @@ mod daemons;
 mod discard_routes;
 mod expected;
 mod finding;
+mod installed;
 mod judge;
 mod port_state;
 mod survey;
 mod sysctls;
 mod via;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use fabric_core::types::printable;
 use ipnet::IpNet;
 use rayon::prelude::*;
 
-use crate::model::{Fabric, NodeId};
+use crate::model::{Fabric, HostChoice, Machine, NodeId};
 use crate::output::Renderer;
+use crate::setup::Setup;
 use crate::wording::{count, say};
 use crate::{lab, parallel};
-pub use daemons::Speaker;
+pub use daemons::{RunningConfig, Session, Speaker, configured_ports};
 use expected::Expected;
 pub use finding::{Finding, Kind};
-use judge::Judge;
-use survey::Observation;
-pub use via::{Via, quote};
+use judge::{Judge, Seen};
+pub use survey::Observation;
+use survey::{Surveyor, Wanted};
+pub use via::{Via, quote, writing};
 
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// How to reach the nodes.
 #[derive(clap::Args)]
 pub struct Access {
-    /// The command that runs another on a node, such as 'ssh {node} sudo' or
-    /// 'docker exec clab-NAME-{node}' [default: the lab]
+    /// The command that runs another on a node, such as 'ssh {node} sudo', 'ssh {address} sudo' for
+    /// its management address, or 'docker exec clab-NAME-{node}' [default: the lab]
     #[arg(long, value_name = "COMMAND")]
     via: Option<via::Template>,
+    /// The hosts to reach as well, beside those that run our BGP [default: routed, or the lab's]
+    #[arg(long, value_name = "WHICH")]
+    hosts: Option<HostChoice>,
     /// How many nodes to talk to at once
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=256))]
     jobs: u16,
@@ -63,81 +69,123 @@ pub struct Live<'a> {
     pub fabric: &'a Fabric,
     pub via: Via,
     pub jobs: usize,
-    /// What each node should run.
-    pub configs: Vec<String>,
+    pub renderer: Renderer<'a>,
+    hosts: HostChoice,
+    /// For each machine that is asked.
+    pub wanted: BTreeMap<Machine, Wanted>,
 }
 
 pub struct Survey {
-    seen: Vec<Result<Observation>>,
+    seen: Seen,
     /// Sorted.
     pub findings: Vec<Finding>,
 }
 
 impl Survey {
+    /// None unless it has answered, and so has its daemon.
+    pub fn observation(&self, machine: Machine) -> Option<&Observation> {
+        let observation = self.seen.get(&machine)?.as_ref().ok()?;
+        observation.speaker.as_ref().is_none_or(Result::is_ok).then_some(observation)
+    }
+
     pub fn speaker(&self, node: NodeId) -> Option<&Speaker> {
-        self.seen[node].as_ref().ok()?.speaker.as_ref().ok()
+        self.observation(Machine::Node(node))?.speaker.as_ref()?.as_ref().ok()
     }
 }
 
 impl<'a> Live<'a> {
     pub fn new(fabric: &'a Fabric, intent: &Path, access: &Access) -> Result<Self> {
-        let via = match &access.via {
-            Some(template) => Via::given(template.clone(), access.timeout),
+        let (via, usual_hosts) = match &access.via {
+            Some(template) => {
+                let address = |it| Some((fabric.name_of(it).to_owned(), fabric.management_of(it)?));
+                let addresses = fabric.machines(HostChoice::All).into_iter().filter_map(address);
+                (
+                    Via::given(template.clone(), addresses.collect(), access.timeout),
+                    HostChoice::default(),
+                )
+            }
             None => {
+                let dir = lab::dir_of(fabric)?;
                 ensure!(
-                    lab::is_up(&lab::dir_of(fabric)?),
+                    lab::is_up(&dir),
                     "the lab {} is not up: start it, or say how to reach the nodes with --via 'ssh {{node}}'",
                     fabric.name
                 );
-                Via::lab(intent, access.timeout)?
+                (Via::lab(intent, access.timeout)?, lab::hosts_in(&dir))
             }
         };
-        let renderer = Renderer::new(fabric)?;
-        let configs = (0..fabric.nodes.len()).into_par_iter().map(|id| renderer.config(id));
-        let configs = Vec::from_par_iter(configs).into_iter().collect::<Result<_>>()?;
-        Ok(Live { fabric, via, jobs: access.jobs.into(), configs })
+        let (renderer, hosts) = (Renderer::new(fabric)?, access.hosts.unwrap_or(usual_hosts));
+        let mut machines = fabric.machines(hosts);
+        // In the lab, one that dials in is played by a stand-in, which has a set-up of its own.
+        machines.retain(|&machine| !(access.is_lab() && fabric.dials_in(machine)));
+        let wanted = machines.into_par_iter().map(|machine| {
+            let config = match machine {
+                Machine::Node(id) => renderer.config(id)?,
+                Machine::Server(_) => String::new(),
+            };
+            Ok((machine, Wanted { config, setup: Setup::wanted(fabric, &renderer, machine)? }))
+        });
+        let wanted = Vec::from_par_iter(wanted).into_iter().collect::<Result<_>>()?;
+        Ok(Live { fabric, via, jobs: access.jobs.into(), renderer, hosts, wanted })
     }
 
     /// Routes are judged by `routed_as`: the fabric itself, or a copy without its known faults.
     pub fn survey(&self, routed_as: &Fabric) -> Survey {
+        self.survey_some(routed_as, |_| true)
+    }
+
+    /// Asks only some of the machines. The others count as unreachable.
+    pub fn survey_some(
+        &self,
+        routed_as: &Fabric,
+        is_asked: impl Fn(Machine) -> bool + Sync,
+    ) -> Survey {
         let (fabric, expected) = (self.fabric, Expected::new(routed_as));
+        let surveyor =
+            Surveyor { fabric, renderer: &self.renderer, via: &self.via, hosts: self.hosts };
         let external = expected.external_prefixes();
+        let machines: Vec<Machine> = self.wanted.keys().copied().collect();
         // A node's routes are judged at once: all nodes' tables together may not fit in memory.
-        let ask = |id: NodeId| match survey::observe(&self.via, fabric, id, &self.configs[id]) {
-            Ok((observation, routes)) => {
-                let prefixes = external.iter().map(|&(_, prefix)| prefix);
-                let held: HashSet<IpNet> =
-                    prefixes.filter(|prefix| routes.contains_key(prefix)).collect();
-                (Ok(observation), (judge::routes(routed_as, &expected, id, &routes), Some(held)))
+        let ask = |index: usize| {
+            let machine = machines[index];
+            let answer = match is_asked(machine) {
+                true => surveyor.observe(machine, &self.wanted[&machine]),
+                false => Err(anyhow!("it is left out")),
+            };
+            match (answer, machine) {
+                (Ok((observation, routes)), Machine::Node(id)) => {
+                    let prefixes = external.iter().map(|&(_, prefix)| prefix);
+                    let held: HashSet<IpNet> =
+                        prefixes.filter(|prefix| routes.contains_key(prefix)).collect();
+                    (
+                        Ok(observation),
+                        (judge::routes(routed_as, &expected, id, &routes), Some(held)),
+                    )
+                }
+                (answer, _) => (answer.map(|(observation, _)| observation), (Vec::new(), None)),
             }
-            Err(error) => (Err(error), (Vec::new(), None)),
         };
         let (seen, (findings, held)): (Vec<_>, (Vec<_>, Vec<_>)) =
-            parallel::map(fabric.nodes.len(), self.jobs, ask).into_iter().unzip();
+            parallel::map(machines.len(), self.jobs, ask).into_iter().unzip();
+        let seen: Seen = machines.iter().copied().zip(seen).collect();
         let mut findings = findings.concat();
         findings.extend(missing_external_prefixes(routed_as, &expected, &external, &held));
         let judge = Judge::new(fabric, &seen);
-        findings.extend((0..fabric.nodes.len()).flat_map(|id| judge.node(id)));
+        findings.extend(machines.iter().flat_map(|&machine| judge.machine(machine)));
         findings.sort_by_key(|finding| finding.kind);
         Survey { seen, findings }
     }
+}
 
-    /// Asks again until no finding `matters`, or time is up. Returns those that do.
-    pub fn settle(
-        &self,
-        routed_as: &Fabric,
-        patience: Duration,
-        matters: impl Fn(&Finding) -> bool,
-    ) -> Vec<Finding> {
-        let start = Instant::now();
-        loop {
-            let mut findings = self.survey(routed_as).findings;
-            findings.retain(&matters);
-            if findings.is_empty() || start.elapsed() >= patience {
-                return findings;
-            }
-            thread::sleep(PAUSE.max(start.elapsed() / 8));
+/// Asks again until no finding is left, or time is up. Returns those that are.
+pub fn settle<T>(patience: Duration, look: impl Fn() -> Vec<T>) -> Vec<T> {
+    let start = Instant::now();
+    loop {
+        let findings = look();
+        if findings.is_empty() || start.elapsed() >= patience {
+            return findings;
         }
+        thread::sleep(PAUSE.max(start.elapsed() / 8));
     }
 }
 
@@ -182,24 +230,28 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let fabric = crate::load::load_and_warn(&args.intent)?;
-    let findings =
-        Live::new(&fabric, &args.intent, &args.access)?.settle(&fabric, args.wait, |_| true);
+    let live = Live::new(&fabric, &args.intent, &args.access)?;
+    let findings = settle(args.wait, || live.survey(&fabric).findings);
     let (name, nodes) = (&fabric.name, fabric.nodes.len());
+    let servers = live.wanted.len() - nodes;
     if args.json {
-        let report = serde_json::json!({"name": name, "nodes": nodes, "findings": findings});
+        let report = serde_json::json!({"name": name, "nodes": nodes, "servers": servers, "findings": findings});
         say(serde_json::to_string_pretty(&report)?);
     } else if findings.is_empty() {
         let (nodes, links) = (count(nodes, "node"), count(fabric.links.len(), "link"));
+        let servers =
+            if servers > 0 { format!(", and {}", count(servers, "server")) } else { String::new() };
         say(format_args!(
-            "{name} matches its intent: {nodes} and {links}, with their sessions, routes and configs."
+            "{name} matches its intent: {nodes} and {links}, with their sessions, routes and configs{servers}."
         ));
     } else {
         findings.iter().for_each(|finding| say(printable(&finding.to_string())));
         let faulty: HashSet<_> = findings.iter().map(|finding| &finding.node).collect();
         let found = count(findings.len(), "finding");
         say(format_args!(
-            "\n{name} does not match its intent: {found} on {} of {nodes} nodes.",
-            faulty.len()
+            "\n{name} does not match its intent: {found} on {} of {} nodes.",
+            faulty.len(),
+            nodes + servers
         ));
     }
     Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

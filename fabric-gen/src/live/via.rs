@@ -1,7 +1,9 @@
 //! Runs a shell script on a node, through the command that `--via` names.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::Read;
+use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -18,7 +20,7 @@ const MAX_OUTPUT: u64 = 256 << 20;
 const UPLOAD_PIECE: usize = 16 << 10;
 const PRELUDE: &str = "PATH=$PATH:/usr/local/bin:/usr/sbin:/sbin\n";
 
-/// A command line with `{node}` in it.
+/// A command line with `{node}` or `{address}` in it.
 #[derive(Clone, Debug)]
 pub struct Template(Vec<String>);
 
@@ -27,15 +29,16 @@ impl std::str::FromStr for Template {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match shlex::split(text) {
-            Some(words) if text.contains("{node}") => Ok(Template(words)),
-            Some(_) => Err("put {node} where the node's name goes, as in 'ssh {node}'".into()),
+            Some(words) if text.contains("{node}") || text.contains("{address}") => Ok(Template(words)),
+            Some(_) => Err("put {node} where the node's name goes, as in 'ssh {node}', or {address} for its management address".into()),
             None => Err("a quote is not closed".into()),
         }
     }
 }
 
 enum Way {
-    Given(Template),
+    /// With the management address of each machine that has one.
+    Given(Template, HashMap<String, IpAddr>),
     /// This program, and the intent whose lab is up.
     Lab(OsString, OsString),
 }
@@ -61,8 +64,8 @@ impl Output {
 }
 
 impl Via {
-    pub fn given(template: Template, timeout: Duration) -> Via {
-        Via { way: Way::Given(template), timeout, has_shell: OnceLock::new() }
+    pub fn given(template: Template, addresses: HashMap<String, IpAddr>, timeout: Duration) -> Via {
+        Via { way: Way::Given(template, addresses), timeout, has_shell: OnceLock::new() }
     }
 
     pub fn lab(intent: &Path, timeout: Duration) -> Result<Via> {
@@ -81,12 +84,21 @@ impl Via {
     }
 
     /// Replaces the content of the file that the shell word `file` names.
-    pub fn upload(&self, node: &str, file: &str, mut text: &str) -> Result<()> {
-        let mut redirect = ">";
-        while !text.is_empty() {
-            let (piece, rest) = text.split_at(text.floor_char_boundary(UPLOAD_PIECE));
-            self.run(node, &format!("printf %s {} {redirect} {file}", quote(piece)))?;
-            (text, redirect) = (rest, ">>");
+    pub fn upload(&self, node: &str, file: &str, text: &str) -> Result<()> {
+        self.run_all(node, &writing(file, text))
+    }
+
+    /// Runs commands in as few round trips as their length allows, up to the first that fails.
+    pub fn run_all(&self, node: &str, mut commands: &[String]) -> Result<()> {
+        while !commands.is_empty() {
+            let mut length = 0;
+            let fitting = commands.iter().take_while(|command| {
+                length += command.len();
+                length <= UPLOAD_PIECE
+            });
+            let (now, later) = commands.split_at(fitting.count().max(1));
+            self.run(node, &format!("set -e\n{}", now.join("\n")))?;
+            commands = later;
         }
         Ok(())
     }
@@ -102,8 +114,11 @@ impl Via {
 
     fn execute(&self, node: &str, args: &[&str]) -> Result<Output> {
         let words: Vec<OsString> = match &self.way {
-            Way::Given(template) => {
-                template.0.iter().map(|it| it.replace("{node}", node).into()).collect()
+            Way::Given(template, addresses) => {
+                let address = addresses.get(node).map_or(node.to_owned(), IpAddr::to_string);
+                let fill =
+                    |word: &String| word.replace("{node}", node).replace("{address}", &address);
+                template.0.iter().map(|word| fill(word).into()).collect()
             }
             Way::Lab(program, intent) => {
                 let (program, intent) = (program.clone(), intent.clone());
@@ -135,6 +150,17 @@ impl Via {
     }
 }
 
+/// Commands that put a text into the file that the shell word `file` names.
+pub fn writing(file: &str, mut text: &str) -> Vec<String> {
+    let mut commands = vec![format!(": > {file}")];
+    while !text.is_empty() {
+        let (piece, rest) = text.split_at(text.floor_char_boundary(UPLOAD_PIECE));
+        commands.push(format!("printf %s {} >> {file}", quote(piece)));
+        text = rest;
+    }
+    commands
+}
+
 fn read_aside(pipe: impl Read + Send + 'static) -> mpsc::Receiver<String> {
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {
@@ -156,7 +182,8 @@ mod tests {
     use super::*;
 
     fn via(template: &str, timeout: Duration) -> Via {
-        Via::given(template.parse().unwrap(), timeout)
+        let addresses = HashMap::from([("a".to_owned(), "192.0.2.1".parse().unwrap())]);
+        Via::given(template.parse().unwrap(), addresses, timeout)
     }
 
     #[test]
@@ -170,6 +197,13 @@ mod tests {
             via(template, Duration::from_secs(60)).upload("leaf1", &word, &text).unwrap();
             assert_eq!(std::fs::read_to_string(file).unwrap(), text);
         }
+    }
+
+    #[test]
+    fn a_machine_is_reached_at_its_management_address_or_else_by_its_name() {
+        let via = via("env AT={address}", Duration::from_secs(60));
+        let reached = ["a", "b"].map(|node| via.run(node, "printf %s $AT").unwrap().stdout);
+        assert_eq!(reached, ["192.0.2.1", "b"]);
     }
 
     #[test]

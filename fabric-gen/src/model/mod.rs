@@ -4,18 +4,22 @@
 //! none of them looks at the intent.
 
 mod node;
+mod server;
 mod stand_in;
 mod steering;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use fabric_core::types::{Asn, Family};
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 pub use fabric_core::settings::Bfd;
 pub use fabric_core::types::Speed;
 pub use node::{Daemon, Far, Node, Place, Platform, Port, Role, Settings, State, Tier, Timers};
+pub use server::{DialIn, HostRoutes, Nic, Server};
 pub use steering::{CapacityFloor, Scheme, Steering};
 
 /// A position in [`Fabric::nodes`].
@@ -35,6 +39,10 @@ pub struct Fabric {
     pub nodes: Vec<Node>,
     pub links: Vec<Link>,
     pub servers: Vec<Server>,
+    /// Whether each leaf of a pod is a rail.
+    pub has_rails: bool,
+    /// What the racks are taken from, in each family.
+    pub rack_pools: Vec<IpNet>,
     pub externals: Vec<External>,
     /// The names of the absent nodes, whose numbers and ports stay reserved.
     pub absent: Vec<String>,
@@ -47,7 +55,7 @@ pub struct Fabric {
 }
 
 /// How far one count of the intent can grow while the others stay as they are.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Room {
     pub what: &'static str,
     pub now: u32,
@@ -70,22 +78,25 @@ pub struct End {
     pub port: usize,
 }
 
-/// A host that speaks no BGP: each of its NICs has an address in the rack of its leaf.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Server {
-    pub name: String,
-    pub nics: Vec<Nic>,
+/// Anything that has files of its own, and can be asked for its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Machine {
+    Node(NodeId),
+    /// A position in [`Fabric::servers`].
+    Server(usize),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Nic {
-    pub name: String,
-    pub leaf: End,
-    pub addresses: Vec<IpNet>,
+/// Which hosts without our daemon take part in a lab, a check or a change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum HostChoice {
+    None,
+    #[default]
+    Routed,
+    All,
 }
 
 /// A router outside the fabric, which somebody else configures.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct External {
     pub name: String,
     pub asn: Asn,
@@ -157,6 +168,57 @@ impl Fabric {
         self.nodes.iter().filter(|node| node.is_switch())
     }
 
+    /// The nodes, in the order of their ids, and then the chosen servers.
+    pub fn machines(&self, hosts: HostChoice) -> Vec<Machine> {
+        let is_chosen = |&index: &usize| match hosts {
+            HostChoice::None => false,
+            HostChoice::Routed => self.servers[index].is_routed,
+            HostChoice::All => true,
+        };
+        let servers = (0..self.servers.len()).filter(is_chosen).map(Machine::Server);
+        (0..self.nodes.len()).map(Machine::Node).chain(servers).collect()
+    }
+
+    pub fn name_of(&self, machine: Machine) -> &str {
+        match machine {
+            Machine::Node(id) => &self.nodes[id].name,
+            Machine::Server(index) => &self.servers[index].name,
+        }
+    }
+
+    pub fn management_of(&self, machine: Machine) -> Option<IpAddr> {
+        match machine {
+            Machine::Node(id) => self.nodes[id].management,
+            Machine::Server(index) => self.servers[index].management,
+        }
+    }
+
+    /// Whether it is a server with a BGP speaker of its own.
+    pub fn dials_in(&self, machine: Machine) -> bool {
+        let Machine::Server(index) = machine else { return false };
+        self.servers[index].nics.iter().any(|nic| self.nodes[nic.leaf.node].dial_in.is_some())
+    }
+
+    /// The server's NIC that a leaf's port leads to.
+    pub fn nic_at(&self, end: End) -> Option<(usize, &Nic)> {
+        let Far::Server(index) = self.port(end).far else { return None };
+        Some((index, self.servers[index].nics.iter().find(|nic| nic.leaf == end)?))
+    }
+
+    /// The machine and port at the other end of a cable, unless that is an external router.
+    pub fn far_end(&self, end: End) -> Option<(Machine, &str)> {
+        match self.port(end).far {
+            Far::Node(far) => Some((Machine::Node(far.node), &self.port(far).name)),
+            _ => self.nic_at(end).map(|(index, nic)| (Machine::Server(index), nic.name.as_str())),
+        }
+    }
+
+    /// The files on a node that hold the MD5 keys of its sessions.
+    pub fn key_files(&self, node: NodeId) -> BTreeSet<&str> {
+        let dial_in = self.nodes[node].dial_in.as_ref().and_then(|it| it.md5_key_file.as_deref());
+        self.sessions(node).iter().filter_map(|it| it.md5_key_file).chain(dial_in).collect()
+    }
+
     /// A node's sessions, in port order: one on an unnumbered link, and one for each family on a
     /// numbered one.
     pub fn sessions(&self, node: NodeId) -> Vec<Session<'_>> {
@@ -181,7 +243,7 @@ impl Fabric {
 
     fn unnumbered_session<'a>(&'a self, node: &'a Node, port: &'a Port) -> Option<Session<'a>> {
         let (peer_name, peer_asn, bfd, md5_key_file) = match port.far {
-            Far::Node(end) if node.tier == Tier::External => {
+            Far::Node(end) if node.is_stand_in => {
                 let (peer, settings) = (&self.nodes[end.node], &node.settings);
                 (&peer.name, peer.asn, settings.bfd, settings.md5_key_file.as_deref())
             }

@@ -1,14 +1,14 @@
 //! One node of the fabric: where it stands, what it announces, and its ports.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use fabric_core::types::{Asn, RouterId};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bfd, End, Speed};
+use super::{Bfd, DialIn, End, Speed};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -23,8 +23,19 @@ pub struct Node {
     pub router_id: RouterId,
     /// One host prefix for each family.
     pub loopbacks: Vec<IpNet>,
-    /// One prefix for each family on a leaf, and none above.
+    pub management: Option<IpAddr>,
+    /// One prefix for each family on a leaf that is meant for hosts, and none elsewhere.
     pub racks: Vec<IpNet>,
+    /// Whether the rack is cut into a subnet for each port, in place of the bridge `rack`.
+    pub has_routed_hosts: bool,
+    pub dial_in: Option<DialIn>,
+    /// Of a host: its kind, and what its leaves take from it besides what it always announces.
+    pub kind: Option<String>,
+    pub ranges: Vec<IpNet>,
+    /// It plays a router that somebody else configures. See [`super::Fabric::with_stand_ins`].
+    pub is_stand_in: bool,
+    /// Addresses that it has and announces, as others do too.
+    pub anycast: Vec<IpNet>,
     /// Whatever else the intent has this node announce.
     pub networks: Vec<IpNet>,
     /// Aggregates that are made for the external neighbors, and kept out of the fabric.
@@ -57,7 +68,14 @@ impl Node {
             asn,
             router_id,
             loopbacks: Vec::new(),
+            management: None,
             racks: Vec::new(),
+            has_routed_hosts: false,
+            dial_in: None,
+            kind: None,
+            ranges: Vec::new(),
+            is_stand_in: false,
+            anycast: Vec::new(),
             networks: Vec::new(),
             border_aggregates: Vec::new(),
             summaries: Vec::new(),
@@ -79,7 +97,7 @@ impl Node {
 
     /// Every prefix that the node always announces.
     pub fn announced(&self) -> impl Iterator<Item = IpNet> {
-        self.loopbacks.iter().chain(&self.racks).chain(&self.networks).copied()
+        self.loopbacks.iter().chain(&self.racks).chain(&self.networks).chain(&self.anycast).copied()
     }
 
     /// The prefixes that the node's set-up gives a discard route of last resort. What a node
@@ -93,13 +111,31 @@ impl Node {
         self.racks.iter().chain(&self.networks).copied().filter(move |_| needs_them)
     }
 
-    /// The first address of each rack prefix, with the rack's length. The set-up script puts
-    /// these on the bridge `rack`, so they answer pings.
+    /// The first address of each rack prefix, on which the leaf answers pings. It is on the bridge
+    /// `rack` with the rack's length, or with routed hosts on the loopback port.
     pub fn gateways(&self) -> impl Iterator<Item = IpNet> {
         self.racks.iter().filter_map(|rack| {
             let first = rack.hosts().find(|&address| address != rack.network())?;
-            IpNet::new(first, rack.prefix_len()).ok()
+            let length =
+                if self.has_routed_hosts { rack.max_prefix_len() } else { rack.prefix_len() };
+            IpNet::new(first, length).ok()
         })
+    }
+
+    pub fn has_bridge(&self) -> bool {
+        !self.racks.is_empty() && !self.has_routed_hosts
+    }
+
+    /// The addresses of the loopback port.
+    pub fn own_addresses(&self) -> Vec<IpNet> {
+        let in_rack = self.gateways().filter(|_| self.has_routed_hosts);
+        self.loopbacks.iter().chain(&self.anycast).copied().chain(in_rack).collect()
+    }
+
+    /// Where it serves its metrics.
+    pub fn metrics(&self) -> Option<SocketAddr> {
+        let port = self.settings.metrics_port.filter(|_| self.daemon == Daemon::Fabricbgpd)?;
+        Some(SocketAddr::new(self.management?, port))
     }
 }
 
@@ -212,11 +248,19 @@ pub struct Port {
     pub addresses: Vec<IpNet>,
     /// The far end's counterpart of each of `addresses`.
     pub peer_addresses: Vec<IpAddr>,
+    /// Set at both ends of a drained link.
+    pub is_drained: bool,
 }
 
 impl Port {
     pub fn new(name: String, role: Role, far: Far, speed: Option<Speed>) -> Port {
-        Port { name, role, far, speed, addresses: Vec::new(), peer_addresses: Vec::new() }
+        let (addresses, peer_addresses) = Default::default();
+        Port { name, role, far, speed, addresses, peer_addresses, is_drained: false }
+    }
+
+    /// Whether it is routed, and not a member of the bridge `rack`.
+    pub fn is_routed(&self) -> bool {
+        !matches!(self.far, Far::Server(_)) || !self.addresses.is_empty()
     }
 
     /// The MAC address from which the kernel derives the fixed link-local address (RFC 4291,
@@ -250,6 +294,7 @@ pub struct Settings {
     pub md5_key_file: Option<String>,
     pub detours: Option<bool>,
     pub mtu: Option<u16>,
+    pub metrics_port: Option<u16>,
 }
 
 /// In seconds, as on the wire.

@@ -60,13 +60,22 @@ fn inventory_groups(fabric: &Fabric) -> BTreeMap<String, Vec<&str>> {
             Some(format!("daemon_{}", node.daemon)),
             node.place.plane.map(|plane| format!("plane_{plane}")),
             node.place.pod.map(|pod| format!("pod_{pod}")),
+            node.kind.as_deref().map(kind_group),
         ];
         for name in names.into_iter().flatten() {
             groups.entry(name).or_default().push(&node.name);
         }
     }
     for server in &fabric.servers {
-        groups.entry("servers".to_owned()).or_default().push(&server.name);
+        for name in ["servers".to_owned()].into_iter().chain(server.kind.as_deref().map(kind_group))
+        {
+            groups.entry(name).or_default().push(&server.name);
+        }
     }
     groups
+}
+
+/// Ansible allows no hyphen in the name of a group.
+fn kind_group(kind: &str) -> String {
+    format!("kind_{}", kind.replace('-', "_"))
 }

@@ -4,6 +4,7 @@ mod config_db;
 mod fabric_context;
 mod folder;
 mod node_context;
+mod server_context;
 mod templates;
 
 use std::fs::Permissions;
@@ -13,6 +14,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use fabric_core::settings::{Config, Secret};
+use fabricbgpd::config;
 use folder::Folder;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
@@ -20,21 +22,40 @@ use rayon::prelude::*;
 use serde::Serialize;
 use templates::Templates;
 
-use crate::model::{Daemon, Fabric, NodeId, Platform};
+use crate::model::{Daemon, Fabric, HostChoice, HostRoutes, Machine, NodeId, Platform};
 use crate::record::{self, Record};
 
 pub const SETUP_SCRIPT: &str = "setup.sh";
+pub const SYSCTL_FILE: &str = "sysctl.conf";
+pub const NETWORKD_FOLDER: &str = "networkd/";
 pub const FRR_KEYS_SCRIPT: &str = "frr-keys.sh";
 
 /// Renders single files of a fabric.
 pub struct Renderer<'a> {
     fabric: &'a Fabric,
     templates: Templates,
+    host_routes: HostRoutes,
+}
+
+/// Texts, each with its path within a machine's folder.
+pub type Files = Vec<(String, String)>;
+
+/// How the names of a machine's files for systemd-networkd begin. A server can be in two fabrics.
+pub fn networkd_prefix(fabric: &Fabric, machine: Machine) -> String {
+    match machine {
+        Machine::Node(_) => "20-fabric-".to_owned(),
+        Machine::Server(_) => format!("20-fabric-{}.", fabric.name),
+    }
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(fabric: &'a Fabric) -> Result<Self> {
-        Ok(Renderer { fabric, templates: Templates::new(fabric.templates.as_deref())? })
+        let templates = Templates::new(fabric.templates.as_deref())?;
+        Ok(Renderer { fabric, templates, host_routes: HostRoutes::new(fabric) })
+    }
+
+    pub fn host_routes(&self) -> &HostRoutes {
+        &self.host_routes
     }
 
     /// A node's file that has a template of its name, such as `setup.sh` or `frr.conf`.
@@ -49,8 +70,8 @@ impl<'a> Renderer<'a> {
 
     /// `None` unless the node runs FRR, and has sessions with MD5.
     pub fn frr_keys_script(&self, node: NodeId) -> Result<Option<String>> {
-        let has_keys = || self.fabric.sessions(node).iter().any(|it| it.md5_key_file.is_some());
-        let is_needed = self.fabric.nodes[node].daemon == Daemon::Frr && has_keys();
+        let is_needed = self.fabric.nodes[node].daemon == Daemon::Frr
+            && !self.fabric.key_files(node).is_empty();
         is_needed.then(|| self.node_file(node, FRR_KEYS_SCRIPT)).transpose()
     }
 
@@ -59,41 +80,75 @@ impl<'a> Renderer<'a> {
         self.parse_config(node, &self.node_file(node, Daemon::Fabricbgpd.config_file())?)
     }
 
-    fn parse_config(&self, node: NodeId, text: &str) -> Result<Config> {
+    /// Each key file is taken to hold another key.
+    pub fn parse_config(&self, node: NodeId, text: &str) -> Result<Config> {
         let file = Path::new(&self.fabric.nodes[node].name).join(Daemon::Fabricbgpd.config_file());
-        Ok(fabricbgpd::config::parse_with_keys(text, &file, &|_| Secret::new("not the real key"))?)
+        let made_up = |key_file: &Path| Secret::new(&config::digest(&key_file.to_string_lossy()));
+        Ok(config::parse_with_keys(text, &file, &made_up)?)
     }
 
-    /// Every file of a node, by its path within the node's folder.
-    pub fn node_files(&self, id: NodeId) -> Result<Vec<(String, String)>> {
-        let node = &self.fabric.nodes[id];
+    /// The files that set a machine's ports and sysctls, at once and at each boot.
+    pub fn setup_files(&self, machine: Machine) -> Result<Files> {
+        match machine {
+            Machine::Node(id) => self.node_setup_files(id),
+            Machine::Server(index) => self.server_setup_files(index),
+        }
+    }
+
+    fn networkd_file(&self, machine: Machine, name: &str) -> String {
+        format!("{NETWORKD_FOLDER}{}{name}", networkd_prefix(self.fabric, machine))
+    }
+
+    fn node_setup_files(&self, id: NodeId) -> Result<Files> {
         let context = node_context::Context::new(self.fabric, id);
         let value = Value::from(Serde(&context));
-        let mut files = Vec::new();
-        for name in [node.daemon.config_file(), SETUP_SCRIPT] {
-            files.push((name.to_owned(), self.templates.render(name, &value)?));
+        let standalone = context!(standalone => true, ..value.clone());
+        let mut files = vec![
+            (SETUP_SCRIPT.to_owned(), self.templates.render(SETUP_SCRIPT, &value)?),
+            (SYSCTL_FILE.to_owned(), self.templates.render(SYSCTL_FILE, &standalone)?),
+        ];
+        let path = |name: &str| self.networkd_file(Machine::Node(id), name);
+        for link in context.node.links() {
+            let value = context!(link => Serde(&link), ..value.clone());
+            let text = self.templates.render("link.network", &value)?;
+            files.push((path(&format!("{}.network", link.file_stem)), text));
         }
+        if self.fabric.nodes[id].has_bridge() {
+            files.push((path("rack.netdev"), self.templates.render("rack.netdev", &value)?));
+        }
+        Ok(files)
+    }
+
+    fn server_setup_files(&self, index: usize) -> Result<Files> {
+        let context = server_context::Context::new(self.fabric, &self.host_routes, index);
+        let value = Value::from(Serde(&context));
+        let mut files = vec![
+            (SETUP_SCRIPT.to_owned(), self.templates.render("host-setup.sh", &value)?),
+            (SYSCTL_FILE.to_owned(), self.templates.render("host-sysctl.conf", &value)?),
+        ];
+        for nic in &context.server.nics {
+            let path = self.networkd_file(Machine::Server(index), &format!("{}.network", nic.name));
+            let value = context!(nic => Serde(nic), ..value.clone());
+            files.push((path, self.templates.render("host.network", &value)?));
+        }
+        Ok(files)
+    }
+
+    /// A node's daemon's config, and what the user's templates add.
+    fn routing_files(&self, id: NodeId) -> Result<Files> {
+        let node = &self.fabric.nodes[id];
+        let value = Value::from(Serde(node_context::Context::new(self.fabric, id)));
+        let config = self.templates.render(node.daemon.config_file(), &value)?;
+        // The planner cannot vouch for a user's template, or for the number of pins.
+        let unsure = self.fabric.templates.is_some() || self.fabric.steering.pinned_paths.is_some();
+        if unsure && node.daemon == Daemon::Fabricbgpd {
+            self.parse_config(id, &config).context("fabricbgpd would refuse its config")?;
+        }
+        let mut files = vec![(node.daemon.config_file().to_owned(), config)];
         files.extend(self.frr_keys_script(id)?.map(|text| (FRR_KEYS_SCRIPT.to_owned(), text)));
         if node.platform == Platform::Sonic {
             let tables = self.templates.render(config_db::TEMPLATE, &value)?;
             files.push((config_db::FILE.to_owned(), config_db::from_yaml(&tables)?));
-        }
-        let standalone = context!(standalone => true, ..value.clone());
-        files.push(("sysctl.conf".to_owned(), self.templates.render("sysctl.conf", &standalone)?));
-        // The planner cannot vouch for a user's template, or for the number of pins.
-        let unsure = self.fabric.templates.is_some() || self.fabric.steering.pinned_paths.is_some();
-        if unsure && node.daemon == Daemon::Fabricbgpd {
-            self.parse_config(id, &files[0].1).context("fabricbgpd would refuse its config")?;
-        }
-        for link in context.node.links() {
-            let text = self
-                .templates
-                .render("link.network", &context!(link => Serde(&link), ..value.clone()))?;
-            files.push((format!("networkd/20-fabric-{}.network", link.file_stem), text));
-        }
-        if !node.racks.is_empty() {
-            let text = self.templates.render("rack.netdev", &value)?;
-            files.push(("networkd/20-fabric-rack.netdev".to_owned(), text));
         }
         for name in &self.templates.extra_for_nodes {
             files.push((name.clone(), self.templates.render(&format!("node/{name}"), &value)?));
@@ -101,12 +156,21 @@ impl<'a> Renderer<'a> {
         Ok(files)
     }
 
-    fn write_node(&self, id: NodeId, folder: &Folder) -> Result<()> {
-        let node = &self.fabric.nodes[id].name;
-        let files = self.node_files(id).with_context(|| format!("for {node}"))?;
+    /// Every file of a machine's folder.
+    pub fn files(&self, machine: Machine) -> Result<Files> {
+        let mut files = self.setup_files(machine)?;
+        if let Machine::Node(id) = machine {
+            files.extend(self.routing_files(id)?);
+        }
+        Ok(files)
+    }
+
+    fn write_machine(&self, machine: Machine, folder: &Folder) -> Result<()> {
+        let owner = self.fabric.name_of(machine);
+        let files = self.files(machine).with_context(|| format!("for {owner}"))?;
         files
             .iter()
-            .try_for_each(|(name, text)| folder.add(&format!("{node}/{name}"), text.as_bytes()))
+            .try_for_each(|(name, text)| folder.add(&format!("{owner}/{name}"), text.as_bytes()))
     }
 
     fn write_fabric(&self, record: &Record, folder: &Folder) -> Result<()> {
@@ -117,6 +181,9 @@ impl<'a> Renderer<'a> {
         render(&format!("{}.clab.yml", self.fabric.name), "clab.yml")?;
         for name in ["report.html", "inventory.yml", "topology.dot", "start.sh", "networkd.conf"] {
             render(name, name)?;
+        }
+        if record.speakers().any(|node| node.metrics.is_some()) {
+            render("prometheus-targets.yml", "prometheus-targets.yml")?;
         }
         for name in &self.templates.extra_for_fabric {
             render(name, &format!("fabric/{name}"))?;
@@ -135,7 +202,8 @@ pub fn write(fabric: &Fabric, dir: &Path) -> Result<usize> {
     // The fabric's own files are the longest job, so they start first.
     let write_fabric = || renderer.write_fabric(&Record::of(fabric), &folder);
     let write_nodes = || {
-        (0..fabric.nodes.len()).into_par_iter().try_for_each(|id| renderer.write_node(id, &folder))
+        let machines = fabric.machines(HostChoice::Routed).into_par_iter();
+        machines.try_for_each(|machine| renderer.write_machine(machine, &folder))
     };
     let (fabric_files, node_files) = rayon::join(write_fabric, write_nodes);
     fabric_files.and(node_files)?;

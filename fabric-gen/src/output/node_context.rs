@@ -1,7 +1,7 @@
 //! What a node's templates can see. Users write templates against these names: only add to them.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use fabric_core::types::{Asn, Family, RouterId};
 use fabricbgpd::ports::Ports;
@@ -24,6 +24,8 @@ pub struct Context<'a> {
     sessions: Vec<Session<'a>>,
     groups: Vec<Group<'a>>,
     externals: Vec<&'a model::External>,
+    /// What each host may announce. All that dial in share one entry.
+    host_filters: Vec<HostFilter>,
     steering: Steering,
     pins: Vec<pins::Entry>,
 }
@@ -60,7 +62,12 @@ pub struct Node<'a> {
     detours: bool,
     loopbacks: &'a [IpNet],
     racks: &'a [IpNet],
+    /// The addresses of the bridge `rack`. None where it has no bridge.
     gateways: Vec<IpNet>,
+    /// Those of the loopback port: the loopbacks, and with routed hosts the first of the rack.
+    own_addresses: Vec<IpNet>,
+    management: Option<IpAddr>,
+    metrics: Option<SocketAddr>,
     networks: Vec<IpNet>,
     /// The prefixes that need a discard route of last resort, and its metric.
     discarded: Vec<IpNet>,
@@ -98,7 +105,29 @@ struct Session<'a> {
     numbered: bool,
     address: Option<IpAddr>,
     local_address: Option<IpAddr>,
+    drained: bool,
+    /// The name of its entry in `host_filters`.
+    host_filter: Option<String>,
 }
+
+#[derive(Serialize)]
+struct HostFilter {
+    name: String,
+    /// Exactly these prefixes, and anything inside those ranges.
+    prefixes: Vec<IpNet>,
+    ranges: Vec<IpNet>,
+}
+
+/// The servers that dial in from one prefix.
+#[derive(Serialize)]
+struct DialIn {
+    prefix: IpNet,
+    asn: Asn,
+    most_neighbors: u32,
+    host_filter: &'static str,
+}
+
+const DIAL_IN_FILTER: &str = "from-dial-in";
 
 /// The settings that several sessions share. They decide its name, so growth renames none.
 #[derive(Serialize)]
@@ -113,12 +142,19 @@ struct Group<'a> {
     md5_key_file: Option<&'a str>,
     transit: bool,
     external: Option<&'a model::External>,
+    dial_in: Option<DialIn>,
 }
 
 #[derive(Serialize)]
 struct Bfd {
     milliseconds: u64,
     multiplier: u8,
+}
+
+impl From<model::Bfd> for Bfd {
+    fn from(bfd: model::Bfd) -> Bfd {
+        Bfd { milliseconds: bfd.interval.as_millis() as u64, multiplier: bfd.multiplier }
+    }
 }
 
 /// One `.network` file of systemd-networkd.
@@ -140,6 +176,7 @@ impl<'a> Context<'a> {
             sessions: Vec::new(),
             groups: Vec::new(),
             externals: Vec::new(),
+            host_filters: Vec::new(),
             steering: if fabric.nodes[id].is_switch() {
                 fabric.steering
             } else {
@@ -149,6 +186,7 @@ impl<'a> Context<'a> {
         };
         for session in fabric.sessions(id) {
             let group = Group::of(fabric, &fabric.nodes[id], &session);
+            let host_filter = context.add_host_filter(fabric, session.port.far);
             context.sessions.push(Session {
                 port: &session.port.name,
                 port_pattern: Ports::escape(&session.port.name),
@@ -165,6 +203,8 @@ impl<'a> Context<'a> {
                 numbered: group.numbered,
                 address: session.addresses.map(|(_, theirs)| theirs),
                 local_address: session.addresses.map(|(ours, _)| ours),
+                drained: session.port.is_drained,
+                host_filter,
             });
             if context.groups.iter().all(|known| known.name != group.name) {
                 context
@@ -173,7 +213,25 @@ impl<'a> Context<'a> {
                 context.groups.push(group);
             }
         }
+        let node = &fabric.nodes[id];
+        if let Some(dial_in) = &node.dial_in {
+            let (name, ranges) = (DIAL_IN_FILTER.to_owned(), dial_in.ranges.clone());
+            context.host_filters.push(HostFilter { name, prefixes: Vec::new(), ranges });
+            context.groups.extend(node.racks.iter().map(|&rack| Group::dialing_in(dial_in, rack)));
+        }
         context
+    }
+
+    /// Returns the filter's name, if the far end is a host.
+    fn add_host_filter(&mut self, fabric: &Fabric, far: Far) -> Option<String> {
+        let Far::Node(end) = far else { return None };
+        let host = Some(&fabric.nodes[end.node]).filter(|node| node.tier == Tier::Host)?;
+        let name = format!("from-host-{}", host.name);
+        if self.host_filters.iter().all(|known| known.name != name) {
+            let (prefixes, ranges) = (host.announced().collect(), host.ranges.clone());
+            self.host_filters.push(HostFilter { name: name.clone(), prefixes, ranges });
+        }
+        Some(name)
     }
 }
 
@@ -196,7 +254,7 @@ fn pins(fabric: &Fabric, id: NodeId) -> Vec<pins::Entry> {
 
 impl<'a> Node<'a> {
     fn new(node: &'a model::Node) -> Self {
-        let routed = node.ports.iter().filter(|port| !matches!(port.far, Far::Server(_)));
+        let routed = node.ports.iter().filter(|port| port.is_routed());
         let port = |port: &'a model::Port| {
             let addresses = if port.has_fixed_link_local() { &[] } else { &port.addresses[..] };
             Port { name: &port.name, addresses, mac: port.fixed_mac() }
@@ -216,7 +274,10 @@ impl<'a> Node<'a> {
             detours: node.settings.detours != Some(false) && node.tier != Tier::Host,
             loopbacks: &node.loopbacks,
             racks: &node.racks,
-            gateways: node.gateways().collect(),
+            gateways: node.gateways().filter(|_| node.has_bridge()).collect(),
+            own_addresses: node.own_addresses(),
+            management: node.management,
+            metrics: node.metrics(),
             networks: node.announced().collect(),
             discarded: node.discarded().collect(),
             discard_metric: model::Node::DISCARD_METRIC,
@@ -244,7 +305,7 @@ impl<'a> Node<'a> {
         let (alike, own): (Vec<_>, Vec<_>) =
             self.ports.iter().partition(|port| port.addresses.is_empty() && port.mac.is_none());
         let mut links = vec![
-            link("lo", "loopback", vec!["lo"], self.loopbacks, None),
+            link("lo", "loopback", vec!["lo"], &self.own_addresses, None),
             link("unnumbered", "routed", alike.iter().map(|port| port.name).collect(), &[], None),
         ];
         for port in own {
@@ -277,10 +338,6 @@ impl<'a> Group<'a> {
             external.map(|external| format!("to-{}", external.name)),
         ];
         let parts: Vec<String> = name.into_iter().flatten().collect();
-        let bfd = |bfd: model::Bfd| Bfd {
-            milliseconds: bfd.interval.as_millis() as u64,
-            multiplier: bfd.multiplier,
-        };
         Group {
             name: parts.join("-"),
             role: session.role,
@@ -292,10 +349,27 @@ impl<'a> Group<'a> {
                 && node.border_aggregates.is_empty(),
             numbered,
             families: session.families.clone(),
-            bfd: session.bfd.map(bfd),
+            bfd: session.bfd.map(Bfd::from),
             md5_key_file: session.md5_key_file,
             transit,
             external,
+            dial_in: None,
+        }
+    }
+
+    fn dialing_in(dial_in: &'a model::DialIn, prefix: IpNet) -> Self {
+        let model::DialIn { asn, most_neighbors, .. } = *dial_in;
+        Group {
+            name: format!("dial-in-{}", Family::of(&prefix)),
+            role: Role::Downlink,
+            plain: false,
+            numbered: true,
+            families: vec![Family::of(&prefix)],
+            bfd: dial_in.bfd.map(Bfd::from),
+            md5_key_file: dial_in.md5_key_file.as_deref(),
+            transit: false,
+            external: None,
+            dial_in: Some(DialIn { prefix, asn, most_neighbors, host_filter: DIAL_IN_FILTER }),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What must hold of the whole fabric once the overrides are in: nothing is used twice, and no
 //! node is asked for something that its daemon lacks.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use fabric_core::settings::MAX_NEIGHBORS;
 use fabricbgpd::yaml::Problem;
@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::pools::is_routable;
 use super::{Checked, Planner};
-use crate::model::{Daemon, Far, Node, NodeId, Role, Tier};
+use crate::model::{Daemon, Far, HostChoice, Node, NodeId, Role, Tier};
 
 /// The set-up script owns these.
 const RESERVED_PORTS: [&str; 4] = ["lo", "rack", "all", "default"];
@@ -26,9 +26,38 @@ impl Planner<'_> {
         self.check_asns()?;
         self.check_router_ids()?;
         self.check_addresses()?;
-        self.check_links()?;
-        self.warn_of_odd_nodes();
-        Ok(())
+        self.check_management()?;
+        self.check_links()
+    }
+
+    fn check_management(&self) -> Checked<()> {
+        let (fabric, mut seen) = (&self.fabric, HashMap::new());
+        for machine in fabric.machines(HostChoice::All) {
+            let Some(address) = fabric.management_of(machine) else { continue };
+            if let Some(other) = seen.insert(address, machine) {
+                let [a, b] = [other, machine].map(|it| fabric.name_of(it));
+                return Err(Problem::new(format!(
+                    "{a} and {b} both have the `management` address {address}"
+                )));
+            }
+        }
+        // A setting for the whole fabric is not meant for hosts that have no such address.
+        let lacks_address = |(node, _): &(&Node, _)| {
+            node.daemon == Daemon::Fabricbgpd
+                && node.is_switch()
+                && node.settings.metrics_port.is_some()
+                && node.management.is_none()
+        };
+        match fabric.nodes.iter().zip(&self.chosen).find(lacks_address) {
+            Some((node, chosen)) => Err(Problem {
+                line: chosen.layer.metrics.and_then(|metrics| metrics.line),
+                cause: format!(
+                    "`metrics` are served on the `management` address, and {} has none",
+                    node.name
+                ),
+            }),
+            None => Ok(()),
+        }
     }
 
     fn check_ports(&self, id: NodeId) -> Checked<()> {
@@ -69,9 +98,7 @@ impl Planner<'_> {
                 "cannot spread traffic over {paths} uplinks: the limit is {}",
                 node.daemon.max_paths()
             )
-        } else if node.daemon == Daemon::Bird
-            && sessions.iter().any(|session| session.md5_key_file.is_some())
-        {
+        } else if node.daemon == Daemon::Bird && !self.fabric.key_files(id).is_empty() {
             "cannot read an MD5 key from a file (`md5_key_file`)".into()
         } else if peer && node.settings.detours == Some(true) {
             "has no detours (`detours: true`)".into()
@@ -99,6 +126,17 @@ impl Planner<'_> {
             }
         }
         let asns: HashMap<_, _> = self.fabric.nodes.iter().map(|node| (node.asn, node)).collect();
+        for dial_in in self.fabric.nodes.iter().filter_map(|node| node.dial_in.as_ref()) {
+            if let Some(node) = asns.get(&dial_in.asn) {
+                return Err(Problem {
+                    line: self.intent.hosts.as_ref().and_then(|hosts| hosts.line),
+                    cause: format!(
+                        "the hosts that dial in and {} both have AS {}",
+                        node.name, node.asn
+                    ),
+                });
+            }
+        }
         for (name, external) in &self.intent.external.0 {
             if let Some(node) = asns.get(&external.asn.0) {
                 let cause = format!("{} and {} both have AS {}", name.0.0, node.name, node.asn);
@@ -154,11 +192,12 @@ impl Planner<'_> {
                 }
                 used.extend(prefixes.iter().map(|&prefix| (prefix, id, line.flatten())));
             }
-            // Each link counts once, at the end with the lower id.
+            // Each link counts once, at the end with the lower id. A server's is part of its rack.
             let ports = node
                 .ports
                 .iter()
-                .filter(|port| !matches!(port.far, Far::Node(far) if far.node < id));
+                .filter(|port| !matches!(port.far, Far::Node(far) if far.node < id))
+                .filter(|port| !matches!(port.far, Far::Server(_)));
             used.extend(ports.flat_map(|port| &port.addresses).map(|it| (it.trunc(), id, None)));
         }
         used.sort_unstable();
@@ -197,53 +236,4 @@ impl Planner<'_> {
         }
         Ok(())
     }
-
-    fn warn_of_odd_nodes(&mut self) {
-        let fabric = &self.fabric;
-        let far_ends = |node: &Node| -> Vec<&Node> {
-            let far = |port: &crate::model::Port| match port.far {
-                Far::Node(end) => Some(&fabric.nodes[end.node]),
-                _ => None,
-            };
-            node.ports.iter().filter_map(far).collect()
-        };
-        let mut warnings = Vec::new();
-        let mut warn = |fault: &str, has_fault: &dyn Fn(&Node) -> bool| {
-            let mut nodes = fabric.nodes.iter().filter(|node| has_fault(node));
-            if let Some(first) = nodes.next() {
-                warnings.push(match nodes.count() {
-                    0 => format!("{}: {fault}", first.name),
-                    more => format!("{} and {more} more: {fault}", first.name),
-                });
-            }
-        };
-        warn("no cable leads to another node", &|node| far_ends(node).is_empty());
-        type Setting = fn(&Node) -> bool;
-        let two_ended: [(_, Setting); 2] = [
-            ("bfd", |node| node.settings.bfd.is_some()),
-            ("md5_key_file", |node| node.settings.md5_key_file.is_some()),
-        ];
-        for (key, has) in two_ended {
-            let fault = format!("`{key}` has no effect, since no neighbor has it too");
-            warn(&fault, &|node| has(node) && !far_ends(node).into_iter().any(has));
-        }
-        if let Some(floor) = fabric.steering.capacity_floor.and_then(|floor| floor.next_hops) {
-            let fault = "is below `capacity_floor` with every cable up, so it is always drained";
-            warn(fault, &|node| fewest_next_hops(node).is_some_and(|it| it < usize::from(floor)));
-        }
-        self.fabric.warnings.extend(warnings);
-    }
-}
-
-/// Of a switch that others route through: its uplinks, or its cables to any one switch below.
-fn fewest_next_hops(node: &Node) -> Option<usize> {
-    let mut cables = BTreeMap::new();
-    for port in node.ports.iter().filter(|_| matches!(node.tier, Tier::Spine | Tier::Superspine)) {
-        match (port.role, port.far) {
-            (Role::Uplink, Far::Node(_)) => *cables.entry(None).or_default() += 1,
-            (Role::Downlink, Far::Node(far)) => *cables.entry(Some(far.node)).or_default() += 1,
-            _ => {}
-        }
-    }
-    cables.into_values().min()
 }

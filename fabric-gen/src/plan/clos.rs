@@ -4,19 +4,18 @@ use std::collections::HashSet;
 
 use ipnet::IpNet;
 
-use super::shape::{Level, Position, Shape};
+use super::host_kind::Attachment;
+use super::level::Level;
+use super::naming::Member;
+use super::shape::{Position, Shape};
 use super::{Checked, Planner};
-use crate::model::{Node, NodeId, Place, Tier};
+use crate::model::{Node, NodeId, Tier};
+
+const SUMMARIES_WAIT: &str = "with `summaries` and one cable from a leaf to each spine, a single \
+    cut loses packets from other pods for about 100 ms, until a detour comes: `links: 2` avoids that";
 
 /// The switches of one tier and plane, by row and column. None where one is absent.
 pub type Grid = Vec<Vec<Option<NodeId>>>;
-
-/// The name of a node: `leaf3`, `p2-spine1`, `pl1-g2-superspine4`.
-pub fn name(place: Place, kind: impl std::fmt::Display) -> String {
-    let part = |prefix, number: Option<u32>| number.map(|n| format!("{prefix}{n}-"));
-    let parts = [part("pl", place.plane), part("p", place.pod), part("g", place.group)];
-    format!("{}{kind}{}", String::from_iter(parts.into_iter().flatten()), place.index)
-}
 
 impl<'a> Planner<'a> {
     pub(super) fn add_clos(&mut self, shape: &Shape<'a>) -> Checked<()> {
@@ -41,7 +40,8 @@ impl<'a> Planner<'a> {
             self.summarize(shape, plane, &leaves, &spines)?;
             all_leaves.push(leaves);
         }
-        self.add_hosts(shape, &all_leaves)
+        self.fabric.has_rails = shape.rails;
+        shape.hosts.iter().try_for_each(|kind| self.add_hosts(shape, kind, &all_leaves))
     }
 
     fn add_switch(
@@ -59,10 +59,19 @@ impl<'a> Planner<'a> {
         };
         let place = shape.place(at);
         let (asn, router_id) = (self.pools.asn.get(asn_slot)?, self.pools.router_id(slot)?);
-        let mut node = Node::new(name(place, at.tier), at.tier, place, asn, router_id);
+        let rail = (shape.rails && at.tier == Tier::Leaf).then_some(place.index);
+        let (fabric, number) = (&self.intent.name.0.0, shape.number(at));
+        let member = Member { fabric, place, rack: None, rail, number };
+        let name = self.claim_name(level.naming, &member, at.tier)?;
+        let mut node = Node::new(name, at.tier, place, asn, router_id);
         node.loopbacks = self.pools.loopbacks(slot)?;
-        if at.tier == Tier::Leaf {
+        node.management = level.naming.management(&member)?;
+        // A leaf that no kind of host is on, such as a border, has no rack. So once it is cut off
+        // from the others it has nothing inside its aggregates, and withdraws them.
+        let hosts = shape.hosts_on(at.row, at.column);
+        if at.tier == Tier::Leaf && (hosts.is_some() || shape.hosts.is_empty()) {
             node.racks = self.pools.racks(shape.rack(at))?;
+            node.has_routed_hosts = hosts.is_some_and(|it| it.attachment == Attachment::Routed);
         }
         self.add_node(node, level.layer)
     }
@@ -166,6 +175,9 @@ impl<'a> Planner<'a> {
                     node.name
                 )));
             }
+            if at_risk && !self.fabric.warnings.iter().any(|it| it == SUMMARIES_WAIT) {
+                self.fabric.warnings.push(SUMMARIES_WAIT.to_owned());
+            }
             let first_rack = shape.rack(Position { tier: Tier::Leaf, plane, row, column: 0 });
             let racks = self.pools.racks(first_rack + u64::from(shape.capacity.leaves) - 1)?;
             let bits = shape.capacity.leaves.ilog2() as u8;
@@ -192,7 +204,9 @@ impl<'a> Planner<'a> {
             };
             let [down, up] = [level.down, level.up].map(|ports| ports.names().map(spare));
             node.spare_ports = [&down, &up].map(|names| names.as_ref().map(Vec::len));
-            if node.tier == Tier::Leaf && !shape.dual_homed {
+            let hosts = shape.hosts_on(node.place.pod.unwrap_or(1) - 1, node.place.index - 1);
+            let is_bridged = hosts.is_none_or(|kind| kind.attachment == Attachment::Bridged);
+            if node.tier == Tier::Leaf && node.has_bridge() && is_bridged {
                 node.rack_ports.extend(down.unwrap_or_default());
             }
         }

@@ -17,7 +17,7 @@ impl Planner<'_> {
     pub(super) fn add_externals(&mut self) -> Checked<()> {
         let mut borders = Vec::new();
         for (index, (name, written)) in self.intent.external.0.iter().enumerate() {
-            if self.ids.contains_key(&name.0.0) {
+            if self.ids.contains_key(&name.0.0) || self.names.contains(&name.0.0) {
                 return Err(name.problem(format!("`{}` is already the name of a node", name.0.0)));
             }
             if written.links.is_empty() || written.max_prefixes == Some(0) {
@@ -105,9 +105,15 @@ impl Planner<'_> {
             fabric.nodes.iter().flat_map(|node| node.announced().chain(node.summaries.clone()));
         let learned = fabric.externals.iter().flat_map(|external| external.accept.clone());
         let carried: BTreeSet<IpNet> = own.chain(learned).collect();
+        let dial_in = fabric.nodes.iter().flat_map(|node| &node.dial_in).flat_map(|it| &it.ranges);
+        let ranges: BTreeSet<IpNet> =
+            fabric.nodes.iter().flat_map(|node| &node.ranges).chain(dial_in).copied().collect();
         for external in &fabric.externals {
             for prefix in &external.announce {
-                if !carried.range(prefix..).next().is_some_and(|next| prefix.contains(next)) {
+                let overlaps = |range: &IpNet| range.contains(prefix) || prefix.contains(range);
+                if !carried.range(prefix..).next().is_some_and(|next| prefix.contains(next))
+                    && !ranges.iter().any(overlaps)
+                {
                     fabric.warnings.push(format!(
                         "{prefix} will not be announced to {}: the fabric has nothing inside it",
                         external.name

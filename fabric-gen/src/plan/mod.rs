@@ -6,8 +6,12 @@
 mod cables;
 mod checks;
 mod clos;
+mod drained_links;
 mod external;
+mod host_kind;
 mod hosts;
+mod level;
+mod naming;
 mod overrides;
 mod pools;
 mod room;
@@ -15,14 +19,17 @@ mod settings;
 mod shape;
 mod sonic;
 mod steering;
+mod warnings;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::net::IpAddr;
 
 use fabric_core::types::{Family, RouterId};
 use fabricbgpd::text::closest;
 use fabricbgpd::yaml::{At, Problem};
 use ipnet::IpNet;
+use naming::{Member, Naming};
 use overrides::{Chosen, Overrides};
 use pools::Pools;
 use shape::Shape;
@@ -45,6 +52,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     }
     planner.add_listed_cables(shape.is_none())?;
     planner.add_externals()?;
+    drained_links::mark(&mut planner.fabric, &intent.drained_links)?;
     if let Some(shape) = &shape {
         planner.keep_rack_ports(shape);
         planner.fabric.room = shape.room(&planner.pools, planner.numbered);
@@ -53,6 +61,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     planner.overrides.check_all_matched()?;
     planner.add_steering()?;
     planner.check()?;
+    planner.fabric.warnings.extend(warnings::of(&planner.fabric));
     planner.fix_link_locals();
     for (id, chosen) in planner.chosen.iter().enumerate() {
         if let Some((cause, platform)) =
@@ -76,6 +85,8 @@ struct Planner<'a> {
     chosen: Vec<Chosen<'a>>,
     /// None for an absent node.
     ids: HashMap<String, Option<NodeId>>,
+    /// Those of a Clos's switches and of all hosts.
+    names: HashSet<String>,
 }
 
 impl<'a> Planner<'a> {
@@ -87,20 +98,43 @@ impl<'a> Planner<'a> {
                 return Err(listed.problem("name at least one family: ipv4 or ipv6"));
             }
         }
+        let pools = Pools::new(&intent.pools, &families)?;
         Ok(Planner {
             intent,
-            pools: Pools::new(&intent.pools, &families)?,
             overrides: Overrides::new(&intent.nodes)?,
             numbered: intent.addressing.is_some_and(|word| word.0 == Addressing::Numbered),
             fabric: Fabric {
                 name: intent.name.0.0.clone(),
                 families,
+                rack_pools: pools.whole_racks(),
                 shared_asns: intent.asn_plan.is_some_and(|plan| plan.0 == AsnPlan::Shared),
                 ..Fabric::default()
             },
+            pools,
             chosen: Vec::new(),
             ids: HashMap::new(),
+            names: HashSet::new(),
         })
+    }
+
+    fn claim_name(
+        &mut self,
+        naming: Naming,
+        member: &Member,
+        kind: impl Display,
+    ) -> Checked<String> {
+        let name = naming.name(member, kind)?;
+        if self.names.insert(name.clone()) {
+            return Ok(name);
+        }
+        let (line, remedy) = match naming.pattern {
+            Some(pattern) => (pattern.line, "put {number} in the pattern, or {pod} and {index}"),
+            None => (
+                self.intent.hosts.as_ref().and_then(|it| it.line),
+                "give each a `kind` or a `name`",
+            ),
+        };
+        Err(Problem { line, cause: format!("two would be named {name}: {remedy}") })
     }
 
     /// Applies the overrides to a node that has its planned numbers, and adds it unless absent.
@@ -117,6 +151,7 @@ impl<'a> Planner<'a> {
             node.platform = platform.0;
         }
         node.settings = settings::resolve(chosen.layer)?;
+        node.management = chosen.management.map(|address| address.0).or(node.management);
         if let Some(asn) = chosen.asn {
             node.asn = asn.0;
         }

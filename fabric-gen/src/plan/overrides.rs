@@ -22,6 +22,7 @@ pub struct Chosen<'a> {
     pub state: Option<&'a At<Word<State>>>,
     pub asn: Option<&'a At<AsNumber>>,
     pub router_id: Option<&'a At<Text<Ipv4Addr>>>,
+    pub management: Option<&'a At<Text<IpAddr>>>,
     pub loopback: Option<&'a At<List<Text<IpAddr>>>>,
     pub rack: Option<&'a Prefixes>,
     pub networks: Option<&'a Prefixes>,
@@ -49,6 +50,7 @@ impl<'a> Chosen<'a> {
         self.state = over.state.as_ref().or(self.state);
         self.asn = over.asn.as_ref().or(self.asn);
         self.router_id = over.router_id.as_ref().or(self.router_id);
+        self.management = over.management.as_ref().or(self.management);
         self.loopback = over.loopback.as_ref().or(self.loopback);
         self.rack = over.rack.as_ref().or(self.rack);
         self.networks = over.networks.as_ref().or(self.networks);

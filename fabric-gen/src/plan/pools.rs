@@ -157,6 +157,10 @@ impl Pools {
         self.of_each_family(&self.rack, position)
     }
 
+    pub fn whole_racks(&self) -> Vec<IpNet> {
+        self.families.iter().map(|&family| *self.rack[family].whole).collect()
+    }
+
     pub fn links(&self, position: u64) -> Checked<Vec<IpNet>> {
         self.of_each_family(&self.link, position)
     }

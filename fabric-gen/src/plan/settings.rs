@@ -8,6 +8,8 @@ use super::Checked;
 use crate::intent::{self, Layer};
 use crate::model::{Bfd, Settings, Timers};
 
+const METRICS_PORT: u16 = 9179;
+
 pub fn resolve(layer: Layer) -> Checked<Settings> {
     if let Some(mtu) = layer.mtu.filter(|mtu| mtu.value < 1280) {
         return Err(mtu.problem("the MTU must be at least 1280, which IPv6 needs"));
@@ -18,6 +20,10 @@ pub fn resolve(layer: Layer) -> Checked<Settings> {
         md5_key_file: layer.md5_key_file.map(|file| file.0.0.clone()),
         detours: layer.detours.map(|on| **on),
         mtu: layer.mtu.map(|mtu| **mtu),
+        metrics_port: layer.metrics.and_then(|metrics| match &metrics.value {
+            ShortOr::Short(on) => on.then_some(METRICS_PORT),
+            ShortOr::Full(given) => Some(given.port.get()),
+        }),
     })
 }
 

@@ -2,15 +2,15 @@
 //!
 //! Positions here count from 0. The formulas are a promise: changing one renumbers every fabric.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 
-use fabricbgpd::ports::Ports;
-use fabricbgpd::yaml::{At, Problem, ShortOr, Text};
+use fabricbgpd::yaml::{At, Problem};
 
+use super::host_kind::HostKind;
+use super::level::{Level, PortList, number};
 use super::{Checked, MAX_CABLES, MAX_SWITCHES};
-use crate::intent::{Addressing, Count, Intent, Layer, Switches};
-use crate::model::{Place, Speed, Tier};
+use crate::intent::{Addressing, Count, Intent};
+use crate::model::{Place, Tier};
 
 /// The capacity of a dimension whose ports are not named.
 const DEFAULT_CAPACITY: u32 = 64;
@@ -18,106 +18,6 @@ const DEFAULT_PLANES: u32 = 4;
 const DEFAULT_RAILS: u32 = 8;
 /// Pods that share spines divide the spines' ports into this many shares.
 const DEFAULT_SHARES: u32 = 8;
-
-/// One side of a tier's ports.
-#[derive(Clone, Copy)]
-pub struct PortList<'a> {
-    pub key: &'static str,
-    pub named: Option<&'a At<Text<Ports>>>,
-}
-
-impl<'a> PortList<'a> {
-    pub fn names(self) -> Option<&'a [String]> {
-        self.named.map(|ports| ports.0.names())
-    }
-
-    pub fn len(self) -> Option<u32> {
-        self.names().map(|names| names.len() as u32)
-    }
-
-    /// The position has passed [`Self::require`].
-    pub fn name(self, position: u32) -> Cow<'a, str> {
-        match self.names() {
-            Some(names) => Cow::Borrowed(&names[position as usize]),
-            None => Cow::Owned(format!("{}{}", self.key, position + 1)),
-        }
-    }
-
-    pub fn require(self, who: &str, needed: u64, what_for: &str) -> Checked<()> {
-        match self.named.zip(self.len()) {
-            Some((ports, len)) if u64::from(len) < needed => Err(ports.problem(format!(
-                "{who} needs {needed} ports {what_for}, but \"{}: {}\" has {len}",
-                self.key, ports.0
-            ))),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// One tier.
-#[derive(Clone, Copy)]
-pub struct Level<'a> {
-    /// Per pod, plane or group. 0 when the fabric has no such tier.
-    pub count: At<u32>,
-    pub down: PortList<'a>,
-    pub up: PortList<'a>,
-    /// Parallel cables to each switch above.
-    pub links: u32,
-    pub speed: Option<Speed>,
-    pub layer: Layer<'a>,
-}
-
-impl<'a> Level<'a> {
-    fn counted(count: At<u32>) -> Self {
-        let [down, up] = ["down", "up"].map(|key| PortList { key, named: None });
-        Level { count, down, up, links: 1, speed: None, layer: Layer::default() }
-    }
-
-    fn of(written: Option<&'a At<ShortOr<Count, Switches>>>) -> Self {
-        let Some(written) = written else { return Level::counted(0.into()) };
-        let here = |value| At { value, line: written.line };
-        match &written.value {
-            ShortOr::Short(count) => Level::counted(here(count.0)),
-            ShortOr::Full(full) => Level {
-                count: full.count.map_or(here(0), number),
-                down: PortList { key: "down", named: full.down.as_ref() },
-                up: PortList { key: "up", named: full.up.as_ref() },
-                links: full.links.map_or(1, |links| links.0),
-                speed: full.speed.map(|speed| speed.0),
-                layer: full.layer(),
-            },
-        }
-    }
-
-    fn superspines(intent: &'a Intent) -> Self {
-        let Some(written) = &intent.superspines else { return Level::counted(0.into()) };
-        match &written.value {
-            ShortOr::Short(count) => Level::counted(At { value: count.0, line: written.line }),
-            ShortOr::Full(full) => Level {
-                down: PortList { key: "down", named: full.down.as_ref() },
-                layer: full.layer(),
-                ..Level::counted(number(full.per_group))
-            },
-        }
-    }
-
-    pub fn hosts(intent: &'a Intent) -> Self {
-        let Some(written) = &intent.hosts else { return Level::counted(0.into()) };
-        match &written.value {
-            ShortOr::Short(count) => Level::counted(At { value: count.0, line: written.line }),
-            ShortOr::Full(full) => Level {
-                up: PortList { key: "up", named: full.up.as_ref() },
-                speed: full.speed.map(|speed| speed.0),
-                layer: full.layer(),
-                ..Level::counted(number(full.count))
-            },
-        }
-    }
-}
-
-fn number(count: At<Count>) -> At<u32> {
-    At { value: count.0, line: count.line }
-}
 
 /// The room that the numbering leaves in each inner dimension. The outermost needs none.
 #[derive(Clone, Copy)]
@@ -134,8 +34,7 @@ pub struct Shape<'a> {
     pub planes: Option<u32>,
     pub pods: Option<u32>,
     pub rails: bool,
-    pub host: Level<'a>,
-    pub dual_homed: bool,
+    pub hosts: Vec<HostKind<'a>>,
     pub leaf: Level<'a>,
     pub spine: Level<'a>,
     pub superspine: Level<'a>,
@@ -158,16 +57,11 @@ impl<'a> Shape<'a> {
         if !intent.switches.is_empty() {
             return refuse_tiers(intent).map(|()| None);
         }
-        let dual_homed = match intent.hosts.as_deref() {
-            Some(ShortOr::Full(hosts)) => hosts.dual_homed.is_some_and(|on| *on),
-            _ => false,
-        };
         let mut shape = Shape {
             planes: intent.planes.map(|count| count.0),
             pods: intent.pods.map(|count| count.0),
             rails: intent.rails.is_some(),
-            host: Level::hosts(intent),
-            dual_homed,
+            hosts: HostKind::all(intent)?,
             leaf: Level::of(intent.leaves.as_ref()),
             spine: Level::of(intent.spines.as_ref()),
             superspine: Level::superspines(intent),
@@ -176,6 +70,7 @@ impl<'a> Shape<'a> {
         };
         shape.check_counts(intent)?;
         shape.check_size()?;
+        shape.check_hosts()?;
         shape.settle_capacity(intent)?;
         shape.check_ports()?;
         Ok(Some(shape))
@@ -211,9 +106,41 @@ impl<'a> Shape<'a> {
         Ok(())
     }
 
+    fn check_hosts(&self) -> Checked<()> {
+        let (pods, leaves) = (self.pods.unwrap_or(1), *self.leaf.count);
+        for (index, kind) in self.hosts.iter().enumerate() {
+            let refuse = |cause: &str| Err(kind.level.count.problem(cause));
+            if kind.dual_homed && (self.rails || self.planes.is_some()) {
+                return refuse("hosts on rails or planes cannot also be dual-homed");
+            } else if self.rails && kind.leaves.0.is_some() {
+                return refuse("a host is on every rail of its pod: choose `pods`, not `leaves`");
+            }
+            kind.check_place(pods, leaves)?;
+            let shares_a_leaf = |other: &HostKind| {
+                (0..pods).any(|pod| kind.pods.has(pod) && other.pods.has(pod))
+                    && (0..leaves).any(|leaf| kind.leaves.has(leaf) && other.leaves.has(leaf))
+            };
+            if self.hosts[..index].iter().any(shares_a_leaf) {
+                return refuse("each kind of host needs `leaves` or `pods` of its own");
+            }
+        }
+        Ok(())
+    }
+
+    /// The kind of host on a leaf.
+    pub fn hosts_on(&self, pod: u32, leaf: u32) -> Option<&HostKind<'a>> {
+        self.hosts.iter().find(|kind| kind.is_on(pod, leaf))
+    }
+
+    /// On any one leaf.
+    fn most_hosts(&self) -> u32 {
+        self.hosts.iter().map(|kind| *kind.level.count).max().unwrap_or(0)
+    }
+
     pub fn check_size(&self) -> Checked<()> {
-        let [hosts, leaves, spines, per_group] =
-            [self.host, self.leaf, self.spine, self.superspine].map(|it| u128::from(*it.count));
+        let hosts = u128::from(self.most_hosts());
+        let [leaves, spines, per_group] =
+            [self.leaf, self.spine, self.superspine].map(|it| u128::from(*it.count));
         let [planes, pods] = [self.planes, self.pods].map(|count| u128::from(count.unwrap_or(1)));
         let spine_rows = if self.three_tiers() { pods + per_group } else { 1 };
         let switches = planes * (pods * leaves + spine_rows * spines);
@@ -299,7 +226,7 @@ impl<'a> Shape<'a> {
         let times = |count: u32, links: u32| u64::from(count) * u64::from(links);
         let (leaf, spine, superspine) = (self.leaf, self.spine, self.superspine);
         let pods = self.pods.unwrap_or(1);
-        leaf.down.require("a leaf", (*self.host.count).into(), "for its hosts")?;
+        leaf.down.require("a leaf", self.most_hosts().into(), "for its hosts")?;
         leaf.up.require("a leaf", times(*spine.count, leaf.links), "for its uplinks")?;
         if self.three_tiers() || pods == 1 {
             spine.down.require("a spine", times(*leaf.count, leaf.links), "for its leaves")?;
@@ -348,6 +275,30 @@ impl<'a> Shape<'a> {
             Some(_) => (row * planes + plane) * u64::from(self.capacity.leaves) + column,
             None => column * planes + plane,
         }
+    }
+
+    /// A switch's number within its tier, from 1.
+    pub fn number(&self, at: Position) -> u64 {
+        let [plane, row, column] = [at.plane, at.row, at.column].map(u64::from);
+        let [planes, spines] = [self.capacity.planes, self.capacity.spines].map(u64::from);
+        1 + match (at.tier, self.three_tiers()) {
+            (Tier::Leaf, _) => self.rack(at),
+            (_, false) => column * planes + plane,
+            (_, true) => (row * planes + plane) * spines + column,
+        }
+    }
+
+    /// The room that the numbers of a kind of host leave in each rack.
+    pub fn host_capacity(&self, kind: &HostKind) -> Checked<u32> {
+        let default = self.leaf.down.len().unwrap_or(DEFAULT_CAPACITY);
+        let capacity = kind.capacity.map_or(default, |stated| stated.0);
+        if capacity < *kind.level.count && kind.level.naming.needs_numbers() {
+            return Err(kind.level.count.problem(format!(
+                "their numbers have room for {capacity} in a rack: state the most you plan for as \
+                 their `capacity`"
+            )));
+        }
+        Ok(capacity)
     }
 
     /// The position of an uplink's subnet in the link pools.

@@ -17,7 +17,7 @@ pub(super) fn obstacle(fabric: &Fabric, id: NodeId) -> Option<String> {
         ));
     }
     let is_frr = node.daemon == Daemon::Frr;
-    let has_keys = fabric.sessions(id).iter().any(|session| session.md5_key_file.is_some());
+    let has_keys = !fabric.key_files(id).is_empty();
     let obstacles = [
         (node.daemon == Daemon::Bird, "where BIRD cannot feed the chip"),
         (

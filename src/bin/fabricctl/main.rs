@@ -66,13 +66,20 @@ impl Control {
             Command::Wait(arguments) => {
                 self.show(&wait::until_ready(client, &arguments)?, show::ready)
             }
-            Command::Reload { dry_run, confirm_within } => self.reload(dry_run, confirm_within),
+            Command::Reload { dry_run, confirm_within, defer_resets } => {
+                self.reload(dry_run, confirm_within, defer_resets)
+            }
+            Command::Config => {
+                let text = client.config()?;
+                let lines = || text.lines().map(|line| printable(line) + "\n").collect();
+                self.show(&serde_json::json!({"text": text}), |_| lines())
+            }
             Command::Confirm => self.order(Request::Confirm, "The running config stays."),
             Command::Rollback => self.show(&client.reload(Request::Rollback)?, |undone| {
                 show::changes(undone) + "Rolled back. The config file itself is unchanged.\n"
             }),
-            Command::Drain { neighbor, wait, timeout } => {
-                self.drain(self.name(neighbor)?, wait.then_some(timeout))
+            Command::Drain { neighbor, wait, timeout, for_reload } => {
+                self.drain(self.name(neighbor)?, wait.then_some(timeout), for_reload)
             }
             Command::Undrain { neighbor } => self.undrain(neighbor),
             Command::Shutdown { neighbor, reason } => {
@@ -87,7 +94,11 @@ impl Control {
                 self.order(Request::Shutdown { neighbor, reason: None }, &done)
             }
             Command::Reset { neighbor, soft } => {
-                let neighbor = self.neighbor(&neighbor)?.name;
+                // A dynamic prefix is no neighbor, but its reset can have been deferred.
+                let neighbor = match client.status()?.deferred_resets.contains(&neighbor) {
+                    true => neighbor,
+                    false => self.neighbor(&neighbor)?.name,
+                };
                 let done = match soft {
                     true => format!("Exchanging routes with {neighbor} again."),
                     false => format!("Reset the session with {neighbor}."),
@@ -147,9 +158,15 @@ impl Control {
         typed.map(|typed| Ok(self.neighbor(&typed)?.name)).transpose()
     }
 
-    fn reload(&self, dry_run: bool, confirm_within: Option<Duration>) -> Result<()> {
+    fn reload(
+        &self,
+        dry_run: bool,
+        confirm_within: Option<Duration>,
+        defer_resets: bool,
+    ) -> Result<()> {
         let confirm_within_ms = confirm_within.map(|time| time.as_millis() as u64);
-        let reload = self.client.reload(Request::Reload { dry_run, confirm_within_ms })?;
+        let reload =
+            self.client.reload(Request::Reload { dry_run, confirm_within_ms, defer_resets })?;
         let verdict = match (dry_run, confirm_within.map(format_duration)) {
             (true, _) => "The file is valid. Nothing was applied.".into(),
             (_, Some(time)) => {
@@ -173,9 +190,17 @@ impl Control {
         Ok((!names.is_empty()).then(|| names.join(", ")))
     }
 
-    fn drain(&self, neighbor: Option<String>, wait: Option<Duration>) -> Result<()> {
+    fn drain(
+        &self,
+        neighbor: Option<String>,
+        wait: Option<Duration>,
+        for_reload: bool,
+    ) -> Result<()> {
         let what = neighbor.as_deref().unwrap_or("this node");
-        self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: true })?;
+        self.client.call(match neighbor.clone() {
+            Some(neighbor) if for_reload => Request::DrainForReload { neighbor },
+            neighbor => Request::Drain { neighbor, drained: true },
+        })?;
         let Some(timeout) = wait else { return self.done(&format!("Draining {what}.")) };
         wait::until(timeout, |_| match self.drain_state(neighbor.as_deref())? {
             Drain::Drained => wait::traffic_has_left(&self.client, neighbor.as_deref()),

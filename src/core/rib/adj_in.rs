@@ -15,6 +15,8 @@ pub struct AdjRibIn {
     accepted: PrefixSet,
     /// Those that it has marked as detours, on the present session.
     detours: PrefixSet,
+    /// Those of the present session that are IPv6.
+    ipv6: PrefixSet,
     /// Kept from before its graceful restart, and not announced again yet.
     stale: PrefixSet,
 
@@ -50,6 +52,11 @@ impl AdjRibIn {
         self.received.len().saturating_sub(self.stale.len() + self.expired.len())
     }
 
+    /// The same, for the family of which it has announced more.
+    pub fn larger_family_count(&self) -> usize {
+        self.ipv6.len().max(self.current_count().saturating_sub(self.ipv6.len()))
+    }
+
     pub fn detour_count(&self) -> usize {
         self.detours.len()
     }
@@ -60,11 +67,14 @@ impl AdjRibIn {
     }
 
     /// The neighbor has announced or withdrawn the prefix on the present session.
-    pub(super) fn refresh(&mut self, id: PrefixId, path: Option<&Path>) {
+    pub(super) fn refresh(&mut self, id: PrefixId, family: Family, path: Option<&Path>) {
         self.stale.remove(id);
         self.expired.remove(id);
         self.to_reimport.remove(id);
         self.detours.set(id, path.is_some_and(Path::is_detour));
+        if family == Family::Ipv6 {
+            self.ipv6.set(id, path.is_some());
+        }
     }
 
     /// Records the path that the table now has. Returns whether the one before it was accepted.
@@ -82,9 +92,17 @@ impl AdjRibIn {
 
     pub(super) fn shrink(&mut self) {
         let AdjRibIn {
-            received, accepted, detours, stale, expired, to_reselect, to_reimport, ..
+            received,
+            accepted,
+            detours,
+            ipv6,
+            stale,
+            expired,
+            to_reselect,
+            to_reimport,
+            ..
         } = self;
-        [received, accepted, detours, stale, expired, to_reselect, to_reimport]
+        [received, accepted, detours, ipv6, stale, expired, to_reselect, to_reimport]
             .into_iter()
             .for_each(PrefixSet::shrink);
     }
@@ -121,7 +139,7 @@ impl AdjRibIn {
     /// The session has ended, so all its paths are stale.
     pub(super) fn mark_stale(&mut self) {
         self.stale = self.received.clone();
-        self.detours = PrefixSet::default();
+        (self.detours, self.ipv6) = Default::default();
         self.latest_import = None;
     }
 

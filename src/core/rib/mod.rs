@@ -294,7 +294,11 @@ impl Rib {
             if path.is_some() { Some(self.table.add(prefix)) } else { self.table.find(&prefix) };
         let Some(id) = id else { return };
         if let Source::Neighbor(neighbor) = source {
-            self.adj_in[neighbor.index()].refresh(id, path.map(|path| &**path));
+            self.adj_in[neighbor.index()].refresh(
+                id,
+                Family::of(&prefix),
+                path.map(|path| &**path),
+            );
         }
         if self.replace_path(id, source, path) {
             match path {

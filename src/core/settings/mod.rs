@@ -215,6 +215,7 @@ pub struct Source {
     pub file: PathBuf,
     /// Its SHA-256, as `sha256sum` prints it.
     pub digest: String,
+    pub text: Arc<str>,
 }
 
 impl PartialEq for Source {

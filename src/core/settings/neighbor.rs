@@ -31,6 +31,14 @@ pub enum Peer {
 }
 
 impl Peer {
+    /// What stays the same over a reload. A dynamic prefix is the same neighbor when its cap changes.
+    pub fn identity(&self) -> Peer {
+        match *self {
+            Peer::Range { prefix, .. } => Peer::Range { prefix, max: 0 },
+            _ => self.clone(),
+        }
+    }
+
     pub fn port_name(&self) -> Option<&str> {
         match self {
             Peer::Interface(name) | Peer::LinkLocal { interface: name, .. } => Some(name),
@@ -118,6 +126,8 @@ pub struct Neighbor {
     pub import: Option<Arc<Policy>>,
     pub export: Option<Arc<Policy>>,
     pub max_prefixes: Option<usize>,
+    /// That limit holds for each family by itself, and not for both together.
+    pub max_prefixes_per_family: bool,
     pub md5_key: Option<Secret>,
     pub ttl_security: bool,
     /// How often our own ASN may stand in a received path.
@@ -158,6 +168,7 @@ impl Neighbor {
             import: None,
             export: None,
             max_prefixes: None,
+            max_prefixes_per_family: false,
             md5_key: None,
             ttl_security: false,
             allowas_in: 0,
@@ -191,5 +202,22 @@ impl Neighbor {
             || self.timers != new.timers
             || self.md5_key != new.md5_key
             || self.ttl_security != new.ttl_security
+    }
+
+    /// As much of `new` as can be had without a reset.
+    pub fn updated_in_session(&self, new: &Neighbor) -> Neighbor {
+        Neighbor {
+            role: self.role,
+            remote_asn: self.remote_asn,
+            local_as: self.local_as,
+            port: self.port,
+            local_address: self.local_address,
+            passive: self.passive,
+            families: self.families,
+            timers: self.timers,
+            md5_key: self.md5_key.clone(),
+            ttl_security: self.ttl_security,
+            ..new.clone()
+        }
     }
 }

@@ -274,6 +274,11 @@ impl Speaker {
         self.with_neighbors(now, |all, context| all.reset(name, soft, context))
     }
 
+    /// The configured neighbors, and dynamic prefixes, that have a session or are restarting.
+    pub fn established_peers(&self) -> impl Iterator<Item = &crate::settings::Peer> {
+        self.neighbors.iter().filter(|it| it.has_routes()).map(|it| &it.settings.peer)
+    }
+
     /// Drains or undrains one neighbor, or else the node.
     pub fn drain(
         &mut self,

@@ -169,7 +169,7 @@ fn a_fabric_runs_from_its_generated_tables() {
     let start = |(id, planned): (_, &fabric_gen::model::Node)| {
         let node = net.node(&planned.name);
         let (redis, chip) = (Redis::start(&node), Fpmsyncd::start(&node, Release::WithGroups));
-        let files = must(renderer.node_files(id));
+        let files = must(renderer.files(fabric_gen::model::Machine::Node(id)));
         redis.load(&files.iter().find(|(name, _)| name == "config_db.json").unwrap().1);
         (Agent::start(&node), redis, chip)
     };

@@ -21,7 +21,9 @@ const TWO_BY_TWO: &str = "name: t\nspines: 2\nleaves: 2\n";
 /// A node's generated files, by their path in its folder.
 fn files_of(net: &Net, node: &Node) -> BTreeMap<String, String> {
     let id = net.fabric().nodes.iter().position(|planned| planned.name == node.name());
-    must(must(Renderer::new(net.fabric())).node_files(id.unwrap())).into_iter().collect()
+    must(must(Renderer::new(net.fabric())).files(fabric_gen::model::Machine::Node(id.unwrap())))
+        .into_iter()
+        .collect()
 }
 
 /// A program of one of the systemd releases that scripts/fetch unpacks.

@@ -385,7 +385,11 @@ impl Neighbor {
         let adj_in = context.routing.rib.adj_in(self.id);
         let limit = self.settings.max_prefixes.unwrap_or(DEFAULT_MAX_PREFIXES);
         let all = adj_in.current_count();
-        if all.saturating_sub(adj_in.detour_count()) > limit
+        let counted = match self.settings.max_prefixes_per_family {
+            true => adj_in.larger_family_count(),
+            false => all,
+        };
+        if counted.saturating_sub(adj_in.detour_count()) > limit
             || all > limit.max(DEFAULT_MAX_PREFIXES)
         {
             self.idle_until = Some(context.now + PREFIX_LIMIT_PAUSE);
@@ -529,7 +533,9 @@ impl Neighbor {
         let old = std::mem::replace(&mut self.settings, settings);
         if has_new_identity || old.needs_reset(&self.settings) {
             self.reset(ErrorCode::CONFIGURATION_CHANGE, context);
-        } else if old.max_prefixes != self.settings.max_prefixes {
+        } else if old.max_prefixes != self.settings.max_prefixes
+            || old.max_prefixes_per_family != self.settings.max_prefixes_per_family
+        {
             self.idle_until = None;
             self.enforce_prefix_limit(context);
         }

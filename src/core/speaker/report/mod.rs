@@ -54,6 +54,7 @@ impl Report<'_> {
             config_file: config.source.file.display().to_string(),
             config_digest: config.source.digest.clone(),
             rollback_in_seconds: None,
+            deferred_resets: Vec::new(),
             converged: self.is_converged,
             restarting: self.lifecycle.node_state().is_restarting,
             drain: self

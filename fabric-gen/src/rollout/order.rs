@@ -1,12 +1,12 @@
-//! The order of a roll-out.
+//! The order in which the machines take their new configs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::model::{Fabric, NodeId};
+use crate::model::{Fabric, Machine, Tier};
 
 /// A tier changes in this many parts at most, so that the others carry its traffic meanwhile.
-const PARTS: u32 = 4;
+pub const PARTS: u32 = 4;
 
 /// Capacity is added before any is taken away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,15 +16,20 @@ pub enum Phase {
     Drain,
 }
 
-/// Within a phase, from the top tier down. The first stage is a single node.
-pub fn stages(fabric: &Fabric, changing: &[(NodeId, Phase)]) -> Vec<Vec<NodeId>> {
-    let mut stages: BTreeMap<_, Vec<NodeId>> = BTreeMap::new();
-    for &(id, phase) in changing {
-        let (tier, place) = (fabric.nodes[id].tier, fabric.nodes[id].place);
-        // Switches that stand in for each other differ in one of these numbers.
-        let numbers = [Some(place.index), place.group, place.plane];
-        let part = numbers.into_iter().flatten().map(|number| number - 1).sum::<u32>() % PARTS;
-        stages.entry((phase, Reverse(tier), part)).or_default().push(id);
+/// Within a phase, from the top tier down to the servers. The first stage is a single machine.
+pub fn stages(fabric: &Fabric, changing: &[(Machine, Phase)]) -> Vec<Vec<Machine>> {
+    let mut stages: BTreeMap<_, Vec<Machine>> = BTreeMap::new();
+    for &(machine, phase) in changing {
+        let (tier, part) = match machine {
+            Machine::Node(id) => {
+                let (tier, place) = (fabric.nodes[id].tier, fabric.nodes[id].place);
+                // Switches that stand in for each other differ in one of these numbers.
+                let numbers = [Some(place.index), place.group, place.plane];
+                (tier, numbers.into_iter().flatten().map(|number| number - 1).sum::<u32>() % PARTS)
+            }
+            Machine::Server(_) => (Tier::Host, 0),
+        };
+        stages.entry((phase, Reverse(tier), part)).or_default().push(machine);
     }
     let mut stages: Vec<_> = stages.into_values().collect();
     if let Some(first) = stages.first_mut().filter(|first| first.len() > 1) {
@@ -49,9 +54,9 @@ mod tests {
         };
         let nodes = fabric.nodes.iter().enumerate();
         let changing: Vec<_> =
-            nodes.filter_map(|(id, node)| Some((id, phase(&node.name)?))).collect();
-        let names = |stage: Vec<NodeId>| {
-            stage.iter().map(|&id| &*fabric.nodes[id].name).collect::<Vec<_>>().join(" ")
+            nodes.filter_map(|(id, node)| Some((Machine::Node(id), phase(&node.name)?))).collect();
+        let names = |stage: Vec<Machine>| {
+            stage.iter().map(|&it| fabric.name_of(it)).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(
             stages(&fabric, &changing).into_iter().map(names).collect::<Vec<_>>(),
