@@ -1,6 +1,7 @@
 # The back end of 1,024 GPUs: 128 hosts of 8 NICs, on 24 switches of 64 x 800G, broken out in two.
 name: back
 speed: 400G
+breakout: 2
 mtu: 9100
 bfd: true
 detours: false                    # lossless RoCE

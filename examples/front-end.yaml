@@ -5,7 +5,7 @@ mtu: 9100
 bfd: true
 metrics: true
 spines: {name: "fe-spine{index}", count: 4, down: Ethernet0-248/8, management: 192.168.2.101}
-leaves: {name: "fe-leaf{index:02}", count: 8, down: Ethernet0-126/2, up: Ethernet192-248/8, links: 2, management: 192.168.2.1}
+leaves: {name: "fe-leaf{index:02}", count: 8, down: Ethernet0-126/2, up: Ethernet192-248/8, links: 2, breakout: {down: 4}, management: 192.168.2.1}
 hosts:                            # leaves 1 and 2 have none
   - {kind: storage, name: "stor{number:02}", leaves: 3-4, count: 16, dual_homed: true, speed: 100G, up: ens1f0-1}
   - kind: kubernetes

@@ -32,7 +32,7 @@ struct Chaos {
     drained: Option<String>,
 }
 
-fn setting(name: &str, default: usize) -> usize {
+pub fn setting(name: &str, default: usize) -> usize {
     env::var(name).map_or(default, |text| parse(&text))
 }
 

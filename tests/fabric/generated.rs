@@ -1,16 +1,10 @@
-//! The generated configs before each daemon's own checker, and `verify` and `apply` on a lab.
-
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+//! The generated configs before each daemon's own checker, and `verify` on a lab.
 
 use fabric_core::api::Explanation;
 use fabric_gen::output::Renderer;
 use support::*;
-use tempfile::TempDir;
 
-const SMALL: &str = "name: t\nspines: 2\nleaves: 3\n";
+use crate::site::{SMALL, Site};
 
 const THREE_TIERS: &str = r#"
 name: t
@@ -50,86 +44,6 @@ nodes:
 "#;
 
 const MIXED: &str = "nodes: {spine1: {daemon: frr}, leaf2: {daemon: bird}}\n";
-
-/// A lab that is up, driven as a user does it.
-struct Site(TempDir);
-
-impl Site {
-    #[track_caller]
-    fn up(intent: &str) -> Site {
-        // Fetches the peers, and lets this process into the lab's namespaces.
-        drop(Net::default());
-        let site = Site(must(tempfile::tempdir()));
-        site.intend(intent);
-        site.run("lab up intent.yaml").unwrap();
-        site.expect_verified();
-        site
-    }
-
-    fn intend(&self, intent: &str) {
-        must(fs::write(self.0.path().join("intent.yaml"), intent));
-    }
-
-    fn command(&self, args: &str) -> Command {
-        let program = must(Daemon::OURS.locate("fabric-gen"));
-        let mut command = Command::new(&program);
-        command.env("TMPDIR", self.0.path()).env("GEN", program).current_dir(&self.0);
-        command.args(args.split(' '));
-        command
-    }
-
-    /// All that it prints, as an error if it exits with 1.
-    #[track_caller]
-    fn run(&self, args: &str) -> Result<String, String> {
-        outcome(&mut self.command(args))
-    }
-
-    #[track_caller]
-    fn shell(&self, node: &str, script: &str) -> String {
-        outcome(self.command(&format!("lab exec intent.yaml {node} -- sh -ec")).arg(script))
-            .unwrap()
-    }
-
-    #[track_caller]
-    fn expect_verified(&self) {
-        self.run("verify intent.yaml --wait 60s").unwrap_or_else(|findings| panic!("{findings}"));
-    }
-
-    #[track_caller]
-    fn expect_findings(&self, parts: &[&str]) -> String {
-        eventually(|| {
-            let printed = self.run("verify intent.yaml").err().context("nothing is found")?;
-            let missing = parts.iter().find(|part| !printed.contains(*part));
-            ensure!(missing.is_none(), "{missing:?} is not in:\n{printed}");
-            Ok(printed)
-        })
-    }
-
-    fn dir(&self) -> PathBuf {
-        self.0.path().join(format!("fabric-lab-{}-t", must(fs::metadata(&self.0)).uid()))
-    }
-
-    /// Each node's config file, and the digest of the config that it runs.
-    fn configs(&self, nodes: &[&str]) -> Vec<String> {
-        let script = "ls /run; cat /run/fabricbgpd.yaml; fabricctl --json status | grep -e digest -e rollback";
-        nodes.iter().map(|node| self.shell(node, script)).collect()
-    }
-}
-
-impl Drop for Site {
-    fn drop(&mut self) {
-        self.intend(SMALL);
-        _ = self.command("lab down intent.yaml").output();
-    }
-}
-
-#[track_caller]
-fn outcome(command: &mut Command) -> Result<String, String> {
-    let output = must(command.output());
-    let printed = must(String::from_utf8([&output.stdout[..], &output.stderr].concat()));
-    assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
-    if output.status.success() { Ok(printed) } else { Err(printed) }
-}
 
 #[test]
 fn every_daemons_checker_accepts_its_configs() {
@@ -332,98 +246,4 @@ fn verify_names_missing_and_old_discard_routes_and_the_setup_script_mends_both()
     site.shell("leaf1", "sh /run/setup.sh");
     site.expect_verified();
     assert!(site.shell("leaf1", "ip route").contains("blackhole 198.51.100.0/24"));
-}
-
-#[test]
-fn apply_adds_a_leaf_and_drains_a_spine_under_traffic_with_no_loss() {
-    let site = Site::up(SMALL);
-    let mut net = Net::default();
-    let [one, two] =
-        ["leaf1", "leaf2"].map(|name| Node(must(net.lab.add_published(name, &site.dir()))));
-    let traffic = [
-        one.send_traffic("10.64.0.1", &two, "10.64.1.1"),
-        two.send_traffic("fd00:64:0:1::1", &one, "fd00:64::1"),
-    ];
-    let grown = SMALL.replace('3', "4");
-    for (drained, ports) in [("spine1", ["up2"]), ("spine2", ["up1"])] {
-        site.intend(&format!("{grown}nodes: {{{drained}: {{state: drained}}}}"));
-        assert_has(
-            site.run("apply intent.yaml --wait 60s").unwrap(),
-            &format!("Stage 2 of 2: {drained}"),
-        );
-        assert_eq!(one.ports_to("10.64.3.0/24"), ports);
-        site.run("verify intent.yaml").unwrap();
-    }
-    expect_no_loss(traffic);
-    assert_has(site.run("apply intent.yaml").unwrap(), "already runs this intent");
-}
-
-#[test]
-fn apply_refuses_to_cut_racks_off_or_to_leave_too_little_capacity() {
-    let site = Site::up(SMALL);
-    let before = site.configs(&["spine1", "spine2"]);
-    site.intend(&format!("{SMALL}nodes: {{'spine*': {{state: drained}}}}"));
-    assert_has(site.run("apply intent.yaml").unwrap_err(), "the simulator shows racks cut off");
-    site.intend(&format!("{SMALL}nodes: {{leaf2: {{asn: 65001}}}}"));
-    assert_has(site.run("apply intent.yaml").unwrap_err(), "leaf2 would get another ASN");
-    site.intend(&format!("{SMALL}nodes: {{spine1: {{state: drained}}}}"));
-    assert_has(
-        site.run("apply intent.yaml --min-capacity 75%").unwrap_err(),
-        "leaf1 would keep 50%",
-    );
-    assert_has(
-        site.run("apply intent.yaml --min-capacity 50% --dry-run").unwrap(),
-        "Stage 1 of 1: spine1",
-    );
-
-    site.shell("leaf3", "ip link set up2 down");
-    site.expect_findings(&["spine2:down3: missing session"]);
-    assert_has(site.run("apply intent.yaml").unwrap_err(), "racks cut off: leaf3");
-    site.intend(&format!("{SMALL}nodes: {{spine1: {{state: absent}}}}"));
-    assert_has(site.run("apply intent.yaml").unwrap_err(), "racks cut off: leaf3");
-    assert_eq!(site.configs(&["spine1", "spine2"]), before);
-
-    // The spine behind the broken link is the one to drain, and that has to be allowed.
-    site.intend(&format!("{SMALL}nodes: {{spine2: {{state: drained}}}}"));
-    site.run("apply intent.yaml --wait 60s").unwrap();
-
-    // A rack that is cut off already does not stand in the way.
-    site.shell("leaf3", "ip link set up1 down");
-    site.expect_findings(&["spine1:down3: missing session"]);
-    site.intend(SMALL);
-    assert_has(site.run("apply intent.yaml --dry-run").unwrap(), "The checks pass");
-}
-
-#[test]
-fn apply_rolls_every_stage_back_when_a_check_fails() {
-    let site = Site::up(SMALL);
-    let nodes = ["leaf1", "spine1", "spine2"];
-    let before = site.configs(&nodes);
-    site.intend(&SMALL.replace('3', "4"));
-    site.run("lab up intent.yaml").unwrap();
-    site.shell("leaf4", "ip link set up2 down");
-    let printed = site.run("apply intent.yaml --wait 1s --confirm-within 10m").unwrap_err();
-    for part in ["after stage 2 failed", "leaf4:up2: missing session", "Rolled back 2 nodes"] {
-        assert_has(&printed, part);
-    }
-    assert_eq!(site.configs(&nodes), before);
-    site.intend(SMALL);
-    site.expect_verified();
-}
-
-#[test]
-fn a_node_that_apply_leaves_unconfirmed_rolls_back_by_itself() {
-    let site = Site::up(SMALL);
-    let status = "fabricctl --json status | grep digest; cat /run/fabricbgpd.yaml";
-    let before = site.shell("spine1", status);
-    site.intend(&format!("{SMALL}nodes: {{spine1: {{state: drained}}}}"));
-    // A way to the nodes that dies with its program as soon as it has loaded a config.
-    let via = r#"sh -c '"$GEN" lab exec intent.yaml {node} -- "$@"; case $3 in *confirm-within*) kill -9 $PPID; esac' -"#;
-    let mut apply = site.command("apply intent.yaml --confirm-within 1s --via");
-    assert_eq!(must(apply.arg(via).stdout(Stdio::null()).status()).code(), None);
-
-    expect_eq(|| site.shell("spine1", status), before);
-    assert_has(site.shell("spine1", "fabricctl events"), "drained false -> true");
-    site.intend(SMALL);
-    site.expect_verified();
 }

@@ -232,3 +232,29 @@ fn a_drain_in_the_config_is_not_lifted_by_command() {
     hub.node.reload(&hub.node.config().replace("drained: true", "drained: false"));
     hub.node.expect_route("10.64.0.0/24", &["e1", "e2"]);
 }
+
+#[test]
+fn deferred_resets_end_each_session_only_when_it_is_reset() {
+    let net = support::Net::running("name: t\nspines: 3\nleaves: 2\n");
+    let leaf = net.node("leaf1");
+    let without_spine3 =
+        leaf.config().lines().filter(|line| !line.contains("up3")).collect::<Vec<_>>().join("\n");
+    save(&leaf, &format!("{without_spine3}\ntimers: {{hold: 6s}}\nmax_paths: 8\n"));
+    assert_has(leaf.ctl("reload --defer-resets"), "the change to up1, up2, up3 waits");
+    assert_has(leaf.ctl("config"), "max_paths: 8");
+    leaf.expect_route("10.64.1.0/24", &["up1", "up2", "up3"]);
+
+    leaf.ctl("reset up1");
+    expect_eq(|| leaf.neighbor("up1").hold_seconds, Some(6));
+    assert_eq!(
+        (leaf.flaps(), leaf.status().deferred_resets),
+        (1, vec!["up2".into(), "up3".into()])
+    );
+
+    leaf.ctl("reload");
+    leaf.expect_route("10.64.1.0/24", &["up1", "up2"]);
+    assert_eq!(
+        (leaf.neighbor("up2").hold_seconds, leaf.status().deferred_resets.len()),
+        (Some(6), 0)
+    );
+}

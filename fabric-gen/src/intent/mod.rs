@@ -142,6 +142,8 @@ with_layer! {
         pub drained_links: Vec<At<Text<Endpoint>>>,
         /// The speed of every link that has none of its own, such as 400G.
         pub speed: Option<Text<Speed>>,
+        /// How many ports of a switch share one cage and its optic, where their names do not show it.
+        pub breakout: Option<Count>,
         /// ipv4, ipv6 or, by default, both.
         pub families: Option<At<List<Word<Family>>>>,
         /// Links between switches are unnumbered by default, or numbered with a /31 and a /127.
@@ -191,6 +193,8 @@ with_layer! {
         pub up: Option<At<Text<Ports>>>,
         /// Parallel cables to each switch above. The default is 1.
         pub links: Option<At<Count>>,
+        /// How many of their ports share one cage and its optic.
+        pub breakout: Option<ShortOr<Count, Breakout>>,
         /// The speed of the links to the tier above.
         pub speed: Option<Text<Speed>>,
     }
@@ -390,4 +394,11 @@ pub struct Timers {
 pub struct Metrics {
     /// The default is 9179.
     pub port: NonZeroU16,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Breakout {
+    pub down: Option<Count>,
+    pub up: Option<Count>,
 }

@@ -92,7 +92,7 @@ impl Lab {
     /// Adds a node of the lab that is up in `dir`, which goes on owning it.
     pub fn add_published(&mut self, name: &str, dir: &Path) -> Result<Arc<Node>> {
         let namespaces = Namespaces::open(&dir.join("namespaces").join(name))?;
-        self.insert(Node::new(name, dir.join("nodes").join(name), namespaces)?)
+        self.insert(Node::existing(name, dir.join("nodes").join(name), namespaces))
     }
 
     fn insert(&mut self, node: Node) -> Result<Arc<Node>> {

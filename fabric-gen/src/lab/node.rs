@@ -42,8 +42,13 @@ pub struct Node {
 }
 
 impl Node {
+    /// One that is set up already.
+    pub(super) fn existing(name: &str, dir: PathBuf, namespaces: Namespaces) -> Node {
+        Node { name: name.to_owned(), dir, namespaces, processes: Mutex::default() }
+    }
+
     pub(super) fn new(name: &str, dir: PathBuf, namespaces: Namespaces) -> Result<Node> {
-        let node = Node { name: name.to_owned(), dir, namespaces, processes: Mutex::default() };
+        let node = Node::existing(name, dir, namespaces);
         for (key, value) in ROUTER_SYSCTLS {
             node.sysctl(key, value)?;
         }

@@ -10,6 +10,7 @@ mod steering;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use fabric_core::types::{Asn, Family};
@@ -38,6 +39,8 @@ pub struct Fabric {
     /// Absent nodes are left out, along with their cables.
     pub nodes: Vec<Node>,
     pub links: Vec<Link>,
+    /// Those of them that the intent lists one by one.
+    pub listed_links: Range<usize>,
     pub servers: Vec<Server>,
     /// Whether each leaf of a pod is a rail.
     pub has_rails: bool,

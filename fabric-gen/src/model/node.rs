@@ -49,6 +49,8 @@ pub struct Node {
     /// How many ports the intent names and leaves without a cable, down and up. None where the
     /// ports have their default names, which never run out.
     pub spare_ports: [Option<usize>; 2],
+    /// How many ports share a cage, down and up, where the intent says so.
+    pub breakout: [Option<u32>; 2],
     pub settings: Settings,
 }
 
@@ -82,6 +84,7 @@ impl Node {
             ports: Vec::new(),
             rack_ports: Vec::new(),
             spare_ports: [None; 2],
+            breakout: [None; 2],
             settings: Settings::default(),
         }
     }

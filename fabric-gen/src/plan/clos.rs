@@ -65,6 +65,7 @@ impl<'a> Planner<'a> {
         let name = self.claim_name(level.naming, &member, at.tier)?;
         let mut node = Node::new(name, at.tier, place, asn, router_id);
         node.loopbacks = self.pools.loopbacks(slot)?;
+        node.breakout = level.breakout.map(|count| count.map(|count| count.0));
         node.management = level.naming.management(&member)?;
         // A leaf that no kind of host is on, such as a border, has no rack. So once it is cut off
         // from the others it has nothing inside its aggregates, and withdraws them.

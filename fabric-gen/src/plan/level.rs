@@ -55,6 +55,8 @@ pub struct Level<'a> {
     /// Parallel cables to each switch above.
     pub links: u32,
     pub speed: Option<Speed>,
+    /// The ports in a cage, down and up.
+    pub breakout: [Option<Count>; 2],
     pub layer: Layer<'a>,
     pub naming: Naming<'a>,
 }
@@ -63,7 +65,7 @@ impl<'a> Level<'a> {
     pub fn counted(count: At<u32>) -> Self {
         let [down, up] = ["down", "up"].map(|key| PortList { key, named: None });
         let (layer, naming) = Default::default();
-        Level { count, down, up, links: 1, speed: None, layer, naming }
+        Level { count, down, up, links: 1, speed: None, breakout: [None; 2], layer, naming }
     }
 
     pub fn of(written: Option<&'a At<ShortOr<Count, Switches>>>) -> Self {
@@ -75,6 +77,11 @@ impl<'a> Level<'a> {
                 count: full.count.map_or(here(0), number),
                 down: PortList { key: "down", named: full.down.as_ref() },
                 up: PortList { key: "up", named: full.up.as_ref() },
+                breakout: match &full.breakout {
+                    Some(ShortOr::Short(both)) => [Some(*both); 2],
+                    Some(ShortOr::Full(each)) => [each.down, each.up],
+                    None => [None; 2],
+                },
                 links: full.links.map_or(1, |links| links.0),
                 speed: full.speed.map(|speed| speed.0),
                 layer: full.layer(),

@@ -50,7 +50,9 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
         Some(shape) => planner.add_clos(shape)?,
         None => planner.add_listed_switches()?,
     }
+    let planned_links = planner.fabric.links.len();
     planner.add_listed_cables(shape.is_none())?;
+    planner.fabric.listed_links = planned_links..planner.fabric.links.len();
     planner.add_externals()?;
     drained_links::mark(&mut planner.fabric, &intent.drained_links)?;
     if let Some(shape) = &shape {
@@ -151,6 +153,7 @@ impl<'a> Planner<'a> {
             node.platform = platform.0;
         }
         node.settings = settings::resolve(chosen.layer)?;
+        node.breakout = node.breakout.map(|own| own.or(self.intent.breakout.map(|count| count.0)));
         node.management = chosen.management.map(|address| address.0).or(node.management);
         if let Some(asn) = chosen.asn {
             node.asn = asn.0;

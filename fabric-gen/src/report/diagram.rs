@@ -8,12 +8,15 @@ use std::f64::consts::TAU;
 
 use serde::Serialize;
 
-use crate::model::{Daemon, Fabric, Far, Node, NodeId, State, Tier};
+use super::attached::Attached;
+use crate::model::{Daemon, Fabric, Far, Machine, Node, NodeId, Role, State, Tier};
 use crate::wording::count;
 
 const WIDTH: f64 = 1120.0;
 const ROW_PITCH: f64 = 170.0;
 const BOX_HEIGHT: f64 = 28.0;
+/// From the middle of a leaf down to the middle of its hosts.
+const HOSTS_BELOW: f64 = 62.0;
 const FRAME_GAP: f64 = 18.0;
 const PADDING: f64 = 6.0;
 const MOST_BOXES_IN_A_ROW: usize = 64;
@@ -31,6 +34,9 @@ pub struct Diagram {
     /// An SVG path with a line for each pair of boxes that no band stands for.
     lines: String,
     bands: Vec<Band>,
+    racks: Vec<Rack>,
+    /// Of the tiers whose switches have several cables to each one above: where to say so, and what.
+    parallel: Vec<(f64, String)>,
     /// Where switches are left out.
     gaps: Vec<[f64; 2]>,
     left_out: usize,
@@ -76,8 +82,20 @@ struct Box {
     daemon: Daemon,
     drained: bool,
     border: bool,
+    rail: Option<u32>,
     /// Its own cables, which light up under the pointer.
     lines: String,
+}
+
+/// The hosts that hang on the same leaves.
+#[derive(Serialize)]
+struct Rack {
+    at: Rectangle,
+    label: String,
+    tooltip: String,
+    /// For each of those leaves: where its cables come down, and its rail.
+    drops: Vec<(f64, Option<u32>)>,
+    drop_top: f64,
 }
 
 #[derive(Serialize)]
@@ -112,6 +130,8 @@ pub fn draw(fabric: &Fabric, plane: Option<u32>) -> Diagram {
     let diagram = Diagram { plane, width: WIDTH, ..Diagram::default() };
     let mut layout = Layout { fabric, diagram, boxes: BTreeMap::new(), frame_of: HashMap::new() };
     let ring = rows.len() == 1;
+    let has_hosts = nodes.clone().any(|(node, _)| Attached::to(fabric, node).is_some());
+    let below = if has_hosts { HOSTS_BELOW } else { 0.0 };
     if ring {
         layout
             .place_in_a_ring(nodes.clone().map(|(_, id)| id).take(MOST_BOXES_IN_A_RING).collect());
@@ -119,14 +139,42 @@ pub fn draw(fabric: &Fabric, plane: Option<u32>) -> Diagram {
         for (frames, row) in rows.values().rev().zip(0..) {
             let y = 50.0 + f64::from(row) * ROW_PITCH;
             let is_bottom = row + 1 == rows.len() as u32;
-            let label_offset = (row == 0).then_some(-34.0).or(is_bottom.then_some(34.0));
+            let label_offset = (row == 0).then_some(-34.0).or(is_bottom.then_some(34.0 + below));
             layout.place_row(frames.values().collect(), y, label_offset);
-            layout.diagram.height = y + 50.0;
+            layout.diagram.height = y + 50.0 + below;
+            let most = frames.values().flatten().map(|&id| most_parallel(&fabric.nodes[id])).max();
+            if let Some(cables @ 2..) = most {
+                layout
+                    .diagram
+                    .parallel
+                    .push((y - ROW_PITCH / 2.0, format!("{cables} parallel cables in each pair")));
+            }
         }
+        layout.place_hosts();
     }
     layout.diagram.left_out = nodes.count() - layout.boxes.len();
     layout.connect(ring);
     layout.diagram
+}
+
+/// The most cables that a switch has to one above it.
+fn most_parallel(node: &Node) -> usize {
+    let mut cables = HashMap::new();
+    for port in node.ports.iter().filter(|port| port.role == Role::Uplink) {
+        if let Far::Node(far) = port.far {
+            *cables.entry(far.node).or_insert(0) += 1;
+        }
+    }
+    cables.into_values().max().unwrap_or(0)
+}
+
+fn rail_of(fabric: &Fabric, node: &Node) -> Option<u32> {
+    (fabric.has_rails && node.tier == Tier::Leaf).then_some(node.place.index)
+}
+
+/// Whether a label has room in a box of this width.
+fn fits(text: &str, width: f64) -> bool {
+    text.len() as f64 * 6.6 + 4.0 < width
 }
 
 /// At most `most` of the items: the first ones, a gap, and the last.
@@ -172,6 +220,42 @@ impl Layout<'_> {
             let label = self.frame_label(members);
             let label_y = label_offset.map(|offset| y + offset);
             self.diagram.frames.push(Frame { at, label, label_y });
+        }
+    }
+
+    fn place_hosts(&mut self) {
+        let fabric = self.fabric;
+        let mut by_first_host: BTreeMap<Machine, (Attached, Vec<NodeId>)> = BTreeMap::new();
+        for &id in self.boxes.keys().filter(|&&id| fabric.nodes[id].tier == Tier::Leaf) {
+            if let Some(attached) = Attached::to(fabric, &fabric.nodes[id]) {
+                by_first_host.entry(attached.hosts[0]).or_insert((attached, Vec::new())).1.push(id);
+            }
+        }
+        for (attached, leaves) in by_first_host.into_values() {
+            let [first, last] = [leaves[0], leaves[leaves.len() - 1]].map(|id| self.boxes[&id]);
+            let (width, y) =
+                (last.x + last.width - first.x, first.y + BOX_HEIGHT / 2.0 + HOSTS_BELOW);
+            let speed = attached.speed.map(|speed| format!(" of {speed}")).unwrap_or_default();
+            let whole =
+                format!("{}, each with {}{speed}", attached.title(), count(attached.nics, "NIC"));
+            let labels = [whole.clone(), attached.title(), attached.hosts.len().to_string()];
+            let [from, to] = [attached.hosts[0], attached.hosts[attached.hosts.len() - 1]]
+                .map(|it| fabric.name_of(it));
+            self.diagram.racks.push(Rack {
+                at: Rectangle::around(first.x + width / 2.0, y, width, BOX_HEIGHT),
+                label: labels
+                    .into_iter()
+                    .find(|label| fits(label, width + 3.0))
+                    .unwrap_or_default(),
+                tooltip: format!("{whole}\n{from} to {to}"),
+                drops: leaves
+                    .iter()
+                    .map(|id| {
+                        (self.boxes[id].middle().round(), rail_of(fabric, &fabric.nodes[*id]))
+                    })
+                    .collect(),
+                drop_top: first.bottom(),
+            });
         }
     }
 
@@ -273,8 +357,7 @@ fn labelled(fabric: &Fabric, node: &Node, at: Rectangle, lines: String) -> Box {
     let externals: String = externals.collect();
     let prefixes: String = node.announced().take(8).map(|prefix| format!("\n{prefix}")).collect();
     let short = node.name.rsplit('-').next().unwrap_or_default();
-    let fitting =
-        [&node.name, short].into_iter().find(|text| text.len() as f64 * 6.6 + 4.0 < at.width);
+    let fitting = [&node.name, short].into_iter().find(|text| fits(text, at.width));
     Box {
         at,
         label: fitting.map_or(node.place.index.to_string(), str::to_owned),
@@ -285,6 +368,7 @@ fn labelled(fabric: &Fabric, node: &Node, at: Rectangle, lines: String) -> Box {
         daemon: node.daemon,
         drained: node.state == State::Drained,
         border: !externals.is_empty(),
+        rail: rail_of(fabric, node),
         lines,
     }
 }

@@ -1,5 +1,7 @@
 //! What the HTML report shows, beyond what every template of the whole fabric can see.
 
+mod attached;
+mod bill;
 mod diagram;
 mod figures;
 
@@ -26,6 +28,10 @@ pub struct Report<'a> {
     diagrams: Vec<diagram::Diagram>,
     tiers: Vec<TierFigures>,
     bisection: Option<String>,
+    /// The rails of a plane, or 0.
+    rails: u32,
+    bill: Vec<bill::Line>,
+    lost_leaves: Vec<attached::LostLeaf>,
     lost_spine: Option<Loss>,
     lost_spine_while_drained: Option<Loss>,
     lost_superspine: Option<Loss>,
@@ -61,6 +67,14 @@ impl<'a> Report<'a> {
                 .collect(),
             tiers: tiers.into_iter().filter_map(|tier| meter.tier_figures(tier)).collect(),
             bisection: meter.bisection(),
+            rails: fabric
+                .switches()
+                .filter(|it| fabric.has_rails && it.tier == Tier::Leaf)
+                .map(|it| it.place.index)
+                .max()
+                .unwrap_or(0),
+            bill: bill::of(fabric),
+            lost_leaves: attached::lost_leaves(fabric),
             lost_spine: meter.loss_above(Tier::Leaf, false),
             lost_spine_while_drained: a_spine_is_drained
                 .then(|| meter.loss_above(Tier::Leaf, true))

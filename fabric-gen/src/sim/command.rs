@@ -9,29 +9,35 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use super::fabric::{Part, Simulation};
+use super::fabric::{Simulation, cables};
+use super::parts::Part;
 use super::report::{Case, Report};
-use super::traffic::{self, Pattern};
-use crate::model::Fabric;
+use super::sweep::{self, Failure};
+use super::traffic::{self, Jobs, Pattern};
+use crate::model::{Fabric, Tier};
 use crate::output;
 use crate::wording::say;
-
-const MAX_CASES: usize = 1_000_000;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// The intent file
     intent: PathBuf,
-    /// Fail a switch, or the cable in one of its ports; may be repeated
+    /// Fail a switch, a host or an external router, or the cable in one of its ports; may be repeated
     #[arg(long, value_name = "NODE[:PORT]")]
     fail: Vec<String>,
-    /// Fail each switch and cable in turn (1), and then each pair of them (2), on top of any --fail
+    /// Fail one part of each symmetric kind (1), and then one pair of each kind (2), on top of any
+    /// --fail
     #[arg(long, value_name = "1|2", value_parser = clap::value_parser!(u8).range(1..=2))]
     sweep: Option<u8>,
-    /// Route flows under each way of steering them: ring, all-to-all, permutation, worst-case,
-    /// incast, or a CSV file with a line `from,to` for each
+    /// With --sweep, fail every part and every pair, and not one of each kind
+    #[arg(long, requires = "sweep")]
+    exhaustive: bool,
+    /// Route flows under each way of steering them: rail-ring, rail-all-to-all, job-all-to-all,
+    /// ring, all-to-all, permutation, worst-case, incast, or a CSV file with a line `from,to` for each
     #[arg(long, value_name = "PATTERN|FILE", conflicts_with = "sweep")]
     traffic: Option<Pattern>,
+    #[command(flatten)]
+    jobs: Jobs,
     /// With --traffic, compare only these, such as even,adaptive. The two of pins take the longest
     #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "traffic")]
     choices: Vec<String>,
@@ -58,14 +64,15 @@ fn page(text: &str) -> Result<PathBuf> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let fabric = crate::load::load_and_warn(&args.intent)?;
     if let Some(pattern) = &args.traffic {
-        let analysis = traffic::analyse(&fabric, pattern, &args.choices, &args.fail, args.seed)?;
+        let analysis =
+            traffic::analyse(&fabric, (pattern, &args.jobs), &args.choices, &args.fail, args.seed)?;
         print(&analysis, args.json)?;
         if let Some(file) = &args.report {
-            output::write_report(&fabric, &analysis.heat_maps(), file)?;
+            output::write_report(&fabric, &analysis.page(), file)?;
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let report = simulate(&fabric, &args)?;
+    let report = simulate(&fabric.with_stand_ins(), &args)?;
     print(&report, args.json)?;
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -76,16 +83,20 @@ fn print(result: &(impl Display + Serialize), json: bool) -> Result<()> {
 }
 
 fn simulate(fabric: &Fabric, args: &Args) -> Result<Report> {
-    let mut simulation = Simulation::new(fabric, args.seed)?;
-    let given = simulation.find_all(&args.fail)?;
-    let others: Vec<_> = simulation.parts().filter(|part| !given.contains(part)).collect();
-    let sweep = sweep(&others, args.sweep)?;
+    let given = Part::find_all(fabric, &args.fail)?;
+    let sweep = match (args.sweep, args.exhaustive) {
+        (None, _) => Vec::new(),
+        (Some(depth), true) => sweep::exhaustive(fabric, &given, depth)?,
+        (Some(depth), false) => sweep::by_kind(fabric, &given, depth)?,
+    };
+    let failing = sweep.iter().flat_map(|case| &case.parts).chain(&given);
+    let mut simulation = Simulation::with_guests(fabric, failing, args.seed)?;
 
     let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "starting: {human_pos} kernel writes, {elapsed}",
     )?);
     let start =
-        Case::new(Vec::new(), simulation.start(|_, _| progress.inc(1))?, simulation.reach());
+        Case::new(Vec::new(), 1, simulation.start(|_, _| progress.inc(1))?, simulation.reach());
     progress.set_style(ProgressStyle::with_template(
         "{wide_bar} {human_pos}/{human_len} cases, {eta} left",
     )?);
@@ -94,19 +105,27 @@ fn simulate(fabric: &Fabric, args: &Args) -> Result<Report> {
 
     let mut cases = Vec::new();
     if !given.is_empty() {
-        cases.push(fail(&mut simulation, &[], &given)?);
+        cases.push(fail(
+            fabric,
+            &mut simulation,
+            &[],
+            &Failure { parts: given.clone(), alike: 1 },
+        )?);
     }
-    for parts in &sweep {
-        cases.push(fail(&mut simulation, &given, parts)?);
-        simulation.set_failed(parts, false)?;
+    for failure in &sweep {
+        cases.push(fail(fabric, &mut simulation, &given, failure)?);
+        simulation.set_failed(&failure.parts, false)?;
         progress.inc(1);
     }
     progress.finish_and_clear();
     Ok(Report {
         name: fabric.name.clone(),
-        switches: simulation.network.switch_count(),
-        links: simulation.cable_count(),
-        racks: simulation.racks.count(),
+        switches: fabric.switches().count(),
+        links: cables(fabric).len(),
+        racks: simulation.endpoints.rack_count(),
+        hosts: fabric.servers.len()
+            + fabric.nodes.iter().filter(|it| it.tier == Tier::Host && !it.is_stand_in).count(),
+        externals: fabric.externals.len(),
         seed: args.seed,
         ok: start.reach.is_sound() && cases.iter().all(|case| case.reach.is_sound()),
         start,
@@ -114,24 +133,15 @@ fn simulate(fabric: &Fabric, args: &Args) -> Result<Report> {
     })
 }
 
-fn fail(simulation: &mut Simulation, already: &[Part], parts: &[Part]) -> Result<Case> {
-    let failed: Vec<_> = already.iter().chain(parts).map(|&part| simulation.label(part)).collect();
-    let traffic = simulation.set_failed(parts, true).with_context(|| failed.join(" + "))?;
-    Ok(Case::new(failed, traffic, simulation.reach()))
-}
-
-fn sweep(parts: &[Part], depth: Option<u8>) -> Result<Vec<Vec<Part>>> {
-    let mut cases: Vec<_> =
-        parts.iter().filter(|_| depth.is_some()).map(|&part| vec![part]).collect();
-    if depth == Some(2) {
-        let count = parts.len() * (parts.len() + 1) / 2;
-        ensure!(
-            count <= MAX_CASES,
-            "that is {count} cases, and a sweep stops at {MAX_CASES}: use --sweep 1 with a --fail"
-        );
-        for (index, &first) in parts.iter().enumerate() {
-            cases.extend(parts[index + 1..].iter().map(|&second| vec![first, second]));
-        }
-    }
-    Ok(cases)
+fn fail(
+    fabric: &Fabric,
+    simulation: &mut Simulation,
+    already: &[Part],
+    failure: &Failure,
+) -> Result<Case> {
+    let failed: Vec<_> =
+        already.iter().chain(&failure.parts).map(|part| part.label(fabric)).collect();
+    let traffic =
+        simulation.set_failed(&failure.parts, true).with_context(|| failed.join(" + "))?;
+    Ok(Case::new(failed, failure.alike, traffic, simulation.reach()))
 }

@@ -1,48 +1,50 @@
 //! Puts a generated fabric into the simulator, and fails its parts.
 //!
-//! Each switch runs the config that `build` writes for it, cut down to one prefix a rack. Hosts and
-//! external routers are left out, since no traffic between racks crosses them.
+//! Each node runs the config that `build` writes for it, cut down to one prefix. Of the hosts that
+//! speak BGP, only some are run, since no traffic of others crosses them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use fabric_core::settings::Config;
+use fabric_core::settings::{Config, Peer};
 use fabric_core::simulator::{
     Activity, CableId, Change, Delays, Network, Plug, SwitchId, Topology,
 };
+use ipnet::IpNet;
 
 use super::Reach;
-use super::reach::Racks;
-use crate::model::{Daemon, End, Fabric, NodeId, State};
+use super::parts::Part;
+use super::reach::{self, Endpoints};
+use crate::model::{Daemon, End, Fabric, Far, Machine, NodeId, State, Tier};
 use crate::output::Renderer;
 
 /// Longer than the settle time, and than the wait between two dials.
 const QUIET: Duration = Duration::from_millis(500);
 
-/// The most that is simulated of racks times links, which is about the number of paths to store.
+/// The most that is simulated of prefixes times links, which is about the number of paths to store.
 /// Each takes some 400 bytes.
 const MAX_PATHS: usize = 50_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
-    Switch(SwitchId),
-    Cable(CableId),
-}
+/// Of the hosts on the same leaves, so many are run even if no case fails them.
+const HOSTS_OF_A_RACK: usize = 2;
 
 pub(super) struct Simulation<'a> {
     fabric: &'a Fabric,
-    /// The ends of each simulated cable.
-    cables: Vec<[End; 2]>,
+    /// Where each simulated node and link is in the network. The switches come first.
+    switch_ids: HashMap<NodeId, SwitchId>,
+    cable_ids: HashMap<usize, CableId>,
+    failed: HashSet<Part>,
     pub network: Network,
-    pub racks: Racks,
+    pub endpoints: Endpoints,
 }
 
 /// How the racks would reach each other if the drained switches were taken out, and these cables
 /// cut.
 pub fn without_drained(fabric: &Fabric, broken: &HashSet<End>) -> Result<Reach> {
-    let mut simulation = Simulation::new(fabric, 0)?;
-    for (cable, [end, _]) in simulation.cables.iter().enumerate() {
+    let mut simulation = Simulation::of_switches(fabric, 0)?;
+    for (cable, [end, _]) in cables(fabric).iter().enumerate() {
         if broken.contains(end) {
             simulation.network.change(Change::Cut(cable))?;
         }
@@ -58,89 +60,88 @@ pub fn without_drained(fabric: &Fabric, broken: &HashSet<End>) -> Result<Reach> 
 
 /// The ends of each cable between two switches.
 pub(super) fn cables(fabric: &Fabric) -> Vec<[End; 2]> {
-    // The switches come first among the nodes, so they keep their numbers.
-    let switches = fabric.switches().count();
     let cables = fabric.links.iter().map(|link| [link.a, link.b]);
-    cables.filter(|ends| ends.iter().all(|end| end.node < switches)).collect()
+    cables.filter(|ends| ends.iter().all(|end| fabric.nodes[end.node].is_switch())).collect()
+}
+
+fn switches_first(fabric: &Fabric, others: impl Iterator<Item = NodeId>) -> Vec<NodeId> {
+    (0..fabric.nodes.len()).filter(|&id| fabric.nodes[id].is_switch()).chain(others).collect()
 }
 
 impl<'a> Simulation<'a> {
-    /// Every switch is off.
-    pub fn new(fabric: &'a Fabric, seed: u64) -> Result<Self> {
-        let (switches, cables) = (fabric.switches().count(), cables(fabric));
-        let racks = fabric.switches().filter(|node| !node.racks.is_empty()).count();
+    /// Every switch is off, here and below.
+    pub fn of_switches(fabric: &'a Fabric, seed: u64) -> Result<Self> {
+        Simulation::new(fabric, &switches_first(fabric, std::iter::empty()), seed)
+    }
+
+    /// With the external routers, and with the hosts that have a part in these failures.
+    pub fn with_guests<'b>(
+        fabric: &'a Fabric,
+        failing: impl Iterator<Item = &'b Part>,
+        seed: u64,
+    ) -> Result<Self> {
+        let failing: HashSet<Machine> = failing.flat_map(|part| part.machines(fabric)).collect();
+        let mut by_leaves = HashMap::new();
+        let guests =
+            (0..fabric.nodes.len()).filter(|&id| !fabric.nodes[id].is_switch()).filter(|&id| {
+                let node = &fabric.nodes[id];
+                let leaves = node.ports.iter().filter_map(|port| {
+                    if let Far::Node(far) = port.far { Some(far.node) } else { None }
+                });
+                let count = by_leaves.entry(Vec::from_iter(leaves)).or_insert(0);
+                *count += 1;
+                node.tier == Tier::External
+                    || *count <= HOSTS_OF_A_RACK
+                    || failing.contains(&Machine::Node(id))
+            });
+        Simulation::new(fabric, &switches_first(fabric, guests), seed)
+    }
+
+    fn new(fabric: &'a Fabric, nodes: &[NodeId], seed: u64) -> Result<Self> {
+        let switch_ids: HashMap<NodeId, SwitchId> = nodes.iter().copied().zip(0..).collect();
+        let is_simulated = |&index: &usize| {
+            [fabric.links[index].a, fabric.links[index].b]
+                .iter()
+                .all(|end| switch_ids.contains_key(&end.node))
+        };
+        let links: Vec<usize> = (0..fabric.links.len()).filter(is_simulated).collect();
+        let prefixes = nodes.iter().filter_map(|&id| reach::prefix_of(fabric, id)).count();
         let planes = fabric.switches().filter_map(|node| node.place.plane).max().unwrap_or(1);
-        if racks * cables.len() / planes as usize > MAX_PATHS {
+        if prefixes * links.len() / planes as usize > MAX_PATHS {
             bail!(
-                "{} has {racks} racks and {} links, and the simulator stops at {MAX_PATHS} for \
+                "{} has {prefixes} racks and {} links, and the simulator stops at {MAX_PATHS} for \
                  their product: simulate fewer pods",
                 fabric.name,
-                cables.len()
+                links.len()
             );
         }
-        let plug = |end: End| {
-            let port = fabric.port(end);
-            Plug { switch: end.node, port: port.name.clone(), addresses: port.addresses.clone() }
+        let mut calls = Calls::default();
+        let mut cable = |&index: &usize| -> Result<[Plug; 2]> {
+            let link = fabric.links[index];
+            let mut plugs = [link.a, link.b].map(|end| {
+                let port = fabric.port(end);
+                Plug {
+                    switch: switch_ids[&end.node],
+                    port: port.name.clone(),
+                    addresses: port.addresses.clone(),
+                }
+            });
+            if !fabric.port(link.b).is_routed() {
+                [plugs[0].addresses, plugs[1].addresses] =
+                    calls.subnet(fabric, link.a, link.b.node)?;
+            }
+            Ok(plugs)
         };
+        let cables = links.iter().map(&mut cable).collect::<Result<_>>()?;
         let renderer = Renderer::new(fabric)?;
-        let topology = Topology {
-            configs: (0..switches)
-                .map(|node| config(&renderer, fabric, node))
-                .collect::<Result<_>>()?,
-            cables: cables.iter().map(|ends| ends.map(plug)).collect(),
-            ..Topology::default()
-        };
+        let configs =
+            nodes.iter().map(|&id| config(&renderer, fabric, id).map(|it| calls.readdress(it, id)));
+        let topology =
+            Topology { configs: configs.collect::<Result<_>>()?, cables, ..Topology::default() };
         let network = Network::new(topology, Delays::default(), seed);
-        Ok(Simulation { fabric, cables, racks: Racks::of(&network), network })
-    }
-
-    pub fn cable_count(&self) -> usize {
-        self.cables.len()
-    }
-
-    pub fn parts(&self) -> impl Iterator<Item = Part> {
-        let switches = (0..self.network.switch_count()).map(Part::Switch);
-        switches.chain((0..self.cables.len()).map(Part::Cable))
-    }
-
-    /// Each part once, however often it is named.
-    pub fn find_all(&self, labels: &[String]) -> Result<Vec<Part>> {
-        let parts = labels.iter().map(|label| self.find(label));
-        Ok(Vec::from_iter(parts.collect::<Result<BTreeSet<_>>>()?))
-    }
-
-    /// Finds `spine1`, or the cable at `leaf1:up1`.
-    fn find(&self, label: &str) -> Result<Part> {
-        let (name, port) = label.trim().split_once(':').unzip();
-        let name = name.unwrap_or(label.trim());
-        let switch =
-            self.fabric.switches().position(|node| node.name == name).with_context(|| {
-                let names = self.fabric.switches().map(|node| node.name.as_str());
-                let hint = fabricbgpd::text::closest(name, names)
-                    .map(|it| format!(": did you mean {it}?"));
-                format!("{} has no switch {name:?}{}", self.fabric.name, hint.unwrap_or_default())
-            })?;
-        let Some(port) = port else { return Ok(Part::Switch(switch)) };
-        let ports = self.network.cables_at(switch).map(|(cable, _)| {
-            let [a, b] = self.cables[cable];
-            (cable, self.fabric.port(if a.node == switch { a } else { b }).name.as_str())
-        });
-        let (cables, names): (Vec<_>, Vec<_>) = ports.unzip();
-        let index = names.iter().position(|&name| name == port).with_context(|| {
-            format!(
-                "{name} has no cable to a switch in {port:?}: it has them in {}",
-                names.join(", ")
-            )
-        })?;
-        Ok(Part::Cable(cables[index]))
-    }
-
-    /// As `--fail` takes it.
-    pub fn label(&self, part: Part) -> String {
-        match part {
-            Part::Switch(switch) => self.fabric.nodes[switch].name.clone(),
-            Part::Cable(cable) => self.fabric.label(self.cables[cable][0]),
-        }
+        let endpoints = Endpoints::of(fabric, nodes, &network);
+        let cable_ids = links.into_iter().zip(0..).collect();
+        Ok(Simulation { fabric, switch_ids, cable_ids, failed: HashSet::new(), network, endpoints })
     }
 
     pub fn start(&mut self, watch: impl FnMut(&Network, SwitchId)) -> Result<Activity> {
@@ -151,28 +152,86 @@ impl<'a> Simulation<'a> {
     /// Fails or repairs the parts all at once, and waits for the fabric to fall silent.
     pub fn set_failed(&mut self, parts: &[Part], failed: bool) -> Result<Activity> {
         for &part in parts {
-            self.network.change(match (part, failed) {
-                (Part::Switch(switch), true) => Change::PowerOff(switch),
-                (Part::Switch(switch), false) => Change::Start(switch),
-                (Part::Cable(cable), true) => Change::Cut(cable),
-                (Part::Cable(cable), false) => Change::Mend(cable),
-            })?;
+            _ = if failed { self.failed.insert(part) } else { self.failed.remove(&part) };
+            let change = match part {
+                Part::Machine(Machine::Node(id)) => self
+                    .switch_ids
+                    .get(&id)
+                    .copied()
+                    .map(if failed { Change::PowerOff } else { Change::Start }),
+                Part::Link(index) => self.cable_ids.get(&index).copied().map(if failed {
+                    Change::Cut
+                } else {
+                    Change::Mend
+                }),
+                // No session notices a server.
+                Part::Machine(Machine::Server(_)) | Part::Nic(_) => None,
+            };
+            change.map(|change| self.network.change(change)).transpose()?;
         }
         self.network.settle(QUIET)
     }
 
     pub fn reach(&self) -> Reach {
-        self.racks.reach(&self.network)
+        self.endpoints.reach(self.fabric, &self.network, &self.failed)
+    }
+}
+
+/// The simulator has no bridges. So a bridged server that dials in gets a subnet of two in its rack,
+/// as a routed one has.
+#[derive(Default)]
+struct Calls {
+    on_leaf: HashMap<NodeId, usize>,
+    /// For a server and the gateway that it would dial: its own address here, and the leaf's.
+    moved: HashMap<(NodeId, IpAddr), [IpNet; 2]>,
+}
+
+impl Calls {
+    /// The addresses of the server's end, and of the leaf's.
+    fn subnet(&mut self, fabric: &Fabric, server: End, leaf: NodeId) -> Result<[Vec<IpNet>; 2]> {
+        let position = self.on_leaf.entry(leaf).or_default();
+        *position += 1;
+        let mut ends = [Vec::new(), Vec::new()];
+        for (rack, &gateway) in
+            fabric.nodes[leaf].racks.iter().zip(&fabric.port(server).peer_addresses)
+        {
+            let too_many = || {
+                format!(
+                    "too many servers dial in to {} to simulate them all",
+                    fabric.nodes[leaf].name
+                )
+            };
+            let pair =
+                rack.subnets(rack.max_prefix_len() - 1)?.nth(*position).with_context(too_many)?;
+            let addresses = [pair.broadcast(), pair.network()]
+                .map(|end| IpNet::new_assert(end, pair.prefix_len()));
+            self.moved.insert((server.node, gateway), addresses);
+            ends.iter_mut().zip(addresses).for_each(|(end, address)| end.push(address));
+        }
+        Ok(ends)
+    }
+
+    fn readdress(&self, mut config: Config, id: NodeId) -> Config {
+        for neighbor in &mut config.neighbors {
+            if let Peer::Address(gateway) = neighbor.peer
+                && let Some([own, leaf]) = self.moved.get(&(id, gateway))
+            {
+                (neighbor.local_address, neighbor.peer) =
+                    (Some(own.addr()), Peer::Address(leaf.addr()));
+            }
+        }
+        config
     }
 }
 
 fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
     let (mut config, node) = (renderer.speaker_config(id)?, &fabric.nodes[id]);
-    config.networks = node.racks.first().copied().into_iter().collect();
+    config.networks = reach::prefix_of(fabric, id).into_iter().collect();
     // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up
-    // again.
+    // again. Their end of a drained link is not drained.
     if node.daemon != Daemon::Fabricbgpd {
         (config.offer_rules, config.detours) = (false, false);
+        config.neighbors.iter_mut().for_each(|neighbor| neighbor.drained = false);
     }
     Ok(config)
 }

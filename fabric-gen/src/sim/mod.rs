@@ -2,8 +2,10 @@
 
 mod command;
 mod fabric;
+mod parts;
 mod reach;
 mod report;
+mod sweep;
 mod traffic;
 
 pub use command::{Args, run};

@@ -5,6 +5,27 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ratio(pub f64);
 
+/// What is to be connected, and with what.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    pub hosts: u32,
+    /// Each host has a NIC on this many leaves. With more than one, those leaves make a pod.
+    pub rails: u32,
+    /// The cages of a switch, and how many ports each gives to hosts and to other switches.
+    pub cages: u32,
+    pub host_breakout: u32,
+    pub breakout: u32,
+    /// The most ports down that a leaf may have for each port up.
+    pub most: Ratio,
+}
+
+impl Demand {
+    /// Of a switch that has no hosts.
+    pub fn ports(&self) -> u32 {
+        self.cages * self.breakout
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Design {
     /// Host ports on a leaf.
@@ -22,12 +43,12 @@ pub struct Design {
 
 impl Design {
     /// Three tiers are used only when two cannot hold the hosts.
-    pub fn smallest(hosts: u32, ports: u32, most: Ratio) -> Option<Design> {
-        let two_tiers =
-            leaf_layouts(hosts, ports, most).filter(|it| it.leaves * it.leaf_links <= ports);
+    pub fn smallest(demand: Demand) -> Option<Design> {
+        let fits =
+            |it: &Design| u64::from(it.leaves) * u64::from(it.leaf_links) <= demand.ports().into();
+        let two_tiers = leaf_layouts(demand).filter(fits);
         let three_tiers = || {
-            let layouts = leaf_layouts(hosts, ports, most);
-            layouts.flat_map(|layout| layout.in_pods(ports)).min_by_key(Design::cost)
+            leaf_layouts(demand).flat_map(|layout| layout.in_pods(demand)).min_by_key(Design::cost)
         };
         two_tiers.min_by_key(Design::cost).or_else(three_tiers)
     }
@@ -38,19 +59,30 @@ impl Design {
     }
 
     /// Each way to split these leaves into equal pods under super-spines.
-    fn in_pods(self, ports: u32) -> impl Iterator<Item = Design> {
-        let fewest = self.leaves.div_ceil(ports);
-        (fewest..=ports / 2 / self.leaf_links).filter_map(move |leaves| {
-            let (pods, down) = (self.leaves.div_ceil(leaves), leaves * self.leaf_links);
-            let fits = |per_group: &u32| down + per_group * down.div_ceil(*per_group) <= ports;
-            let per_group = (down.div_ceil(ports / pods)..=down).find(fits)?;
-            Some(Design { pods, leaves, per_group, spine_links: down.div_ceil(per_group), ..self })
-        })
+    fn in_pods(self, demand: Demand) -> impl Iterator<Item = Design> {
+        let ports = demand.ports();
+        let sizes = self.leaves.div_ceil(ports)..=ports / 2 / self.leaf_links;
+        sizes.filter(move |&leaves| demand.rails == 1 || leaves == demand.rails).filter_map(
+            move |leaves| {
+                let (pods, down) = (self.leaves.div_ceil(leaves), leaves * self.leaf_links);
+                // No cage is shared by ports down and ports up.
+                let spare = ports - down.next_multiple_of(demand.breakout);
+                let fits = |per_group: &u32| per_group * down.div_ceil(*per_group) <= spare;
+                let per_group = (down.div_ceil(ports / pods)..=down).find(fits)?;
+                Some(Design {
+                    pods,
+                    leaves,
+                    per_group,
+                    spine_links: down.div_ceil(per_group),
+                    ..self
+                })
+            },
+        )
     }
 
     /// The same switches and cables, with only the leaves or pods that `hosts` need.
-    pub fn cut_down_to(self, hosts: u32) -> Design {
-        let leaves = hosts.div_ceil(self.down);
+    pub fn cut_down_to(self, hosts: u32, rails: u32) -> Design {
+        let leaves = hosts.div_ceil(self.down) * rails;
         match self.per_group {
             0 => Design { leaves, ..self },
             _ => Design { pods: leaves.div_ceil(self.leaves), ..self },
@@ -78,13 +110,15 @@ impl Design {
 }
 
 /// Each way to use a leaf's ports, as one pod. There are always two spines, so that one may fail.
-fn leaf_layouts(hosts: u32, ports: u32, most: Ratio) -> impl Iterator<Item = Design> {
-    (1..ports).flat_map(move |down| {
+fn leaf_layouts(demand: Demand) -> impl Iterator<Item = Design> {
+    let Demand { hosts, rails, cages, most, .. } = demand;
+    (1..cages).flat_map(move |cages_down| {
+        let down = cages_down * demand.host_breakout;
         // The margin keeps 18 / 1.8 from rounding up to 11.
         let needed = (f64::from(down) / most.0 - 1e-9).ceil().max(1.0) as u32;
-        let spare = ports - down;
+        let spare = (cages - cages_down) * demand.breakout;
         (2..=spare.min(needed.saturating_mul(2))).filter_map(move |spines| {
-            let (leaves, leaf_links) = (hosts.div_ceil(down), needed.div_ceil(spines));
+            let (leaves, leaf_links) = (hosts.div_ceil(down) * rails, needed.div_ceil(spines));
             let design =
                 Design { down, pods: 1, leaves, spines, leaf_links, per_group: 0, spine_links: 0 };
             (leaf_links <= spare / spines).then_some(design)

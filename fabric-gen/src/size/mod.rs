@@ -1,26 +1,37 @@
 //! `fabric-gen size`: from a number of hosts to the smallest fabric, and its intent.
 
 mod design;
+mod hardware;
 
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fabricbgpd::text::table;
 use serde::Serialize;
 
 use crate::intent::Name;
 use crate::wording::{count, ratio, say};
-use design::{Design, Ratio};
+use design::{Demand, Design, Ratio};
+use hardware::Hardware;
+
+/// The search takes time in the square of these.
+const MAX_PORTS: u32 = 1024;
+const MAX_HOST_PORTS: u64 = 200_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many host ports are needed now
+    /// How many host ports are needed now, or with --nics how many hosts
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=2_000_000))]
     hosts: u32,
-    /// Ports per switch, all of one speed
+    /// The NICs of each host. Each is a rail, with leaves of its own, and the hosts are routed
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64))]
+    nics: Option<u32>,
+    /// Ports per switch, all of one speed, before any is broken out
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(4..=512))]
     ports: u32,
+    #[command(flatten)]
+    hardware: hardware::Args,
     /// The most that a leaf's bandwidth down may be, to its bandwidth up
     #[arg(long, value_name = "RATIO", default_value = "1:1", value_parser = parse_ratio)]
     oversubscription: Ratio,
@@ -60,6 +71,7 @@ struct Sizing {
     tiers: u32,
     switches: u32,
     pods: Option<u32>,
+    rails: Option<u32>,
     leaves: u32,
     spines: u32,
     superspines: u32,
@@ -71,7 +83,7 @@ struct Sizing {
     superspine_links_per_pair: Option<u32>,
     links: u32,
     host_ports: u32,
-    /// With every leaf or pod that the ports allow.
+    /// With every leaf or pod that the ports allow. With rails these are hosts, and not their ports.
     max_hosts: u32,
     oversubscription: String,
     oversubscription_with_a_spine_lost: String,
@@ -83,7 +95,22 @@ struct Sizing {
 impl Sizing {
     fn new(args: &Args) -> Result<Sizing> {
         let eventually = (f64::from(args.hosts) * args.growth - 1e-6).ceil() as u32;
-        let design = Design::smallest(eventually, args.ports, args.oversubscription)
+        let (hardware, rails) = (Hardware::new(&args.hardware)?, args.nics.unwrap_or(1));
+        let Hardware { host_breakout, breakout, .. } = hardware;
+        ensure!(
+            args.ports * breakout.max(host_breakout) <= MAX_PORTS,
+            "the limit is {MAX_PORTS} ports a switch, once they are broken out"
+        );
+        ensure!(
+            u64::from(eventually) * u64::from(rails) <= MAX_HOST_PORTS,
+            "the limit is {MAX_HOST_PORTS} host ports"
+        );
+        // A port up carries as much as so many ports down.
+        let worth = f64::from(host_breakout) / f64::from(breakout);
+        let most = Ratio(args.oversubscription.0 * worth);
+        let demand =
+            Demand { hosts: eventually, rails, cages: args.ports, host_breakout, breakout, most };
+        let design = Design::smallest(demand)
             .with_context(|| {
                 format!(
                     "three tiers of {}-port switches cannot hold {eventually} hosts at {}: \
@@ -92,23 +119,24 @@ impl Sizing {
                     ratio(args.oversubscription.0, 1.0)
                 )
             })?
-            .cut_down_to(args.hosts);
-        let intent = intent(&args.name, design, args.ports);
+            .cut_down_to(args.hosts, rails);
+        let intent = intent(args, hardware, design);
         crate::load::parse(&intent, Path::new("the intent"))
             .context("this fabric is too large to build")?;
 
         let [leaves, spines, superspines] = design.tiers();
         let three_tiers = superspines > 0;
         let most_leaves = match three_tiers {
-            true => args.ports / design.spine_links * design.leaves,
-            false => args.ports / design.leaf_links,
+            true => demand.ports() / design.spine_links * design.leaves,
+            false => demand.ports() / design.leaf_links,
         };
         let (host_ports, fabric_ports) = (leaves * design.down, 2 * design.links());
-        let leaf_ratio = |up: u32| ratio(design.down.into(), up.into());
+        let leaf_ratio = |up: u32| ratio(design.down.into(), f64::from(up) * worth);
         Ok(Sizing {
             tiers: if three_tiers { 3 } else { 2 },
             switches: design.switches(),
-            pods: three_tiers.then_some(design.pods),
+            pods: if rails > 1 { Some(leaves / rails) } else { three_tiers.then_some(design.pods) },
+            rails: args.nics.filter(|&nics| nics > 1),
             leaves,
             spines,
             superspines,
@@ -118,7 +146,7 @@ impl Sizing {
             superspine_links_per_pair: three_tiers.then_some(design.spine_links),
             links: design.links(),
             host_ports,
-            max_hosts: most_leaves * design.down,
+            max_hosts: most_leaves / rails * design.down,
             oversubscription: leaf_ratio(design.up()),
             oversubscription_with_a_spine_lost: leaf_ratio(design.up() - design.leaf_links),
             fabric_ports_percent: (1000.0 * f64::from(fabric_ports)
@@ -136,9 +164,17 @@ impl Sizing {
         let rows = [
             ("switches", Some(format!("{} in {} tiers", self.switches, self.tiers))),
             ("pods", self.pods.map(|pods| pods.to_string())),
+            ("rails", self.rails.map(|rails| rails.to_string())),
             ("leaves", Some(format!("{}{}", self.leaves, per_pod(self.leaves)))),
-            ("spines", Some(format!("{}{}", self.spines, per_pod(self.spines)))),
-            ("super-spines", self.pods.map(|_| self.superspines.to_string())),
+            (
+                "spines",
+                Some(format!(
+                    "{}{}",
+                    self.spines,
+                    if self.tiers > 2 { per_pod(self.spines) } else { String::new() }
+                )),
+            ),
+            ("super-spines", (self.tiers > 2).then(|| self.superspines.to_string())),
             (
                 "ports of a leaf",
                 Some(format!("{} down + {} up", self.leaf_down_ports, self.leaf_up_ports)),
@@ -154,7 +190,11 @@ impl Sizing {
             ),
             (
                 "host ports",
-                Some(format!("{}, and can grow to {}", self.host_ports, self.max_hosts)),
+                Some(format!(
+                    "{}, and can grow to {}",
+                    self.host_ports,
+                    self.max_hosts * self.rails.unwrap_or(1)
+                )),
             ),
             ("oversubscription", Some(self.oversubscription.clone())),
             ("with a spine lost", Some(self.oversubscription_with_a_spine_lost.clone())),
@@ -163,29 +203,56 @@ impl Sizing {
     }
 }
 
-fn intent(name: &Name, design: Design, ports: u32) -> String {
-    let range = |first: u32, last: u32| match first == last {
-        true => format!("swp{first}"),
-        false => format!("swp{first}-{last}"),
+fn intent(args: &Args, hardware: Hardware, design: Design) -> String {
+    let (Hardware { host_breakout, breakout, .. }, cages) = (hardware, args.ports);
+    let (three_tiers, rails) = (design.per_group > 0, args.nics.filter(|&nics| nics > 1));
+    let split = |down: u32, down_breakout: u32, links: u32| {
+        let last = down.div_ceil(down_breakout);
+        let (down, up) =
+            (hardware.ports(1, last, down_breakout), hardware.ports(last + 1, cages, breakout));
+        format!("down: {down}, up: {up}, links: {links}")
     };
-    let split = |count: u32, down: u32, links: u32| {
-        let (down, up) = (range(1, down), range(down + 1, ports));
-        format!("{{count: {count}, down: {down}, up: {up}, links: {links}}}")
-    };
-    let mut lines = vec![format!("name: \"{}\"", name.0)];
-    if design.per_group > 0 {
-        lines.push(format!("pods: {}", design.pods));
+    let mut lines = vec![format!("name: \"{}\"", args.name.0)];
+    lines.extend(hardware.speeds.map(|[_, link]| format!("speed: {link}")));
+    lines.extend((breakout > 1).then(|| format!("breakout: {breakout}")));
+    let racks = design.tiers()[0] / rails.unwrap_or(1);
+    match rails {
+        Some(rails) => lines.extend([
+            format!("pods: {racks}"),
+            format!("rails: {rails}"),
+            "detours: false".into(),
+        ]),
+        None => lines.extend(three_tiers.then(|| format!("pods: {}", design.pods))),
     }
-    lines.push(format!("leaves: {}", split(design.leaves, design.down, design.leaf_links)));
-    if design.per_group > 0 {
-        let down = design.leaves * design.leaf_links;
-        lines.push(format!("spines: {}", split(design.spines, down, design.spine_links)));
-        lines.push(format!("superspines: {{per_group: {}, down: swp1-{ports}}}", design.per_group));
+    let mut addresses = design.down + 3;
+    if args.nics.is_some() {
+        let speed = hardware
+            .speeds
+            .filter(|[nic, link]| nic != link)
+            .map(|[nic, _]| format!(", speed: {nic}"));
+        let count = args.hosts.div_ceil(racks);
+        lines.push(format!("hosts: {{count: {count}, routed: true{}}}", speed.unwrap_or_default()));
+        addresses = 2 * design.down + 2;
+    }
+    let count = if rails.is_some() { String::new() } else { format!("count: {}, ", design.leaves) };
+    let own_breakout =
+        (host_breakout != breakout).then(|| format!(", breakout: {{down: {host_breakout}}}"));
+    let ports = split(design.down, host_breakout, design.leaf_links);
+    lines.push(format!("leaves: {{{count}{ports}{}}}", own_breakout.unwrap_or_default()));
+    let all_ports = hardware.ports(1, cages, breakout);
+    if three_tiers {
+        let ports = split(design.leaves * design.leaf_links, breakout, design.spine_links);
+        lines.push(format!("spines: {{count: {}, {ports}}}", design.spines));
+        lines.push(format!("superspines: {{per_group: {}, down: {all_ports}}}", design.per_group));
     } else {
-        lines.push(format!("spines: {{count: {}, down: swp1-{ports}}}", design.spines));
+        lines.push(format!("spines: {{count: {}, down: {all_ports}}}", design.spines));
+        lines.extend(rails.map(|rails| format!("capacity: {{leaves: {rails}}}")));
     }
-    if design.down > 253 {
-        lines.push("pools: {rack_length: 22}".into());
+    if addresses > 256 {
+        lines.push(format!(
+            "pools: {{rack_length: {}}}",
+            (32 - addresses.next_power_of_two().ilog2()).min(22)
+        ));
     }
     lines.join("\n") + "\n"
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fabric_gen::model::{Fabric, Far};
 use proptest::prelude::*;
 
-use crate::{DC1, Desk, GPU, SMALL, assert_has, plan};
+use crate::{BACK_END, DC1, Desk, GPU, SMALL, assert_has, plan};
 
 /// Every number and cable, read from the model and so apart from `build`'s own comparison.
 fn facts(fabric: &Fabric) -> BTreeSet<String> {
@@ -26,6 +26,7 @@ fn facts(fabric: &Fabric) -> BTreeSet<String> {
         }
     }
     for server in &fabric.servers {
+        facts.insert(format!("{} {:?}", server.name, server.management));
         let nics = server.nics.iter();
         facts.extend(nics.map(|nic| {
             format!("{}:{} {} {:?}", server.name, nic.name, fabric.label(nic.leaf), nic.addresses)
@@ -41,6 +42,7 @@ struct Style {
     tiers: u8,
     rails: bool,
     dual_homed: bool,
+    routed: bool,
     named_ports: bool,
     links: [u32; 2],
     numbered: bool,
@@ -70,7 +72,12 @@ impl Style {
                 format!("superspines: {{per_group: {per_group}{}}}", ports(", down: e1-12"))
             }),
         );
-        lines.push(format!("hosts: {{count: {hosts}, dual_homed: {dual_homed}}}"));
+        let own_names =
+            if self.named_ports { ", name: 'h{number}', management: 172.16.0.1" } else { "" };
+        let routed = self.routed && !dual_homed;
+        lines.push(format!(
+            "hosts: {{count: {hosts}, dual_homed: {dual_homed}, routed: {routed}{own_names}}}"
+        ));
         lines.extend(self.numbered.then(|| "addressing: numbered".to_owned()));
         lines.extend(self.shared.then(|| "asn_plan: shared".to_owned()));
         lines.extend((self.tiers > 1 && lower > 1).then(|| "summaries: true".to_owned()));
@@ -79,9 +86,9 @@ impl Style {
 }
 
 prop_compose! {
-    fn style()(flags: [bool; 6], tiers in 0..3u8, links in [1..3u32, 1..3u32]) -> Style {
-        let [planes, rails, dual_homed, named_ports, numbered, shared] = flags;
-        Style { planes, tiers, rails, dual_homed, named_ports, links, numbered, shared }
+    fn style()(flags: [bool; 7], tiers in 0..3u8, links in [1..3u32, 1..3u32]) -> Style {
+        let [planes, rails, dual_homed, routed, named_ports, numbered, shared] = flags;
+        Style { planes, tiers, rails, dual_homed, routed, named_ports, links, numbered, shared }
     }
 }
 
@@ -134,6 +141,8 @@ fn the_numbering_is_fixed_for_good() {
         ),
         (DC1, "p4-spine2:swp27 g2-superspine3:swp4 []"),
         (GPU, "pl2-p3-leaf2:swp35s1 pl2-spine3:swp18s1 []"),
+        (BACK_END, "gpu068:rdma1 be-su2-rail2:Ethernet12 [10.128.9.9/31, fd00:128:0:9::9/127]"),
+        (BACK_END, "gpu068 Some(192.168.16.68)"),
         (GPU, "p3-host4:pl2rail2 pl2-p3-leaf2:swp2s1 [10.128.73.5/24, fd00:64:0:49::5/64]"),
     ] {
         assert!(facts(&plan(intent)).contains(fact), "{fact}");
@@ -214,7 +223,15 @@ fn diff_shows_what_is_added_altered_and_disturbed() {
     ] {
         assert_has(&grown, part);
     }
+    let retimed = diff(&format!("{SMALL}timers: {{hold: 30s}}\nmtu: 9000"));
+    for part in
+        ["mtu -> 9000", "new networkd files", "drain and reset 4 links: leaf1:up2, leaf2:up2"]
+    {
+        assert_has(&retimed, part);
+    }
+    assert!(!retimed.contains("MAY LOSE"), "{retimed}");
     let renumbered = diff(&format!("{SMALL}nodes: {{leaf2: {{asn: 65001}}}}"));
+    assert_has(&renumbered, "MAY LOSE PACKETS (1):\n  leaf2: a new ASN");
     assert_has(&renumbered, "Ends sessions on (1):\n  leaf2");
     assert_has(&renumbered, "RENUMBERS (1):\n  leaf2: ASN 4200000003 -> 65001");
 }

@@ -2,6 +2,7 @@
 //! needs a namespace.
 
 mod growth;
+mod hosts;
 mod import;
 mod outputs;
 mod refusals;
@@ -20,6 +21,8 @@ use tempfile::TempDir;
 
 const SMALL: &str = include_str!("../../../examples/small.yaml");
 const DC1: &str = include_str!("../../../examples/dc1.yaml");
+const BACK_END: &str = include_str!("../../../examples/back-end.yaml");
+const FRONT_END: &str = include_str!("../../../examples/front-end.yaml");
 const GPU: &str = include_str!("../../../examples/gpu.yaml");
 
 /// A folder in which `intent.yaml` is built into `out`.

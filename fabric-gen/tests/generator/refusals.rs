@@ -5,7 +5,7 @@ use std::fs;
 use crate::{Desk, SMALL, assert_has};
 
 #[track_caller]
-fn assert_refused(intent: &str, complaint: &str) {
+pub fn assert_refused(intent: &str, complaint: &str) {
     let desk = Desk::new();
     let error = desk.build(intent).expect_err(intent);
     assert_has(&error, complaint);

@@ -1,5 +1,6 @@
 //! `size` against the textbook figures, and against what its intents build.
 
+use fabric_gen::model::Role;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -59,8 +60,49 @@ fn the_printed_text_is_an_intent_that_grows_as_promised() {
     );
 }
 
+#[test]
+fn a_thousand_gpus_take_a_rail_optimised_fabric_of_24_switches() {
+    let args = "--hosts 128 --nics 8 --ports 64 --port-speed 800G --speed 400G --sonic";
+    assert_figures(
+        args,
+        json!({"pods": 2, "rails": 8, "leaves": 16, "spines": 8, "links_per_pair": 8, "oversubscription": "1:1"}),
+    );
+    let intent = size(args).unwrap()["intent"].as_str().unwrap().to_owned();
+    assert_has(&intent, "leaves: {down: Ethernet0-252/4, up: Ethernet256-508/4, links: 8}");
+    assert!(
+        Desk::new()
+            .build(&intent)
+            .unwrap()
+            .starts_with("fabric: 24 switches, 1024 links, 128 hosts")
+    );
+    assert_has(
+        size("--hosts 8 --ports 64 --port-speed 800G --speed 300G").unwrap_err(),
+        "cannot be broken out",
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(40))]
+
+    #[test]
+    fn every_rail_design_holds_its_hosts_within_its_cages_and_bandwidth(
+        hosts in 1..600usize,
+        nics in 1..9usize,
+        cages in 32..65usize,
+        speed in prop::sample::select(vec![200, 400, 800]),
+        breakout in 1..3u32,
+    ) {
+        let args = format!("--hosts {hosts} --nics {nics} --ports {cages} --port-speed 800G --speed {speed}G --breakout {breakout}");
+        let sizing = size(&args);
+        prop_assume!(sizing.as_ref().err().is_none_or(|error| !error.contains("cannot hold")));
+        let fabric = plan(sizing.unwrap()["intent"].as_str().unwrap());
+        prop_assert!(fabric.servers.len() >= hosts && fabric.servers.iter().all(|it| it.nics.len() == nics));
+        for node in &fabric.nodes {
+            let bandwidth = |role| -> u64 { node.ports.iter().filter(|it| it.role == role).map(|it| it.speed.unwrap().megabits).sum() };
+            let (down, up) = (bandwidth(Role::Downlink), bandwidth(Role::Uplink));
+            prop_assert!(down + up <= 800_000 * cages as u64 && (up == 0 || down <= up), "{}", node.name);
+        }
+    }
 
     #[test]
     fn every_design_holds_its_hosts_within_its_ports_and_ratio(

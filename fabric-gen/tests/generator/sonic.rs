@@ -11,7 +11,9 @@ addressing: numbered
 mtu: 9100
 pods: 2
 summaries: true
-hosts: {count: 1, dual_homed: true}
+hosts:
+  - {count: 1, pods: 1, dual_homed: true, ranges: 203.0.113.0/24}
+  - {count: 1, pods: 2, routed: true, dial_in: true, ranges: [10.244.0.0/16, '2001:db8::1/128']}
 leaves: {count: 2, links: 2, down: Ethernet0-12/4, up: Ethernet16-28/4}
 spines: {count: 2, down: Ethernet0-12/4, up: Ethernet16}
 superspines: {per_group: 1, down: Ethernet0-4/4}

@@ -123,6 +123,11 @@ fn the_report_has_a_heat_map_for_each_choice() {
     let arguments = "--traffic <b>.csv --fail leaf3:up1 --report traffic.html";
     assert_has(desk.run(&format!("simulate intent.yaml {arguments}")).unwrap(), "BUSIEST LINKS");
     let page = std::fs::read_to_string(desk.path("traffic.html")).unwrap();
+    let place = |part| page.find(part).expect(part);
+    assert!(
+        place("does best: its slowest flow") < place("class=\"bars\"")
+            && place("to 50%") < place("<i class=")
+    );
     assert_eq!(page.matches("<i class=").count(), 7 * 16 * 2);
     assert_has(&page, r#"<i class="failed" title="leaf3:up1 to spine1:down3: failed">"#);
     assert_has(&page, r#"<i class="shade2" title="leaf1:up1 to spine1:down1: 100%">"#);
@@ -238,5 +243,48 @@ fn a_bad_file_is_refused_with_its_line() {
     ] {
         desk.write("flows.csv", text);
         assert_has(desk.run("simulate intent.yaml --traffic flows.csv").unwrap_err(), complaint);
+    }
+}
+
+/// The flows of a pattern on 2 pods of 4 hosts with 2 rails, and how many of them cross a spine.
+fn training(desk: &Desk, arguments: &str) -> Result<(u64, f64), String> {
+    desk.write("intent.yaml", "name: a\npods: 2\nrails: 2\ndetours: false\nspines: 4\nhosts: {count: 4, routed: true, name: 'gpu{number:02}', capacity: 4}");
+    let printed =
+        desk.run(&format!("simulate intent.yaml --json --choices even --traffic {arguments}"))?;
+    let choice = serde_json::from_str::<serde_json::Value>(&printed).unwrap()["choices"][0].take();
+    let load: f64 =
+        choice["loads"].as_array().unwrap().iter().map(|load| load.as_f64().unwrap()).sum();
+    Ok((choice["flows"].as_u64().unwrap(), (load / 2.0 * 100.0).round() / 100.0))
+}
+
+#[test]
+fn the_patterns_of_training_keep_to_their_rails_and_jobs() {
+    let desk = Desk::new();
+    assert_eq!(training(&desk, "rail-ring"), Ok((16, 4.0)));
+    assert_eq!(training(&desk, "rail-ring --job-size 4"), Ok((16, 0.0)));
+    assert!(training(&desk, "rail-ring --shuffle --seed 3").unwrap().1 > 4.0);
+    assert_eq!(training(&desk, "rail-all-to-all --job-size 4"), Ok((2 * 2 * 4 * 3, 0.0)));
+    assert_eq!(training(&desk, "job-all-to-all --job-size 4"), Ok((2 * 8 * 6, 8.0)));
+    assert_has(training(&desk, "incast --shuffle").unwrap_err(), "are for rail-ring");
+}
+
+#[test]
+fn a_job_file_gives_the_hosts_in_any_order() {
+    let desk = Desk::new();
+    let read = |text: &str| {
+        desk.write("jobs.txt", text);
+        training(&desk, "rail-ring --job-file jobs.txt")
+    };
+    assert_eq!(read("gpu01 gpu05 gpu02 gpu06\n# idle: gpu03\ngpu07,gpu08"), Ok((12, 8.0)));
+    assert_eq!(read("\u{feff}GPU[01-02,05-06]\r\n"), Ok((8, 4.0)));
+    assert_eq!(read("gpu01\ngpu05\ngpu02\n"), Ok((6, 4.0)));
+    for (text, complaint) in [
+        ("gpu01 gpu02\ngpu1 gpu03", "jobs.txt:2: there is no host \"gpu1\": did you mean"),
+        ("gpu01 gpu02\ngpu02 gpu03", "jobs.txt:2: \"gpu02\" is in a job already"),
+        ("gpu01 gpu02\ngpu03", "jobs.txt:2: a job needs two hosts"),
+        ("gpu[1-999999999]", "more hosts than the fabric has"),
+        ("", "has no jobs"),
+    ] {
+        assert_has(read(text).unwrap_err(), complaint);
     }
 }

@@ -14,6 +14,8 @@ pub struct Host {
     pub port: String,
     /// The host's own, as `rack1-host1:up1`, where the intent lists it.
     pub nic: Option<String>,
+    /// Its position among the NICs of that host.
+    pub rail: u32,
     pub leaf: NodeId,
     plane: Option<u32>,
     /// The address by which it is routed, which is in its leaf's rack.
@@ -30,6 +32,11 @@ pub struct Hosts {
 impl Host {
     pub fn name(&self) -> &str {
         self.nic.as_ref().unwrap_or(&self.port)
+    }
+
+    /// The host whose port it is.
+    pub fn machine(&self) -> &str {
+        self.nic.as_ref().and_then(|nic| nic.split_once(':')).map_or(&self.port, |(host, _)| host)
     }
 
     pub fn shares_plane_with(&self, other: &Host) -> bool {
@@ -92,6 +99,7 @@ fn host_on(leaf: NodeId, node: &Node, port: &str, speed: Option<Speed>) -> Optio
     Some(Host {
         port: format!("{}:{port}", node.name),
         nic: None,
+        rail: 0,
         leaf,
         plane: node.place.plane,
         address: node.gateways().next()?.addr(),
@@ -113,6 +121,7 @@ fn listed(fabric: &Fabric, leaf: NodeId) -> Option<Vec<Host>> {
                 let address = nic.addresses.first()?.addr();
                 Some(Host {
                     nic: Some(name),
+                    rail: nic.position,
                     address,
                     own_addresses: nic.addresses.clone(),
                     ..host
@@ -120,7 +129,12 @@ fn listed(fabric: &Fabric, leaf: NodeId) -> Option<Vec<Host>> {
             }
             Far::Node(end) if !fabric.nodes[end.node].is_switch() => {
                 let own_addresses = fabric.nodes[end.node].loopbacks.clone();
-                Some(Host { nic: Some(fabric.label(end)), own_addresses, ..host })
+                Some(Host {
+                    nic: Some(fabric.label(end)),
+                    rail: end.port as u32,
+                    own_addresses,
+                    ..host
+                })
             }
             Far::Node(_) | Far::External(_) => None,
         }

@@ -10,6 +10,8 @@ mod flow;
 mod flow_file;
 mod heat_map;
 mod hosts;
+mod jobs;
+mod page;
 mod paths;
 mod pattern;
 mod rates;
@@ -19,32 +21,34 @@ mod worst_case;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 
 use self::choice::Choice;
 use self::flow::Flow;
 use self::hosts::Hosts;
+pub use self::jobs::Jobs;
 use self::paths::{Router, Tables};
 pub use self::pattern::Pattern;
 use self::report::{Analysis, Outcome};
 use self::trial::Trial;
 use super::fabric::Simulation;
-use crate::model::{Fabric, Steering};
+use super::parts::Part;
+use crate::model::{Fabric, Machine, Steering};
 
 struct Study<'a> {
     fabric: &'a Fabric,
     hosts: Hosts,
     /// `None` for the worst case, which each choice has for itself.
     flows: Option<Vec<Flow>>,
-    failures: &'a [String],
+    failures: Vec<Part>,
     seed: u64,
 }
 
 pub fn analyse(
     fabric: &Fabric,
-    pattern: &Pattern,
+    (pattern, jobs): (&Pattern, &Jobs),
     wanted: &[String],
     failures: &[String],
     seed: u64,
@@ -52,12 +56,19 @@ pub fn analyse(
     let (mut fabric, mut notes) = (fabric.clone(), Vec::new());
     hosts::assume_speeds(&mut fabric, &mut notes);
     let hosts = Hosts::of(&fabric, &mut notes)?;
-    let flows = pattern.flows(&hosts, seed)?;
+    let flows = pattern.flows(&hosts, jobs, seed)?;
     let choices = choice::select(Choice::all_for(&fabric, &mut notes), wanted)?;
-    // A misspelt failure is refused before any simulation has begun.
-    Simulation::new(&Fabric { steering: Steering::default(), ..fabric.clone() }, seed)?
-        .find_all(failures)?;
-    let study = Study { fabric: &fabric, hosts, flows, failures, seed };
+    let parts = Part::find_all(&fabric, failures)?;
+    for part in &parts {
+        let is_switch =
+            |machine| matches!(machine, Machine::Node(id) if fabric.nodes[id].is_switch());
+        ensure!(
+            part.machines(&fabric).into_iter().all(is_switch),
+            "with --traffic, only switches and the cables between them can fail, and not {}",
+            part.label(&fabric)
+        );
+    }
+    let study = Study { fabric: &fabric, hosts, flows, failures: parts, seed };
 
     // Choices that follow each other and make the same routes share a simulation.
     let alike: Vec<_> = choices.chunk_by(|a, b| a.routing() == b.routing()).collect();
@@ -70,7 +81,7 @@ pub fn analyse(
     let outcomes = outcomes?.into_iter().flatten();
     Ok(Analysis {
         name: fabric.name.clone(),
-        traffic: pattern.to_string(),
+        traffic: format!("{pattern}{jobs}"),
         failed: failures.iter().map(|label| label.trim().to_owned()).collect(),
         hosts: study.hosts.all.len(),
         seed,
@@ -108,11 +119,10 @@ impl Study<'_> {
     /// The kernels' tables before the failures, and after them.
     fn converge(&self, steering: Steering) -> Result<[Tables; 2]> {
         let fabric = Fabric { steering, ..self.fabric.clone() };
-        let mut simulation = Simulation::new(&fabric, self.seed)?;
-        let parts = simulation.find_all(self.failures)?;
+        let mut simulation = Simulation::of_switches(&fabric, self.seed)?;
         simulation.start(|_, _| {})?;
         let before = Tables::of(&fabric, &simulation.network);
-        simulation.set_failed(&parts, true)?;
+        simulation.set_failed(&self.failures, true)?;
         Ok([before, Tables::of(&fabric, &simulation.network)])
     }
 }

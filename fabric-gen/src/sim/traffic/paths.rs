@@ -64,6 +64,7 @@ pub fn names(fabric: &Fabric) -> Vec<Link> {
         from: fabric.label(from),
         to: fabric.label(to),
         gbps: gigabits(fabric.port(from).speed),
+        far: (fabric.nodes[to.node].tier, fabric.nodes[to.node].place.index),
     };
     directions(fabric).map(link).collect()
 }

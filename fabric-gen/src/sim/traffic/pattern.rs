@@ -10,8 +10,12 @@ use fabricbgpd::text::closest;
 use super::flow::{Flow, MAX_FLOWS};
 use super::flow_file;
 use super::hosts::Hosts;
+use super::jobs::{self, Job, Jobs};
 
-const NAMED: [(&str, Pattern); 5] = [
+const NAMED: [(&str, Pattern); 8] = [
+    ("rail-ring", Pattern::RailRing),
+    ("rail-all-to-all", Pattern::RailAllToAll),
+    ("job-all-to-all", Pattern::JobAllToAll),
     ("ring", Pattern::Ring),
     ("all-to-all", Pattern::AllToAll),
     ("permutation", Pattern::Permutation),
@@ -21,6 +25,9 @@ const NAMED: [(&str, Pattern); 5] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Pattern {
+    RailRing,
+    RailAllToAll,
+    JobAllToAll,
     Ring,
     AllToAll,
     Permutation,
@@ -64,7 +71,14 @@ impl fmt::Display for Pattern {
 
 impl Pattern {
     /// `None` for the worst case, which depends on the routes.
-    pub(super) fn flows(&self, hosts: &Hosts, seed: u64) -> Result<Option<Vec<Flow>>> {
+    pub(super) fn flows(&self, hosts: &Hosts, jobs: &Jobs, seed: u64) -> Result<Option<Vec<Flow>>> {
+        if matches!(self, Pattern::RailRing | Pattern::RailAllToAll | Pattern::JobAllToAll) {
+            return self.flows_of_jobs(hosts, &jobs.list(hosts, seed)?).map(Some);
+        }
+        ensure!(
+            !jobs.are_given(),
+            "--job-size, --job-file and --shuffle are for rail-ring, rail-all-to-all and job-all-to-all"
+        );
         if matches!(self, Pattern::AllToAll | Pattern::WorstCase) {
             let pairs: usize = hosts.planes().map(|it| it.len() * (it.len() - 1)).sum();
             ensure!(
@@ -83,11 +97,41 @@ impl Pattern {
                 }
                 Pattern::AllToAll => flows.extend(plane.iter().flat_map(|&to| incast(&plane, to))),
                 Pattern::Incast => flows.extend(incast(&plane, plane[0])),
-                Pattern::WorstCase => return Ok(None),
                 Pattern::File(file) => return flow_file::read(file, hosts).map(Some),
+                _ => return Ok(None),
             }
         }
         Ok(Some(flows))
+    }
+
+    /// The NICs of one host send nothing to each other, as its GPUs have links of their own.
+    fn flows_of_jobs(&self, hosts: &Hosts, jobs: &[Job]) -> Result<Vec<Flow>> {
+        let mut flows = Vec::new();
+        for job in jobs {
+            let groups: Vec<Vec<usize>> = match self {
+                Pattern::JobAllToAll => vec![job.concat()],
+                _ => jobs::rails(job, hosts).collect(),
+            };
+            for ports in &groups {
+                if *self == Pattern::RailRing {
+                    flows.extend(ring(ports));
+                    continue;
+                }
+                let is_possible = |flow: &Flow| {
+                    let [from, to] = [flow.from, flow.to].map(|port| &hosts.all[port as usize]);
+                    from.shares_plane_with(to) && from.machine() != to.machine()
+                };
+                for &to in ports {
+                    flows.extend(incast(ports, to).filter(is_possible));
+                    ensure!(
+                        flows.len() <= MAX_FLOWS,
+                        "{self} has more than {MAX_FLOWS} flows, which is the limit: give a --job-size"
+                    );
+                }
+            }
+        }
+        ensure!(!flows.is_empty(), "no job has two hosts to send between");
+        Ok(flows)
     }
 }
 

@@ -6,7 +6,7 @@ use fabric_core::types::printable;
 use fabricbgpd::text::table;
 use serde::Serialize;
 
-use crate::model::{Speed, Steering};
+use crate::model::{Speed, Steering, Tier};
 use crate::wording::count;
 
 /// A load above this shows as more than 100%.
@@ -33,6 +33,9 @@ pub struct Link {
     pub from: String,
     pub to: String,
     pub gbps: f64,
+    /// The tier and number of the switch that it leads to.
+    #[serde(skip)]
+    pub far: (Tier, u32),
 }
 
 #[derive(Debug, Serialize)]
@@ -68,7 +71,7 @@ pub(super) fn percent(part: f64) -> String {
 }
 
 /// Three significant digits.
-fn rate(gigabits: f64) -> String {
+pub(super) fn rate(gigabits: f64) -> String {
     let megabits = (gigabits * 1000.0).round() as u64;
     let step = 10u64.pow(megabits.checked_ilog10().unwrap_or(0).saturating_sub(2));
     Speed { megabits: (megabits + step / 2) / step * step }.to_string()
