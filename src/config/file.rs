@@ -435,8 +435,8 @@ pub struct Neighbor {
     pub export: Option<Name>,
     /// Close the session when the neighbor sends more prefixes than this, detours aside. Default: 4000000.
     pub max_prefixes: Option<At<usize>>,
-    /// Hold each address family to `max_prefixes` by itself, as FRR and BIRD do. Default: false.
-    pub max_prefixes_per_family: Option<bool>,
+    /// The same for the prefixes of one family that the import policy accepts, as FRR and BIRD count.
+    pub max_accepted_prefixes: Option<At<usize>>,
     /// A file that holds the TCP MD5 key, relative to this file.
     pub md5_key_file: Option<At<Text<PathBuf>>>,
     /// Send with TTL 255 and accept nothing less (RFC 5082). Default: false.

@@ -200,7 +200,11 @@ impl<'a> Layers<'a> {
             import: policies.find(self.first(|it| it.import.as_ref()))?,
             export: policies.find(self.first(|it| it.export.as_ref()))?,
             max_prefixes: number("max_prefixes", max_prefixes, 1..=u32::MAX as usize)?,
-            max_prefixes_per_family: self.first(|it| it.max_prefixes_per_family).unwrap_or(false),
+            max_accepted_prefixes: number(
+                "max_accepted_prefixes",
+                self.first(|it| it.max_accepted_prefixes),
+                1..=u32::MAX as usize,
+            )?,
             ttl_security: self.first(|it| it.ttl_security).unwrap_or(default.ttl_security),
             allowas_in: self.first(|it| it.allowas_in).unwrap_or(default.allowas_in),
             check_peer_asn_in_path: self

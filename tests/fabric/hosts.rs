@@ -173,22 +173,24 @@ fn routed_hosts_can_dial_in_too() {
 }
 
 #[test]
-fn the_limit_of_an_external_router_counts_what_it_sends_in_each_family_on_any_daemon() {
+fn the_limit_of_an_external_router_counts_what_is_accepted_of_each_family_on_any_daemon() {
     for (daemon, address) in [("fabricbgpd", ""), ("frr", ""), ("bird", ", ip: 192.0.2.1/31")] {
-        let net = Net::running(&format!(
+        let net = Net::planned(&format!(
             "{SMALL}nodes: {{leaf1: {{daemon: {daemon}}}}}
-external: {{wan: {{asn: 64999, accept: [0.0.0.0/0], max_prefixes: 3, links: [{{at: 'leaf1:wan1'{address}}}]}}}}"
+external: {{wan: {{asn: 64999, max_prefixes: 2, links: [{{at: 'leaf1:wan1'{address}}}],
+  accept: [0.0.0.0/0, 198.51.100.0/24, 203.0.113.0/24, 203.0.114.0/24, '2001:db8:1::/48', '2001:db8:2::/48']}}}}"
         ));
         let [wan, leaf2] = net.nodes(["wan", "leaf2"]);
-        leaf2.expect_route("0.0.0.0/0", &["up1", "up2"]);
-        let announce = |more: &str| {
-            wan.reload(&wan.config().replace("networks: [", &format!("networks: [{more}, ")))
-        };
-        announce("198.51.100.0/25, 198.51.100.128/25, '2001:db8:1::/48', '2001:db8:2::/48'");
+        // Two of each family are accepted, and two more are not.
+        let first = wan.config().replace("203.0.", "10.99.");
+        must(wan.configure(Daemon::OURS, &first));
+        net.start();
+        leaf2.expect_route("198.51.100.0/24", &["up1", "up2"]);
         wan.expect_converged();
         throughout(std::time::Duration::from_secs(1), || assert_eq!(wan.flaps(), 0, "{daemon}"));
 
-        announce("203.0.113.0/24");
+        // FRR checks before it counts a new prefix, so it can take one more to pass its limit.
+        wan.reload(&first.replace("10.99.", "203.0."));
         expect_eq(|| wan.flaps() > 0, true);
     }
 }

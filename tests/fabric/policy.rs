@@ -95,17 +95,18 @@ fn a_repeated_prefix_counts_once_against_the_limit() {
 }
 
 #[test]
-fn a_limit_for_each_family_leaves_each_its_own_room() {
-    let (hub, [peer]) =
-        Hub::running("", ["role: downlink, max_prefixes: 2, max_prefixes_per_family: true"]);
-    peer.announce(&["10.1.0.0/24", "10.2.0.0/24"]);
-    peer.announce(&["2001:db8:1::/48", "2001:db8:2::/48"]);
-    peer.withdraw(&["2001:db8:2::/48"]);
-    peer.announce(&["2001:db8:3::/48"]);
-    expect_eq(|| hub.node.json::<Vec<Route>>("routes --received 10.255.1.1").len(), 4);
+fn a_limit_on_accepted_prefixes_does_not_count_rejected_ones() {
+    let (hub, [peer]) = Hub::running(
+        "policies: {some: [{match: {prefix: 10.9.0.0/16}, action: reject}, {action: accept}]}",
+        ["role: downlink, max_accepted_prefixes: 2, import: some"],
+    );
+    peer.announce(&["10.1.0.0/24", "10.2.0.0/24", "10.9.0.0/16"]);
+    peer.withdraw(&["10.2.0.0/24"]);
+    peer.announce(&["10.3.0.0/24"]);
+    hub.node.expect_route("10.3.0.0/24", &["e1"]);
     assert_eq!(hub.node.flaps(), 0);
 
-    peer.announce(&["2001:db8:4::/48"]);
+    peer.announce(&["10.4.0.0/24"]);
     assert_eq!(peer.expect_notification().code, ErrorCode::MAX_PREFIXES);
 }
 

@@ -112,7 +112,10 @@ fn a_border_with_a_rack_keeps_its_aggregate_when_it_is_cut_off_and_one_with_none
         "{SMALL}external: {{wan: {{asn: 64999, announce: 10.64.0.0/10, links: [{{at: 'leaf1:e1'}}, {{at: 'leaf2:e1'}}]}}}}\n"
     );
     let failures = "--fail leaf1:up1 --fail leaf1:up2";
-    assert_has(simulate(&intent, failures).1, "no path for wan -> leaf2, wan -> leaf3");
+    assert_has(
+        simulate(&intent, failures).1,
+        "no path for wan -> leaf1, wan -> leaf2, wan -> leaf3",
+    );
     cases(&format!("{intent}hosts: {{count: 1, leaves: 3-4}}"), failures, 0);
     assert_eq!(
         cases(&intent, "--fail leaf1:e1 --fail leaf2", 0)[0]["externals_cut_off"],

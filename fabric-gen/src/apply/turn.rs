@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use fabric_core::api::{self, Drain, State};
 
 use super::remote::Remote;
@@ -85,11 +85,18 @@ impl<'a> Turn<'a> {
         self.run_each(self.drained().map(|session| self.drain_command(session)))
     }
 
-    /// Fails while some traffic stays, with the daemon's words for it.
+    /// Fails while some traffic stays, with the daemon's words for it. Where some has no other way,
+    /// the rest must still have had time to leave.
     pub fn check_empty(&self) -> Result<()> {
-        let emptying = Vec::from_iter(
-            self.drained().filter(|it| self.is_of_dial_in || is_on(it, &self.emptying)),
-        );
+        if self.drained().any(|it| !is_on(it, &self.emptying)) {
+            let is_ours = |it: &&api::Neighbor| self.drained().any(|ours| ours.name == it.name);
+            if let Some(busy) =
+                self.neighbors()?.iter().filter(is_ours).find(|it| it.drain == Drain::Draining)
+            {
+                bail!("{} is still draining", busy.name);
+            }
+        }
+        let emptying = Vec::from_iter(self.drained().filter(|it| is_on(it, &self.emptying)));
         self.run_each(emptying.chunks(WAITS_AT_ONCE).map(|sessions| {
             let wait = |session: &&api::Neighbor| {
                 format!(

@@ -356,7 +356,7 @@ pub struct External {
     /// Exactly these are announced to it, while the fabric has a route to or inside them.
     pub announce: Option<At<List<Prefix>>>,
     pub links: Vec<At<ExternalLink>>,
-    /// Ends a session on which it sends more prefixes of one family, accepted or not.
+    /// Ends a session on which more prefixes of one family are accepted.
     pub max_prefixes: Option<u32>,
     pub bfd: Option<At<ShortOr<bool, Bfd>>>,
     pub md5_key_file: Option<At<Text<KeyFile>>>,

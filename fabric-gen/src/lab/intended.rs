@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{Daemon, Kind, Lab, Node};
 use crate::model::{self, Fabric, HostChoice, Machine};
-use crate::output::{FRR_KEYS_SCRIPT, NETWORKD_FOLDER, Renderer, SYSCTL_FILE};
+use crate::output::{FRR_KEYS_SCRIPT, NETWORKD_FOLDER, Renderer, SETUP_SCRIPT, SYSCTL_FILE};
 use crate::parallel;
 
 /// Each node costs a daemon and four descriptors, and each cable two veths.
@@ -118,9 +118,17 @@ impl Lab {
             let node = self.node(fabric.name_of(machine))?;
             match machine {
                 Machine::Node(id) if fabric.nodes[id].is_stand_in => {
+                    let read = || {
+                        [node.config_path(), node.dir().join(SETUP_SCRIPT)]
+                            .map(|it| fs::read(it).ok())
+                    };
+                    let before = read();
                     install(node, fabric, &renderer, machine)?;
-                    remove_other_addresses(node, &fabric.nodes[id])?;
-                    node.shell("sh /run/setup.sh; fabricctl reload")?;
+                    // A key file can change by itself.
+                    if read() != before || !fabric.key_files(id).is_empty() {
+                        remove_other_addresses(node, &fabric.nodes[id])?;
+                        node.shell("sh /run/setup.sh; fabricctl reload")?;
+                    }
                 }
                 _ => set_management(node, fabric.management_of(machine).map(IpNet::from))?,
             }

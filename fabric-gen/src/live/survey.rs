@@ -10,9 +10,9 @@ use super::answers::Answers;
 use super::daemons::{self, Speaker};
 use super::port_state::PortState;
 use super::via::Via;
-use super::{Finding, discard_routes, installed, sysctls};
+use super::{Finding, Kind, discard_routes, installed, sysctls};
 use crate::lab::{Routes, list_routes, routes_in_use};
-use crate::model::{Fabric, Far, HostChoice, Machine, Node};
+use crate::model::{Fabric, Far, HostChoice, Machine, Node, Platform};
 use crate::output::Renderer;
 use crate::setup::{self, Adjustment, BRIDGE, Earlier, Setup};
 
@@ -106,7 +106,11 @@ impl Surveyor<'_> {
             self.probe_silent_ports(node, &mut observation)?;
         }
         let adjustments = setup::adjustments(&observation.setup, &wanted.setup, &earlier);
-        let findings = installed::findings(machine, name, &observation.setup, &adjustments);
+        let mut findings = installed::findings(machine, name, &observation.setup, &adjustments);
+        // SONiC has its own names for the loopback port and the bridge, and its own boot files.
+        if matches!(machine, Machine::Node(id) if fabric.nodes[id].platform == Platform::Sonic) {
+            findings.retain(|finding| finding.kind == Kind::Mtu);
+        }
         observation.setup_findings.extend(findings);
         observation.adjustments = adjustments;
         Ok((observation, routes_in_use(routes)))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Daemon, Fabric, Far, Node, Platform, Port, Role, Tier};
+use crate::model::{Fabric, Far, Node, Port, Role, Tier};
 
 pub(super) fn of(fabric: &Fabric) -> Vec<String> {
     let far_ends = |node: &Node| -> Vec<&Node> {
@@ -44,11 +44,6 @@ pub(super) fn of(fabric: &Fabric) -> Vec<String> {
             is_rail && node.sends_detours() && node.settings.detours.is_none()
         },
     );
-    warn("SONiC's FRR counts only accepted prefixes against `max_prefixes`", &|node| {
-        let has_limit = |port: &Port| matches!(port.far, Far::External(index) if fabric.externals[index].max_prefixes.is_some());
-        (node.platform, node.daemon) == (Platform::Sonic, Daemon::Frr)
-            && node.ports.iter().any(has_limit)
-    });
     warn("hosts may announce others' addresses, since their `ranges` overlap the racks", &|node| {
         let mut ranges = node.dial_in.iter().flat_map(|it| &it.ranges).chain(&node.ranges);
         ranges.any(|range| {

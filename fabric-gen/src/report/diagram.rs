@@ -217,7 +217,7 @@ impl Layout<'_> {
             self.frame_of.extend(members.iter().map(|&id| (id, self.diagram.frames.len())));
             let width = width - (pitch - box_width) + 2.0 * PADDING;
             let at = Rectangle::around(middle, y, width, BOX_HEIGHT + 2.0 * PADDING);
-            let label = self.frame_label(members);
+            let label = self.frame_label(members, share);
             let label_y = label_offset.map(|offset| y + offset);
             self.diagram.frames.push(Frame { at, label, label_y });
         }
@@ -259,14 +259,15 @@ impl Layout<'_> {
         }
     }
 
-    fn frame_label(&self, members: &[NodeId]) -> String {
+    fn frame_label(&self, members: &[NodeId], width: f64) -> String {
         let first = &self.fabric.nodes[members[0]];
         let switches = count(members.len(), &first.tier.to_string().replace("super", "super-"));
-        match (first.place.pod, first.place.group) {
-            (Some(pod), _) => format!("pod {pod}: {switches}"),
-            (_, Some(group)) => format!("group {group}: {switches}"),
-            _ => switches,
-        }
+        let owner = match (first.place.pod, first.place.group) {
+            (Some(pod), _) => format!("pod {pod}"),
+            (_, Some(group)) => format!("group {group}"),
+            _ => return switches,
+        };
+        Some(format!("{owner}: {switches}")).filter(|label| fits(label, width)).unwrap_or(owner)
     }
 
     fn place_in_a_ring(&mut self, nodes: Vec<NodeId>) {

@@ -75,7 +75,10 @@ impl<'a> Meter<'a> {
         Some(TierFigures {
             tier,
             switches: nodes.clone().count(),
-            down: range(nodes.clone().map(|node| self.down(node)).collect()),
+            // A border has nothing below it.
+            down: range(
+                nodes.clone().map(|node| self.down(node)).filter(|&down| down > 0).collect(),
+            ),
             up: range(nodes.clone().map(|node| self.up(node)).collect()),
             oversubscription: worst_ratio(
                 nodes.clone().map(|node| (self.down(node), self.up(node))),

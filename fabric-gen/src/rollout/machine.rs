@@ -284,8 +284,9 @@ fn losses_between(old: &Config, new: &Config) -> Vec<String> {
         new.neighbors.iter().map(|it| (it.peer.identity(), it)).collect();
     let refiltered = old.neighbors.iter().any(|old| {
         new_neighbors.get(&old.peer.identity()).is_some_and(|new| {
-            (&old.import, &old.export, old.max_prefixes)
-                != (&new.import, &new.export, new.max_prefixes)
+            (&old.import, &old.export) != (&new.import, &new.export)
+                || (old.max_prefixes, old.max_accepted_prefixes)
+                    != (new.max_prefixes, new.max_accepted_prefixes)
         })
     });
     if refiltered {

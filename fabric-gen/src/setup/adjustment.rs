@@ -106,8 +106,8 @@ fn family_flag(prefix: &IpNet) -> &'static str {
     if prefix.addr().is_ipv4() { "-4" } else { "-6" }
 }
 
-/// Does nothing where the port or the address has gone already. A server's rule goes with it, unless
-/// the address stays with another length.
+/// Does nothing where the port or the address has gone already. A server's rules go with it, unless
+/// the NIC's other addresses still need them.
 fn remove_address(port: &str, address: &IpNet) -> String {
     let (family, host) = (family_flag(address), address.addr());
     // Otherwise Linux takes along the addresses that were added to the same subnet later.
@@ -116,6 +116,7 @@ fn remove_address(port: &str, address: &IpNet) -> String {
            echo 1 2> /dev/null > /proc/sys/net/ipv4/conf/{port}/promote_secondaries || true
            ip address delete {address} dev {port}
            [ -n \"$(ip address show to {host})\" ] || ip {family} rule delete from {host} priority 10000 2> /dev/null || true
+           [ -n \"$(ip {family} address show dev {port} scope global)\" ] || ip {family} rule delete oif {port} priority 10000 2> /dev/null || true
          fi"
     )
 }

@@ -262,7 +262,10 @@ fn the_patterns_of_training_keep_to_their_rails_and_jobs() {
     let desk = Desk::new();
     assert_eq!(training(&desk, "rail-ring"), Ok((16, 4.0)));
     assert_eq!(training(&desk, "rail-ring --job-size 4"), Ok((16, 0.0)));
-    assert!(training(&desk, "rail-ring --shuffle --seed 3").unwrap().1 > 4.0);
+    // No order crosses between the pods less often than the intent's, and most do more often.
+    let shuffled = (1..=5)
+        .map(|seed| training(&desk, &format!("rail-ring --shuffle --seed {seed}")).unwrap().1);
+    assert!(shuffled.sum::<f64>() > 5.0 * 4.0);
     assert_eq!(training(&desk, "rail-all-to-all --job-size 4"), Ok((2 * 2 * 4 * 3, 0.0)));
     assert_eq!(training(&desk, "job-all-to-all --job-size 4"), Ok((2 * 8 * 6, 8.0)));
     assert_has(training(&desk, "incast --shuffle").unwrap_err(), "are for rail-ring");

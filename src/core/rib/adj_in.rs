@@ -52,9 +52,14 @@ impl AdjRibIn {
         self.received.len().saturating_sub(self.stale.len() + self.expired.len())
     }
 
-    /// The same, for the family of which it has announced more.
-    pub fn larger_family_count(&self) -> usize {
-        self.ipv6.len().max(self.current_count().saturating_sub(self.ipv6.len()))
+    /// Whether more than `limit` of those of one family are accepted.
+    pub fn accepts_more_of_a_family_than(&self, limit: usize) -> bool {
+        if self.accepted.len() <= limit {
+            return false;
+        }
+        let [ipv6, stale, expired] =
+            [&self.ipv6, &self.stale, &self.expired].map(|set| self.accepted.common_count(set));
+        ipv6 > limit || self.accepted.len().saturating_sub(ipv6 + stale + expired) > limit
     }
 
     pub fn detour_count(&self) -> usize {

@@ -126,8 +126,8 @@ pub struct Neighbor {
     pub import: Option<Arc<Policy>>,
     pub export: Option<Arc<Policy>>,
     pub max_prefixes: Option<usize>,
-    /// That limit holds for each family by itself, and not for both together.
-    pub max_prefixes_per_family: bool,
+    /// Of each family, after the import policy.
+    pub max_accepted_prefixes: Option<usize>,
     pub md5_key: Option<Secret>,
     pub ttl_security: bool,
     /// How often our own ASN may stand in a received path.
@@ -168,7 +168,7 @@ impl Neighbor {
             import: None,
             export: None,
             max_prefixes: None,
-            max_prefixes_per_family: false,
+            max_accepted_prefixes: None,
             md5_key: None,
             ttl_security: false,
             allowas_in: 0,

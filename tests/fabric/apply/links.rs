@@ -75,7 +75,7 @@ fn a_missing_or_unequal_key_and_a_link_with_no_stand_by_are_named_beforehand() {
     let timers = format!("{SMALL}timers: {{hold: 30s}}\n");
     assert_has(
         site.dry_run(&timers).unwrap(),
-        "MAY LOSE PACKETS (1):\n  leaf3:up1: it is the only way",
+        "MAY LOSE PACKETS (1):\n  leaf1:up1, leaf2:up1, leaf3:up1: it is the only way",
     );
 
     // The racks that have two ways lose nothing, and the shut port stays shut.

@@ -96,17 +96,9 @@ fn expect_like_a_fresh_lab(site: &Site, intent: &str) {
             wanted.keys()
         );
         for ((name, found), wanted) in found.iter().zip(wanted.values()) {
-            let only_in = |a: &str, b: &str| {
-                Vec::from_iter(
-                    a.lines().filter(|it| !b.lines().any(|other| other == *it)).map(String::from),
-                )
-            };
-            ensure!(
-                found == wanted,
-                "{name} has {:?}, and lacks {:?}",
-                only_in(found, wanted),
-                only_in(wanted, found)
-            );
+            let differing =
+                found.lines().zip(wanted.lines()).find(|(found, wanted)| found != wanted);
+            ensure!(found == wanted, "{name} first differs in {differing:#?}:\n{found}");
         }
         Ok(())
     });

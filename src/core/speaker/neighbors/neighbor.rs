@@ -385,11 +385,10 @@ impl Neighbor {
         let adj_in = context.routing.rib.adj_in(self.id);
         let limit = self.settings.max_prefixes.unwrap_or(DEFAULT_MAX_PREFIXES);
         let all = adj_in.current_count();
-        let counted = match self.settings.max_prefixes_per_family {
-            true => adj_in.larger_family_count(),
-            false => all,
-        };
-        if counted.saturating_sub(adj_in.detour_count()) > limit
+        let accepts_more =
+            |limit| adj_in.accepts_more_of_a_family_than(limit + adj_in.detour_count());
+        if all.saturating_sub(adj_in.detour_count()) > limit
+            || self.settings.max_accepted_prefixes.is_some_and(accepts_more)
             || all > limit.max(DEFAULT_MAX_PREFIXES)
         {
             self.idle_until = Some(context.now + PREFIX_LIMIT_PAUSE);
@@ -534,7 +533,7 @@ impl Neighbor {
         if has_new_identity || old.needs_reset(&self.settings) {
             self.reset(ErrorCode::CONFIGURATION_CHANGE, context);
         } else if old.max_prefixes != self.settings.max_prefixes
-            || old.max_prefixes_per_family != self.settings.max_prefixes_per_family
+            || old.max_accepted_prefixes != self.settings.max_accepted_prefixes
         {
             self.idle_until = None;
             self.enforce_prefix_limit(context);

@@ -111,7 +111,7 @@ pub(super) fn trouble(now: Time, neighbor: &Neighbor) -> Option<String> {
         (Err(reason), ..) => reason.to_owned(),
         (_, Some(until), _) => format!(
             "it went over its prefix limit, and is kept out for {} s more or until a reset; \
-             check max_prefixes",
+             check max_prefixes and max_accepted_prefixes",
             (until - now).as_secs()
         ),
         (.., Some(cause)) => cause.to_string(),
