@@ -67,7 +67,11 @@ pub enum Command {
     /// Keep a reload that was made with --confirm-within
     Confirm,
     /// Undo an unconfirmed reload now
-    Rollback,
+    Rollback {
+        /// End no session yet. The rest is done by a plain `rollback`, or after this time
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        finish_within: Option<Duration>,
+    },
     /// Move traffic off this node, or off one link. It lasts until `undrain`, also over a restart
     Drain {
         /// Drain only the link to this neighbor

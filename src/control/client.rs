@@ -152,7 +152,7 @@ impl Client {
         expect!(self, Request::Config, Config)
     }
 
-    /// Takes [`Request::Reload`] or [`Request::Rollback`].
+    /// Takes a request that reloads or rolls back.
     pub fn reload(&self, request: Request) -> Result<Reload, ClientError> {
         expect!(self, request, Reload)
     }

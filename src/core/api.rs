@@ -51,6 +51,11 @@ pub enum Request {
     Confirm,
     /// Undoes an unconfirmed reload now, and is answered like a reload.
     Rollback,
+    /// Goes back to the old config with every reset deferred, and leaves the rest of the rollback for
+    /// later.
+    BeginRollback {
+        finish_within_ms: u64,
+    },
     /// Of the whole node, if no neighbor is named.
     Drain {
         neighbor: Option<String>,

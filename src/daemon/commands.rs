@@ -69,6 +69,9 @@ impl Daemon {
             Request::Config => Ok(Response::Config(self.config.source.text.to_string())),
             Request::Confirm => self.confirm().map(done),
             Request::Rollback => self.roll_back().map(Response::Reload),
+            Request::BeginRollback { finish_within_ms } => {
+                self.begin_rollback(Duration::from_millis(finish_within_ms)).map(Response::Reload)
+            }
             Request::Drain { neighbor, drained } => {
                 neighbor.iter().for_each(|name| self.tie_drain_to_reload(name.clone(), false));
                 return self.drain(neighbor.as_deref(), drained, reply);

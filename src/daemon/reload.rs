@@ -98,6 +98,14 @@ impl Daemon {
         Ok(report)
     }
 
+    /// The reload stays unconfirmed, so drains can still be tied to it.
+    pub(super) fn begin_rollback(&mut self, finish_within: Duration) -> Result<api::Reload> {
+        let reload = self.unconfirmed.as_mut().context("no reload is waiting to be confirmed")?;
+        (reload.deadline, reload.defers_resets) = (self.clock.now() + finish_within, true);
+        let fallback = reload.fallback.clone();
+        self.take_up(fallback, Some(Removal::Deferred), "rolling back")
+    }
+
     pub(super) fn roll_back_unconfirmed(&mut self) {
         self.journal.warn("config", "the reload was not confirmed in time".into());
         if let Err(error) = self.roll_back() {

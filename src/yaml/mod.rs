@@ -143,7 +143,7 @@ fn cause(error: &serde_saphyr::Error) -> String {
             "expected keys with values, as in {key: value}".into()
         }
         E::Unexpected { expected: "string scalar", .. } => {
-            "expected one value, not a list or keys (quote text that holds `: ` or ends in `:`)"
+            "expected one value, not a list or keys (quote text that holds `: ` or braces, or ends in `:`)"
                 .into()
         }
         E::Budget { breach: BudgetBreach::Depth { .. }, .. } => {

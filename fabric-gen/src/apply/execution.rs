@@ -81,8 +81,12 @@ impl<'a> Execution<'a> {
             self.stages_begun = index + 1;
             match stage {
                 Stage::Machines(machines) => {
-                    self.on_each(&self.remotes_of(machines)?, |it| it.name(), |it| it.prepare())?;
-                    self.keep_unconfirmed()?;
+                    self.on_each(
+                        &self.remotes_of(machines)?,
+                        |it| it.name(),
+                        |it| it.prepare(self.patience.confirm_within),
+                    )?;
+                    self.keep_unconfirmed(Direction::Forward)?;
                 }
                 Stage::Batch(batch) => self.take_turns(batch, Direction::Forward)?,
             }
@@ -95,7 +99,33 @@ impl<'a> Execution<'a> {
                 listed(&findings, 10).trim_end()
             );
         }
-        Ok(())
+        self.check_resets_are_done()
+    }
+
+    fn batches_begun(&self) -> impl DoubleEndedIterator<Item = &'a Batch> {
+        self.plan.stages[..self.stages_begun].iter().filter_map(|stage| match stage {
+            Stage::Batch(batch) => Some(batch),
+            Stage::Machines(_) => None,
+        })
+    }
+
+    /// A reload by somebody else, as by SIGHUP, gives sessions the old file's settings again.
+    fn check_resets_are_done(&self) -> Result<()> {
+        let turns =
+            Vec::from_iter(self.batches_begun().flat_map(|it| self.turns(it, Direction::Forward)));
+        self.on_each(
+            &turns,
+            |it| it.remote.name(),
+            |turn| {
+                let due = turn.due()?;
+                ensure!(
+                    due.is_empty(),
+                    "{} went back to the old settings: has it been reloaded?",
+                    some_of(&due, 4)
+                );
+                Ok(())
+            },
+        )
     }
 
     fn remotes_of(&self, machines: &[Machine]) -> Result<Vec<&Remote<'a>>> {
@@ -110,21 +140,29 @@ impl<'a> Execution<'a> {
     /// The machines of the stages so far, stage by stage.
     fn touched(&self) -> Vec<Vec<&Remote<'a>>> {
         let stages = self.plan.stages[..self.stages_begun].iter().filter_map(|stage| match stage {
-            Stage::Machines(machines) => {
-                Some(machines.iter().filter_map(|it| self.remotes.get(it)).collect())
-            }
+            Stage::Machines(machines) => Some(
+                machines
+                    .iter()
+                    .filter_map(|it| self.remotes.get(it))
+                    .filter(|it| it.is_claimed())
+                    .collect(),
+            ),
             Stage::Batch(_) => None,
         });
         stages.collect()
     }
 
-    /// Loads the new configs, and winds the clocks of those that have them already.
-    fn keep_unconfirmed(&self) -> Result<()> {
-        self.on_each(
-            &self.touched().concat(),
-            |it| it.name(),
-            |it| it.activate(self.patience.confirm_within),
-        )
+    /// Loads the new configs, and winds the clocks of those that have them already. On the way back,
+    /// that is only to keep the links drained.
+    fn keep_unconfirmed(&self, direction: Direction) -> Result<()> {
+        let (remotes, time) = (self.touched().concat(), self.patience.confirm_within);
+        match direction {
+            Direction::Forward => self.on_each(&remotes, |it| it.name(), |it| it.activate(time)),
+            Direction::Back => {
+                _ = self.on_each(&remotes, |it| it.name(), |it| it.begin_rollback(time));
+                Ok(())
+            }
+        }
     }
 
     fn turns<'b>(&'b self, batch: &'b Batch, direction: Direction) -> Vec<Turn<'b>> {
@@ -165,9 +203,7 @@ impl<'a> Execution<'a> {
         let step =
             |step: fn(&Turn) -> Result<()>| self.on_each(&turns, |it| it.remote.name(), step);
         let wait_for = |check: fn(&Turn) -> Result<()>| {
-            if direction == Direction::Forward {
-                self.keep_unconfirmed()?;
-            }
+            self.keep_unconfirmed(direction)?;
             settle(self.patience.wait, || Vec::from_iter(step(check).err()))
                 .pop()
                 .map_or(Ok(()), Err)
@@ -185,17 +221,14 @@ impl<'a> Execution<'a> {
             step(|it| it.drain())?;
             let emptied = wait_for(|it| it.check_empty());
             unless(is_lenient || self.patience.force, emptied).context(
-                "a drained link keeps its traffic, so it was not reset (--force goes ahead)",
+                "a drained link was not seen to be empty, so it was not reset (--force goes ahead)",
             )?;
             step(|it| it.change())?;
             unless(is_lenient, wait_for(|it| it.check_back()))
                 .context("a session did not come back")
         })();
         outcome.and(step(|it| it.undrain()))?;
-        if direction == Direction::Forward {
-            self.keep_unconfirmed()?;
-        }
-        Ok(())
+        self.keep_unconfirmed(direction)
     }
 
     /// Half way, the fabric matches neither intent. But nothing that was right may go wrong.
@@ -275,18 +308,18 @@ impl<'a> Execution<'a> {
     /// In the reverse order. Says how it went.
     pub fn roll_back(&self) -> String {
         let touched = self.touched();
-        let configs = touched
-            .iter()
-            .rev()
-            .map(|stage| self.on_each(stage, |it| it.name(), |it| it.roll_back()));
-        let links =
-            self.plan.stages[..self.stages_begun].iter().rev().filter_map(|stage| match stage {
-                Stage::Batch(batch) => Some(self.take_turns(batch, Direction::Back)),
-                Stage::Machines(_) => None,
-            });
-        let ports =
-            touched.iter().map(|stage| self.on_each(stage, |it| it.name(), |it| it.restore()));
-        let errors = configs.chain(links).chain(ports).filter_map(Result::err);
+        let on_all = |step: fn(&Remote, Duration) -> Result<()>| {
+            let time = self.patience.confirm_within;
+            touched
+                .iter()
+                .rev()
+                .map(move |stage| self.on_each(stage, |it| it.name(), |it| step(it, time)))
+        };
+        let errors = on_all(|it, time| it.begin_rollback(time))
+            .chain(self.batches_begun().rev().map(|batch| self.take_turns(batch, Direction::Back)))
+            .chain(on_all(|it, _| it.finish_rollback()))
+            .chain(on_all(|it, _| it.restore()))
+            .filter_map(Result::err);
         match errors.map(|error| format!("{error:#}\n")).collect::<String>() {
             errors if errors.is_empty() => {
                 format!("Rolled back {}.", count(touched.concat().len(), "node"))

@@ -144,6 +144,10 @@ impl Apply<'_> {
             return Ok(plan);
         }
         refuse("these ports do not exist", absent_ports)?;
+        refuse(
+            "new addresses would end the `drain` or `shutdown` of these links: end it, or list them in `drained_links`",
+            &actual.forgotten_orders,
+        )?;
         let is_in_use = |finding: &&Finding| {
             let end = finding
                 .port

@@ -5,6 +5,7 @@
 //! reboots, runs what it did before.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,12 +18,16 @@ use crate::output::SETUP_SCRIPT;
 use crate::rollout::MachinePlan;
 use crate::setup::{Adjustment, LOOPBACK, Step};
 
+const IS_UNCONFIRMED: &str = r#"fabricctl --json status | grep -q '"rollback_in_seconds": *[0-9]'"#;
+
 pub struct Remote<'a> {
     live: &'a Live<'a>,
     machine: Machine,
     pub plan: &'a MachinePlan,
     /// The config file of its fabricbgpd, as one shell word.
     config_file: Option<String>,
+    /// Whether we have begun on it. Otherwise there is nothing to undo, and another run may be at work.
+    is_claimed: AtomicBool,
 }
 
 impl<'a> Remote<'a> {
@@ -36,7 +41,7 @@ impl<'a> Remote<'a> {
             true => quote(&status.config_file),
             false => quote(&format!("/proc/{}/cwd/{}", status.pid, status.config_file)),
         });
-        Remote { live, machine, plan, config_file }
+        Remote { live, machine, plan, config_file, is_claimed: false.into() }
     }
 
     pub fn name(&self) -> &'a str {
@@ -88,14 +93,45 @@ impl<'a> Remote<'a> {
         let ports = adjustments.clone().filter_map(|it| it.port.as_deref());
         let ports: BTreeSet<&str> =
             ports.filter(|port| !self.plan.shut_ports.contains(*port)).chain([LOOPBACK]).collect();
+        // One that was in use may have been shut since the plan was made.
+        let was_in_use =
+            |port| self.plan.with_link.iter().any(|it| it.port.as_deref() == Some(port));
+        let ports = ports.into_iter().map(|port| match was_in_use(port) {
+            true => format!("$(ip link show dev {port} up | grep -q . && echo {port})"),
+            false => port.to_owned(),
+        });
         let commands: String =
             adjustments.filter_map(Adjustment::command).map(|it| it + "\n").collect();
         format!("{commands}sh {} {}\n", self.staged_script(), Vec::from_iter(ports).join(" "))
     }
 
+    /// Keeps another `apply` off the node, first by a file that says until when, and then by the
+    /// unconfirmed reload.
+    fn claim(&self, time: Duration) -> Result<()> {
+        self.with_config(&format!(
+            r#"now=$(date +%s); expiry=$(cat "$f.claim" 2> /dev/null || true)
+            if [ "${{expiry:-$now}}" -lt "$now" ]; then rm -f "$f.claim"; fi
+            if (set -C; echo $((now + {})) > "$f.claim") 2> /dev/null; then
+                if ! {IS_UNCONFIRMED}; then exit 0; fi
+                rm "$f.claim"
+            elif [ ! -e "$f.claim" ]; then
+                echo "cannot write beside $f" >&2; exit 1
+            fi
+            echo 'another apply is changing it' >&2; exit 1"#,
+            time.as_secs()
+        ))?;
+        self.is_claimed.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.is_claimed.load(Relaxed)
+    }
+
     /// Uploads the config, and makes the adjustments that disturb nothing.
-    pub fn prepare(&self) -> Result<()> {
+    pub fn prepare(&self, confirm_within: Duration) -> Result<()> {
         let (via, name) = (&self.live.via, self.name());
+        self.claim(confirm_within)?;
         if self.needs_script() {
             let files = self.live.renderer.setup_files(self.machine)?;
             let (_, script) =
@@ -116,7 +152,8 @@ impl<'a> Remote<'a> {
             r#"cp -p "$f" "$f.old"; cp -p "$f.new" "$f.next"
             trap 'mv "$f.old" "$real"' EXIT
             mv "$f.next" "$real"
-            fabricctl reload {} --confirm-within {}ms"#,
+            fabricctl reload {} --confirm-within {}ms
+            rm -f "$f.claim""#,
             self.deferral(),
             confirm_within.as_millis()
         ))
@@ -151,13 +188,27 @@ impl<'a> Remote<'a> {
         self.live.via.run_all(self.name(), &commands)
     }
 
-    /// Does nothing to a daemon that has no unconfirmed config.
-    pub fn roll_back(&self) -> Result<()> {
-        self.with_config(
-            r#"rm -f "$f.new"
-            status=$(fabricctl --json status)
-            echo "$status" | grep -q '"rollback_in_seconds": *null' || fabricctl rollback"#,
-        )
+    /// Goes back to the old config and ends no session, or on a second call only gives that more time.
+    pub fn begin_rollback(&self, finish_within: Duration) -> Result<()> {
+        if !self.plan.can_defer_resets {
+            return self.finish_rollback();
+        }
+        let time = finish_within.as_millis();
+        // If somebody has confirmed the new config meanwhile, only the file still has the old one.
+        let has_changes = !self.plan.changes.is_empty();
+        self.with_config(&format!(
+            r#"if {IS_UNCONFIRMED}; then fabricctl rollback --finish-within {time}ms; fi
+            if {has_changes} && ! cmp -s "$f" "$f.new" && fabricctl config | cmp -s - "$f.new"; then
+                fabricctl confirm 2>&1 || true; fabricctl reload --defer-resets
+            fi"#
+        ))
+    }
+
+    pub fn finish_rollback(&self) -> Result<()> {
+        self.with_config(&format!(
+            r#"rm -f "$f.new" "$f.claim"; fabricctl status > /dev/null
+            if {IS_UNCONFIRMED}; then fabricctl rollback; fi"#
+        ))
     }
 
     /// Undoes [`Self::prepare`].

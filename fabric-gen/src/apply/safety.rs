@@ -1,6 +1,6 @@
 //! Decides, before anything is touched, whether the fabric can bear the change.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Result, ensure};
 
@@ -19,6 +19,8 @@ pub struct Actual {
     all_links: Vec<Link>,
     /// The leaves that have no working uplink even now.
     stranded: HashSet<String>,
+    /// The links that an operator has drained or shut down, under a name that their neighbor loses.
+    pub forgotten_orders: BTreeSet<String>,
 }
 
 impl Actual {
@@ -26,7 +28,7 @@ impl Actual {
     pub fn new(fabric: &Fabric, survey: &Survey, is_new: impl Fn(NodeId) -> bool) -> Actual {
         let mut actual = fabric.clone();
         let (mut down, mut drained) = (HashSet::new(), HashSet::new());
-        let mut stranded = HashSet::new();
+        let (mut stranded, mut forgotten_orders) = (HashSet::new(), BTreeSet::new());
         let is_left_out = |id: NodeId| survey.speaker(id).is_none() && !is_new(id);
         for (id, node) in fabric.nodes.iter().enumerate() {
             let Some(speaker) = survey.speaker(id) else {
@@ -41,6 +43,17 @@ impl Actual {
                     let far =
                         if let Far::Node(far) = session.port.far { Some(far.node) } else { None };
                     down.extend(far.is_some_and(is_left_out).then_some((id, &session.port.name)));
+                    // With new addresses, the link's sessions have other names.
+                    let port = Some(&session.port.name);
+                    let old = || speaker.sessions.values().filter(|it| it.port.as_ref() == port);
+                    if old().next().is_some() && old().all(|it| it.down.is_some()) {
+                        down.insert((id, &session.port.name));
+                    }
+                    if !session.port.is_drained
+                        && old().any(|it| it.is_drained_by_command || it.is_shut_down)
+                    {
+                        forgotten_orders.insert(format!("{}:{}", node.name, session.port.name));
+                    }
                     continue;
                 };
                 down.extend(found.down.is_some().then_some((id, &session.port.name)));
@@ -66,7 +79,13 @@ impl Actual {
         };
         let broken: HashSet<End> = fabric.ends().filter(is_broken).collect();
         actual.links.retain(|link| !broken.contains(&link.a));
-        Actual { fabric: actual, broken, all_links: fabric.links.clone(), stranded }
+        Actual {
+            fabric: actual,
+            broken,
+            all_links: fabric.links.clone(),
+            stranded,
+            forgotten_orders,
+        }
     }
 
     /// Whether the change has failed unless this port's sessions are up, and on the right cable.

@@ -63,11 +63,10 @@ impl<'a> Turn<'a> {
     }
 
     fn drain_command(&self, session: &api::Neighbor) -> String {
-        let is_tied = self.direction == Direction::Forward && self.remote.plan.can_defer_resets;
         format!(
             "fabricctl drain {}{}",
             quote(&session.name),
-            if is_tied { " --for-reload" } else { "" }
+            if self.remote.plan.can_defer_resets { " --for-reload" } else { "" }
         )
     }
 
@@ -120,17 +119,21 @@ impl<'a> Turn<'a> {
             Direction::Forward if adjustments.clone().next().is_none() => Vec::new(),
             Direction::Forward => vec![self.remote.adjusting(adjustments)],
         };
-        if self.remote.runs_fabricbgpd() && (self.is_of_dial_in || !self.resetting.is_empty()) {
-            let (status, neighbors): (api::Status, _) =
-                (self.remote.ask("status")?, self.neighbors()?);
-            let is_due = |name: &&String| match self.is_of_dial_in {
-                true => name.contains('/'),
-                false => neighbors.iter().any(|it| it.name == **name && is_on(it, &self.resetting)),
-            };
-            let due = status.deferred_resets.iter().filter(is_due);
-            commands.extend(due.map(|name| format!("fabricctl reset {}", quote(name))));
-        }
+        commands.extend(self.due()?.iter().map(|name| format!("fabricctl reset {}", quote(name))));
         self.run_each(commands.into_iter())
+    }
+
+    /// The neighbors that still wait for their reset.
+    pub fn due(&self) -> Result<Vec<String>> {
+        if !self.remote.runs_fabricbgpd() || !self.is_of_dial_in && self.resetting.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (status, neighbors): (api::Status, _) = (self.remote.ask("status")?, self.neighbors()?);
+        let is_due = |name: &String| match self.is_of_dial_in {
+            true => name.contains('/'),
+            false => neighbors.iter().any(|it| it.name == *name && is_on(it, &self.resetting)),
+        };
+        Ok(status.deferred_resets.into_iter().filter(is_due).collect())
     }
 
     /// Fails while a session that was up, and is still wanted, is not up again.

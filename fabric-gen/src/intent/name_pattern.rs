@@ -75,7 +75,7 @@ impl NamePattern {
                 Piece::Text(ref text) => name += text,
                 Piece::Field(word, field, width) => match value(field) {
                     Some(value) => name += &format!("{value:0>width$}"),
-                    None => return Err(format!("these have no {{{word}}}")),
+                    None => return Err(format!("in this fabric, what it names has no {{{word}}}")),
                 },
             }
         }

@@ -13,6 +13,7 @@ use super::{Daemon, Kind, Lab, Node};
 use crate::model::{self, Fabric, HostChoice, Machine};
 use crate::output::{FRR_KEYS_SCRIPT, NETWORKD_FOLDER, Renderer, SETUP_SCRIPT, SYSCTL_FILE};
 use crate::parallel;
+use crate::setup::{BRIDGE, DEFAULT_MTU};
 
 /// Each node costs a daemon and four descriptors, and each cable two veths.
 const MAX_NODES: usize = 1000;
@@ -127,6 +128,11 @@ impl Lab {
                     // A key file can change by itself.
                     if read() != before || !fabric.key_files(id).is_empty() {
                         remove_other_addresses(node, &fabric.nodes[id])?;
+                        // The script sets no MTU where the intent no longer has one.
+                        for port in &fabric.nodes[id].ports {
+                            let mtu = fabric.nodes[id].settings.mtu.unwrap_or(DEFAULT_MTU);
+                            node.ip(&format!("link set dev {} mtu {mtu}", port.name))?;
+                        }
                         node.shell("sh /run/setup.sh; fabricctl reload")?;
                     }
                 }
@@ -143,6 +149,7 @@ impl Lab {
         for cable in &self.planned_cables - &kept {
             let (node, port) = self.end(&cable[0])?;
             node.ip(&format!("link delete dev {port}"))?;
+            renew_empty_bridge(self.end(&cable[1])?.0)?;
             self.planned_cables.remove(&cable);
         }
         let kept: BTreeSet<&str> =
@@ -176,6 +183,15 @@ fn install(node: &Node, fabric: &Fabric, renderer: &Renderer, machine: Machine) 
         }
     }
     set_management(node, fabric.management_of(machine).map(IpNet::from))
+}
+
+/// A bridge that never had a port has carrier, and one that has lost its last has none.
+fn renew_empty_bridge(leaf: &Node) -> Result<()> {
+    let script = format!(
+        "if ip link show dev {BRIDGE} | grep -q NO-CARRIER && [ -z \"$(ip link show master {BRIDGE})\" ]; \
+         then ip link delete dev {BRIDGE} && sh /run/setup.sh; fi"
+    );
+    leaf.shell(&script).map(drop)
 }
 
 /// The lab has no management network, so the address is on the loopback port. A file remembers it.

@@ -73,6 +73,7 @@ pub struct Session {
     pub is_uplink: bool,
     /// By itself, and neither with its whole node nor by its config.
     pub is_drained_by_command: bool,
+    pub is_shut_down: bool,
 }
 
 type Parse<'a> = &'a dyn Fn(&str) -> Result<Config>;
@@ -184,7 +185,15 @@ fn fabricbgpd(answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> 
     let is_drained =
         |it: &api::Neighbor| it.drain != api::Drain::Off && status.drain == api::Drain::Off;
     let drained_in = |config: &Config| -> BTreeSet<String> {
-        config.neighbors.iter().filter(|it| it.drained).map(|it| it.peer.to_string()).collect()
+        let named = || config.neighbors.iter().map(|it| (it.peer.to_string(), it.drained));
+        // One that waits for its removal still follows a config that is no longer to be seen.
+        let leaving =
+            status.deferred_resets.iter().filter(|&it| named().all(|(name, _)| name != *it));
+        named()
+            .filter(|(_, is_drained)| *is_drained)
+            .map(|(name, _)| name)
+            .chain(leaving.cloned())
+            .collect()
     };
     let drained_by_config = match &config {
         RunningConfig::Other(both) => drained_in(&both[0]),
@@ -197,6 +206,7 @@ fn fabricbgpd(answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> 
                 && !drained_by_config.contains(&neighbor.name),
             down: (neighbor.state != api::State::Established)
                 .then(|| neighbor.reason.unwrap_or_default()),
+            is_shut_down: neighbor.shut_down,
             asn: neighbor.asn,
             hostname: neighbor.hostname,
             port: neighbor.interface,

@@ -97,7 +97,7 @@ impl Surveyor<'_> {
             let known = speaker.as_ref().ok();
             let ports = known.map(|it| daemons::configured_ports(fabric, id, &it.sessions));
             let configs = known.and_then(|it| it.running.as_ref()?.config.both());
-            earlier = Earlier::of_node(&node.racks, ports.unwrap_or_default(), configs);
+            earlier = Earlier::of_node(fabric, id, ports.unwrap_or_default(), configs);
             observation.speaker = Some(speaker);
             let Observation { setup, ports, setup_findings, .. } = &mut observation;
             setup_findings.extend(sysctls::judge(fabric, id, &setup.sysctls, ports));

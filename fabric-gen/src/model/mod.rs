@@ -46,6 +46,8 @@ pub struct Fabric {
     pub has_rails: bool,
     /// What the racks are taken from, in each family.
     pub rack_pools: Vec<IpNet>,
+    /// The same for numbered links, even if there are none.
+    pub link_pools: Vec<IpNet>,
     pub externals: Vec<External>,
     /// The names of the absent nodes, whose numbers and ports stay reserved.
     pub absent: Vec<String>,

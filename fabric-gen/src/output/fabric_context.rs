@@ -67,8 +67,12 @@ fn inventory_groups(fabric: &Fabric) -> BTreeMap<String, Vec<&str>> {
         }
     }
     for server in &fabric.servers {
-        for name in ["servers".to_owned()].into_iter().chain(server.kind.as_deref().map(kind_group))
-        {
+        let names = [
+            Some("servers".to_owned()),
+            server.is_routed.then(|| "routed_servers".to_owned()),
+            server.kind.as_deref().map(kind_group),
+        ];
+        for name in names.into_iter().flatten() {
             groups.entry(name).or_default().push(&server.name);
         }
     }

@@ -137,8 +137,10 @@ impl<'a> HostKind<'a> {
             "hosts that dial in take only the settings `bfd` and `md5_key_file`"
         } else if !self.dials_in && self.asn.is_some() {
             "`asn` is for hosts that dial in"
+        } else if !speaks && layer.mtu.is_some() {
+            "these hosts have the `mtu` of their leaves: set it there, or for the whole fabric"
         } else if !self.dials_in && !speaks && (!layer.is_empty() || self.ranges.is_some()) {
-            "only dual-homed hosts speak BGP and take its settings, and those that dial in"
+            "these hosts do not speak BGP: settings and `ranges` need `dual_homed` or `dial_in`"
         } else {
             return Ok(());
         };
@@ -156,7 +158,7 @@ impl<'a> HostKind<'a> {
         let lacks_partner = |leaf: u32| leaf ^ 1 >= leaves || !self.leaves.has(leaf ^ 1);
         if self.dual_homed && (0..leaves).any(|leaf| self.leaves.has(leaf) && lacks_partner(leaf)) {
             return Err(self.level.count.problem(
-                "dual-homed hosts need an even number of leaves, in the pairs 1-2, 3-4...",
+                "dual-homed hosts need an even number of leaves, which make whole pairs of 1-2, 3-4, 5-6...",
             ));
         }
         Ok(())

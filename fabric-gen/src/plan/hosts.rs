@@ -12,7 +12,6 @@ use super::naming::Member;
 use super::pools::offset;
 use super::shape::{Position, Shape};
 use super::{Checked, Planner, settings};
-use crate::intent::Layer;
 use crate::model::{DialIn, Far, Nic, Node, NodeId, Place, Server, State, Tier};
 
 /// The ASNs set aside for the dual-homed hosts of each rack.
@@ -53,11 +52,14 @@ impl<'a> Planner<'a> {
         let dial_in = self.dial_in(kind, capacity)?;
         for row in 0..shape.pods.unwrap_or(1) {
             for column in (0..*shape.leaf.count).step_by(leaves_per_rack as usize) {
+                if !kind.is_on(row, column) {
+                    continue;
+                }
                 let columns = column as usize..(column + leaves_per_rack) as usize;
                 let by_plane: Vec<_> =
                     leaves.iter().map(|grid| &grid[row as usize][columns.clone()]).collect();
                 let present: Vec<NodeId> = by_plane.concat().into_iter().flatten().collect();
-                if !kind.is_on(row, column) || present.is_empty() {
+                if present.is_empty() {
                     continue;
                 }
                 present.iter().for_each(|&leaf| self.fabric.nodes[leaf].dial_in = dial_in.clone());
@@ -103,7 +105,7 @@ impl<'a> Planner<'a> {
     }
 
     fn add_server(&mut self, shape: &Shape, kind: &HostKind, host: Host) -> Checked<()> {
-        let chosen = self.overrides.choose(&host.name, Layer::default());
+        let chosen = self.overrides.choose_for_server(&host.name);
         if chosen.state() == State::Absent {
             self.fabric.absent.push(host.name);
             return Ok(());

@@ -61,6 +61,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
         planner.fabric.warnings.extend(shape.warnings.iter().cloned());
     }
     planner.overrides.check_all_matched()?;
+    planner.fabric.warnings.extend(planner.overrides.warnings());
     planner.add_steering()?;
     planner.check()?;
     planner.fabric.warnings.extend(warnings::of(&planner.fabric));
@@ -109,6 +110,7 @@ impl<'a> Planner<'a> {
                 name: intent.name.0.0.clone(),
                 families,
                 rack_pools: pools.whole_racks(),
+                link_pools: pools.whole_links(),
                 shared_asns: intent.asn_plan.is_some_and(|plan| plan.0 == AsnPlan::Shared),
                 ..Fabric::default()
             },

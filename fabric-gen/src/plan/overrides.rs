@@ -60,11 +60,20 @@ impl<'a> Chosen<'a> {
     }
 }
 
+/// The most that an entry has applied to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Matched {
+    Nothing,
+    /// Which takes only `management` and `state: absent`.
+    Server,
+    Node,
+}
+
 pub struct Overrides<'a> {
     entries: &'a [(At<Text<String>>, Override)],
     patterns: Vec<usize>,
     by_name: HashMap<&'a str, usize>,
-    matched: Vec<bool>,
+    matched: Vec<Matched>,
     /// Kept to suggest what a misspelt name meant.
     names_seen: Vec<String>,
 }
@@ -86,16 +95,24 @@ impl<'a> Overrides<'a> {
                 patterns.push(index);
             }
         }
-        let matched = vec![false; entries.len()];
+        let matched = vec![Matched::Nothing; entries.len()];
         Ok(Overrides { entries, patterns, by_name, matched, names_seen: Vec::new() })
     }
 
     pub fn choose(&mut self, name: &str, below: Layer<'a>) -> Chosen<'a> {
+        self.choose_for(Matched::Node, name, below)
+    }
+
+    pub fn choose_for_server(&mut self, name: &str) -> Chosen<'a> {
+        self.choose_for(Matched::Server, name, Layer::default())
+    }
+
+    fn choose_for(&mut self, what: Matched, name: &str, below: Layer<'a>) -> Chosen<'a> {
         let entries = self.entries;
         let mut chosen = Chosen { layer: below, ..Chosen::default() };
         let patterns = self.patterns.iter().filter(|&&index| matches(&entries[index].0.0, name));
         for &index in patterns.chain(self.by_name.get(name)) {
-            self.matched[index] = true;
+            self.matched[index] = what.max(self.matched[index]);
             chosen.apply(&entries[index].1);
         }
         if !entries.is_empty() {
@@ -104,8 +121,29 @@ impl<'a> Overrides<'a> {
         chosen
     }
 
+    /// Of the entries that say more than the servers that they match can take.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let says_more = |it: &Override| {
+            let has_numbers = it.asn.is_some() || it.router_id.is_some() || it.loopback.is_some();
+            let has_prefixes = it.rack.is_some() || it.networks.is_some();
+            let is_drained = it.state.is_some_and(|state| state.0 == State::Drained);
+            has_numbers
+                || has_prefixes
+                || is_drained
+                || !it.ports.0.is_empty()
+                || !it.layer().is_empty()
+        };
+        let of_servers =
+            self.entries.iter().zip(&self.matched).filter(|it| *it.1 == Matched::Server);
+        of_servers.filter(move |((_, over), _)| says_more(over)).map(|((key, _), _)| {
+            format!("{}: only `management` and `state: absent` have an effect on a host that is not a BGP node", key.0)
+        })
+    }
+
     pub fn check_all_matched(&self) -> Checked<()> {
-        let Some(index) = self.matched.iter().position(|matched| !matched) else { return Ok(()) };
+        let Some(index) = self.matched.iter().position(|&it| it == Matched::Nothing) else {
+            return Ok(());
+        };
         let key = &self.entries[index].0;
         let mut hint = suggestion(&key.0, self.names_seen.iter().map(String::as_str));
         if let (true, Some(example)) = (hint.is_empty(), self.names_seen.first()) {

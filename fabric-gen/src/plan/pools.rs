@@ -161,6 +161,10 @@ impl Pools {
         self.families.iter().map(|&family| *self.rack[family].whole).collect()
     }
 
+    pub fn whole_links(&self) -> Vec<IpNet> {
+        self.families.iter().map(|&family| *self.link[family].whole).collect()
+    }
+
     pub fn links(&self, position: u64) -> Checked<Vec<IpNet>> {
         self.of_each_family(&self.link, position)
     }

@@ -1,6 +1,8 @@
 //! What an intent may ask for, but its author probably did not mean.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+
+use ipnet::IpNet;
 
 use crate::model::{Fabric, Far, Node, Port, Role, Tier};
 
@@ -32,6 +34,21 @@ pub(super) fn of(fabric: &Fabric) -> Vec<String> {
         let fault = format!("`{key}` has no effect, since no neighbor has it too");
         warn(&fault, &|node| has(node) && !far_ends(node).into_iter().any(has));
     }
+    warn(
+        "it has an `mtu`, and a neighbor has none, so the ends of their cable may differ",
+        &|node| {
+            node.settings.mtu.is_some()
+                && far_ends(node).iter().any(|far| far.settings.mtu.is_none())
+        },
+    );
+    let loopbacks: HashSet<IpNet> =
+        fabric.nodes.iter().flat_map(|node| node.loopbacks.clone()).collect();
+    warn("its `management` address is another node's loopback, or in the racks' pool", &|node| {
+        let address = node.management.map(IpNet::from).filter(|it| !node.loopbacks.contains(it));
+        address.is_some_and(|it| {
+            loopbacks.contains(&it) || fabric.rack_pools.iter().any(|pool| pool.contains(&it))
+        })
+    });
     if let Some(floor) = fabric.steering.capacity_floor.and_then(|floor| floor.next_hops) {
         let fault = "is below `capacity_floor` with every cable up, so it is always drained";
         warn(fault, &|node| fewest_next_hops(node).is_some_and(|it| it < usize::from(floor)));

@@ -174,7 +174,13 @@ impl Planner<'_> {
             notes.about(&label).leaves("its session keeps the old MD5 key: give the other end the new one, and `fabricctl reset` it");
         }
         let restarts = ends.iter().any(|end| self.restarts(end));
-        if restarts && ends.len() < 2 && !is_stand_in {
+        let mtu = |end: End| self.fabric.nodes[end.node].settings.mtu;
+        let is_one_sided =
+            matches!(self.fabric.port(end).far, Far::Node(far) if mtu(far) != mtu(end));
+        if restarts && is_one_sided {
+            notes.about(&label).may_lose("large ones, since the intent gives only one end an MTU");
+        }
+        if restarts && (is_one_sided || ends.len() < 2 && !is_stand_in) {
             notes.about(&label).leaves("set the same MTU at the other end");
         }
         if restarts && changeable == 0 {
@@ -267,7 +273,7 @@ impl Planner<'_> {
             let node = &self.fabric.nodes[id];
             notes
                 .about(&node.name)
-                .may_lose("those to what its servers announce, until they have dialed in again");
+                .may_lose("packets to what its servers announce, until they have dialed in again");
             by_side.entry((node.place.index - 1) % 2).or_default().push(id);
         }
         by_side.into_values().map(Batch::DialIn).collect()

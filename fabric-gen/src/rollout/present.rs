@@ -104,8 +104,7 @@ impl Sides<'_> {
             (Machine::Node(old_id), Machine::Node(id)) => {
                 let routing = self.routing(old_id, id)?;
                 let ports = configured_ports(self.new, id, &routing.sessions);
-                let earlier =
-                    Earlier::of_node(&self.new.nodes[id].racks, ports, routing.config.both());
+                let earlier = Earlier::of_node(self.new, id, ports, routing.config.both());
                 (Some(routing), earlier)
             }
             _ => (None, Earlier::of_server()),

@@ -9,6 +9,7 @@ use fabric_core::settings::Config;
 use ipnet::IpNet;
 
 use super::{Adjustment, BRIDGE, File, LOOPBACK, PortSetup, Setup, Step};
+use crate::model::{Fabric, NodeId};
 use crate::output::NETWORKD_FOLDER;
 
 const HASH_SEED: &str = "net/ipv4/fib_multipath_hash_seed";
@@ -21,6 +22,8 @@ pub struct Earlier {
     addresses: BTreeSet<std::net::IpAddr>,
     /// Its racks, then or now.
     racks: Vec<IpNet>,
+    /// A roll-out that was cut short can leave link addresses that no config knows.
+    link_pools: Vec<IpNet>,
     /// A server's NICs have no addresses but those that the fabric gives them.
     owns_nics: bool,
     /// The ports for which it has a neighbor already.
@@ -30,11 +33,13 @@ pub struct Earlier {
 impl Earlier {
     /// `configs` are the running one and the wanted one, if the first is known.
     pub fn of_node(
-        racks: &[IpNet],
+        fabric: &Fabric,
+        node: NodeId,
         configured_ports: BTreeSet<String>,
         configs: Option<(&Config, &Config)>,
     ) -> Earlier {
-        let mut earlier = Earlier { racks: racks.to_vec(), configured_ports, ..Earlier::default() };
+        let (racks, link_pools) = (fabric.nodes[node].racks.clone(), fabric.link_pools.clone());
+        let mut earlier = Earlier { racks, link_pools, configured_ports, ..Earlier::default() };
         if let Some((running, wanted)) = configs {
             earlier.addresses.extend(running.kernel.preferred_source.0.iter().flatten());
             earlier.addresses.extend(running.neighbors.iter().filter_map(|it| it.local_address));
@@ -68,7 +73,9 @@ impl Earlier {
             }
             _ => is_pair && rack.contains(address),
         };
-        self.addresses.contains(&address.addr()) || self.racks.iter().any(is_of)
+        let is_of_a_link =
+            is_wanted_port && is_pair && self.link_pools.iter().any(|pool| pool.contains(address));
+        is_of_a_link || self.addresses.contains(&address.addr()) || self.racks.iter().any(is_of)
     }
 }
 

@@ -88,6 +88,30 @@ fn build_warns_of_detours_on_rails_and_of_summaries_that_wait_for_one() {
 }
 
 #[test]
+fn build_warns_of_what_has_no_effect_or_collides() {
+    let built = |more: &str| Desk::new().build(&format!("name: a\nspines: 2\n{more}")).unwrap();
+    let hosts = "leaves: 2\nhosts: {count: 1, routed: true}\nnodes:";
+    for (more, warning) in [
+        ("leaves: {count: 2, mtu: 9000}".to_owned(), "a neighbor has none"),
+        ("leaves: {count: 4, management: 10.0.0.1}".to_owned(), "another node's loopback"),
+        (format!("{hosts} {{rack1-host1: {{state: drained}}}}"), "only `management` and"),
+    ] {
+        assert_has(built(&more), warning);
+    }
+    let harmless =
+        built(&format!("{hosts} {{'*': {{mtu: 9000}}, rack1-host1: {{state: absent}}}}"));
+    assert!(!harmless.contains("warning"), "{harmless}");
+}
+
+#[test]
+fn a_leaf_with_no_partner_may_follow_the_pairs_of_dual_homed_hosts() {
+    let desk = Desk::built(
+        "name: a\nspines: 2\nleaves: 3\nhosts: {leaves: 1-2, count: 1, dual_homed: true}",
+    );
+    assert_has(desk.read("cables.csv"), "rack1-host1");
+}
+
+#[test]
 fn what_cannot_be_meant_is_refused_with_its_line() {
     for (lines, complaint) in [
         ("hosts: {count: 128, routed: true}", ":4: the rack 10.64.0.0/24 holds 127 hosts"),
@@ -112,7 +136,7 @@ fn what_cannot_be_meant_is_refused_with_its_line() {
             ":6: each kind of host needs `leaves`",
         ),
         ("hosts: {count: 2, name: 'h{index}'}", ":4: two would be named h1"),
-        ("hosts: {count: 2, name: 'h{pod}'}", ":4: these have no {pod}"),
+        ("hosts: {count: 2, name: 'h{pod}'}", ":4: in this fabric, what it names has no {pod}"),
         ("hosts: {count: 2, name: 'h{nmber}'}", "there is no {nmber}"),
         ("hosts: {count: 2, name: '../{number}'}", ":4: \"../1\" is not a name"),
         (

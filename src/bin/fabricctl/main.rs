@@ -75,9 +75,14 @@ impl Control {
                 self.show(&serde_json::json!({"text": text}), |_| lines())
             }
             Command::Confirm => self.order(Request::Confirm, "The running config stays."),
-            Command::Rollback => self.show(&client.reload(Request::Rollback)?, |undone| {
-                show::changes(undone) + "Rolled back. The config file itself is unchanged.\n"
-            }),
+            Command::Rollback { finish_within } => {
+                let request = finish_within.map_or(Request::Rollback, |time| {
+                    Request::BeginRollback { finish_within_ms: time.as_millis() as u64 }
+                });
+                self.show(&client.reload(request)?, |undone| {
+                    show::changes(undone) + "Rolled back. The config file itself is unchanged.\n"
+                })
+            }
             Command::Drain { neighbor, wait, timeout, for_reload } => {
                 self.drain(self.name(neighbor)?, wait.then_some(timeout), for_reload)
             }

@@ -129,6 +129,41 @@ fn a_failure_half_way_takes_the_links_back_one_by_one_with_no_loss() {
 }
 
 #[test]
+fn new_addresses_go_back_with_no_loss_and_respect_what_an_operator_has_done() {
+    let site = Site::up("name: t\nspines: 3\nleaves: 3\n");
+    let (_net, [one, two]) = site.machines(["leaf1", "leaf2"]);
+    let traffic = both_ways(&one, &two);
+    let numbered = "name: t\nspines: 3\nleaves: 3\naddressing: numbered";
+    site.intend(numbered);
+    let mut apply = site.command("apply intent.yaml --wait 60s --via");
+    assert_has(outcome(apply.arg(via_with("exit 1"))).unwrap_err(), "Rolled back 6 nodes");
+    expect_no_loss(traffic);
+
+    site.shell("leaf3", "fabricctl drain up2");
+    assert_has(site.dry_run(numbered).unwrap_err(), "`drained_links`:\n  leaf3:up2");
+    site.shell("leaf3", "fabricctl undrain up2; ip link set up2 down");
+    site.expect_findings(&["leaf3:up2", "spine2:down3"]);
+    site.apply(numbered);
+    assert_has(site.shell("leaf3", "ip link show up2"), "state DOWN");
+}
+
+#[test]
+fn of_two_runs_at_once_one_changes_nothing() {
+    let site = Site::up(SMALL);
+    let runs = [15, 21].map(|hold| {
+        let file =
+            site.write(&format!("{hold}.yaml"), &format!("{SMALL}timers: {{hold: {hold}s}}"));
+        (file.clone(), site.command(&format!("apply {file} --wait 60s")))
+    });
+    let applied = std::thread::scope(|scope| {
+        let runs = runs.map(|(file, mut run)| scope.spawn(move || outcome(&mut run).map(|_| file)));
+        runs.map(|run| run.join().unwrap())
+    });
+    let ([Ok(file), Err(_)] | [Err(_), Ok(file)]) = &applied else { panic!("{applied:?}") };
+    site.run(&format!("verify {file}")).unwrap();
+}
+
+#[test]
 fn if_apply_dies_with_links_drained_the_nodes_undrain_them_and_the_next_apply_finishes() {
     let site = Site::up(SMALL);
     let (_net, [one, two]) = site.machines(["leaf1", "leaf2"]);

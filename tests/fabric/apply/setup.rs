@@ -40,6 +40,15 @@ fn a_new_mtu_and_new_cables_reach_the_ports_and_the_boot_files_on_any_daemon() {
 }
 
 #[test]
+fn link_addresses_that_a_dead_apply_has_left_are_removed() {
+    let site = Site::up(SMALL);
+    site.shell("leaf1", "ip address add 100.64.0.1/31 dev up1");
+    site.expect_findings(&["100.64.0.1/31"]);
+    site.apply(SMALL);
+    assert_eq!(site.shell("leaf1", "ip -4 address show dev up1"), "");
+}
+
+#[test]
 fn drift_in_the_set_up_is_mended_and_what_is_not_ours_stays() {
     let intent = format!("{SMALL}addressing: numbered\n");
     let site = Site::up(&intent);

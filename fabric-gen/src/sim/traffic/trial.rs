@@ -70,6 +70,8 @@ impl<'a> Trial<'a> {
             loads.map(|(sum, wire)| wire.works.then_some(sum / wire.gigabits)).collect();
         let arriving = || (0..rates.len()).filter(|&flow| !paths.get(flow).is_empty());
         let share = |flow: usize| rates[flow] / ideal[flow];
+        // Shares that differ only by rounding are equal, and then the rate decides.
+        let rank = |flow: usize| (share(flow) * 1e6).round() as u64;
         let name = |host: u32| self.hosts.all[host as usize].name().to_owned();
         Outcome {
             name: choice.name,
@@ -77,14 +79,14 @@ impl<'a> Trial<'a> {
             steering: choice.steering,
             flows: rates.len(),
             lost_flows: rates.len() - arriving().count(),
-            slowest: arriving().min_by(|&a, &b| share(a).total_cmp(&share(b))).map(|flow| {
-                Slowest {
+            slowest: arriving()
+                .min_by(|&a, &b| rank(a).cmp(&rank(b)).then(rates[a].total_cmp(&rates[b])))
+                .map(|flow| Slowest {
                     from: name(self.flows[flow].from),
                     to: name(self.flows[flow].to),
                     gbps: rates[flow],
                     share: share(flow),
-                }
-            }),
+                }),
             mean_gbps: rates.iter().sum::<f64>() / arriving().count().max(1) as f64,
             highest_load: loads.iter().flatten().copied().fold(0.0, f64::max),
             overloaded_links: loads.iter().flatten().filter(|&&load| load > FULL).count(),
