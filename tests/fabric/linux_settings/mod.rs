@@ -20,10 +20,9 @@ const TWO_BY_TWO: &str = "name: t\nspines: 2\nleaves: 2\n";
 
 /// A node's generated files, by their path in its folder.
 fn files_of(net: &Net, node: &Node) -> BTreeMap<String, String> {
-    let id = net.fabric().nodes.iter().position(|planned| planned.name == node.name());
-    must(must(Renderer::new(net.fabric())).files(fabric_gen::model::Machine::Node(id.unwrap())))
-        .into_iter()
-        .collect()
+    let mut machines = net.fabric().machines(fabric_gen::model::HostChoice::Routed).into_iter();
+    let machine = machines.find(|&it| net.fabric().name_of(it) == node.name()).unwrap();
+    must(must(Renderer::new(net.fabric())).files(machine)).into_iter().collect()
 }
 
 /// A program of one of the systemd releases that scripts/fetch unpacks.

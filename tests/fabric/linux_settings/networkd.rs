@@ -145,3 +145,36 @@ fn networkd_gives_an_frr_or_bird_node_the_discard_routes_of_the_setup_script() {
         expect_eq(discard_routes, by_script);
     }
 }
+
+#[test]
+fn networkd_gives_a_routed_host_the_addresses_routes_and_rules_of_the_setup_script() {
+    for release in RELEASES {
+        let net =
+            Net::planned("name: t\npods: 2\nrails: 2\nspines: 1\nhosts: {count: 1, routed: true}");
+        let host = net.node("p1-host1");
+        let entries = || {
+            host.shell(
+                "for family in -4 -6; do
+                    ip $family -brief address show scope global; ip $family rule
+                    ip $family route show table all | grep via
+                done | sed -E 's/ +proto [a-z]+//; s/ +$//' | sort",
+            )
+        };
+        let by_script = entries();
+        for part in ["from 10.64.0.3 lookup 101", "oif rail2 lookup 102", "table 102"] {
+            assert_has(&by_script, part);
+        }
+        host.shell(
+            "for table in 101 102; do
+                for family in -4 -6; do
+                    ip $family route flush table $table
+                    while ip $family rule delete table $table 2> /dev/null; do :; done
+                done
+            done
+            for nic in rail1 rail2; do ip address flush dev $nic; ip link set $nic down; done",
+        );
+
+        let _networkd = Networkd::start(release, &net, &host, GENERATED_SETTINGS);
+        expect_eq(entries, by_script);
+    }
+}
