@@ -216,9 +216,14 @@ impl Control {
     }
 
     fn undrain(&self, typed: Option<String>) -> Result<()> {
-        // A drain may have outlived its neighbor, whose name only the daemon still knows.
-        let neighbor = self.name(typed.clone()).unwrap_or(typed);
-        self.client.call(Request::Drain { neighbor: neighbor.clone(), drained: false })?;
+        let lift = |neighbor: Option<String>| {
+            let request = Request::Drain { neighbor: neighbor.clone(), drained: false };
+            self.client.call(request).map(|_| neighbor)
+        };
+        // A drain may have outlived its neighbor, whose name only the daemon still knows. That name
+        // comes first, since it may be the port of another neighbor by now.
+        let neighbor =
+            lift(typed.clone()).or_else(|_| lift(self.name(typed.clone()).unwrap_or(typed)))?;
         self.done(&match neighbor {
             None => match self.drained_links()? {
                 Some(names) => format!("Undrained this node, but not its links to {names}."),

@@ -145,6 +145,12 @@ fn new_addresses_go_back_with_no_loss_and_respect_what_an_operator_has_done() {
     site.expect_findings(&["leaf3:up2", "spine2:down3"]);
     site.apply(numbered);
     assert_has(site.shell("leaf3", "ip link show up2"), "state DOWN");
+
+    // The neighbors that come back have no drain left from the change that removed them.
+    site.shell("leaf3", "sh /run/setup.sh up2");
+    site.expect_verified();
+    site.apply("name: t\nspines: 3\nleaves: 3");
+    site.expect_verified();
 }
 
 #[test]
