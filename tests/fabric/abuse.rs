@@ -148,17 +148,17 @@ fn readers_that_stall_delay_only_themselves() {
     let socket = hub.node.dir().join("fabricbgpd.sock");
     let client = Client::new(&socket);
     // Each reload logs a line, until the pipe and the queue behind it are full.
-    eventually(|| {
+    let loses_lines = |_| {
         for _ in 0..1000 {
-            client.call(Request::Reload {
+            must(client.call(Request::Reload {
                 dry_run: false,
                 confirm_within_ms: None,
                 defer_resets: false,
-            })?;
+            }));
         }
-        ensure!(client.status()?.warnings.concat().contains("log lines were lost"));
-        Ok(())
-    });
+        must(client.status()).warnings.concat().contains("log lines were lost")
+    };
+    assert!((0..20).any(loses_lines), "20,000 lines have fitted into the pipe and the queue");
     let mut dump = piped("fabricctl", &["--json", "routes"]);
     let _deaf = Vec::from_iter((0..MAX_CLIENTS / 2).map(|_| {
         let mut stream = must(UnixStream::connect(&socket));

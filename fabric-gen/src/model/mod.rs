@@ -19,8 +19,10 @@ use serde::{Deserialize, Serialize};
 
 pub use fabric_core::settings::Bfd;
 pub use fabric_core::types::Speed;
-pub use node::{Daemon, Far, Node, Place, Platform, Port, Role, Settings, State, Tier, Timers};
-pub use server::{DialIn, HostRoutes, Nic, Server};
+pub use node::{
+    Daemon, DialIn, Far, Node, Place, Platform, Port, Role, Settings, State, Tier, Timers,
+};
+pub use server::{HostRoutes, Nic, Server};
 pub use steering::{CapacityFloor, Scheme, Steering};
 
 /// A position in [`Fabric::nodes`].

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bfd, DialIn, End, Speed};
+use super::{Bfd, End, Speed};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -298,6 +298,17 @@ pub struct Settings {
     pub detours: Option<bool>,
     pub mtu: Option<u16>,
     pub metrics_port: Option<u16>,
+}
+
+/// How a leaf takes the calls of servers that have a BGP speaker of their own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DialIn {
+    pub asn: Asn,
+    /// They may announce anything inside these.
+    pub ranges: Vec<IpNet>,
+    pub most_neighbors: u32,
+    pub bfd: Option<Bfd>,
+    pub md5_key_file: Option<String>,
 }
 
 /// In seconds, as on the wire.

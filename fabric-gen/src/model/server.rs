@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use fabric_core::types::Asn;
 use ipnet::IpNet;
 
-use super::{Bfd, End, Fabric, Far, Node};
+use super::{End, Fabric, Far, Node};
 
 /// Each of its NICs has an address in the rack of its leaf.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,15 +89,4 @@ impl HostRoutes {
         let is_connected = |prefix: &IpNet| nic.addresses.iter().any(|it| it.trunc() == *prefix);
         self.by_rail[&self.rail_of(leaf)].iter().copied().filter(move |it| !is_connected(it))
     }
-}
-
-/// How a leaf takes the calls of servers that have a BGP speaker of their own.
-#[derive(Clone, Debug, PartialEq)]
-pub struct DialIn {
-    pub asn: Asn,
-    /// They may announce anything inside these.
-    pub ranges: Vec<IpNet>,
-    pub most_neighbors: u32,
-    pub bfd: Option<Bfd>,
-    pub md5_key_file: Option<String>,
 }
