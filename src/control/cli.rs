@@ -41,13 +41,12 @@ pub enum Command {
         /// A prefix, or an address to find the longest match for
         #[arg(value_name = "PREFIX|ADDRESS")]
         target: Lookup,
+        /// Give each neighbor its own line, even where many are alike
+        #[arg(long)]
+        all: bool,
     },
     /// Show recent changes of sessions, links, BFD, the kernel and the config, with their causes
-    Events {
-        /// Keep printing new events; with --json, one object a line
-        #[arg(long, short)]
-        follow: bool,
-    },
+    Events(Events),
     /// Return once the daemon runs, its sessions are up and its routes are in the kernel
     Wait(Wait),
     /// Read the config file again, and print what changes
@@ -72,9 +71,9 @@ pub enum Command {
         #[arg(long, value_name = "TIME", value_parser = time)]
         finish_within: Option<Duration>,
     },
-    /// Move traffic off this node, or off one link. It lasts until `undrain`, also over a restart
+    /// Move traffic off this node, or off the links to a neighbor. It lasts until `undrain`, also over a restart
     Drain {
-        /// Drain only the link to this neighbor
+        /// Drain only this port or address, or all links to this hostname
         neighbor: Option<String>,
         /// Return when the traffic has left
         #[arg(long)]
@@ -89,7 +88,7 @@ pub enum Command {
     },
     /// Take traffic again
     Undrain {
-        /// Undrain only the link to this neighbor
+        /// Undrain only this port or address, or all links to this hostname
         neighbor: Option<String>,
     },
     /// End a session and keep it down. It lasts until `enable`, also over a restart
@@ -139,7 +138,32 @@ pub struct Routes {
     /// What this neighbor has been sent
     #[arg(long, value_name = "NEIGHBOR", conflicts_with = "received")]
     pub advertised: Option<String>,
+    /// Give each of a prefix's paths its own line, even where many are alike
+    #[arg(long, requires = "target")]
+    pub all: bool,
 }
+
+#[derive(Debug, Args)]
+pub struct Events {
+    /// Only those of this neighbor or port. A hostname stands for all links to it
+    pub neighbor: Option<String>,
+    /// Only these topics, with commas between them
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = TOPICS)]
+    pub topic: Vec<String>,
+    /// Only warnings
+    #[arg(long)]
+    pub warnings: bool,
+    /// Only those of the last so much time, such as 10m or 3d
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub since: Option<Duration>,
+    /// Keep printing new events; with --json, one object a line
+    #[arg(long, short)]
+    pub follow: bool,
+}
+
+const TOPICS: [&str; 10] = [
+    "session", "link", "bfd", "kernel", "chip", "restart", "drain", "steering", "config", "system",
+];
 
 #[derive(Debug, Args)]
 pub struct Wait {

@@ -535,7 +535,7 @@ pub struct Event {
     pub sequence: u64,
     /// RFC 3339, in UTC.
     pub time: String,
-    /// `session`, `link`, `bfd`, `kernel`, `chip`, `restart`, `drain`, `steering` or `config`.
+    /// `session`, `link`, `bfd`, `kernel`, `chip`, `restart`, `drain`, `steering`, `config` or `system`.
     pub topic: String,
     pub warning: bool,
     /// The neighbor or port concerned.

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use fabric_core::api::{Event, Explanation, Route};
 use fabric_core::wire::{ErrorCode, Message};
-use support::{Hub, Node, assert_has, expect_eq, must, parse, path};
+use support::*;
 
 #[test]
 fn explain_tells_each_paths_fate_the_kernels_entry_and_each_advertisement() {
@@ -195,4 +195,35 @@ fn a_json_log_has_one_object_a_line_whatever_a_neighbor_says() {
     }
     let shown = hub.node.ctl("neighbors") + &hub.node.ctl("events");
     assert!(shown.contains("bye") && !shown.contains('\x1b'), "{shown}");
+}
+
+#[test]
+fn wide_ecmp_is_folded_and_a_hostname_drains_and_selects_all_its_links() {
+    let net = Net::running("name: t\nspines: 2\nleaves: {count: 2, links: 32}");
+    let (leaf, other) = (net.node("leaf1"), net.node("leaf2"));
+    for command in ["routes 10.64.1.0/24", "explain 10.64.1.0/24"] {
+        let folded = leaf.ctl(command);
+        assert!(folded.contains("up1-64 (64)") && folded.lines().count() < 16, "{folded}");
+        assert!(leaf.ctl(&format!("{command} --all")).lines().count() > 64);
+    }
+    assert_has(leaf.ctl("explain 10.64.1.0/24"), "64 on up1-64");
+
+    let traffic = leaf.send_traffic("10.64.0.1", &other, "10.64.1.1");
+    assert_has(leaf.ctl("drain spine2 --wait"), "Drained up33-64.");
+    assert_has(leaf.ctl("explain 10.64.1.0/24"), "32 on up1-32");
+    assert_has(leaf.ctl("undrain spine2"), "Undrained up33-64.");
+    net.expect_full_ecmp();
+    expect_no_loss([traffic]);
+
+    leaf.ctl("reset up1");
+    let events = |filter: &str| leaf.json::<Vec<Event>>(&format!("events {filter}"));
+    let of_drains = events("spine2 --topic Drain,bfd --since 1h");
+    assert_eq!(of_drains.len(), 64, "{of_drains:#?}");
+    assert_eq!(events("spine1 --topic drain"), []);
+    assert_eq!(events("spine2 --topic drain --since 0s"), []);
+    eventually(|| {
+        let warnings = events("up1 --warnings");
+        ensure!(!warnings.is_empty() && warnings.iter().all(|it| it.warning), "{warnings:#?}");
+        Ok(())
+    });
 }

@@ -1,5 +1,8 @@
 //! `fabricctl`: turns each command into requests to the daemon, and prints the replies.
 
+mod drain;
+mod events;
+mod fold;
 mod routes;
 mod show;
 mod wait;
@@ -10,13 +13,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Parser;
-use fabric_core::api::{self, Drain, Request};
+use fabric_core::api::{self, Request};
 use fabric_core::types::printable;
 use fabricbgpd::control::cli::{Cli, Command};
 use fabricbgpd::control::{Client, ClientError};
 use fabricbgpd::text::closest;
 use humantime::format_duration;
 use serde::Serialize;
+
+use crate::fold::Detail;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -50,7 +55,7 @@ impl Control {
         let client = &self.client;
         match command {
             Command::Status => {
-                let drained = if self.json { None } else { self.drained_links()? };
+                let drained = if self.json { None } else { drain::drained_links(client)? };
                 self.show(&client.status()?, |status| show::status(status, drained.as_deref()))
             }
             Command::Neighbors { neighbor: None } => {
@@ -60,9 +65,10 @@ impl Control {
                 self.show(&self.neighbor(&name)?, show::neighbor)
             }
             Command::Routes(arguments) => routes::list(self, arguments),
-            Command::Explain { target } => self.show(&client.explain(target)?, routes::explanation),
-            Command::Events { follow: false } => self.show(&client.events(0)?[..], show::events),
-            Command::Events { follow: true } => wait::follow_events(self),
+            Command::Explain { target, all } => {
+                self.show(&client.explain(target)?, |it| routes::explanation(it, Detail::of(all)))
+            }
+            Command::Events(arguments) => events::list(self, &arguments),
             Command::Wait(arguments) => {
                 self.show(&wait::until_ready(client, &arguments)?, show::ready)
             }
@@ -84,9 +90,9 @@ impl Control {
                 })
             }
             Command::Drain { neighbor, wait, timeout, for_reload } => {
-                self.drain(self.name(neighbor)?, wait.then_some(timeout), for_reload)
+                drain::drain(self, neighbor.as_deref(), wait.then_some(timeout), for_reload)
             }
-            Command::Undrain { neighbor } => self.undrain(neighbor),
+            Command::Undrain { neighbor } => drain::undrain(self, neighbor.as_deref()),
             Command::Shutdown { neighbor, reason } => {
                 let neighbor = self.neighbor(&neighbor)?.name;
                 let done = format!("{neighbor} is shut down until `fabricctl enable {neighbor}`.");
@@ -135,8 +141,8 @@ impl Control {
         self.done(done)
     }
 
-    /// Finds a neighbor by its name, or by a port, address or hostname that only it has.
-    fn neighbor(&self, typed: &str) -> Result<api::Neighbor> {
+    /// The one with this name, or else all that have this port, address or hostname. Never none.
+    fn neighbors(&self, typed: &str) -> Result<Vec<api::Neighbor>> {
         let all = self.client.neighbors()?;
         let address = typed.parse().ok();
         let known_as = |it: &&api::Neighbor| {
@@ -149,10 +155,16 @@ impl Control {
             None => all.iter().filter(known_as).collect(),
         };
         match (&found[..], closest(typed, all.iter().map(|it| it.name.as_str()))) {
-            (&[one], _) => Ok(one.clone()),
             ([], Some(meant)) => bail!("there is no neighbor {typed}: did you mean {meant}?"),
             ([], None) => bail!("there is no neighbor {typed}: see `fabricctl neighbors`"),
-            (several, _) => {
+            _ => Ok(found.into_iter().cloned().collect()),
+        }
+    }
+
+    fn neighbor(&self, typed: &str) -> Result<api::Neighbor> {
+        match &self.neighbors(typed)?[..] {
+            [one] => Ok(one.clone()),
+            several => {
                 let names: Vec<&str> = several.iter().map(|it| it.name.as_str()).collect();
                 bail!("{typed} has several sessions: name one of {}", names.join(", "))
             }
@@ -180,58 +192,6 @@ impl Control {
             (_, None) => "Reloaded.".to_owned(),
         };
         self.show(&reload, |reload| format!("{}{verdict}\n", show::changes(reload)))
-    }
-
-    fn drain_state(&self, neighbor: Option<&str>) -> Result<Drain> {
-        Ok(match neighbor {
-            Some(name) => self.neighbor(name)?.drain,
-            None => self.client.status()?.drain,
-        })
-    }
-
-    fn drained_links(&self) -> Result<Option<String>> {
-        let drained = self.client.neighbors()?.into_iter().filter(|it| it.drain != Drain::Off);
-        let names: Vec<_> = drained.map(|neighbor| neighbor.name).collect();
-        Ok((!names.is_empty()).then(|| names.join(", ")))
-    }
-
-    fn drain(
-        &self,
-        neighbor: Option<String>,
-        wait: Option<Duration>,
-        for_reload: bool,
-    ) -> Result<()> {
-        let what = neighbor.as_deref().unwrap_or("this node");
-        self.client.call(match neighbor.clone() {
-            Some(neighbor) if for_reload => Request::DrainForReload { neighbor },
-            neighbor => Request::Drain { neighbor, drained: true },
-        })?;
-        let Some(timeout) = wait else { return self.done(&format!("Draining {what}.")) };
-        wait::until(timeout, |_| match self.drain_state(neighbor.as_deref())? {
-            Drain::Drained => wait::traffic_has_left(&self.client, neighbor.as_deref()),
-            Drain::Draining => Ok(Err(format!("{what} is still draining"))),
-            Drain::Off => bail!("{what} was undrained meanwhile"),
-        })?;
-        self.done(&format!("Drained {what}."))
-    }
-
-    fn undrain(&self, typed: Option<String>) -> Result<()> {
-        let lift = |neighbor: Option<String>| {
-            let request = Request::Drain { neighbor: neighbor.clone(), drained: false };
-            self.client.call(request).map(|_| neighbor)
-        };
-        // A drain may have outlived its neighbor, whose name only the daemon still knows. That name
-        // comes first, since it may be the port of another neighbor by now.
-        let neighbor =
-            lift(typed.clone()).or_else(|_| lift(self.name(typed.clone()).unwrap_or(typed)))?;
-        self.done(&match neighbor {
-            None => match self.drained_links()? {
-                Some(names) => format!("Undrained this node, but not its links to {names}."),
-                None => "Undrained this node.".into(),
-            },
-            Some(name) if self.drain_state(None)? == Drain::Off => format!("Undrained {name}."),
-            Some(name) => format!("Undrained {name}, but the whole node is still drained."),
-        })
     }
 
     fn exit(&self, request: Request, done: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `routes` and `explain`.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ use fabricbgpd::control::Client;
 use fabricbgpd::control::cli::Routes;
 use fabricbgpd::text::table;
 
+use crate::fold::{self, Columns, Detail};
 use crate::show::{or_dash, titled};
 use crate::{Control, print};
 
@@ -39,7 +41,14 @@ pub fn list(control: &Control, arguments: Routes) -> Result<()> {
     match (view, select) {
         (View::Table, Select::One(_)) => {
             let header = ["PREFIX", "USE", "FROM", "NEXT HOP", "AS PATH", "ATTRIBUTES"];
-            let paths = |route: Route| route.paths.iter().map(|it| path(&route, it)).collect();
+            let paths = |route: Route| {
+                let rows = route.paths.iter().map(|it| path(&route, it)).collect();
+                fold::rows(
+                    rows,
+                    Columns { neighbor: 2, next_hop: Some(3), as_path: 4 },
+                    Detail::of(arguments.all),
+                )
+            };
             print_table(client, query, header, paths)
         }
         (View::Table, _) => {
@@ -142,12 +151,14 @@ fn extended_community(text: &str) -> String {
     }
 }
 
-pub fn explanation(it: &Explanation) -> String {
+pub fn explanation(it: &Explanation, detail: Detail) -> String {
     let paths = it.paths.iter().map(|path| {
         let [as_path, rest] = attributes(&path.attributes);
         let why = or_dash(path.reason.as_ref());
         [path.from.clone(), usage(path), or_dash(path.next_hop), as_path, rest, why]
     });
+    let paths =
+        fold::rows(paths.collect(), Columns { neighbor: 0, next_hop: Some(2), as_path: 3 }, detail);
     let paths = match it.paths.is_empty() {
         true => "No neighbor has sent it, and it is not one of our own.\n".into(),
         false => titled(["FROM", "USE", "NEXT HOP", "AS PATH", "ATTRIBUTES", "WHY"], paths),
@@ -158,6 +169,8 @@ pub fn explanation(it: &Explanation) -> String {
             offer.advertised.as_ref().map_or(["-", "-"].map(String::from), attributes);
         [offer.neighbor.clone(), sent.into(), as_path, rest, or_dash(offer.reason.as_ref())]
     });
+    let offers =
+        fold::rows(offers.collect(), Columns { neighbor: 0, next_hop: None, as_path: 2 }, detail);
     let offers = match it.offers.is_empty() {
         true => String::new(),
         false => format!("\n{}", titled(["TO", "SENT", "AS PATH", "ATTRIBUTES", "WHY"], offers)),
@@ -172,22 +185,38 @@ pub fn explanation(it: &Explanation) -> String {
             format!("Anchor: {} ({note})\n", anchor.as_deref().unwrap_or("none"))
         }
     };
-    let chip = it.chip.as_ref().map(|entry| format!("Chip: {}\n", printable(&kernel(entry))));
+    let chip =
+        it.chip.as_ref().map(|entry| format!("Chip: {}\n", printable(&kernel(entry, detail))));
     let chip = chip.unwrap_or_default();
     format!(
         "{}\n\n{paths}\nKernel: {}\n{chip}{anchor}{steering}{offers}",
         it.prefix,
-        printable(&kernel(&it.kernel))
+        printable(&kernel(&it.kernel, detail))
     )
 }
 
-fn kernel(entry: &KernelEntry) -> String {
+fn kernel(entry: &KernelEntry, detail: Detail) -> String {
     let mut text = if entry.installed { "installed" } else { "no route of ours" }.to_owned();
     text.extend(entry.group.map(|id| format!(", group {id}")));
-    text.extend(entry.next_hops.iter().map(|hop| {
-        let weight = hop.weight.map(|weight| format!(" weight {weight}")).unwrap_or_default();
-        format!(", via {} on {}{weight}", hop.address, hop.interface)
-    }));
+    let words =
+        |weight: Option<_>| weight.map(|weight| format!(" weight {weight}")).unwrap_or_default();
+    if detail.folds(entry.next_hops.len()) {
+        let mut by_weight: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+        entry
+            .next_hops
+            .iter()
+            .for_each(|hop| by_weight.entry(hop.weight).or_default().push(&hop.interface));
+        text.extend(by_weight.into_iter().rev().map(|(weight, ports)| {
+            format!(", {} on {}{}", ports.len(), fold::ranges(&ports), words(weight))
+        }));
+    } else {
+        let hops = entry.next_hops.iter();
+        text.extend(
+            hops.map(|hop| {
+                format!(", via {} on {}{}", hop.address, hop.interface, words(hop.weight))
+            }),
+        );
+    }
     text.extend(entry.note.as_ref().map(|note| format!(" ({note})")));
     text
 }
