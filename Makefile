@@ -43,7 +43,10 @@ endif
 # The tests that depend on the kernel, on Debian's kernels under QEMU. KERNEL_TESTS=short runs a few.
 KERNELS ?= 5.10 6.1 6.12
 KERNEL_TESTS ?= full
-kernels: build
+# It builds just what `test` does. Without the tests' dependencies, cargo would compile it all anew.
+kernels:
+	@scripts/setup test
+	$(CARGO) build --release --locked --bins --examples --tests
 	KERNELS="$(KERNELS)" $(CARGO) test --release --locked --test fabric \
 		--config 'target."cfg(all())".runner = "$(CURDIR)/scripts/kernels"' -- $(KERNEL_TESTS)
 
