@@ -34,7 +34,8 @@ fn expect_forwarding(a: &Node) {
 }
 
 fn set_link_local(node: &Node, port: &str, address: &str) {
-    node.ip(&format!("address flush dev {port} scope link\naddress add {address}/64 dev {port}"));
+    node.ip(&format!("address flush dev {port} scope link"));
+    node.add_address(port, format!("{address}/64"));
 }
 
 #[test]
@@ -121,7 +122,7 @@ fn no_dialling_before_the_link_local_address_is_usable() {
     let listener = Connection::listen(&b);
     must(a.sysctl("net.ipv6.conf.e1.accept_dad", "1"));
     must(a.sysctl("net.ipv6.conf.e1.dad_transmits", "2"));
-    set_link_local(&a, "e1", "fe80::a");
+    a.ip("address flush dev e1 scope link\naddress add fe80::a/64 dev e1");
     // The kernel would gladly dial from this one.
     a.ip("address add fd00:1::a/64 dev e1 nodad");
 
@@ -130,6 +131,12 @@ fn no_dialling_before_the_link_local_address_is_usable() {
     let first = must(Connection::accept(&listener));
     assert_eq!(must(first.stream.peer_addr()).ip().to_string(), "fe80::a");
     must(Peer::establish(first, &open(65002))).expect_route("10.0.0.1/32");
+}
+
+/// Without `nodad` it would be tentative, and so refuse a bind, until a kernel worker has run. That
+/// holds even where `accept_dad` is 0.
+fn add_spare_address(node: &Node, address: &str) {
+    node.ip(&format!("address add {address}/64 dev e1 preferred_lft 0 nodad"));
 }
 
 fn advertise_router(node: &Node, source: &str, hop_limit: u32) {
@@ -154,7 +161,7 @@ fn a_second_router_on_the_link_gets_one_warning() {
         let events: Vec<Event> = a.json("events");
         events.iter().filter(|event| event.warning && event.text.contains("fe80::bad")).count()
     };
-    b.ip("address add fe80::bad/64 dev e1 preferred_lft 0");
+    add_spare_address(&b, "fe80::bad");
 
     (0..5).for_each(|_| advertise_router(&b, "fe80::bad", 255));
     expect_eq(warnings, 1);
@@ -168,7 +175,7 @@ fn a_second_router_on_the_link_gets_one_warning() {
 fn an_advertisement_that_has_crossed_a_router_is_ignored() {
     let (_net, a, b) = pair();
     for (source, hop_limit) in [("fe80::fa7", 254), ("fe80::bad", 255)] {
-        b.ip(&format!("address add {source}/64 dev e1 preferred_lft 0"));
+        add_spare_address(&b, source);
         advertise_router(&b, source, hop_limit);
     }
     // The one warning is about the first stranger that is heard.

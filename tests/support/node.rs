@@ -37,9 +37,11 @@ impl Node {
         must(self.0.shell(script))
     }
 
+    /// The address is usable on return. An IPv6 one would otherwise be tentative for a moment.
     #[track_caller]
     pub fn add_address(&self, port: &str, address: impl Display) {
-        self.ip(&format!("address add {address} dev {port}"));
+        let flag = if address.to_string().contains(':') { "nodad" } else { "" };
+        self.ip(&format!("address add {address} dev {port} {flag}"));
     }
 
     #[track_caller]
