@@ -16,9 +16,7 @@ pub enum Removal {
     AtOnce,
 }
 
-fn by_peer(config: &Config) -> BTreeMap<Peer, &Neighbor> {
-    config.neighbors.iter().map(|neighbor| (neighbor.peer.identity(), neighbor)).collect()
-}
+
 
 /// `loaded`, without the changes that would end the sessions of `running` that are `kept`.
 pub fn mixture(
@@ -28,7 +26,7 @@ pub fn mixture(
     kept: impl Fn(&Peer) -> bool,
 ) -> Config {
     let mut neighbors: BTreeMap<Peer, Neighbor> =
-        by_peer(loaded).into_iter().map(|(peer, neighbor)| (peer, neighbor.clone())).collect();
+        loaded.neighbors_by_identity().into_iter().map(|(peer, neighbor)| (peer, neighbor.clone())).collect();
     for old in running.neighbors.iter().filter(|old| kept(&old.peer)) {
         match neighbors.get_mut(&old.peer.identity()) {
             Some(new) if old.needs_reset(new) => *new = old.updated_in_session(new),
@@ -43,7 +41,7 @@ pub fn mixture(
 
 /// The neighbors of `running` whose sessions would end if `loaded` took its place.
 pub fn resets<'a>(running: &'a Config, loaded: &Config) -> Vec<&'a Peer> {
-    let loaded = by_peer(loaded);
+    let loaded = loaded.neighbors_by_identity();
     let must_end =
         |old: &&Neighbor| loaded.get(&old.peer.identity()).is_none_or(|new| old.needs_reset(new));
     running.neighbors.iter().filter(must_end).map(|old| &old.peer).collect()

@@ -50,7 +50,7 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
             note(format!("policy {name}"), "its rules or prefix lists changed".into(), false);
         }
     }
-    for (peer, pair) in pairs(neighbors(old), neighbors(new)) {
+    for (peer, pair) in pairs(old.neighbors_by_identity(), new.neighbors_by_identity()) {
         let resets = match pair {
             Pair::Added => false,
             Pair::Removed => true,
@@ -99,9 +99,7 @@ fn pairs<K: Ord, T: PartialEq>(
     pairs
 }
 
-fn neighbors(config: &Config) -> BTreeMap<Peer, &Neighbor> {
-    config.neighbors.iter().map(|neighbor| (neighbor.peer.identity(), neighbor)).collect()
-}
+
 
 fn policies(config: &Config) -> BTreeMap<&str, &Policy> {
     let Announce { connected, static_routes, kernel, hosts } = &config.announce;

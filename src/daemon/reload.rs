@@ -88,8 +88,8 @@ impl Daemon {
         for neighbor in self.unconfirmed.take().into_iter().flat_map(|reload| reload.drained) {
             // That is refused only if the old config itself drains the link.
             _ = self.speaker.drain(self.clock.now(), Some(&neighbor), false);
-            self.drains.store(self.speaker.drains());
         }
+        self.drains.store(self.speaker.drains());
         let file = self.config.source.file.display();
         let reminder =
             format!("{file} is as it was left, and the next start or reload takes it up");

@@ -280,8 +280,7 @@ fn losses_between(old: &Config, new: &Config) -> Vec<String> {
     {
         losses.push("an aggregate goes, or takes the place of other routes".into());
     }
-    let new_neighbors: BTreeMap<Peer, _> =
-        new.neighbors.iter().map(|it| (it.peer.identity(), it)).collect();
+    let new_neighbors = new.neighbors_by_identity();
     let refiltered = old.neighbors.iter().any(|old| {
         new_neighbors.get(&old.peer.identity()).is_some_and(|new| {
             (&old.import, &old.export) != (&new.import, &new.export)

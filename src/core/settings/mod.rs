@@ -8,7 +8,7 @@ mod neighbor;
 mod secret;
 mod steering;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -257,6 +257,11 @@ impl Config {
 
     pub fn neighbor(&self, peer: &Peer) -> Option<&Neighbor> {
         self.neighbors.iter().find(|neighbor| neighbor.peer == *peer)
+    }
+
+    /// By what stays the same of each over a reload.
+    pub fn neighbors_by_identity(&self) -> BTreeMap<Peer, &Neighbor> {
+        self.neighbors.iter().map(|neighbor| (neighbor.peer.identity(), neighbor)).collect()
     }
 
     pub fn static_route(&self, prefix: &IpNet) -> Option<&StaticRoute> {

@@ -192,24 +192,16 @@ impl Neighbor {
     /// Whether a reload to `new` has to end this neighbor's session. A change of the node's ASN
     /// or router id ends every session, and a lowered limit ends those that are over it.
     pub fn needs_reset(&self, new: &Neighbor) -> bool {
-        self.role != new.role
-            || self.remote_asn != new.remote_asn
-            || self.local_as.map(|it| it.asn) != new.local_as.map(|it| it.asn)
-            || self.port != new.port
-            || self.local_address != new.local_address
-            || self.passive != new.passive
-            || self.families != new.families
-            || self.timers != new.timers
-            || self.md5_key != new.md5_key
-            || self.ttl_security != new.ttl_security
+        self.updated_in_session(new) != *new
     }
 
     /// As much of `new` as can be had without a reset.
     pub fn updated_in_session(&self, new: &Neighbor) -> Neighbor {
+        let local_asn = |neighbor: &Neighbor| neighbor.local_as.map(|it| it.asn);
         Neighbor {
             role: self.role,
             remote_asn: self.remote_asn,
-            local_as: self.local_as,
+            local_as: if local_asn(self) == local_asn(new) { new.local_as } else { self.local_as },
             port: self.port,
             local_address: self.local_address,
             passive: self.passive,
