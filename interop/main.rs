@@ -1,5 +1,6 @@
 //! Runs fabricbgpd against other people's daemons. `make interop` runs all of it.
 
+mod bad_links;
 mod matrix;
 mod scenarios;
 mod topologies;
@@ -12,6 +13,8 @@ use clap::Parser;
 enum Command {
     /// Run the scenarios, and print them by peer and version
     Matrix(matrix::Args),
+    /// Measure how soon a link that loses packets or flaps is taken out
+    BadLinks(bad_links::Args),
     /// Deploy containerlab topologies, check them, and remove them
     Topologies(topologies::Args),
 }
@@ -21,6 +24,7 @@ fn main() -> ExitCode {
     support::must(support::become_privileged());
     let passed = match command {
         Command::Matrix(args) => matrix::run(&args),
+        Command::BadLinks(args) => bad_links::run(&args),
         Command::Topologies(args) => {
             topologies::run(&args);
             true

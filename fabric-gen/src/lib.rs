@@ -5,6 +5,7 @@
 
 pub mod apply;
 pub mod build;
+mod causes;
 pub mod changes;
 pub mod diff;
 pub mod import;
@@ -25,6 +26,9 @@ mod rollout;
 mod setup;
 pub mod sim;
 pub mod size;
+pub mod status;
+pub mod trace;
+pub mod verify;
 pub mod wording;
 
 pub use load::{load, load_and_warn, parse};

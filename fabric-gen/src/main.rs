@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use fabric_gen::wording::{complain, say};
-use fabric_gen::{apply, build, diff, import, intent, lab, live, sim, size};
+use fabric_gen::{apply, build, diff, import, intent, lab, sim, size, status, trace, verify};
 
 /// Design, generate, simulate, run and check a Clos fabric, all from one intent file.
 #[derive(Parser)]
@@ -27,7 +27,11 @@ enum Command {
     /// Fail switches and cables in a simulation, and see which racks still reach each other
     Simulate(sim::Args),
     /// Compare the running fabric with its intent: cables, sessions, routes and configs
-    Verify(live::Args),
+    Verify(verify::Args),
+    /// Say what is wrong with the running fabric: each cause once, with what it costs
+    Status(status::Args),
+    /// Follow the running fabric's tables from one host or address to another, along every path
+    Trace(trace::Args),
     /// Roll a changed intent onto the running fabric in stages, and back again if a check fails
     Apply(apply::Args),
     /// Turn an frr.conf or a SONiC config_db.json into a config for fabricbgpd
@@ -48,7 +52,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Size(args) => size::run(args),
         Command::Lab(args) => lab::run(args),
         Command::Simulate(args) => sim::run(args),
-        Command::Verify(args) => live::run(args),
+        Command::Verify(args) => verify::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Trace(args) => trace::run(args),
         Command::Apply(args) => apply::run(args),
         Command::Import(args) => import::run(args),
         Command::Schema => {

@@ -10,7 +10,12 @@ pub fn say(line: impl Display) {
     _ = writeln!(std::io::stdout(), "{line}");
 }
 
-/// The same on standard error.
+/// For a command that would go on for ever. Returns whether anybody is still reading.
+pub fn try_say(line: impl Display) -> bool {
+    writeln!(std::io::stdout(), "{line}").is_ok()
+}
+
+/// Like [`say`], on standard error.
 pub fn complain(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
 }

@@ -13,6 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let timers = |millis: u8| BfdTimers {
         interval: Duration::from_millis(10 + u64::from(millis)),
         multiplier: 3,
+        measures_loss: millis.is_multiple_of(2),
     };
     let (mut table, mut now) = (Table::new(0), Time::START);
     table.start(now, ends, timers(0));

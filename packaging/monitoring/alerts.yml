@@ -39,6 +39,49 @@ groups:
           summary: "{{ $labels.neighbor }} on {{ $labels.instance }} keeps going down"
           description: "fabricctl events gives each cause. Drain the link while it is mended."
 
+      - alert: FabricLinkQuarantined
+        expr: fabricbgpd_neighbor_quarantined == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }}, to {{ $labels.host }}, has been taken out"
+          description: "fabricctl neighbors says whether it flaps, loses packets or counts errors."
+
+      - alert: FabricBadLinkInUse
+        expr: fabricbgpd_neighbor_link_bad == 1 and ignoring (host) fabricbgpd_neighbor_up == 1
+          unless fabricbgpd_neighbor_quarantined == 1 unless ignoring (host) fabricbgpd_neighbor_drained == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }}, to {{ $labels.host }}, is bad, and still carries traffic"
+          description: "It is exempt, or too few other links are good."
+
+      - alert: FabricLinkLosesPackets
+        expr: increase(fabricbgpd_neighbor_polls_lost_total[30m]) / increase(fabricbgpd_neighbor_polls_total[30m]) > 0.001
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} on {{ $labels.instance }}, to {{ $labels.host }}, loses {{ $value | humanizePercentage }} of its packets"
+
+      - alert: FabricOneWayLink
+        expr: fabricbgpd_neighbor_one_way == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} hears {{ $labels.host }} on {{ $labels.neighbor }}, but is not heard"
+
+      - alert: FabricUnequalMtus
+        expr: fabricbgpd_neighbor_mtu_mismatch{role!="external"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The two ends of {{ $labels.neighbor }} on {{ $labels.instance }}, to {{ $labels.host }}, have unequal MTUs"
+
+      - alert: FabricCollectorDown
+        expr: fabricbgpd_bmp_connected == 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} does not reach the BMP collector {{ $labels.collector }}"
+
       - alert: FabricBfdDown
         expr: fabricbgpd_neighbor_bfd_up == 0 and fabricbgpd_neighbor_up == 1
         for: 5m

@@ -16,8 +16,6 @@ pub enum Removal {
     AtOnce,
 }
 
-
-
 /// `loaded`, without the changes that would end the sessions of `running` that are `kept`.
 pub fn mixture(
     running: &Config,
@@ -25,8 +23,11 @@ pub fn mixture(
     removal: Removal,
     kept: impl Fn(&Peer) -> bool,
 ) -> Config {
-    let mut neighbors: BTreeMap<Peer, Neighbor> =
-        loaded.neighbors_by_identity().into_iter().map(|(peer, neighbor)| (peer, neighbor.clone())).collect();
+    let mut neighbors: BTreeMap<Peer, Neighbor> = loaded
+        .neighbors_by_identity()
+        .into_iter()
+        .map(|(peer, neighbor)| (peer, neighbor.clone()))
+        .collect();
     for old in running.neighbors.iter().filter(|old| kept(&old.peer)) {
         match neighbors.get_mut(&old.peer.identity()) {
             Some(new) if old.needs_reset(new) => *new = old.updated_in_session(new),

@@ -40,6 +40,10 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
     for (prefix, pair) in pairs(statics(old), statics(new)) {
         note(format!("static route {prefix}"), pair.describe(|_, _| "changed".into()), false);
     }
+    let collectors = |config: &Config| config.bmp.iter().map(|&it| (it.address, it)).collect();
+    for (address, pair) in pairs(collectors(old), collectors(new)) {
+        note(format!("collector {address}"), pair.describe(|_, _| "changed".into()), false);
+    }
     let pins = |config: &Config| (0..).zip(config.steering.pins.clone()).collect();
     for (entry, pair) in pairs::<usize, _>(pins(old), pins(new)) {
         note(format!("pins entry {entry}"), pair.describe(|_, _| "changed".into()), false);
@@ -99,8 +103,6 @@ fn pairs<K: Ord, T: PartialEq>(
     pairs
 }
 
-
-
 fn policies(config: &Config) -> BTreeMap<&str, &Policy> {
     let Announce { connected, static_routes, kernel, hosts } = &config.announce;
     let defaults = config.neighbors.iter().filter_map(|it| it.default_originate.as_ref());
@@ -141,6 +143,7 @@ fn node_settings(config: &Config) -> Settings {
         settle_time,
         drained,
         drained_start,
+        quarantine,
         listen: Listen { addresses, port },
         chip,
         static_routes: _,
@@ -152,6 +155,7 @@ fn node_settings(config: &Config) -> Settings {
             Steering { weighted_ecmp, resilient_buckets, capacity_floor, adaptive_interval, pins: _ },
         metrics,
         log,
+        bmp: _,
         networks: _,
         aggregates: _,
         neighbors: _,
@@ -180,6 +184,9 @@ fn node_settings(config: &Config) -> Settings {
         ("settle_time", time(*settle_time)),
         ("drained", drained.to_string()),
         ("drained_start", optional(drained_start.map(time))),
+        ("quarantine.flaps", quarantine.flaps.to_string()),
+        ("quarantine.probation", time(quarantine.probation)),
+        ("quarantine.percent", quarantine.percent.to_string()),
         ("listen.address", addresses.as_ref().map_or("all".into(), list::<&BTreeSet<_>>)),
         ("listen.port", port.to_string()),
         ("chip", optional(chip.as_ref().map(chip_settings))),
@@ -251,6 +258,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         transit,
         bandwidth,
         drained,
+        quarantine,
         router_lifetime,
         link_local_next_hop,
         link_bandwidth,
@@ -301,6 +309,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         ("transit", transit.to_string()),
         ("bandwidth", optional(*bandwidth)),
         ("drained", drained.to_string()),
+        ("quarantine", quarantine.to_string()),
         ("router_advertisements", advertisements),
         ("link_local_next_hop", word(link_local_next_hop)),
         ("link_bandwidth", word(link_bandwidth)),

@@ -60,6 +60,8 @@ pub struct File {
     pub drained: Option<bool>,
     /// After a cold start, stay drained for this long from the first session on. Default: 0s.
     pub drained_start: Option<At<Span>>,
+    /// Drain a link while it flaps, loses packets or counts errors. Default: true.
+    pub quarantine: Option<ShortOr<bool, Quarantine>>,
     /// Where to take calls from neighbors. false only ever dials. Default: port 179 of every address.
     pub listen: Option<ShortOr<bool, Listen>>,
     /// Keep forwarding through a restart, ours or a neighbor's. Default: true.
@@ -97,6 +99,9 @@ pub struct File {
     pub aggregates: Vec<At<Aggregate>>,
     /// Prometheus metrics. Off by default.
     pub metrics: Option<Metrics>,
+    /// BMP collectors (RFC 7854), which are told of every session and its routes.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub bmp: Vec<At<Collector>>,
     /// What is written to standard error.
     #[serde(default, deserialize_with = "or_empty")]
     pub log: Log,
@@ -130,6 +135,17 @@ pub struct GracefulRestart {
     pub stale_time: Option<At<Span>>,
     /// How long we wait for neighbors after our own restart. Default: 30s.
     pub selection_deferral: Option<At<Span>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Quarantine {
+    /// So many failures within two minutes make a link bad. Default: 3.
+    pub flaps: Option<At<usize>>,
+    /// How long a bad link has to be up and clean. It doubles each time. Default: 30s.
+    pub probation: Option<At<Span>>,
+    /// The most of the links of one role that are out, but at least one. Default: 50.
+    pub percent: Option<Percent>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -300,6 +316,19 @@ pub struct Aggregate {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Collector {
+    /// Where it listens, such as 192.0.2.9:1790.
+    pub address: Text<SocketAddr>,
+    /// The address to dial from, by which most collectors tell routers apart. Default: the kernel's choice.
+    pub local_address: Option<Text<IpAddr>>,
+    /// Send the routes as they were received. Default: true.
+    pub pre_policy: Option<bool>,
+    /// Send the routes that the import policy accepts, as it has changed them. Default: true.
+    pub post_policy: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Metrics {
     /// An address and port, such as 127.0.0.1:9179.
     pub listen: Text<SocketAddr>,
@@ -454,6 +483,8 @@ pub struct Neighbor {
     pub bandwidth: Option<Text<Speed>>,
     /// Move traffic off this link, in both directions. Default: false.
     pub drained: Option<bool>,
+    /// false exempts this link from quarantine. Default: the node's, but false for `prefix`.
+    pub quarantine: Option<bool>,
     /// Let a neighbor on an `interface` find us by router advertisements. Default: true.
     pub router_advertisements: Option<ShortOr<bool, RouterAdvertisements>>,
     /// Of its global and its link-local IPv6 next hop, use the global one. Default: false.

@@ -214,6 +214,9 @@ impl<'a> Layers<'a> {
             transit: self.first(|it| it.transit).unwrap_or(default.transit),
             bandwidth: self.first(|it| it.bandwidth).map(|Text(speed)| speed),
             drained: self.first(|it| it.drained).unwrap_or(default.drained),
+            quarantine: self.first(|it| it.quarantine).unwrap_or(
+                default.quarantine && !matches!(self.file.quarantine, Some(ShortOr::Short(false))),
+            ),
             router_lifetime: match self.first(|it| it.router_advertisements.as_ref()) {
                 Some(written) => switched(written, router_lifetime)?,
                 None => default.router_lifetime,

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fabric_core::settings::{
-    Aggregate, Announce, BGP_PORT, Config, FromPorts, FromTable, GracefulRestart, Kernel, Listen,
-    Log, MAIN_TABLE, Source,
+    Aggregate, Announce, BGP_PORT, Collector, Config, FromPorts, FromTable, GracefulRestart,
+    Kernel, Listen, Log, MAIN_TABLE, Quarantine, Source,
 };
 use fabric_core::types::{Family, RouterId, is_link_local};
 
@@ -19,6 +19,7 @@ use crate::ports::Ports;
 use crate::yaml::{At, List, Problem, ShortOr, Text};
 
 const MAX_LISTENERS: usize = 64;
+const MAX_COLLECTORS: usize = 8;
 const MAX_ANNOUNCED_PORTS: usize = 65_536;
 
 pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
@@ -36,6 +37,10 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
         chip,
         static_routes: super::static_routes::resolve(file)?,
         listen: listen(file)?,
+        quarantine: match &file.quarantine {
+            Some(ShortOr::Full(written)) => quarantine(written)?,
+            Some(ShortOr::Short(_)) | None => default.quarantine,
+        },
         drained_start: span("drained_start", file.drained_start, Duration::ZERO..=24 * HOUR)?
             .filter(|span| !span.is_zero()),
         networks: sorted(file.networks.0.iter().map(|prefix| prefix.0)),
@@ -57,6 +62,7 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
         announce: announce(&file.announce, &policies)?,
         aggregates: aggregates(&file.aggregates)?,
         metrics: file.metrics.as_ref().map(|metrics| metrics.listen.0),
+        bmp: collectors(&file.bmp)?,
         log: Log { format: file.log.format.0, level: file.log.level.0 },
         steering: super::steering::resolve(file, &neighbors)?,
         neighbors,
@@ -104,6 +110,16 @@ fn graceful_restart(written: &file::GracefulRestart) -> Checked<GracefulRestart>
     })
 }
 
+fn quarantine(written: &file::Quarantine) -> Checked<Quarantine> {
+    let default = Quarantine::default();
+    Ok(Quarantine {
+        flaps: number("flaps", written.flaps, 2..=100)?.unwrap_or(default.flaps),
+        probation: span("probation", written.probation, SECOND..=HOUR)?
+            .unwrap_or(default.probation),
+        percent: written.percent.map_or(default.percent, |percent| percent.0),
+    })
+}
+
 fn kernel(written: &file::Kernel) -> Checked<Kernel> {
     let default = Kernel::default();
     let mut preferred_source = default.preferred_source;
@@ -128,6 +144,31 @@ fn kernel(written: &file::Kernel) -> Checked<Kernel> {
         max_groups: number("max_groups", written.max_groups, 1..=1 << 20)?
             .unwrap_or(default.max_groups),
     })
+}
+
+fn collectors(written: &[At<file::Collector>]) -> Checked<Vec<Collector>> {
+    if let Some(at) = written.get(MAX_COLLECTORS) {
+        return Err(at.problem(format!("bmp has more than {MAX_COLLECTORS} collectors")));
+    }
+    let mut collectors = BTreeMap::new();
+    for at in written {
+        let (address, local_address) = (at.address.0, at.local_address.map(|it| it.0));
+        if !neighbors::is_unicast(address.ip()) || address.port() == 0 {
+            return Err(at.problem(format!("{address} cannot be a collector's address")));
+        }
+        if let Some(local) = local_address.filter(|it| it.is_ipv4() != address.is_ipv4()) {
+            return Err(
+                at.problem(format!("{local} is not the kind of address that reaches {address}"))
+            );
+        }
+        let (pre_policy, post_policy) =
+            (at.pre_policy != Some(false), at.post_policy != Some(false));
+        let collector = Collector { address, local_address, pre_policy, post_policy };
+        if collectors.insert(address, collector).is_some() {
+            return Err(at.problem(format!("the collector {address} appears twice")));
+        }
+    }
+    Ok(collectors.into_values().collect())
 }
 
 fn table(written: Option<At<u32>>) -> Checked<u32> {

@@ -28,8 +28,8 @@ pub struct Cli {
 pub enum Command {
     /// Show the node at a glance, with anything that needs attention
     Status,
-    /// List the sessions, and why any are down
-    #[command(alias = "neighbors")]
+    /// List the sessions and the health of their links, and why any are down
+    #[command(alias = "neighbours")]
     Neighbors {
         /// Show everything about this one: its port, address or hostname
         neighbor: Option<String>,
@@ -90,6 +90,19 @@ pub enum Command {
     Undrain {
         /// Undrain only this port or address, or all links to this hostname
         neighbor: Option<String>,
+    },
+    /// End the quarantine of a link that has been repaired, and forget its record
+    Release {
+        /// Its port or address, or all links to this hostname
+        neighbor: String,
+    },
+    /// Never quarantine a link. It lasts until --undo, also over a restart
+    Exempt {
+        /// Its port or address, or all links to this hostname
+        neighbor: String,
+        /// Let it be quarantined again
+        #[arg(long)]
+        undo: bool,
     },
     /// End a session and keep it down. It lasts until `enable`, also over a restart
     Shutdown {
@@ -161,8 +174,19 @@ pub struct Events {
     pub follow: bool,
 }
 
-const TOPICS: [&str; 10] = [
-    "session", "link", "bfd", "kernel", "chip", "restart", "drain", "steering", "config", "system",
+const TOPICS: [&str; 12] = [
+    "session",
+    "link",
+    "bfd",
+    "kernel",
+    "chip",
+    "restart",
+    "drain",
+    "quarantine",
+    "steering",
+    "bmp",
+    "config",
+    "system",
 ];
 
 #[derive(Debug, Args)]

@@ -3,9 +3,14 @@
 
 use std::{fmt, io};
 
-use fabric_core::api::{AdaptiveState, Bfd, Drain, Neighbor, Request, Response, State, Status};
+use fabric_core::api::{
+    AdaptiveState, Bfd, Collector as BmpCollector, Drain, Fault, Neighbor, Quarantine, Request,
+    Response, State, Status,
+};
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{
+    DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text, text,
+};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -16,7 +21,22 @@ use super::call::{Call, ask, serve_clients};
 
 const PREFIX: &str = "fabricbgpd";
 const MAX_HEAD_BYTES: u64 = 8192;
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A client gets the first only if it asks for it, as Prometheus does.
+#[derive(Clone, Copy)]
+enum Format {
+    OpenMetrics,
+    Text,
+}
+
+impl Format {
+    fn media_type(self) -> &'static str {
+        match self {
+            Format::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            Format::Text => "text/plain; version=0.0.4; charset=utf-8",
+        }
+    }
+}
 
 /// The name (a counter's gains `_total`), type, help text, and how to read it. None leaves it out.
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> Option<u64>);
@@ -74,6 +94,32 @@ const OF_NEIGHBOR: &[Metric<Neighbor>] = &[
     ("neighbor_updates_malformed", Counter, "Faulty UPDATEs that did not end the session", |n| Some(n.counters.updates_malformed)),
 ];
 
+/// These have the label `host` as well. To add it to the others would change their series.
+#[rustfmt::skip]
+const OF_LINK: &[Metric<Neighbor>] = &[
+    ("neighbor_info", Gauge, "Always 1, to join the host to other metrics", |_| Some(1)),
+    ("neighbor_quarantined", Gauge, "1 while its link is drained for being bad", |n| flag(n.link.quarantine == Quarantine::Quarantined)),
+    ("neighbor_link_bad", Gauge, "1 while its link flaps, loses packets or counts errors, quarantined or not", |n| flag(n.link.sign.is_some())),
+    ("neighbor_quarantines", Counter, "Times that its link was quarantined", |n| Some(n.link.quarantines)),
+    ("neighbor_link_flaps", Counter, "Failures of the link itself, and no resets or restarts", |n| Some(n.link.flaps)),
+    ("neighbor_polls", Counter, "BFD Polls sent to measure loss; absent without BFD", |n| n.link.loss_percent.and(Some(n.link.polls))),
+    ("neighbor_polls_lost", Counter, "Those of them that had no answer", |n| n.link.loss_percent.and(Some(n.link.polls_lost))),
+    ("neighbor_receive_errors", Counter, "The receive errors of its port", |n| n.link.errors),
+    ("neighbor_local_mtu_bytes", Gauge, "The MTU of its port", |n| Some(n.link.mtu.local?.into())),
+    ("neighbor_remote_mtu_bytes", Gauge, "Its own MTU when the session came up", |n| Some(n.link.mtu.neighbor?.into())),
+    ("neighbor_mtu_mismatch", Gauge, "1 if the session came up with unequal MTUs", |n| flag(n.link.fault == Some(Fault::UnequalMtus))),
+    ("neighbor_one_way", Gauge, "1 while we hear it and it does not hear us", |n| flag(n.link.fault == Some(Fault::OneWay))),
+    ("neighbor_wrong_key", Gauge, "1 while the MD5 keys differ", |n| flag(n.link.fault == Some(Fault::Md5Key))),
+    ("neighbor_wrong_asn", Gauge, "1 while either end has another ASN than the other expects", |n| flag(n.link.fault == Some(Fault::WrongAsn))),
+];
+
+#[rustfmt::skip]
+const OF_COLLECTOR: &[Metric<BmpCollector>] = &[
+    ("bmp_connected", Gauge, "1 while the collector is connected", |c| flag(c.connected)),
+    ("bmp_behind", Gauge, "1 while changes wait for the collector", |c| flag(c.behind)),
+    ("bmp_sent_bytes", Counter, "Bytes sent to the collector", |c| Some(c.bytes)),
+];
+
 fn flag(on: bool) -> Option<u64> {
     Some(on.into())
 }
@@ -82,12 +128,14 @@ fn count(items: usize) -> Option<u64> {
     Some(items as u64)
 }
 
-/// The page in OpenMetrics text format.
-pub fn render(status: Status, neighbors: Vec<Neighbor>) -> Result<String, fmt::Error> {
+fn render(status: Status, neighbors: Vec<Neighbor>, format: Format) -> Result<String, fmt::Error> {
     let mut registry = Registry::with_prefix(PREFIX);
     registry.register_collector(Box::new(Scrape { status, neighbors }));
     let mut page = String::new();
-    text::encode(&mut page, &registry)?;
+    match format {
+        Format::OpenMetrics => text::encode(&mut page, &registry)?,
+        Format::Text => prometheus_text::encode(&mut page, &registry)?,
+    }
     Ok(page)
 }
 
@@ -121,17 +169,35 @@ impl Collector for Scrape {
                 sample(encoder.encode_descriptor(name, help, None, kind)?, kind, value)?;
             }
         }
-        for &(name, kind, help, read) in OF_NEIGHBOR {
-            let mut metric = encoder.encode_descriptor(name, help, None, kind)?;
-            for neighbor in &self.neighbors {
-                let Some(value) = read(neighbor) else { continue };
-                let role = neighbor.role.to_string();
-                let labels = [("neighbor", &neighbor.name), ("role", &role)];
-                sample(metric.encode_family(&labels)?, kind, value)?;
+        let named =
+            |it: &Neighbor| vec![("neighbor", it.name.clone()), ("role", it.role.to_string())];
+        family(&mut encoder, OF_NEIGHBOR, &self.neighbors, named)?;
+        family(&mut encoder, OF_LINK, &self.neighbors, |it| {
+            let host = it.expect_host.as_ref().or(it.last_hostname.as_ref());
+            [named(it), vec![("host", host.cloned().unwrap_or_default())]].concat()
+        })?;
+        family(&mut encoder, OF_COLLECTOR, &status.bmp, |it| {
+            vec![("collector", it.address.to_string())]
+        })
+    }
+}
+
+fn family<T>(
+    encoder: &mut DescriptorEncoder,
+    metrics: &[Metric<T>],
+    items: &[T],
+    labels: impl Fn(&T) -> Vec<(&'static str, String)>,
+) -> fmt::Result {
+    let labels = Vec::from_iter(items.iter().map(labels));
+    for &(name, kind, help, read) in metrics.iter().filter(|_| !items.is_empty()) {
+        let mut metric = encoder.encode_descriptor(name, help, None, kind)?;
+        for (item, labels) in items.iter().zip(&labels) {
+            if let Some(value) = read(item) {
+                sample(metric.encode_family(labels)?, kind, value)?;
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn sample(mut encoder: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
@@ -150,15 +216,24 @@ async fn answer(mut stream: TcpStream, daemon: mpsc::Sender<Call>) -> io::Result
     let mut lines = BufReader::new((&mut stream).take(MAX_HEAD_BYTES)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     // Closing with headers unread would reset the connection under the reply.
-    while !lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)?.is_empty() {}
+    let mut format = Format::Text;
+    while let header = lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)?.to_lowercase()
+        && !header.is_empty()
+    {
+        if header.starts_with("accept:") && header.contains("application/openmetrics-text") {
+            format = Format::OpenMetrics;
+        }
+    }
 
     let plain = |status, text: &str| (status, "text/plain", format!("{text}\n"));
     let (status, kind, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
         ["GET", "/metrics"] => {
             match (ask(&daemon, Request::Status).await, ask(&daemon, Request::Neighbors).await) {
-                (Response::Status(status), Response::Neighbors(neighbors)) => {
-                    ("200 OK", OPEN_METRICS, render(*status, neighbors).map_err(io::Error::other)?)
-                }
+                (Response::Status(status), Response::Neighbors(neighbors)) => (
+                    "200 OK",
+                    format.media_type(),
+                    render(*status, neighbors, format).map_err(io::Error::other)?,
+                ),
                 _ => plain("503 Service Unavailable", "The daemon is exiting."),
             }
         }

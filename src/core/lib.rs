@@ -16,6 +16,7 @@ pub mod types;
 
 pub mod bfd;
 pub mod policy;
+pub mod quarantine;
 pub mod session;
 pub mod wire;
 

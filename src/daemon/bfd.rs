@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fabric_core::bfd::{self, BfdChange, BfdTimers, Output, Table};
+use fabric_core::bfd::{self, BfdChange, BfdReport, BfdTimers, Output, Table};
 use fabric_core::speaker::event::Event;
 use fabric_core::types::{Endpoints, Family, Time};
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -78,6 +78,7 @@ impl Bfd {
             receivers,
             senders: HashMap::new(),
             unreported: BTreeMap::new(),
+            measured: BTreeMap::new(),
         };
         Ok(Bfd { orders, bell, thread: spawn_thread("bfd", urgent, |to| worker.run(to))? })
     }
@@ -120,6 +121,8 @@ struct Worker {
     /// packets that queue for an absent neighbor from filling the others' buffer.
     senders: HashMap<Endpoints, Socket>,
     unreported: BTreeMap<Endpoints, VecDeque<BfdChange>>,
+    /// These go ahead of the changes, so that a bad link is known for one before it returns.
+    measured: BTreeMap<Endpoints, BfdReport>,
 }
 
 impl Worker {
@@ -142,7 +145,8 @@ impl Worker {
     /// Sleeps until there is something to do. Returns whether the bell has rung.
     fn wait(&self) -> io::Result<bool> {
         let timer = self.table.next_deadline().map(|deadline| deadline - self.clock.now());
-        let retry = (!self.unreported.is_empty()).then_some(REPORT_RETRY);
+        let retry =
+            (!self.unreported.is_empty() || !self.measured.is_empty()).then_some(REPORT_RETRY);
         let timeout = timer.into_iter().chain(retry).min();
         let sockets = self.receivers.iter().map(AsFd::as_fd);
         let mut watched: Vec<_> = std::iter::once(self.rung.as_fd())
@@ -167,6 +171,7 @@ impl Worker {
             if order.stop {
                 self.table.stop(now, ends);
                 self.unreported.remove(&ends);
+                self.measured.remove(&ends);
             }
             if let Some(timers) = order.then_start {
                 self.table.start(now, ends, timers);
@@ -206,6 +211,7 @@ impl Worker {
                     }
                     changes.push_back(change);
                 }
+                Output::Report(ends, report) => self.measured.entry(ends).or_default().add(report),
                 Output::Gone(ends) => _ = self.senders.remove(&ends),
             }
         }
@@ -221,6 +227,11 @@ impl Worker {
     }
 
     fn report(&mut self, to: &Sender<Input>) {
+        while let Some(entry) = self.measured.first_entry() {
+            let Ok(room) = to.try_reserve() else { return };
+            let (ends, report) = entry.remove_entry();
+            room.send(Input::Event(Event::BfdReport(ends, report)));
+        }
         while let Some(mut entry) = self.unreported.first_entry()
             && let Ok(room) = to.try_reserve()
         {

@@ -16,8 +16,8 @@ use crate::linux::{descriptors, traffic};
 
 /// Packets a second on a quiet link, for keepalives, their ACKs, ARP and ND, with room to spare.
 const IDLE_RATE: u64 = 20;
-/// BFD packets an interval: one each way, and each up to a quarter early.
-const BFD_PACKETS: f64 = 3.0;
+/// BFD packets an interval: one each way, a Final for every second, and each up to a quarter early.
+const BFD_PACKETS: f64 = 4.5;
 
 /// RFC 9003 2.
 const MAX_REASON: usize = 255;
@@ -94,6 +94,17 @@ impl Daemon {
                             is_order,
                             reply,
                         );
+                    }
+                    Err(refusal) => Err(Error::msg(refusal)),
+                }
+            }
+            Request::Release { neighbor } => {
+                self.speaker.release(now, &neighbor).map(done).map_err(Error::msg)
+            }
+            Request::Exempt { neighbor, exempt } => {
+                match self.speaker.exempt(now, &neighbor, exempt) {
+                    Ok(()) => {
+                        return self.drains.store_and_answer(self.speaker.drains(), exempt, reply);
                     }
                     Err(refusal) => Err(Error::msg(refusal)),
                 }

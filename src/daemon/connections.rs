@@ -21,6 +21,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
 use super::fair::{FairQueue, Load};
+use crate::linux::tcp;
 
 /// A first read is short, since many may be waiting for theirs. It holds any ordinary message.
 const FRESH_READ: usize = 4 << 10;
@@ -213,6 +214,7 @@ impl Connection {
         std::task::ready!(self.stream.poll_write_ready(context))?;
         self.stream.take_error()?.map_or(Ok(()), Err)?;
         self.dialing = false;
+        speaker.handle(now, Event::Transport(id, tcp::transport(&self.stream)?));
         speaker.handle(now, Event::Connected(id));
         Poll::Ready(Ok(Direction::Read))
     }

@@ -127,6 +127,11 @@ impl DrainStore {
                 journal.warn("session", format!("not shut down as it was stored: {refusal}"));
             }
         }
+        for neighbor in stored.exempt {
+            if let Err(refusal) = speaker.exempt(now, &neighbor, true) {
+                journal.warn("quarantine", format!("not exempt as it was stored: {refusal}"));
+            }
+        }
         self.begin_run(speaker.drains(), journal);
     }
 

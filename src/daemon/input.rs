@@ -1,10 +1,11 @@
 //! What the other tasks and threads tell the one that owns the speaker.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Context;
+use bytes::Bytes;
 use fabric_core::api::Response;
 use fabric_core::fpm;
 use fabric_core::settings::Config;
@@ -27,6 +28,8 @@ pub enum Input {
     /// From the link to fpmsyncd that has this number.
     Fpm(u64, fpm::Event),
     Accepted(Socket, Scope),
+    /// With the way to write to that connection.
+    CollectorConnected(SocketAddr, Sender<Bytes>),
     /// The config file has been read again.
     Loaded(Box<Result<Config, yaml::Error>>, Reload),
     /// The state file, which could not be read at the start, has now been read.

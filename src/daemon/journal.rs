@@ -23,7 +23,9 @@ impl Journal {
             Topic::Chip => "chip",
             Topic::Restart => "restart",
             Topic::Drain => "drain",
+            Topic::Quarantine => "quarantine",
             Topic::Steering => "steering",
+            Topic::Bmp => "bmp",
         };
         self.record(topic, note.warning, note.subject, note.text);
     }

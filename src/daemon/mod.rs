@@ -8,6 +8,7 @@ mod alarm;
 mod bfd;
 mod chip;
 mod clock;
+mod collectors;
 mod commands;
 mod connections;
 mod control_socket;
@@ -17,6 +18,7 @@ mod faults;
 mod input;
 mod journal;
 mod kernel;
+mod link_checks;
 mod listeners;
 mod log;
 mod reload;
@@ -34,6 +36,7 @@ use alarm::Alarm;
 use anyhow::{Context, Result};
 use chip::Chip;
 use clock::Clock;
+use collectors::Collectors;
 use connections::Connections;
 use control_socket::ControlSocket;
 use drains::DrainStore;
@@ -46,6 +49,7 @@ use faults::{FaultLog, Faults, Part};
 use input::{Input, Task};
 use journal::Journal;
 use kernel::Kernel;
+use link_checks::LinkChecks;
 use listeners::Listeners;
 use log::Log;
 use reload::{Loader, Unconfirmed};
@@ -161,6 +165,8 @@ struct Daemon {
     kernel: Kernel,
     chip: Chip,
     services: Services,
+    link_checks: LinkChecks,
+    collectors: Collectors,
     supervisor: Supervisor,
 
     loader: Loader,
@@ -236,6 +242,8 @@ impl Daemon {
             kernel,
             chip,
             services,
+            link_checks: LinkChecks::start(to_inputs.clone())?,
+            collectors: Collectors::new(to_inputs.clone()),
             supervisor,
             loader: Loader::start(args.clone(), to_inputs.clone())?,
             unconfirmed: None,
@@ -249,6 +257,7 @@ impl Daemon {
             log,
         };
         daemon.follow_watch();
+        daemon.collectors.configure(&daemon.config);
         match daemon.set_keys() {
             Err(error) if is_shortage(&error) => daemon.faults.begin(Part::Keys, error),
             outcome => outcome?,

@@ -217,6 +217,7 @@ impl Daemon {
         }
         self.log.reconfigure(config.log);
         self.journal.inform("config", format!("{verb}: {}", summary(&report.changes)));
+        self.collectors.configure(&config);
         self.speaker.reload(self.clock.now(), config);
         self.follow_watch();
         self.log_warnings();

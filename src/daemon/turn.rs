@@ -87,6 +87,11 @@ impl Daemon {
                         self.handle(Event::Fpm(event));
                     }
                 }
+                Input::CollectorConnected(address, writer) => {
+                    self.act()?;
+                    let event = self.collectors.connected(address, writer);
+                    self.handle(event);
+                }
                 Input::Accepted(socket, scope) => self.admit(socket, scope),
                 Input::Loaded(config, reload) => self.finish_reload(*config, reload),
                 Input::DrainsRead(drains) => {
@@ -197,6 +202,7 @@ impl Daemon {
                 Action::ReadNexthops => self.kernel.read_nexthops()?,
                 Action::ReadRoutes => self.kernel.read_routes()?,
                 Action::Fpm(action) => self.chip.act(action),
+                Action::Bmp(address, bytes) => self.collectors.write(address, bytes),
                 Action::ReadOffloads => self.chip.read_offloads(),
                 Action::ReleaseMemory => memory::release(),
                 Action::MeasurePorts => self.kernel.measure_ports(self.clock)?,
@@ -220,6 +226,7 @@ impl Daemon {
                     bfd.iter().for_each(|it| it.start_session(ends, timers))
                 }
                 Action::StopBfd(ends) => bfd.iter().for_each(|it| it.stop_session(ends)),
+                Action::Echo(ends) => self.link_checks.echo(ends),
                 Action::Note(note) => self.journal.note(note),
             }
         }
@@ -271,7 +278,11 @@ impl Daemon {
             }
             _ => tcp::adopt(&socket, ends.remote, reach(&self.config, neighbor)),
         };
-        if let Err(error) = outcome.and_then(|()| self.connections.insert(id, socket, false)) {
+        let outcome = outcome.and_then(|()| tcp::transport(&socket)).and_then(|transport| {
+            self.handle(Event::Transport(id, transport));
+            self.connections.insert(id, socket, false)
+        });
+        if let Err(error) = outcome {
             self.refused += 1;
             self.handle(Event::Closed { connection: id, reason: error.to_string() });
         }

@@ -8,6 +8,7 @@ mod carrier;
 pub mod checks;
 pub mod datagram;
 pub mod descriptors;
+pub mod errors;
 pub mod load;
 pub mod local_entries;
 pub mod memory;

@@ -256,6 +256,7 @@ impl Links {
             name,
             up,
             loopback: header.flags.contains(LinkFlags::Loopback),
+            mtu: attribute(libc::IFLA_MTU).and_then(number),
             table: attribute(libc::IFLA_LINKINFO).and_then(vrf_table).unwrap_or(MAIN_TABLE),
         };
         let is_stacked =

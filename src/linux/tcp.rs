@@ -3,11 +3,12 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
+use fabric_core::session::Transport;
 use fabric_core::types::{Endpoints, Family, IfIndex};
 use ipnet::IpNet;
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::NETWORK_CONTROL;
 use super::datagram::{MAX_TTL, bind_to_port, domain, scoped};
@@ -96,6 +97,33 @@ pub fn endpoints(socket: &Socket) -> io::Result<Endpoints> {
     let (local, remote) = (socket.local_addr()?, socket.peer_addr()?);
     let scope = remote.as_socket_ipv6().map(|remote| remote.scope_id()).filter(|&scope| scope != 0);
     Ok(Endpoints { port: scope.map(IfIndex), local: ip(&local)?, remote: ip(&remote)? })
+}
+
+/// Call it on a new connection, before anything is written.
+pub fn transport(socket: &impl AsFd) -> io::Result<Transport> {
+    let socket = SockRef::from(socket);
+    let port = |address: SockAddr| address.as_socket().map_or(0, |it| it.port());
+    Ok(Transport {
+        local_port: port(socket.local_addr()?),
+        remote_port: port(socket.peer_addr()?),
+        segment_size: announced_segment_size(&socket)?,
+    })
+}
+
+/// `TCP_MAXSEG` gives the size in use, which our own MTU bounds as well. Only in repair mode does it
+/// give the neighbor's. None if that mode is refused.
+fn announced_segment_size(socket: &Socket) -> io::Result<Option<u32>> {
+    const ON: libc::c_int = 1;
+    const OFF_WITHOUT_A_WINDOW_PROBE: libc::c_int = -1;
+    let reuses_address = socket.reuse_address()?;
+    if set_option(socket, libc::TCP_REPAIR, &ON).is_err() {
+        return Ok(None);
+    }
+    let size = socket.tcp_mss();
+    set_option(socket, libc::TCP_REPAIR, &OFF_WITHOUT_A_WINDOW_PROBE)?;
+    // Leaving the mode clears this, and the next run could then not listen on our port.
+    socket.set_reuse_address(reuses_address)?;
+    size.map(Some)
 }
 
 /// Applies the neighbor's TTL rule to an accepted connection.

@@ -1,14 +1,17 @@
 //! Seeded faults on a mixed fabric under traffic. After every ten, every kernel must match a
 //! graph search, and every chip its kernel.
-//! `CHAOS_FAULTS=1000 CHAOS_SEED=7 make chaos` runs longer, or another story.
+//! Every third cable is never struck, and must never be quarantined, whatever its daemons suffer.
+//! `CHAOS_FAULTS=1000 CHAOS_SEED=7 make chaos` runs longer, or another story, and `CHAOS_BFD_MS`
+//! sets BFD's interval.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{env, thread};
 
-use fabric_core::api::Bfd;
+use fabric_core::api::{Bfd, Neighbor};
 use support::{
-    Clos, Daemon, Features, Fpmsyncd, Net, Node, PATIENCE, Release, Signal, expect_eq, must, parse,
+    Clos, Daemon, Features, Fpmsyncd, Net, Node, PATIENCE, Release, Signal, eventually, expect_eq,
+    must, parse,
 };
 
 const OURS: Daemon = Daemon::OURS;
@@ -42,7 +45,7 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     let spines = [OURS, OURS, Daemon::FRR10, Daemon::BIRD3];
     let leaves = [&[OURS; 14][..], &[Daemon::FRR8, Daemon::BIRD2]].concat();
     // Slow enough that the peers keep it up on a busy machine, and that only some SIGSTOPs trip it.
-    let features = Features { bfd_ms: Some(700), ..Features::NONE };
+    let features = Features { bfd_ms: Some(setting("CHAOS_BFD_MS", 700) as u32), ..Features::NONE };
     let mut clos = Clos::plan(Net::default(), &spines, &leaves, features);
     CHIPS.iter().for_each(|(name, release)| clos.router(name).more = release.setting());
     clos.build();
@@ -58,7 +61,7 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     for fault in 1..=faults {
         println!("seed {seed}, fault {fault}: {}", chaos.strike());
         if fault % FAULTS_AT_ONCE == 0 {
-            chaos.clos.expect_shortest_paths();
+            chaos.expect_shortest_paths();
             chaos.clos.expect_quiet();
             chaos.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
             traffic.iter().for_each(|traffic| must(traffic.wait_until_clean(PATIENCE)));
@@ -92,7 +95,9 @@ struct Usage {
 impl Chaos {
     /// Does one thing, and says what.
     fn strike(&mut self) -> String {
-        let cable = self.random.choice(self.clos.cables.clone()).unwrap();
+        let struck =
+            Vec::from_iter(self.clos.cables.iter().filter(|it| !self.is_healthy(it)).cloned());
+        let cable = self.random.choice(struck).unwrap();
         let failed = self.random.choice(self.clos.failed.clone());
         // leaf1 and spine1 are never killed, so that a slow leak has the whole run to show.
         let (node, nap) = (self.random.choice(self.ours()).unwrap(), self.random.u64(0..2500));
@@ -115,6 +120,7 @@ impl Chaos {
                 format!("flap {cable:?}")
             }
             (5, _) if !["leaf1", "spine1"].contains(&name) => {
+                self.review_quarantines(&node);
                 node.kill();
                 node.start();
                 format!("SIGKILL {name}")
@@ -149,6 +155,30 @@ impl Chaos {
             }
             _ => self.strike(),
         }
+    }
+
+    fn is_healthy(&self, cable: &[String; 2]) -> bool {
+        self.clos.cables.iter().step_by(3).any(|healthy| healthy == cable)
+    }
+
+    /// Releases the cables that were struck too often, and fails if any other was found bad.
+    fn review_quarantines(&self, node: &Node) {
+        for Neighbor { name, interface, link, .. } in node.neighbors() {
+            let mut cable = [node.name().to_owned(), interface.unwrap()];
+            cable.sort();
+            if self.is_healthy(&cable) {
+                assert!(link.sign.is_none() && link.quarantines == 0, "{cable:?}: {link:?}");
+            } else if link.sign.is_some() {
+                node.ctl(&format!("release {name}"));
+            }
+        }
+    }
+
+    fn expect_shortest_paths(&self) {
+        eventually(|| {
+            self.ours().iter().for_each(|node| self.review_quarantines(node));
+            self.clos.check_shortest_paths()
+        });
     }
 
     fn ours(&self) -> Vec<Node> {
@@ -213,7 +243,7 @@ impl Chaos {
         if let Some(drained) = self.drained.clone() {
             self.move_the_drain(&drained);
         }
-        self.clos.expect_shortest_paths();
+        self.expect_shortest_paths();
         self.clos.expect_quiet();
         self.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
     }

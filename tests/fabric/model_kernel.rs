@@ -70,7 +70,15 @@ fn the_model_refuses_and_forgets_what_linux_does() {
     let mut real = must(node.enter(|| Ok(Writer::open()?)));
     let mut ports = ["e1", "e2"].map(|name| {
         let index = IfIndex(must(node.enter(|| Ok(nix::net::if_::if_nametoindex(name)?))));
-        Port { index, name: name.into(), up: true, loopback: false, speed: None, table: MAIN_TABLE }
+        Port {
+            index,
+            name: name.into(),
+            up: true,
+            loopback: false,
+            mtu: None,
+            speed: None,
+            table: MAIN_TABLE,
+        }
     });
     let mut model = Kernel::default();
     model.add_address(Address::plain(ports[0].index, parse("10.255.0.0/31")));

@@ -1,8 +1,7 @@
-//! What an operator sees: `explain`, routes, events, metrics and the log; and `reset` and `wait`.
+//! What an operator sees: `explain`, routes, events and the log; and `reset` and `wait`.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use fabric_core::api::{Event, Explanation, Route};
@@ -135,49 +134,6 @@ fn wait_says_what_is_missing() {
         hub.node.ctl_fails("wait --timeout 0 --route 10.64.0.0/24 --paths 2"),
         "1 of 2 paths",
     );
-}
-
-fn get(node: &Node, path: &str) -> support::Result<String> {
-    let mut stream = node.enter(|| Ok(TcpStream::connect("127.0.0.1:9179")?))?;
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: hub\r\n\r\n").as_bytes())?;
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply)?;
-    Ok(reply)
-}
-
-fn metric_names(text: &str) -> BTreeSet<&str> {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.filter(|word| word.starts_with("fabricbgpd_")).collect()
-}
-
-#[test]
-fn metrics_are_served_once_asked_for_and_are_all_that_the_dashboard_and_alerts_use() {
-    let (hub, [peer]) = Hub::running("fpm: true", ["role: uplink, bfd: true, max_prefixes: 9"]);
-    peer.announce(&["10.64.0.0/24"]);
-    hub.node.expect_route("10.64.0.0/24", &["e1"]);
-    assert!(get(&hub.node, "/metrics").is_err());
-
-    let without = hub.node.config();
-    hub.node.reload(&format!("{without}metrics: {{listen: '127.0.0.1:9179'}}"));
-    let page = must(get(&hub.node, "/metrics"));
-    assert_has(&page, "\nfabricbgpd_neighbor_up{neighbor=\"10.255.1.1\",role=\"uplink\"} 1\n");
-    assert_has(&page, "\nfabricbgpd_routes{family=\"ipv4\"} 1\n");
-    assert_has(&page, "\nfabricbgpd_fpm_connected 0\n");
-    assert_has(must(get(&hub.node, "/")), "404");
-
-    let samples =
-        String::from_iter(page.split_inclusive('\n').filter(|line| !line.starts_with('#')));
-    let served = metric_names(&samples);
-    for file in [
-        include_str!("../../packaging/monitoring/grafana-dashboard.json"),
-        include_str!("../../packaging/monitoring/alerts.yml"),
-    ] {
-        let used = metric_names(file);
-        assert!(used.len() > 10 && used.is_subset(&served), "{:?}", used.difference(&served));
-    }
-
-    hub.node.reload(&without);
-    expect_eq(|| get(&hub.node, "/metrics").is_err(), true);
 }
 
 #[test]

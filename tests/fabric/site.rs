@@ -62,7 +62,7 @@ impl Site {
     #[track_caller]
     pub fn expect_findings(&self, parts: &[&str]) -> String {
         eventually(|| {
-            let printed = self.run("verify intent.yaml").err().context("nothing is found")?;
+            let printed = self.run("verify intent.yaml --all").err().context("nothing is found")?;
             let missing = parts.iter().find(|part| !printed.contains(*part));
             ensure!(missing.is_none(), "{missing:?} is not in:\n{printed}");
             Ok(printed)
@@ -76,9 +76,13 @@ impl Site {
         (net, nodes)
     }
 
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
     /// Writes a file beside the intent, and returns its path.
     pub fn write(&self, name: &str, text: &str) -> String {
-        let path = self.0.path().join(name);
+        let path = self.path(name);
         must(fs::write(&path, text));
         path.display().to_string()
     }

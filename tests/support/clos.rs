@@ -259,6 +259,12 @@ impl Clos {
         self.failed.remove(&[leaf, spine].map(str::to_owned));
     }
 
+    /// Drops this share of the packets from one node to another.
+    #[track_caller]
+    pub fn lose(&self, from: &str, to: &str, percent: u32) {
+        must(self.node(to).drop_incoming(from, &format!("numgen random mod 100 < {percent}")));
+    }
+
     /// The ports on which each node should reach `origin`, by a search of the working cables.
     pub fn wanted_ports<'a>(&'a self, origin: &'a str) -> BTreeMap<&'a str, Vec<&'a str>> {
         let working = self.cables.iter().filter(|&cable| !self.failed.contains(cable));

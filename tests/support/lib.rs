@@ -5,6 +5,7 @@
 
 mod capture;
 mod clos;
+mod collector;
 pub mod containers;
 mod fpmsyncd;
 mod hub;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 pub use anyhow::{Context, Result, ensure};
 pub use capture::{Capture, Seen};
 pub use clos::{Clos, Features, Router};
+pub use collector::Collector;
 pub use fabric_gen::lab::{Daemon, Flows, Kind, Report, Signal, Traffic, become_privileged};
 pub use fpmsyncd::{Fpmsyncd, Release, Volume};
 pub use hub::{Hub, assert_has, path};

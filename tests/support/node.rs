@@ -147,7 +147,8 @@ impl Node {
 
     #[track_caller]
     pub fn neighbor(&self, name: &str) -> api::Neighbor {
-        self.neighbors().into_iter().find(|neighbor| neighbor.name == name).expect(name)
+        let is_it = |it: &api::Neighbor| it.name == name || it.name.ends_with(&format!("%{name}"));
+        self.neighbors().into_iter().find(is_it).expect(name)
     }
 
     /// How often any of its sessions has ended.

@@ -239,6 +239,7 @@ impl<'a> Execution<'a> {
             match finding.kind {
                 Kind::ConfigDrift
                 | Kind::UsesDrained
+                | Kind::BadLink
                 | Kind::Mtu
                 | Kind::PortSetup
                 | Kind::BootFile => false,

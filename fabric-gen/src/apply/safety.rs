@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Result, ensure};
+use fabric_core::api::Quarantine;
 
 use crate::live::Survey;
 use crate::model::{End, Fabric, Far, Link, NodeId, Role, State, Tier, session_name};
@@ -11,7 +12,7 @@ use crate::wording::some_of;
 
 /// The new intent with the faults that the fabric has already, and that no config will mend.
 pub struct Actual {
-    /// Without the links that are down or drained by command, and with the nodes that an operator has drained by
+    /// Without the links that are down, quarantined or drained by command, and with the nodes that an operator has drained by
     /// command.
     pub fabric: Fabric,
     pub broken: HashSet<End>,
@@ -57,7 +58,9 @@ impl Actual {
                     continue;
                 };
                 down.extend(found.down.is_some().then_some((id, &session.port.name)));
-                drained.extend(found.is_drained_by_command.then_some((id, &session.port.name)));
+                let is_avoided =
+                    found.is_drained_by_command || found.link.quarantine == Quarantine::Quarantined;
+                drained.extend(is_avoided.then_some((id, &session.port.name)));
             }
             let mut uplinks = speaker.sessions.values().filter(|it| it.is_uplink).peekable();
             if uplinks.peek().is_some()

@@ -4,6 +4,7 @@ mod hosts;
 mod name_pattern;
 mod values;
 
+use std::net::SocketAddr;
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ pub struct Layer<'a> {
     pub timers: Option<&'a At<Timers>>,
     pub md5_key_file: Option<&'a At<Text<KeyFile>>>,
     pub detours: Option<&'a At<bool>>,
+    pub quarantine: Option<&'a At<bool>>,
+    pub bmp: Option<&'a At<List<Text<SocketAddr>>>>,
     pub mtu: Option<&'a At<u16>>,
     pub metrics: Option<&'a At<ShortOr<bool, Metrics>>>,
 }
@@ -48,6 +51,8 @@ impl<'a> Layer<'a> {
                 timers: None,
                 md5_key_file: None,
                 detours: None,
+                quarantine: None,
+                bmp: None,
                 mtu: None,
                 metrics: None
             }
@@ -62,6 +67,8 @@ impl<'a> Layer<'a> {
             timers: self.timers.or(below.timers),
             md5_key_file: self.md5_key_file.or(below.md5_key_file),
             detours: self.detours.or(below.detours),
+            quarantine: self.quarantine.or(below.quarantine),
+            bmp: self.bmp.or(below.bmp),
             mtu: self.mtu.or(below.mtu),
             metrics: self.metrics.or(below.metrics),
         }
@@ -88,6 +95,10 @@ macro_rules! with_layer {
             pub md5_key_file: Option<At<Text<KeyFile>>>,
             /// `false` keeps traffic from ever going down and up again, as lossless RoCE needs.
             pub detours: Option<At<bool>>,
+            /// `false` keeps a link in use although it flaps, loses packets or counts errors.
+            pub quarantine: Option<At<bool>>,
+            /// The BMP collectors that fabricbgpd reports to, each as ADDRESS:PORT.
+            pub bmp: Option<At<List<Text<SocketAddr>>>>,
             /// The MTU of the ports. By default it is left alone.
             pub mtu: Option<At<u16>>,
             /// Serve Prometheus metrics on the management address, where fabricbgpd runs.
@@ -103,6 +114,8 @@ macro_rules! with_layer {
                     timers: self.timers.as_ref(),
                     md5_key_file: self.md5_key_file.as_ref(),
                     detours: self.detours.as_ref(),
+                    quarantine: self.quarantine.as_ref(),
+                    bmp: self.bmp.as_ref(),
                     mtu: self.mtu.as_ref(),
                     metrics: self.metrics.as_ref(),
                 }

@@ -59,21 +59,24 @@ impl fmt::Display for Hop {
 /// The fields of `ip -json`, which are alike for routes, their hops and nexthop objects.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
-    id: u32,
-    dst: String,
+pub struct Entry {
+    pub id: u32,
+    pub dst: String,
     #[serde(rename = "type")]
-    kind: Option<String>,
+    pub kind: Option<String>,
     protocol: String,
     metric: u32,
+    /// None for the main one.
+    pub table: Option<String>,
     prefsrc: Option<IpAddr>,
-    nhid: Option<u32>,
-    dev: Option<String>,
+    pub nhid: Option<u32>,
+    pub dev: Option<String>,
     gateway: Option<IpAddr>,
     via: Option<Via>,
     flags: Vec<String>,
-    nexthops: Vec<Entry>,
-    group: Vec<Entry>,
+    pub weight: Option<u32>,
+    pub nexthops: Vec<Entry>,
+    pub group: Vec<Entry>,
 }
 
 #[derive(Deserialize)]
@@ -82,7 +85,8 @@ struct Via {
 }
 
 impl Entry {
-    fn hop(&self) -> Option<Hop> {
+    /// None if its link is down.
+    pub fn hop(&self) -> Option<Hop> {
         let down = self.flags.iter().any(|flag| flag == "dead" || flag == "linkdown");
         let port = self.dev.clone().filter(|port| !down && port != "lo")?;
         Some(Hop { port, gateway: self.gateway.or(self.via.as_ref().map(|via| via.host)) })

@@ -18,6 +18,8 @@ pub struct Speaker {
     /// By the name that [`session_name`] gives. Those that have dialed in are left out.
     pub sessions: BTreeMap<String, Session>,
     pub drift: Vec<String>,
+    /// As a whole, by whatever means.
+    pub is_drained: bool,
     /// Only of fabricbgpd.
     pub running: Option<Running>,
 }
@@ -74,6 +76,11 @@ pub struct Session {
     /// By itself, and neither with its whole node nor by its config.
     pub is_drained_by_command: bool,
     pub is_shut_down: bool,
+    /// By itself, and not with its whole node.
+    pub is_drained: bool,
+    pub link: api::Link,
+    /// Since it last came up or went down.
+    pub seconds: u64,
 }
 
 type Parse<'a> = &'a dyn Fn(&str) -> Result<Config>;
@@ -202,11 +209,14 @@ fn fabricbgpd(answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> 
     };
     let session = |neighbor: api::Neighbor| {
         let session = Session {
+            is_drained: is_drained(&neighbor),
             is_drained_by_command: is_drained(&neighbor)
                 && !drained_by_config.contains(&neighbor.name),
             down: (neighbor.state != api::State::Established)
                 .then(|| neighbor.reason.unwrap_or_default()),
             is_shut_down: neighbor.shut_down,
+            link: neighbor.link,
+            seconds: neighbor.state_seconds,
             asn: neighbor.asn,
             hostname: neighbor.hostname,
             port: neighbor.interface,
@@ -219,6 +229,7 @@ fn fabricbgpd(answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> 
     Ok(Speaker {
         sessions,
         drift,
+        is_drained: status.drain != api::Drain::Off,
         running: Some(Running { status, config, new_keys, can_defer_resets }),
     })
 }
@@ -229,17 +240,26 @@ struct FrrNeighbor {
     bgp_state: String,
     remote_as: Option<Asn>,
     hostname: Option<String>,
+    last_notification_reason: Option<String>,
+    #[serde(default)]
+    admin_shut_down: bool,
 }
 
 fn frr(answers: &Answers, wanted: &str) -> Result<Speaker> {
     let neighbors: BTreeMap<String, FrrNeighbor> = answers.json("sessions")?;
-    let session = |(name, FrrNeighbor { bgp_state, remote_as: asn, hostname })| {
-        let down = Some(bgp_state).filter(|state| state != "Established");
-        (name, Session { down, asn, hostname, ..Session::default() })
+    let session = |(name, neighbor): (String, FrrNeighbor)| {
+        let FrrNeighbor { bgp_state, remote_as: asn, hostname, admin_shut_down, .. } = neighbor;
+        let last = neighbor.last_notification_reason.map(|it| format!(", last with {it}"));
+        let down = (bgp_state != "Established").then(|| bgp_state + &last.unwrap_or_default());
+        (name, Session { down, asn, hostname, is_shut_down: admin_shut_down, ..Session::default() })
     };
-    let drift =
-        lines_that_differ(&frr_routing_lines(wanted), &frr_routing_lines(answers.text("config")?));
-    Ok(Speaker { sessions: neighbors.into_iter().map(session).collect(), drift, running: None })
+    let running = frr_routing_lines(answers.text("config")?);
+    Ok(Speaker {
+        sessions: neighbors.into_iter().map(session).collect(),
+        drift: lines_that_differ(&frr_routing_lines(wanted), &running),
+        is_drained: running.contains("bgp graceful-shutdown"),
+        running: None,
+    })
 }
 
 /// FRR prints its config in its own order and without its defaults, so only the lines that decide
@@ -287,7 +307,14 @@ fn bird(answers: &Answers, wanted: &str) -> Result<Speaker> {
         let [name, "BGP", _table, state, _since, ref info @ ..] = words[..] else { return None };
         let why = || if info.is_empty() { state.to_owned() } else { info.join(" ") };
         let down = (!info.contains(&"Established")).then(why);
-        Some((name.to_owned(), Session { down, ..Session::default() }))
+        Some((
+            name.to_owned(),
+            Session {
+                down,
+                is_shut_down: state == "down" && info.is_empty(),
+                ..Session::default()
+            },
+        ))
     };
     let lines = |text: &str| text.lines().map(|line| line.trim().to_owned()).collect();
     let found = answers.text("config")?;
@@ -295,7 +322,12 @@ fn bird(answers: &Answers, wanted: &str) -> Result<Speaker> {
     if drift.is_empty() && found != wanted {
         drift.push("its config is not the one that the intent gives".to_owned());
     }
-    Ok(Speaker { sessions: listing.lines().filter_map(session).collect(), drift, running: None })
+    Ok(Speaker {
+        sessions: listing.lines().filter_map(session).collect(),
+        drift,
+        is_drained: found.contains("bgp_community.add(GRACEFUL_SHUTDOWN)"),
+        running: None,
+    })
 }
 
 fn lines_that_differ(wanted: &BTreeSet<String>, found: &BTreeSet<String>) -> Vec<String> {

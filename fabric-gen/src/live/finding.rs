@@ -16,6 +16,7 @@ pub enum Kind {
     MissingSession,
     UnexpectedSession,
     ServerLink,
+    BadLink,
     Mtu,
     ConfigDrift,
     DrainedByCommand,
@@ -26,6 +27,12 @@ pub enum Kind {
     MissingPrefix,
     NarrowEcmp,
     UsesDrained,
+}
+
+impl Kind {
+    pub fn is_about_routes(self) -> bool {
+        self >= Kind::MissingPrefix
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -54,6 +61,11 @@ impl Finding {
         Finding { message, prefixes, ..self }
     }
 
+    /// `leaf1`, or `leaf1:up1`.
+    pub fn place(&self) -> String {
+        self.port.as_ref().map_or(self.node.clone(), |port| format!("{}:{port}", self.node))
+    }
+
     /// The single faults that it is made of, which stay the same when its wording changes.
     pub fn parts(&self) -> impl Iterator<Item = (Kind, &str, Option<&str>, Option<IpNet>)> {
         let prefixes =
@@ -70,6 +82,7 @@ impl fmt::Display for Finding {
             Kind::MissingSession => "missing session",
             Kind::UnexpectedSession => "unexpected session",
             Kind::ServerLink => "server link",
+            Kind::BadLink => "bad link",
             Kind::Mtu => "MTU",
             Kind::PortSetup => "port set-up",
             Kind::BootFile => "boot file",
@@ -81,7 +94,6 @@ impl fmt::Display for Finding {
             Kind::NarrowEcmp => "narrow ECMP",
             Kind::UsesDrained => "drain ignored",
         };
-        let port = self.port.as_ref().map(|port| format!(":{port}")).unwrap_or_default();
-        write!(f, "{}{port}: {kind}: {}", self.node, self.message)
+        write!(f, "{}: {kind}: {}", self.place(), self.message)
     }
 }

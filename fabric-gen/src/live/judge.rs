@@ -111,6 +111,11 @@ impl<'a> Judge<'a> {
                 message,
             ));
         }
+        for session in speaker.sessions.values() {
+            let finding =
+                |text| Finding::new(Kind::BadLink, &node.name, session.port.as_deref(), text);
+            findings.extend(session.link.sign.and(session.link.quarantine_text()).map(finding));
+        }
         findings
     }
 

@@ -1,4 +1,4 @@
-//! `fabric-gen verify`: asks every live node, and compares its answers with the intent.
+//! Asks every live node, and compares its answers with the intent.
 //!
 //! Cables and routes are read from each node's kernel, so they are judged alike for every daemon.
 
@@ -15,25 +15,26 @@ mod sysctls;
 mod via;
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use fabric_core::types::printable;
+
 use ipnet::IpNet;
 use rayon::prelude::*;
 
 use crate::model::{Fabric, HostChoice, Machine, NodeId};
 use crate::output::Renderer;
 use crate::setup::Setup;
-use crate::wording::{count, say};
+
 use crate::{lab, parallel};
+pub use answers::Answers;
 pub use daemons::{RunningConfig, Session, Speaker, configured_ports};
-use expected::Expected;
+pub use expected::Expected;
 pub use finding::{Finding, Kind};
 use judge::{Judge, Seen};
+pub use port_state::PortState;
 pub use survey::Observation;
 use survey::{Surveyor, Wanted};
 pub use via::{Via, quote, writing};
@@ -86,6 +87,15 @@ impl Survey {
     pub fn observation(&self, machine: Machine) -> Option<&Observation> {
         let observation = self.seen.get(&machine)?.as_ref().ok()?;
         observation.speaker.as_ref().is_none_or(Result::is_ok).then_some(observation)
+    }
+
+    /// Even if its daemon has not.
+    pub fn has_answered(&self, node: NodeId) -> bool {
+        self.seen.get(&Machine::Node(node)).is_some_and(Result::is_ok)
+    }
+
+    pub fn port(&self, node: NodeId, name: &str) -> Option<&PortState> {
+        self.seen.get(&Machine::Node(node))?.as_ref().ok()?.ports.get(name)
     }
 
     pub fn speaker(&self, node: NodeId) -> Option<&Speaker> {
@@ -178,7 +188,7 @@ impl<'a> Live<'a> {
 }
 
 /// Asks again until no finding is left, or time is up. Returns those that are.
-pub fn settle<T>(patience: Duration, look: impl Fn() -> Vec<T>) -> Vec<T> {
+pub fn settle<T>(patience: Duration, mut look: impl FnMut() -> Vec<T>) -> Vec<T> {
     let start = Instant::now();
     loop {
         let findings = look();
@@ -212,47 +222,4 @@ fn missing_external_prefixes(
         (!prefixes.is_empty()).then(|| finding.about(prefixes))
     };
     (0..fabric.nodes.len()).filter_map(finding).collect()
-}
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// The intent file
-    intent: PathBuf,
-    #[command(flatten)]
-    access: Access,
-    /// Ask again for this long, until nothing is found
-    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
-    wait: Duration,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    let fabric = crate::load::load_and_warn(&args.intent)?;
-    let live = Live::new(&fabric, &args.intent, &args.access)?;
-    let findings = settle(args.wait, || live.survey(&fabric).findings);
-    let (name, nodes) = (&fabric.name, fabric.nodes.len());
-    let servers = live.wanted.len() - nodes;
-    if args.json {
-        let report = serde_json::json!({"name": name, "nodes": nodes, "servers": servers, "findings": findings});
-        say(serde_json::to_string_pretty(&report)?);
-    } else if findings.is_empty() {
-        let (nodes, links) = (count(nodes, "node"), count(fabric.links.len(), "link"));
-        let servers =
-            if servers > 0 { format!(", and {}", count(servers, "server")) } else { String::new() };
-        say(format_args!(
-            "{name} matches its intent: {nodes} and {links}, with their sessions, routes and configs{servers}."
-        ));
-    } else {
-        findings.iter().for_each(|finding| say(printable(&finding.to_string())));
-        let faulty: HashSet<_> = findings.iter().map(|finding| &finding.node).collect();
-        let found = count(findings.len(), "finding");
-        say(format_args!(
-            "\n{name} does not match its intent: {found} on {} of {} nodes.",
-            faulty.len(),
-            nodes + servers
-        ));
-    }
-    Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

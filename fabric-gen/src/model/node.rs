@@ -296,6 +296,8 @@ pub struct Settings {
     pub timers: Option<Timers>,
     pub md5_key_file: Option<String>,
     pub detours: Option<bool>,
+    pub quarantine: Option<bool>,
+    pub bmp: Vec<SocketAddr>,
     pub mtu: Option<u16>,
     pub metrics_port: Option<u16>,
 }

@@ -8,9 +8,9 @@ use minijinja::{Value, context};
 use super::node_context::Whole;
 use crate::model::{End, Fabric, Far, Tier};
 use crate::record::Record;
-use crate::report::Report;
+use crate::report::{Mark, Report};
 
-pub fn context(fabric: &Fabric, record: &Record) -> Value {
+pub fn context(fabric: &Fabric, record: &Record, marks: &[Mark]) -> Value {
     // There can be millions of cables, so they share their nodes' names.
     let names: Vec<Value> = fabric.nodes.iter().map(|node| node.name.as_str().into()).collect();
     let end = |end: End| [names[end.node].clone(), fabric.port(end).name.as_str().into()];
@@ -42,7 +42,7 @@ pub fn context(fabric: &Fabric, record: &Record) -> Value {
         externals => Serde(&fabric.externals),
         links,
         external_links,
-        report => Serde(Report::new(fabric, record)),
+        report => Serde(Report::new(fabric, record, marks)),
         inventory_groups => Serde(inventory_groups(fabric)),
     }
 }

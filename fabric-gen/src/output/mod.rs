@@ -24,6 +24,7 @@ use templates::Templates;
 
 use crate::model::{Daemon, Fabric, HostChoice, HostRoutes, Machine, NodeId, Platform};
 use crate::record::{self, Record};
+use crate::report::Mark;
 
 pub const SETUP_SCRIPT: &str = "setup.sh";
 pub const SYSCTL_FILE: &str = "sysctl.conf";
@@ -174,7 +175,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn write_fabric(&self, record: &Record, folder: &Folder) -> Result<()> {
-        let context = fabric_context::context(self.fabric, record);
+        let context = fabric_context::context(self.fabric, record, &[]);
         let render = |file: &str, template: &str| {
             folder.add(file, self.templates.render(template, &context)?.as_bytes())
         };
@@ -212,9 +213,24 @@ pub fn write(fabric: &Fabric, dir: &Path) -> Result<usize> {
 
 /// Writes `report.html` by itself, with a section on traffic.
 pub fn write_report(fabric: &Fabric, traffic: &impl Serialize, file: &Path) -> Result<()> {
-    let whole = fabric_context::context(fabric, &Record::of(fabric));
-    let context = context!(traffic => Serde(traffic), ..whole);
-    let page = Renderer::new(fabric)?.templates.render("report.html", &context)?;
+    let whole = fabric_context::context(fabric, &Record::of(fabric), &[]);
+    write_page(fabric, &context!(traffic => Serde(traffic), ..whole), file)
+}
+
+/// The same, with a section on what is wrong with the running fabric.
+pub fn write_status_report(
+    fabric: &Fabric,
+    status: &impl Serialize,
+    summary: &str,
+    marks: &[Mark],
+    file: &Path,
+) -> Result<()> {
+    let whole = fabric_context::context(fabric, &Record::of(fabric), marks);
+    write_page(fabric, &context!(status => Serde(status), summary, ..whole), file)
+}
+
+fn write_page(fabric: &Fabric, context: &minijinja::Value, file: &Path) -> Result<()> {
+    let page = Renderer::new(fabric)?.templates.render("report.html", context)?;
     let write = || {
         let mut staged = tempfile::Builder::new();
         staged.permissions(Permissions::from_mode(0o666));

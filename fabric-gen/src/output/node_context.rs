@@ -60,6 +60,8 @@ pub struct Node<'a> {
     mark: Option<u32>,
     drained: bool,
     detours: bool,
+    quarantine: bool,
+    bmp: &'a [SocketAddr],
     loopbacks: &'a [IpNet],
     racks: &'a [IpNet],
     /// The addresses of the bridge `rack`. None where it has no bridge.
@@ -271,6 +273,8 @@ impl<'a> Node<'a> {
             mark: (node.tier == Tier::Leaf && has_anchor).then_some(node.router_id.0.to_bits()),
             drained: node.state == State::Drained,
             // Nothing may pass through a host.
+            quarantine: node.settings.quarantine != Some(false),
+            bmp: &node.settings.bmp,
             detours: node.settings.detours != Some(false) && node.tier != Tier::Host,
             loopbacks: &node.loopbacks,
             racks: &node.racks,

@@ -19,6 +19,8 @@ pub fn resolve(layer: Layer) -> Checked<Settings> {
         timers: layer.timers.map(timers).transpose()?,
         md5_key_file: layer.md5_key_file.map(|file| file.0.0.clone()),
         detours: layer.detours.map(|on| **on),
+        quarantine: layer.quarantine.map(|on| **on),
+        bmp: layer.bmp.iter().flat_map(|list| &list.0).map(|address| address.0).collect(),
         mtu: layer.mtu.map(|mtu| **mtu),
         metrics_port: layer.metrics.and_then(|metrics| match &metrics.value {
             ShortOr::Short(on) => on.then_some(METRICS_PORT),

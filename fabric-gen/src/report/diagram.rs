@@ -9,6 +9,7 @@ use std::f64::consts::TAU;
 use serde::Serialize;
 
 use super::attached::Attached;
+use super::marks::{self, Drawn, Mark, Spot};
 use crate::model::{Daemon, Fabric, Far, Machine, Node, NodeId, Role, State, Tier};
 use crate::wording::count;
 
@@ -40,6 +41,7 @@ pub struct Diagram {
     /// Where switches are left out.
     gaps: Vec<[f64; 2]>,
     left_out: usize,
+    marks: Vec<Drawn>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -113,7 +115,7 @@ struct Layout<'a> {
     frame_of: HashMap<NodeId, usize>,
 }
 
-pub fn draw(fabric: &Fabric, plane: Option<u32>) -> Diagram {
+pub fn draw(fabric: &Fabric, plane: Option<u32>, marks: &[Mark]) -> Diagram {
     let mut rows: BTreeMap<Tier, BTreeMap<Option<u32>, Vec<NodeId>>> = BTreeMap::new();
     let nodes = fabric
         .nodes
@@ -154,6 +156,7 @@ pub fn draw(fabric: &Fabric, plane: Option<u32>) -> Diagram {
     }
     layout.diagram.left_out = nodes.count() - layout.boxes.len();
     layout.connect(ring);
+    layout.diagram.marks = marks::draw(marks, |id| layout.spot(id));
     layout.diagram
 }
 
@@ -221,6 +224,13 @@ impl Layout<'_> {
             let label_y = label_offset.map(|offset| y + offset);
             self.diagram.frames.push(Frame { at, label, label_y });
         }
+    }
+
+    fn spot(&self, id: NodeId) -> Option<Spot> {
+        let frame = || Some(&self.diagram.frames[*self.frame_of.get(&id)?].at);
+        let at = self.boxes.get(&id).or_else(frame)?;
+        let half_size = [at.width / 2.0, at.height / 2.0];
+        Some(Spot { middle: [at.middle(), at.y + half_size[1]], half_size })
     }
 
     fn place_hosts(&mut self) {

@@ -4,6 +4,7 @@ mod attached;
 mod bill;
 mod diagram;
 mod figures;
+mod marks;
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,9 @@ use serde::Serialize;
 use crate::model::{Fabric, Node, Room, Scheme, State, Tier};
 use crate::pins::Plan;
 use crate::record::Record;
-use figures::{Loss, Meter, TierFigures};
+pub use figures::Meter;
+use figures::{Loss, TierFigures};
+pub use marks::Mark;
 
 const MOST_DIAGRAMS: usize = 4;
 
@@ -45,7 +48,7 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(fabric: &'a Fabric, record: &Record) -> Self {
+    pub fn new(fabric: &'a Fabric, record: &Record, marks: &[Mark]) -> Self {
         let meter = Meter::new(fabric);
         let planes: BTreeSet<_> = fabric.switches().map(|node| node.place.plane).collect();
         let drained: Vec<&Node> =
@@ -63,7 +66,7 @@ impl<'a> Report<'a> {
             diagrams: planes
                 .iter()
                 .take(MOST_DIAGRAMS)
-                .map(|&it| diagram::draw(fabric, it))
+                .map(|&it| diagram::draw(fabric, it, marks))
                 .collect(),
             tiers: tiers.into_iter().filter_map(|tier| meter.tier_figures(tier)).collect(),
             bisection: meter.bisection(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabric_core::api::Change;
-use fabric_core::settings::{Aggregate, Config, Peer};
+use fabric_core::settings::{Aggregate, Config};
 use fabricbgpd::config::{self, deferred};
 
 use super::notes::Notes;

@@ -227,6 +227,8 @@ impl Calls {
 fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
     let (mut config, node) = (renderer.speaker_config(id)?, &fabric.nodes[id]);
     config.networks = reach::prefix_of(fabric, id).into_iter().collect();
+    // One network serves case after case, and no case may be held against a cable in the next.
+    config.neighbors.iter_mut().for_each(|neighbor| neighbor.quarantine = false);
     // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up
     // again. Their end of a drained link is not drained.
     if node.daemon != Daemon::Fabricbgpd {

@@ -3,6 +3,7 @@
 mod drain;
 mod events;
 mod fold;
+mod quarantine;
 mod routes;
 mod show;
 mod wait;
@@ -93,6 +94,8 @@ impl Control {
                 drain::drain(self, neighbor.as_deref(), wait.then_some(timeout), for_reload)
             }
             Command::Undrain { neighbor } => drain::undrain(self, neighbor.as_deref()),
+            Command::Release { neighbor } => quarantine::release(self, &neighbor),
+            Command::Exempt { neighbor, undo } => quarantine::exempt(self, &neighbor, !undo),
             Command::Shutdown { neighbor, reason } => {
                 let neighbor = self.neighbor(&neighbor)?.name;
                 let done = format!("{neighbor} is shut down until `fabricctl enable {neighbor}`.");

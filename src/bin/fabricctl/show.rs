@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use fabric_core::api::{Bfd, Chip, Drain, Event, Neighbor, Reload, State, Status};
+use fabric_core::api::{
+    Bfd, Chip, Collector, Drain, Event, Link, Mtus, Neighbor, Quarantine, Reload, State, Status,
+};
 use fabric_core::types::printable;
 use fabricbgpd::text::table;
 use serde::Serialize;
@@ -38,6 +40,7 @@ pub fn status(status: &Status, drained_links: Option<&str>) -> String {
         ),
     ];
     rows.extend(status.chip.iter().flat_map(chip));
+    rows.extend(status.bmp.iter().map(|it| ("BMP", collector(it))));
     rows.extend(drained_links.map(|names| ("Drained", names.to_owned())));
     if status.routes_below_floor > 0 {
         let (below, all) = (status.routes_below_floor, status.ipv4_routes + status.ipv6_routes);
@@ -73,6 +76,18 @@ fn chip(chip: &Chip) -> Vec<(&'static str, String)> {
     [("Chip", held)].into_iter().chain(fpm).collect()
 }
 
+fn collector(collector: &Collector) -> String {
+    let Collector { address, bytes, .. } = collector;
+    match (collector.connected, &collector.error) {
+        (true, _) if collector.behind => {
+            format!("connected to {address}, which is behind; {bytes} bytes")
+        }
+        (true, _) => format!("connected to {address}; {bytes} bytes"),
+        (false, Some(error)) => format!("dialing {address}: {error}"),
+        (false, None) => format!("dialing {address}"),
+    }
+}
+
 pub fn ready(status: &Status) -> String {
     let routes = status.ipv4_routes + status.ipv6_routes;
     format!("Ready: {} of {} sessions, {routes} routes.\n", status.established, status.neighbors)
@@ -82,7 +97,10 @@ pub fn neighbors(neighbors: &[Neighbor]) -> String {
     if neighbors.is_empty() {
         return "No neighbors.\n".into();
     }
-    let header = ["NEIGHBOR", "HOST", "ASN", "ROLE", "STATE", "FOR", "BFD", "IN", "OUT", "FLAPS"];
+    let header = [
+        "NEIGHBOR", "HOST", "ASN", "ROLE", "STATE", "FOR", "BFD", "IN", "OUT", "FLAPS", "LOSS",
+        "ERRORS", "MTU",
+    ];
     let rows = neighbors.iter().map(|it| {
         [
             it.name.clone(),
@@ -95,14 +113,18 @@ pub fn neighbors(neighbors: &[Neighbor]) -> String {
             it.prefixes.accepted.to_string(),
             it.prefixes.advertised.to_string(),
             it.counters.flaps.to_string(),
+            or_dash(it.link.loss_percent.map(|percent| format!("{percent}%"))),
+            or_dash(it.link.errors),
+            mtus(it.link.mtu),
         ]
     });
     let troubles: String = neighbors
         .iter()
         .flat_map(|it| {
-            [it.reason.as_ref().map(|why| format!("{}: {why}", it.name)), it.host_mismatch()]
+            let troubles = [it.reason.clone(), it.link.quarantine_text(), it.link.mtu.difference()];
+            let named = troubles.into_iter().flatten().map(|text| format!("{}: {text}", it.name));
+            named.chain(it.host_mismatch())
         })
-        .flatten()
         .map(|trouble| format!("{}\n", printable(&trouble)))
         .collect();
     titled(header, rows) + if troubles.is_empty() { "" } else { "\n" } + &troubles
@@ -140,20 +162,53 @@ pub fn neighbor(it: &Neighbor) -> String {
         ("Reason", it.reason.clone()),
         ("Last error", it.last_error.clone().filter(|_| it.last_error != it.reason)),
         ("Warning", it.host_mismatch()),
+        ("Warning", it.link.mtu.difference()),
         ("Negotiated", (it.state == State::Established).then_some(negotiated)),
         ("BFD", Some(word(it.bfd))),
         ("Prefixes", Some(prefixes)),
         ("Updates", Some(updates)),
         ("Flaps", Some(counters.flaps.to_string())),
+        ("Link", Some(link(&it.link))),
+        (
+            "MTU",
+            it.link.mtu.local.map(|local| {
+                format!(
+                    "{local} here, {} at the neighbor",
+                    it.link.mtu.neighbor.map_or("unknown".into(), |mtu| mtu.to_string())
+                )
+            }),
+        ),
+        ("Quarantine", it.link.quarantine_text().or_else(|| Some(word(it.link.quarantine)))),
     ];
     fields(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
 }
 
 fn state(neighbor: &Neighbor) -> String {
-    match neighbor.drain {
-        Drain::Off => word(neighbor.state),
-        drain => format!("{}, {}", word(neighbor.state), word(drain)),
-    }
+    let mut words = vec![word(neighbor.state)];
+    words.extend((neighbor.drain != Drain::Off).then(|| word(neighbor.drain)));
+    let quarantine = neighbor.link.quarantine;
+    let is_notable = matches!(quarantine, Quarantine::Quarantined | Quarantine::Exempt);
+    words.extend(is_notable.then(|| word(quarantine)));
+    words.join(", ")
+}
+
+/// Ours, and then the neighbor's.
+fn mtus(Mtus { local, neighbor, .. }: Mtus) -> String {
+    format!("{}/{}", or_dash(local), or_dash(neighbor))
+}
+
+fn link(link: &Link) -> String {
+    let loss = match link.loss_percent {
+        Some(percent) => {
+            format!("loss {percent}% ({} of {} polls in all)", link.polls_lost, link.polls)
+        }
+        None => "loss not measured".into(),
+    };
+    let errors = link.errors.map_or("unknown".into(), |count| count.to_string());
+    format!(
+        "{loss}; failures {}; receive errors {errors}; quarantines {}",
+        link.flaps, link.quarantines
+    )
 }
 
 pub fn events(events: &[Event]) -> String {

@@ -3,6 +3,7 @@
 //! The caller feeds in every datagram that has arrived, and only then calls [`Table::poll`] until
 //! it returns None, so that a late wake-up is not taken for a silent neighbor.
 
+mod loss;
 mod packet;
 mod session;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use packet::{Diagnostic, Packet, State};
 use session::Session;
 
+pub use self::loss::BfdReport;
 pub use self::session::{BfdChange, BfdTimers};
 use crate::types::{Endpoints, Time, is_link_local};
 
@@ -28,6 +30,8 @@ pub const SOURCE_PORTS: RangeInclusive<u16> = 49152..=65535;
 pub enum Output {
     Send(Endpoints, [u8; Packet::SIZE]),
     Changed(Endpoints, BfdChange),
+    /// It comes ahead of the change that it explains.
+    Report(Endpoints, BfdReport),
     /// A stopped session has said its last, and its socket can be closed.
     Gone(Endpoints),
 }
@@ -176,10 +180,14 @@ impl Table {
         if let Some(at) = session.next_deadline() {
             self.deadlines.remove(&(at, discriminator));
         }
-        self.outputs.extend(change(session).map(|change| Output::Changed(endpoints, change)));
+        let change = change(session);
+        let report = |report| Output::Report(endpoints, report);
+        self.outputs.extend(session.take_report().map(report));
+        self.outputs.extend(change.map(|change| Output::Changed(endpoints, change)));
         while let Some(packet) = session.transmit(now, &mut self.random) {
             self.outputs.push_back(Output::Send(endpoints, packet.encode()));
         }
+        self.outputs.extend(session.take_report().map(report));
         if session.is_finished(now) {
             self.sessions.remove(&discriminator);
             self.discriminators.remove(&endpoints);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::loss::{BfdReport, LossMeter};
 use super::{Diagnostic, Packet, State};
 use crate::timer::{Watchdog, next_beat};
 use crate::types::Time;
@@ -10,6 +11,8 @@ use crate::types::Time;
 pub struct BfdTimers {
     pub interval: Duration,
     pub multiplier: u8,
+    /// Whether to send Polls that change nothing, to see how many are answered.
+    pub measures_loss: bool,
 }
 
 /// A change of a BFD session that matters to BGP (RFC 5882).
@@ -53,6 +56,8 @@ pub(super) struct Session {
     last_sent: Option<Sent>,
     /// When a disabled session is forgotten.
     ends_at: Option<Time>,
+    loss: LossMeter,
+    report: Option<BfdReport>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +83,8 @@ impl Session {
             owes_final: false,
             last_sent: None,
             ends_at: None,
+            loss: LossMeter::default(),
+            report: None,
         }
     }
 
@@ -87,6 +94,9 @@ impl Session {
 
     /// A session that is up takes the new intervals into use with the neighbor's next packet.
     pub fn enable(&mut self, timers: BfdTimers) {
+        if !timers.measures_loss {
+            self.loss = LossMeter::default();
+        }
         self.timers = timers;
         if self.ends_at.take().is_some() {
             self.enter(State::Down, Diagnostic::NONE);
@@ -97,6 +107,7 @@ impl Session {
 
     /// AdminDown is repeated for as long as the neighbor would wait for us (RFC 5880 6.8.16).
     pub fn disable(&mut self, now: Time) {
+        self.loss = LossMeter::default();
         self.enter(State::AdminDown, Diagnostic::ADMINISTRATIVELY_DOWN);
         self.ends_at.get_or_insert(now + self.advertised.tx * self.timers.multiplier.into());
     }
@@ -114,6 +125,10 @@ impl Session {
         matches!(self.state, State::Init | State::Up).then_some(packet)
     }
 
+    pub fn take_report(&mut self) -> Option<BfdReport> {
+        self.report.take()
+    }
+
     pub fn is_finished(&self, now: Time) -> bool {
         self.ends_at.is_some_and(|at| at <= now)
     }
@@ -124,9 +139,17 @@ impl Session {
         if is_greeting && self.state == State::Up && now < self.came_up + OVERTAKING {
             return None;
         }
-        let before = self.remote.replace(*packet).map(|packet| packet.state);
+        let last = self.remote.replace(*packet);
+        let before = last.map(|packet| packet.state);
+        let has_restarted = last.is_some_and(|it| it.my_discriminator != packet.my_discriminator);
+        if has_restarted && self.state == State::Up || packet.state == State::AdminDown {
+            // The link is not to blame for what went unanswered meanwhile.
+            self.loss = LossMeter::default();
+        }
+        self.loss.received(packet.is_final);
         if packet.is_final {
             self.polling = None;
+            
         } else {
             // Only now can the Final of a new poll not be mistaken for that of the last.
             self.advertise();
@@ -146,7 +169,12 @@ impl Session {
                 (before != Some(State::AdminDown)).then_some(BfdChange::AdminDown)
             }
             (State::Down, State::Down) => self.enter(State::Init, self.diagnostic),
+            (State::Init, State::Down) => {
+                self.report = Some(BfdReport { is_unheard: true, ..BfdReport::default() });
+                None
+            }
             (State::Down | State::Init, State::Init) | (State::Init, State::Up) => {
+                self.report = self.loss.restart();
                 self.came_up = now;
                 self.enter(State::Up, Diagnostic::NONE)
             }
@@ -186,7 +214,7 @@ impl Session {
         if self.state != State::Up {
             self.advertised = Intervals { tx: interval.max(SLOW), ..wanted };
             self.polling = None;
-        } else if self.advertised != wanted && self.polling.is_none() {
+        } else if self.advertised != wanted && self.polling.is_none() && !self.loss.is_polling() {
             self.polling = Some(std::mem::replace(&mut self.advertised, wanted));
         }
     }
@@ -217,7 +245,12 @@ impl Session {
             return None;
         }
         self.last_sent = Some(Sent { at: now, packet, draw: random.u32(..) });
-        Some(Packet { is_poll: self.polling.is_some(), ..packet })
+        let is_measuring = self.timers.measures_loss && self.state == State::Up;
+        let is_poll = self.polling.is_some() || is_measuring && self.loss.wants_poll();
+        if is_measuring {
+            self.report = self.loss.sent(is_poll).or(self.report);
+        }
+        Some(Packet { is_poll, ..packet })
     }
 
     /// RFC 5880 6.8.7. It is worked out afresh, so that a new interval counts at once.
@@ -248,7 +281,8 @@ mod tests {
 
     #[test]
     fn a_first_packet_that_was_overtaken_does_not_take_the_session_down() {
-        let timers = BfdTimers { interval: Duration::from_millis(100), multiplier: 3 };
+        let timers =
+            BfdTimers { interval: Duration::from_millis(100), multiplier: 3, measures_loss: true };
         let [mut ours, mut theirs] = [1, 2].map(|it| Session::new(it, timers));
         let (now, random) = (Time::START + SLOW, &mut fastrand::Rng::with_seed(1));
         let first = theirs.transmit(now, random).unwrap();

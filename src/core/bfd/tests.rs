@@ -11,7 +11,7 @@ const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-const FAST: BfdTimers = BfdTimers { interval: ms(10), multiplier: 3 };
+const FAST: BfdTimers = BfdTimers { interval: ms(10), multiplier: 3, measures_loss: false };
 
 /// Every port of a side has the same link-local address.
 fn endpoints(side: usize, port: u32) -> Endpoints {
@@ -236,7 +236,7 @@ fn the_slower_side_sets_the_pace_and_packets_are_jittered() {
 fn a_longer_interval_waits_for_the_neighbors_final() {
     let mut pair = Pair::up(&[1], [BfdTimers { multiplier: 50, ..FAST }; 2]);
     pair.dropping[0].push(1);
-    pair.start(0, 1, BfdTimers { interval: ms(1000), multiplier: 50 });
+    pair.start(0, 1, BfdTimers { interval: ms(1000), multiplier: 50, ..FAST });
     pair.advance(ms(200));
     assert!(pair.sent[0].last().unwrap().1.is_poll);
     assert!(pair.gaps(0).iter().all(|&gap| gap <= ms(10)));
@@ -301,7 +301,7 @@ proptest! {
     ) {
         let mut pair = Pair::up(&[1], [FAST; 2]);
         for (side, interval, multiplier, pause) in steps {
-            pair.start(side, 1, BfdTimers { interval: ms(interval), multiplier });
+            pair.start(side, 1, BfdTimers { interval: ms(interval), multiplier, measures_loss: true });
             pair.advance(ms(pause));
         }
         pair.advance(ms(10_000));

@@ -31,6 +31,7 @@ pub struct Port {
     pub loopback: bool,
     /// As its driver reports it.
     pub speed: Option<Speed>,
+    pub mtu: Option<u32>,
     /// The routing table of its connected routes: the main one, or that of its VRF.
     pub table: u32,
 }

@@ -318,6 +318,7 @@ mod tests {
             name: format!("swp{index}"),
             up: true,
             loopback: false,
+            mtu: None,
             speed: None,
             table: 254,
         };

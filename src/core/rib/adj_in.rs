@@ -47,6 +47,11 @@ impl AdjRibIn {
         self.stale.contains(id)
     }
 
+    /// Whether a path that the table has is from the present session.
+    pub fn is_current(&self, id: PrefixId) -> bool {
+        !self.stale.contains(id) && !self.expired.contains(id)
+    }
+
     /// How many prefixes it has announced on the present session.
     pub fn current_count(&self) -> usize {
         self.received.len().saturating_sub(self.stale.len() + self.expired.len())

@@ -19,6 +19,7 @@ mod anchor;
 mod best_path;
 mod capacity;
 mod export;
+mod feed;
 mod hunting;
 mod import;
 mod path;
@@ -46,6 +47,7 @@ pub use self::best_path::{Standing, Step};
 pub use self::capacity::Links;
 use self::export::Candidate;
 pub use self::export::{ExportSettings, Suppression};
+pub use self::feed::{Feed, PathChange, PathChangeKind};
 use self::hunting::Hunting;
 pub use self::hunting::{Counters, Hold};
 use self::import::Importer;
@@ -94,6 +96,7 @@ pub struct Rib {
     hunting: Hunting,
     aggregates: Aggregates,
     adoption: Adoption,
+    pub feed: Feed,
     /// The neighbors that may have paths to remove or to select again, in their turn.
     with_invalid_paths: Rota,
     /// The last call of [`Rib::work`] did nothing but anchors.
@@ -136,6 +139,7 @@ impl Rib {
             hunting,
             aggregates: Aggregates::default(),
             adoption,
+            feed: Feed::default(),
             with_invalid_paths: Rota::default(),
             has_put_anchors_first: false,
             connected: PrefixSet::default(),
@@ -299,6 +303,9 @@ impl Rib {
                 Family::of(&prefix),
                 path.map(|path| &**path),
             );
+            let kind =
+                if path.is_some() { PathChangeKind::Announced } else { PathChangeKind::Removed };
+            self.feed.push(|| PathChange { neighbor, id, prefix, kind });
         }
         if self.replace_path(id, source, path) {
             match path {
@@ -466,6 +473,7 @@ impl Rib {
             let adj_in = &mut self.adj_in[from.index()];
             if adj_in.expired.remove(id) {
                 self.replace_path(id, path.source, None);
+                self.record_change(from, id, PathChangeKind::Removed);
                 continue;
             }
             if adj_in.to_reselect.remove(id)
@@ -481,8 +489,13 @@ impl Rib {
                     adj_in.import_again(id, path, self.settings.asn, &self.table, resolve)
             {
                 self.replace_path(id, path.source, Some(&new));
+                self.record_change(from, id, PathChangeKind::Reimported);
             }
         }
+    }
+
+    fn record_change(&mut self, neighbor: NeighborId, id: PrefixId, kind: PathChangeKind) {
+        self.feed.push(|| PathChange { neighbor, id, prefix: self.table.prefixes()[id], kind });
     }
 
     /// Selects one prefix's paths, hands the result to the data plane, and advertises what can be.

@@ -95,7 +95,15 @@ impl Switch {
         let name = format!("swp{neighbor}");
         self.ports.replace(
             index,
-            Some(Port { index, name, up: true, loopback: false, speed: None, table: 254 }),
+            Some(Port {
+                index,
+                name,
+                up: true,
+                loopback: false,
+                mtu: None,
+                speed: None,
+                table: 254,
+            }),
         );
         self.ports.add_address(Address::plain(index, IpNet::new(own, 24).unwrap()));
         self.rib.add_neighbor(id);

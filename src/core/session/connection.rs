@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 
-use super::{ConnectionKey, Negotiated, State};
+use super::{ConnectionKey, Negotiated, State, Transport};
 use crate::timer::Watchdog;
 use crate::types::Time;
 use crate::wire::{Codec, Message, Notification, Open};
@@ -34,6 +34,9 @@ pub(super) struct Connection {
     pub key: ConnectionKey,
     pub side: Side,
     pub phase: Phase,
+    pub transport: Transport,
+    /// The OPEN that we sent and the one that we received, byte for byte.
+    pub opens: [Box<[u8]>; 2],
     input: BytesMut,
     pub output: BytesMut,
     /// Why the transport has ended, kept until `input` has been read.
@@ -56,6 +59,8 @@ impl Connection {
             key,
             side,
             phase: Phase::Dialing,
+            transport: Transport::default(),
+            opens: Default::default(),
             input: BytesMut::new(),
             output: BytesMut::new(),
             ended: None,
@@ -116,6 +121,9 @@ impl Connection {
         let message = self.codec().decode(&mut unread)?;
         if message.is_some() {
             let count = self.input.len() - unread.len();
+            if matches!(message, Some(Message::Open(_))) {
+                self.opens[1] = self.input[..count].into();
+            }
             consume(&mut self.input, count);
             self.heard(now);
         }

@@ -30,6 +30,7 @@ impl Session {
         };
         let connection = &mut self.connections[index];
         connection.write(now, |_, out| open.encode(out));
+        connection.opens[0] = connection.output[..].into();
         connection.phase = Phase::OpenSent(Box::new(open));
         connection.give_up_at = None;
         connection.hold.set(now, settings.hold.max(HANDSHAKE_TIME));

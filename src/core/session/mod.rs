@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use cause::Cause;
 use connection::{Connection, Phase, Side};
 pub use negotiated::Negotiated;
-pub use types::{ConnectionKey, Counters, Event, MessageCounts, Settings, State};
+pub use types::{ConnectionKey, Counters, Event, MessageCounts, Settings, State, Transport};
 pub use writer::Writer;
 
 use crate::timer;
@@ -124,6 +124,22 @@ impl Session {
         if let Some(index) = self.index_of(key) {
             self.connections[index].ended.get_or_insert(reason);
         }
+    }
+
+    /// Ours and the neighbor's, on the established connection.
+    pub fn opens(&self) -> Option<[&[u8]; 2]> {
+        let connection = self.connections.iter().find(|it| it.is_established())?;
+        Some(connection.opens.each_ref().map(|open| &**open))
+    }
+
+    pub fn set_transport(&mut self, key: ConnectionKey, transport: Transport) {
+        if let Some(index) = self.index_of(key) {
+            self.connections[index].transport = transport;
+        }
+    }
+
+    pub fn transport(&self, key: ConnectionKey) -> Transport {
+        self.index_of(key).map(|index| self.connections[index].transport).unwrap_or_default()
     }
 
     pub fn receive(&mut self, now: Time, key: ConnectionKey, bytes: &[u8]) {

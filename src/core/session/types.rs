@@ -104,3 +104,12 @@ impl MessageCounts {
         } += count as u64;
     }
 }
+
+/// What TCP knows of a connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Transport {
+    pub local_port: u16,
+    pub remote_port: u16,
+    /// The maximum segment size in the neighbor's SYN.
+    pub segment_size: Option<u32>,
+}

@@ -27,10 +27,12 @@ pub use self::steering::{
 use crate::fib::Table;
 use crate::fib::backend::Place;
 use crate::policy::Policy;
+pub use crate::quarantine::Settings as Quarantine;
 use crate::rib::is_routable;
 pub use crate::rib::{Aggregate, LocalAs};
 use crate::types::{Asn, PerFamily, Role, RouterId};
 use crate::wire::Attributes;
+use crate::wire::bmp::View;
 
 /// Once ranges are expanded. Also the largest `max_neighbors` of a dynamic prefix.
 pub const MAX_NEIGHBORS: usize = 4096;
@@ -53,6 +55,8 @@ pub struct Config {
     pub drained: bool,
     /// For how long a cold start is drained, from its first session on.
     pub drained_start: Option<Duration>,
+    /// Each neighbor has its own switch for it.
+    pub quarantine: Quarantine,
     pub listen: Listen,
     pub graceful_restart: Option<GracefulRestart>,
     pub keep_unknown_attributes: bool,
@@ -66,6 +70,8 @@ pub struct Config {
     pub aggregates: Vec<Aggregate>,
     /// Where to serve Prometheus metrics.
     pub metrics: Option<SocketAddr>,
+    /// Sorted by address, each address once.
+    pub bmp: Vec<Collector>,
     pub log: Log,
     /// Sorted by peer, each peer once.
     pub neighbors: Vec<Neighbor>,
@@ -124,6 +130,22 @@ pub struct Listen {
     /// `None` for all. With none, sessions are only ever dialed.
     pub addresses: Option<BTreeSet<IpAddr>>,
     pub port: u16,
+}
+
+/// A BMP station.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Collector {
+    pub address: SocketAddr,
+    pub local_address: Option<IpAddr>,
+    pub pre_policy: bool,
+    pub post_policy: bool,
+}
+
+impl Collector {
+    pub fn views(&self) -> impl Iterator<Item = View> {
+        let views = [(self.pre_policy, View::PrePolicy), (self.post_policy, View::PostPolicy)];
+        views.into_iter().filter_map(|(is_on, view)| is_on.then_some(view))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -239,6 +261,7 @@ impl Config {
             settle_time: Duration::from_millis(100),
             drained: false,
             drained_start: None,
+            quarantine: Quarantine::default(),
             listen: Listen { addresses: None, port: BGP_PORT },
             graceful_restart: Some(GracefulRestart::default()),
             keep_unknown_attributes: true,
@@ -249,6 +272,7 @@ impl Config {
             announce: Announce::default(),
             aggregates: Vec::new(),
             metrics: None,
+            bmp: Vec::new(),
             log: Log::default(),
             neighbors: Vec::new(),
             source: Source::default(),

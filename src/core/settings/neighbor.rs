@@ -140,6 +140,8 @@ pub struct Neighbor {
     /// None takes the port's speed.
     pub bandwidth: Option<Speed>,
     pub drained: bool,
+    /// Whether its link is measured, and drained while it is bad.
+    pub quarantine: bool,
     /// That of our router advertisements on its port. None sends none.
     pub router_lifetime: Option<Duration>,
     pub prefer_global_next_hop: bool,
@@ -177,6 +179,7 @@ impl Neighbor {
             transit: !dynamic,
             bandwidth: None,
             drained: false,
+            quarantine: !dynamic,
             router_lifetime: Some(Duration::ZERO),
             prefer_global_next_hop: false,
             link_local_next_hop: LinkLocalForm::default(),

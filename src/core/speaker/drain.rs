@@ -1,5 +1,5 @@
 //! Draining the node or one neighbor (RFC 8326): the orders, and when a drain counts as done. Also
-//! the order to shut a neighbor down, which is kept with them.
+//! the orders to shut a neighbor down and to exempt it from quarantine, which are kept with them.
 //!
 //! The GRACEFUL_SHUTDOWN community itself is added in the RIB's `import` and `export`.
 
@@ -99,6 +99,28 @@ impl Drain {
             None => orders.remove(&neighbor.name).map(|_| "enabled"),
         };
         text.into_iter().for_each(|text| actions.note(Topic::Session, Some(&neighbor.name), text));
+        Ok(())
+    }
+
+    pub fn set_exempt(
+        &mut self,
+        name: &str,
+        is_exempt: bool,
+        neighbors: &Neighbors,
+        actions: &mut Actions,
+    ) -> Result<(), String> {
+        let text = if is_exempt { "exempt" } else { "no longer exempt" };
+        let exempt = &mut self.by_command.exempt;
+        // An exemption can outlive its neighbor.
+        if !is_exempt && exempt.remove(name) {
+            actions.note(Topic::Quarantine, Some(name), text);
+            return Ok(());
+        }
+        let name = &neighbors[neighbors.named(name)?].name;
+        let has_changed = if is_exempt { exempt.insert(name.clone()) } else { exempt.remove(name) };
+        if has_changed {
+            actions.note(Topic::Quarantine, Some(name), text);
+        }
         Ok(())
     }
 

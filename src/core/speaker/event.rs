@@ -1,18 +1,19 @@
 //! The speaker's whole contact with the world: [`Event`]s in, [`Action`]s out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
 use ipnet::IpNet;
 
 use super::watch::{LocalEntry, Watch};
-use crate::bfd::{BfdChange, BfdTimers};
+use crate::bfd::{BfdChange, BfdReport, BfdTimers};
 use crate::fib::backend::{Audit, Capabilities, KernelNexthop, Op, Place, Refusal, Snapshot};
 use crate::fpm;
 use crate::nexthop::{Address, Port};
-use crate::session::ConnectionKey;
+use crate::quarantine::Received;
+use crate::session::{ConnectionKey, Transport};
 use crate::types::{Endpoints, IfIndex, NeighborId, Pace, PortCounters, Time};
 
 /// Names one TCP connection, and is never used for another.
@@ -53,12 +54,22 @@ pub enum Event {
     RouterAdvertised(IfIndex, Ipv6Addr),
     /// An [`Action::Dial`] has succeeded.
     Connected(ConnectionId),
+    /// Told once TCP has connected, in either direction, and before any bytes.
+    Transport(ConnectionId, Transport),
     /// A dial has failed, or a connection has ended other than by [`Action::Close`].
     Closed {
         connection: ConnectionId,
         reason: String,
     },
     Bfd(Endpoints, BfdChange),
+    BfdReport(Endpoints, BfdReport),
+    /// Told unasked, every few seconds.
+    ErrorsCounted(ErrorCounters),
+    /// The answer to [`Action::Echo`].
+    Echoed {
+        ends: Endpoints,
+        is_answered: bool,
+    },
     LocalEntry {
         entry: LocalEntry,
         present: bool,
@@ -78,11 +89,30 @@ pub enum Event {
     /// The answer to [`Action::MeasurePorts`], and when it was read.
     PortsMeasured(Time, BTreeMap<IfIndex, PortCounters>),
     Fpm(fpm::Event),
+    Bmp(SocketAddr, BmpEvent),
     /// The kernel's flags on some routes of our main table, or on all after [`Action::ReadOffloads`].
     Offloads {
         routes: Vec<(IpNet, Offload)>,
         is_reading: bool,
     },
+}
+
+/// News of the connection to a collector. The caller dials each one of the config, again and again.
+#[derive(Clone, Debug)]
+pub enum BmpEvent {
+    Connected { unix_time: Duration },
+    Written,
+    Failed(String),
+}
+
+/// The kernel's counts of what has arrived damaged.
+#[derive(Clone, Debug, Default)]
+pub struct ErrorCounters {
+    /// By the port's name.
+    pub ports: BTreeMap<String, Received>,
+    /// Since the last count, a TCP segment from anybody was dropped because its MD5 signature was
+    /// wrong, missing or unexpected.
+    pub has_bad_signatures: bool,
 }
 
 /// What a switchdev driver has done with a route.
@@ -109,6 +139,8 @@ pub enum Action {
     StartBfd(Endpoints, BfdTimers),
     /// Say AdminDown, and forget the session.
     StopBfd(Endpoints),
+    /// Find out whether the neighbor's kernel answers at all, without TCP.
+    Echo(Endpoints),
     /// Apply in order. These and the next form one queue, and only a few are ever outstanding.
     Kernel(Vec<Op>),
     ReadNexthops,
@@ -119,6 +151,8 @@ pub enum Action {
     /// Read the ports' counters, for adaptive weights.
     MeasurePorts,
     Fpm(fpm::Action),
+    /// Write this to a collector. No more comes before [`BmpEvent::Written`].
+    Bmp(SocketAddr, Bytes),
     ReadOffloads,
     /// For the log and the event history.
     Note(Note),
@@ -143,7 +177,9 @@ pub enum Topic {
     Chip,
     Restart,
     Drain,
+    Quarantine,
     Steering,
+    Bmp,
 }
 
 /// What the speaker starts from.
@@ -166,7 +202,7 @@ pub struct Start {
     pub seed: u64,
 }
 
-/// The drains and shutdowns ordered by command, which outlive the process.
+/// The drains, shutdowns and exemptions ordered by command, which outlive the process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Drains {
     pub node: bool,
@@ -175,6 +211,9 @@ pub struct Drains {
     /// The neighbors that are to have no session, each with the reason that it is given.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shut_down: BTreeMap<String, String>,
+    /// The neighbors whose link is never quarantined.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub exempt: BTreeSet<String>,
 }
 
 /// How the process is about to end.

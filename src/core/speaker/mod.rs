@@ -9,6 +9,7 @@
 
 mod actions;
 mod adaptive_weights;
+mod bmp;
 mod chip;
 mod default_conditions;
 mod discards;
@@ -16,6 +17,7 @@ mod discovery;
 mod drain;
 pub mod event;
 mod lifecycle;
+mod link_watch;
 mod neighbors;
 mod redistribution;
 mod report;
@@ -29,10 +31,12 @@ use std::sync::Arc;
 
 use self::actions::Actions;
 use self::adaptive_weights::AdaptiveWeights;
+use self::bmp::Bmp;
 use self::discovery::Discovery;
 use self::drain::Drain;
 use self::event::{Action, ConnectionId, Drains, Event, Exit, Start};
 use self::lifecycle::Lifecycle;
+
 use self::neighbors::{Context, Neighbors, NodeState};
 use self::redistribution::Redistribution;
 pub use self::report::Report;
@@ -53,6 +57,7 @@ pub struct Speaker {
     lifecycle: Lifecycle,
     drain: Drain,
     adaptive_weights: AdaptiveWeights,
+    bmp: Bmp,
     actions: Actions,
 }
 
@@ -67,11 +72,14 @@ impl Speaker {
             lifecycle: Lifecycle::new(now, &config, start.warm, &mut routing, &mut actions),
             redistribution: Redistribution::new(config.clone(), &mut routing),
             drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
+
             adaptive_weights: AdaptiveWeights::default(),
+            bmp: Bmp::default(),
             config,
             routing,
             actions,
         };
+        speaker.bmp.configure(&speaker.config, &mut speaker.routing.rib);
         for entry in start.local_entries {
             speaker.handle(now, Event::LocalEntry { entry, present: true });
         }
@@ -100,6 +108,8 @@ impl Speaker {
         let result = act(&mut self.neighbors, &mut context);
         self.neighbors.follow_node_state(&mut context);
         if self.neighbors.take_changed() {
+            link_watch::review(&mut self.neighbors, &mut context);
+            self.bmp.neighbors_changed(now, &self.neighbors);
             self.routing.rib.set_links(self.neighbors.link_capacity(&self.config));
             self.adaptive_weights.follow_uplinks(
                 now,
@@ -125,12 +135,26 @@ impl Speaker {
             Event::Connected(connection) => self.with_neighbors(now, |all, context| {
                 all.with_session(connection, context, |session, key| session.connected(now, key));
             }),
+            Event::Transport(connection, transport) => self.with_neighbors(now, |all, context| {
+                all.with_session(connection, context, |session, key| {
+                    session.set_transport(key, transport)
+                });
+            }),
             Event::Closed { connection, reason } => self.with_neighbors(now, |all, context| {
                 all.with_session(connection, context, |session, key| session.closed(key, reason));
             }),
             Event::Bfd(ends, change) => {
                 self.with_neighbors(now, |all, context| all.bfd_changed(ends, change, context));
             }
+            Event::BfdReport(ends, report) => self.with_neighbors(now, |all, context| {
+                link_watch::bfd_reported(ends, report, all, context)
+            }),
+            Event::ErrorsCounted(counters) => self.with_neighbors(now, |all, context| {
+                link_watch::errors_counted(&counters, all, context)
+            }),
+            Event::Echoed { ends, is_answered } => self.with_neighbors(now, |all, context| {
+                link_watch::echoed(ends, is_answered, all, context)
+            }),
             Event::LocalEntry { entry, present } => match entry {
                 LocalEntry::KernelRoute(prefix) => {
                     self.redistribution.set_kernel_route(prefix, present, &mut self.routing);
@@ -155,6 +179,9 @@ impl Speaker {
             Event::KernelRoutes(snapshot) => self.routing.fib.routes_read(now, snapshot),
             Event::KernelDisturbed(scope) => self.routing.fib.request_audit(scope),
             Event::Fpm(event) => self.routing.fpm_event(now, event, &mut self.actions),
+            Event::Bmp(address, event) => {
+                self.bmp.handle(now, address, event, &self.config, &mut self.actions)
+            }
             Event::Offloads { routes, is_reading } => {
                 self.routing.offloads_changed(now, routes, is_reading)
             }
@@ -236,7 +263,10 @@ impl Speaker {
 
         self.drain.advance(now, &self.config, &self.neighbors, &self.routing, &mut self.actions);
         self.adaptive_weights.request_measurement(now, &mut self.actions);
-        self.routing.has_work()
+        let pace = self.routing.pace;
+        let has_more_for_collectors =
+            self.bmp.work(&self.neighbors, &mut self.routing.rib, pace, &mut self.actions);
+        self.routing.has_work() || has_more_for_collectors
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -266,6 +296,7 @@ impl Speaker {
         self.redistribution.configure(config.clone(), &mut self.routing);
         self.with_neighbors(now, |all, context| all.reconfigure(&old, context));
         self.drain.reconfigure(&old, &config);
+        self.bmp.configure(&config, &mut self.routing.rib);
     }
 
     /// A hard reset ends the session, and forgives a BFD failure or a passed prefix limit. A soft
@@ -308,6 +339,17 @@ impl Speaker {
         Ok(())
     }
 
+    /// Ends the quarantine of a neighbor's link, and forgets what led to it.
+    pub fn release(&mut self, now: Time, neighbor: &str) -> Result<(), String> {
+        self.with_neighbors(now, |all, context| link_watch::release(neighbor, all, context))
+    }
+
+    pub fn exempt(&mut self, now: Time, neighbor: &str, is_exempt: bool) -> Result<(), String> {
+        self.drain.set_exempt(neighbor, is_exempt, &self.neighbors, &mut self.actions)?;
+        self.with_neighbors(now, Neighbors::reconcile_all);
+        Ok(())
+    }
+
     /// Ends every session. Go on driving the speaker until [`Speaker::is_finished`].
     pub fn exit(&mut self, now: Time, exit: Exit) {
         let Some(cause) = self.lifecycle.exit(&exit) else { return };
@@ -336,6 +378,7 @@ impl Speaker {
             lifecycle: &self.lifecycle,
             drain: &self.drain,
             adaptive_weights: &self.adaptive_weights,
+            bmp: &self.bmp,
         }
     }
 

@@ -43,7 +43,7 @@ pub(super) struct PortChange {
 
 pub(super) struct Routing {
     config: Arc<Config>,
-    pace: Pace,
+    pub pace: Pace,
     /// The process is ending, and nothing more is selected.
     is_frozen: bool,
     ports: Ports,

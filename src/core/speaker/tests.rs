@@ -26,6 +26,7 @@ fn leaf_after_close() -> (Speaker, Endpoints) {
         name: "rack".into(),
         up: true,
         loopback: false,
+        mtu: None,
         speed: None,
         table: 254,
     };

@@ -3,6 +3,7 @@
 mod as_path;
 mod attributes;
 pub mod bandwidth;
+pub mod bmp;
 mod codec;
 mod community;
 mod decode;

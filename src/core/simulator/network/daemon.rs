@@ -8,13 +8,15 @@ use crate::fib::backend::{Audit, Capabilities, Op, Refusal};
 use crate::simulator::SwitchId;
 use crate::speaker::Speaker;
 use crate::speaker::event::{Action, ConnectionId, Event, Exit, Start};
-use crate::types::{IfIndex, Time};
+use crate::types::{Endpoints, IfIndex, Time};
 
 pub(super) struct Daemon {
     pub speaker: Speaker,
     pub sockets: BTreeMap<ConnectionId, SocketId>,
     /// The ports on which it advertises and listens for a router.
     pub discovering: BTreeSet<IfIndex>,
+    /// The BFD sessions that it has asked for.
+    pub bfd: BTreeSet<Endpoints>,
     pub exit: Option<Exit>,
     pub fpm: fpm::Link,
     turn_at: Option<Time>,
@@ -53,6 +55,7 @@ impl Network {
             speaker: Speaker::new(now, switch.config.clone(), start),
             sockets: BTreeMap::new(),
             discovering: BTreeSet::new(),
+            bfd: BTreeSet::new(),
             exit: None,
             fpm: fpm::Link::default(),
             turn_at: None,

@@ -156,6 +156,8 @@ impl Network {
                 daemon.discovering.insert(port);
                 self.advertise(self.way_from(self.plug(switch, port)), true);
             }
+            Action::StartBfd(ends, _) => drop(daemon.bfd.insert(ends)),
+            Action::StopBfd(ends) => drop(daemon.bfd.remove(&ends)),
             Action::StopDiscovery(port) => drop(daemon.discovering.remove(&port)),
             Action::Dial(connection, endpoints @ Endpoints { port: Some(port), .. }) => {
                 self.next_socket += 2;

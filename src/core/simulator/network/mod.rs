@@ -21,12 +21,13 @@ pub use self::schedule::Delays;
 use self::schedule::Schedule;
 use super::chip::Chip;
 use super::{CableId, Kernel, Refusing, SwitchId, Topology};
+use crate::bfd::BfdReport;
 use crate::fib::backend::{Audit, Op, Place};
 use crate::fpm::record::Record;
 use crate::nexthop::{Address, Gateway, Port};
 use crate::settings::{self, Config, Driver, MAIN_TABLE};
 use crate::speaker::Speaker;
-use crate::speaker::event::{ConnectionId, Drains, Event, Exit, Offload};
+use crate::speaker::event::{ConnectionId, Drains, ErrorCounters, Event, Exit, Offload};
 use crate::types::{IfIndex, Pace, PortCounters, Time, is_link_local};
 
 /// A fabric that is still talking after this much virtual time will never stop.
@@ -64,6 +65,9 @@ pub enum Change {
     },
     /// No packets flow here, so this is the only way for a daemon to see a load on its ports.
     Measure(SwitchId, BTreeMap<IfIndex, PortCounters>),
+    /// Nor does BFD run, so this stands for what it would report of a cable.
+    ReportLoss(SwitchId, CableId, BfdReport),
+    CountErrors(SwitchId, ErrorCounters),
     /// A switchdev driver flags a route.
     Flag(SwitchId, IpNet, Offload),
 }
@@ -183,7 +187,8 @@ impl Network {
                 }
                 let index = IfIndex(switch.ports.len() as u32);
                 let (name, table) = (plug.port, MAIN_TABLE);
-                let port = Port { index, name, up: false, loopback: false, speed: None, table };
+                let port =
+                    Port { index, name, up: false, loopback: false, mtu: None, speed: None, table };
                 switch.kernel.set_port(port.clone());
                 for address in plug.addresses {
                     switch.kernel.add_address(Address::plain(index, address));
@@ -266,6 +271,16 @@ impl Network {
                     switch,
                     Event::Offloads { routes: vec![(prefix, offload)], is_reading: false },
                 );
+            }
+            Change::ReportLoss(switch, cable, report) => {
+                let port = Some(self.port(switch, cable));
+                let sessions = self.switches[switch].daemon.iter().flat_map(|it| &it.bfd);
+                for ends in Vec::from_iter(sessions.copied().filter(|ends| ends.port == port)) {
+                    self.tell(switch, Event::BfdReport(ends, report));
+                }
+            }
+            Change::CountErrors(switch, counters) => {
+                self.tell(switch, Event::ErrorsCounted(counters))
             }
             Change::Measure(switch, counters) => {
                 self.tell(switch, Event::PortsMeasured(now, counters));

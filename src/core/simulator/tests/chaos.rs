@@ -151,13 +151,14 @@ impl Chaos {
     fn anything(&mut self) {
         self.story.promise_nothing();
         for _ in 0..self.random.usize(1..=6) {
-            match self.random.u8(..13) {
+            match self.random.u8(..14) {
                 0..4 => self.failure(),
                 4..8 => self.planned_change(),
                 8 => self.crash(),
                 9 => self.refuse_everything_briefly(),
                 10 => self.lower_a_limit_briefly(),
                 11 => self.change_a_filter(),
+                12 => self.flap(),
                 _ => self.break_fpm(),
             }
             self.pause(2000);
@@ -342,6 +343,15 @@ impl Chaos {
         }
         let what = format!("withdraw {withdrawn:?}");
         self.story.fail(self.reload(switch), &what, Duration::ZERO, |_| false);
+    }
+
+    /// Often enough for a quarantine.
+    fn flap(&mut self) {
+        let (_, Side { cable, .. }) = self.place();
+        for change in (0..4).flat_map(|_| [Change::Cut(cable), Change::Mend(cable)]) {
+            self.story.force(change, "");
+            self.pause(1000);
+        }
     }
 
     /// A daemon ends, and may not come back.

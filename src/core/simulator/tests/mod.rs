@@ -10,6 +10,7 @@ mod kernel_work;
 mod no_loss;
 mod oracle;
 mod packets;
+mod quarantine;
 mod story;
 mod switchdev;
 
@@ -88,6 +89,15 @@ impl Bench {
         let activity = self.network.settle_watching(QUIET, |network, _| watch(network)).unwrap();
         oracle::check(&self.design, &self.network);
         activity
+    }
+
+    /// Each running daemon's neighbors.
+    fn neighbors(&self) -> impl Iterator<Item = (SwitchId, crate::api::Neighbor)> {
+        let network = &self.network;
+        let of =
+            move |switch| network.speaker(switch).map(|it| it.report(network.now()).neighbors());
+        (0..network.switch_count())
+            .flat_map(move |switch| of(switch).into_iter().flatten().map(move |it| (switch, it)))
     }
 
     fn fate(&self, from: SwitchId, to: IpNet) -> Fate {

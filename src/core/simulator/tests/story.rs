@@ -72,9 +72,12 @@ impl Story {
     /// Ends a round. From then on no flow may lose a packet, until a change says otherwise.
     pub fn settle(&mut self) -> Activity {
         self.note("settle".into());
+        let mut activity = self.fall_silent();
+        while let Some(probation) = self.longest_probation() {
+            self.wait(probation);
+            activity = self.fall_silent();
+        }
         let (Bench { design, network }, packets) = (&mut self.bench, &mut self.packets);
-        let settled = network.settle_watching(QUIET, |network, it| packets.look_at(network, it));
-        let activity = settled.unwrap();
         oracle::check(design, network);
         packets.look_at_all(network);
         let expected = Expected::of(design, network);
@@ -91,6 +94,17 @@ impl Story {
             !node.networks.contains(&flow.to) && !is_tight
         });
         activity
+    }
+
+    fn fall_silent(&mut self) -> Activity {
+        let (network, packets) = (&mut self.bench.network, &mut self.packets);
+        network.settle_watching(QUIET, |network, it| packets.look_at(network, it)).unwrap()
+    }
+
+    fn longest_probation(&self) -> Option<Duration> {
+        let up =
+            self.bench.neighbors().filter(|(_, it)| it.state == crate::api::State::Established);
+        up.filter_map(|(_, it)| it.link.probation_seconds).max().map(Duration::from_secs)
     }
 
     /// Only the end of this round is judged.

@@ -26,7 +26,7 @@ impl BfdClient {
         self.last == Some(BfdChange::Up)
     }
 
-    pub(super) fn runs_between(&self, ends: Endpoints) -> bool {
+    pub fn runs_between(&self, ends: Endpoints) -> bool {
         self.running.is_some_and(|(running, _)| running == ends)
     }
 
@@ -35,11 +35,14 @@ impl BfdClient {
     pub(super) fn set(
         &mut self,
         ends: Option<Endpoints>,
-        settings: Option<settings::Bfd>,
+        settings: &settings::Neighbor,
         actions: &mut Actions,
     ) {
-        let timers =
-            settings.map(|it| BfdTimers { interval: it.interval, multiplier: it.multiplier });
+        let timers = settings.bfd.map(|settings::Bfd { interval, multiplier }| BfdTimers {
+            interval,
+            multiplier,
+            measures_loss: settings.quarantine,
+        });
         let wanted = ends.zip(timers);
         if wanted == self.running {
             return;

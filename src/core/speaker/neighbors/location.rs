@@ -19,6 +19,7 @@ pub struct Location {
     router: Option<Ipv6Addr>,
     /// The last known speed of its port. A port without carrier reports none.
     port_speed: Option<Speed>,
+    last_port: Option<IfIndex>,
 }
 
 impl Location {
@@ -31,6 +32,7 @@ impl Location {
             advertised_from: None,
             router: None,
             port_speed: None,
+            last_port: None,
         }
     }
 
@@ -45,6 +47,11 @@ impl Location {
     /// Its port, if that is up, even while the neighbor has yet to be discovered.
     pub fn cabled_port(&self) -> Option<IfIndex> {
         self.port().or(self.advertised_from.map(|(port, _)| port))
+    }
+
+    /// Its port, even while that is down.
+    pub fn last_port(&self) -> Option<IfIndex> {
+        self.last_port
     }
 
     pub fn gateway(&self) -> Option<Gateway> {
@@ -128,6 +135,7 @@ impl Location {
             self.local_in_use = None;
         }
         self.port_speed = self.port().and_then(|port| ports.get(port)?.speed).or(self.port_speed);
+        self.last_port = self.cabled_port().or(self.last_port);
     }
 
     fn link_local_end(

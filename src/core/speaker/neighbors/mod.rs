@@ -6,6 +6,7 @@
 mod bfd;
 mod context;
 mod derive;
+mod diagnosis;
 mod established;
 mod helper;
 mod location;
@@ -80,7 +81,7 @@ impl Neighbors {
     // Running a neighbor.
 
     /// Changes a neighbor in any way.
-    fn change<T>(
+    pub fn change<T>(
         &mut self,
         id: NeighborId,
         context: &mut Context,
@@ -94,13 +95,14 @@ impl Neighbors {
         })
     }
 
-    /// Gives a neighbor input that only its session acts on, such as bytes.
-    fn run<T>(
+    /// Gives a neighbor input that needs no reconciling, such as bytes or a measurement.
+    pub fn run<T>(
         &mut self,
         id: NeighborId,
         context: &mut Context,
         act: impl FnOnce(&mut Neighbor, &mut Context) -> T,
     ) -> T {
+        let sign = self[id].health.sign();
         let result = act(&mut self.slots[id.index()].neighbor, context);
         loop {
             let neighbor = &mut self.slots[id.index()].neighbor;
@@ -114,6 +116,7 @@ impl Neighbors {
                 None => break,
             }
         }
+        self.has_changed |= self[id].health.sign() != sign;
         self.set_timer(id, context);
         match self[id].established().is_some_and(|it| it.is_owed_end_of_rib) {
             true => self.owed_end_of_rib.insert(id),
@@ -310,6 +313,10 @@ impl Neighbors {
     }
 
     pub fn router_advertised(&mut self, port: IfIndex, router: Ipv6Addr, context: &mut Context) {
+        let is_sender = |ends: Endpoints| ends.port == Some(port) && ends.remote == router;
+        if let Some(id) = self.find(|it| it.location.ends().is_ok_and(is_sender)) {
+            self.slots[id.index()].neighbor.diagnosis.heard = Some(context.now);
+        }
         let unnumbered = self.find(|it| {
             matches!(it.location.peer, Peer::Interface(_))
                 && it.location.cabled_port() == Some(port)
@@ -474,11 +481,11 @@ impl Neighbors {
         self.slots.iter().map(|(_, slot)| &slot.neighbor).filter(|it| !it.is_retired())
     }
 
-    fn ids(&self, keep: impl Fn(&Neighbor) -> bool) -> Vec<NeighborId> {
+    pub fn ids(&self, keep: impl Fn(&Neighbor) -> bool) -> Vec<NeighborId> {
         self.iter().filter(|it| keep(it)).map(|it| it.id).collect()
     }
 
-    fn find(&self, matches: impl Fn(&Neighbor) -> bool) -> Option<NeighborId> {
+    pub fn find(&self, matches: impl Fn(&Neighbor) -> bool) -> Option<NeighborId> {
         self.iter().find(|it| matches(it)).map(|it| it.id)
     }
 

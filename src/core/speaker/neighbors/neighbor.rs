@@ -7,12 +7,14 @@ use std::time::Duration;
 use super::bfd::BfdClient;
 use super::context::Context;
 use super::derive;
+use super::diagnosis::Diagnosis;
 use super::established::{self, Established};
 use super::helper::{Comeback, Helper};
 use super::location::Location;
 use crate::api::same_host;
 use crate::bfd::BfdChange;
-use crate::nexthop::Link;
+use crate::nexthop::{Link, Port, Ports};
+use crate::quarantine::LinkHealth;
 use crate::rib::Sender;
 use crate::session::{Cause, ConnectionKey, Event, Negotiated, Session, State};
 use crate::settings::{self, Config, Peer};
@@ -44,6 +46,11 @@ pub struct Neighbor {
     pub location: Location,
     pub bfd: BfdClient,
     pub session: Session,
+    pub health: LinkHealth,
+    /// Its link is drained for being bad, and how often it has been.
+    pub is_quarantined: bool,
+    pub quarantines: u64,
+    pub diagnosis: Diagnosis,
     /// What was agreed on the present session, or else on the last.
     pub negotiated: Option<Negotiated>,
     /// When the session last came up or went down.
@@ -77,6 +84,10 @@ impl Neighbor {
             location,
             bfd: BfdClient::default(),
             session,
+            health: LinkHealth::default(),
+            is_quarantined: false,
+            quarantines: 0,
+            diagnosis: Diagnosis::default(),
             negotiated: None,
             since: now,
             idle_until: None,
@@ -108,6 +119,18 @@ impl Neighbor {
         self.is_established() || self.is_restarting()
     }
 
+    pub fn can_carry_traffic(&self) -> bool {
+        self.has_routes() && !self.bfd.has_failed()
+    }
+
+    pub fn port<'a>(&self, ports: &'a Ports) -> Option<&'a Port> {
+        ports.get(self.location.last_port()?)
+    }
+
+    pub fn quarantine_settings<'a>(&self, config: &'a Config) -> Option<&'a settings::Quarantine> {
+        self.settings.quarantine.then_some(&config.quarantine)
+    }
+
     pub fn is_dynamic(&self) -> bool {
         matches!(self.settings.peer, Peer::Range { .. })
     }
@@ -116,12 +139,13 @@ impl Neighbor {
         self.is_retired
     }
 
+    /// By an operator, and not by quarantine.
     pub fn is_drained(&self, drains: &Drains) -> bool {
         self.settings.drained || drains.neighbors.contains(&self.name)
     }
 
     pub fn is_sent_drained_routes(&self, config: &Config, drains: &Drains) -> bool {
-        config.drained || drains.node || self.is_drained(drains)
+        config.drained || drains.node || self.is_drained(drains) || self.is_quarantined
     }
 
     pub fn bandwidth(&self) -> Option<Speed> {
@@ -135,13 +159,18 @@ impl Neighbor {
     /// are, so it need not be told what has changed.
     pub(super) fn reconcile(&mut self, context: &mut Context) {
         if context.node.is_exiting {
-            return self.bfd.set(None, None, context.actions);
+            return self.bfd.set(None, &self.settings, context.actions);
         }
         let was_up = self.negotiated.is_some();
         self.session.settings =
             derive::session(&self.location.peer, &self.settings, was_up, context);
         self.follow_location(context);
-        self.bfd.set(self.location.ends().ok(), self.settings.bfd, context.actions);
+        self.bfd.set(self.location.ends().ok(), &self.settings, context.actions);
+        let is_in_service = self.session.established().is_some() && !self.bfd.has_failed();
+        self.health.set_in_service(context.now, is_in_service);
+        if !self.settings.quarantine {
+            self.health.clear();
+        }
         // A session that has just been closed keeps `established` until its event is handled.
         if self.has_routes() && self.session.established().is_some() == self.is_established() {
             self.exchange_routes(context);
@@ -165,6 +194,11 @@ impl Neighbor {
                 }
                 Err(reason) => reason.to_owned(),
             };
+            let old_port = old.port.and_then(|port| context.routing.ports().get(port));
+            if old_port.is_some_and(|port| !port.up) {
+                self.health.failed(context.now, self.quarantine_settings(context.config));
+            }
+            self.diagnosis = Diagnosis::default();
             self.drop_routes(context);
             self.session.stop(context.now, Cause::Dropped(reason));
         }
@@ -224,7 +258,8 @@ impl Neighbor {
             },
         };
         context.routing.set_link(self.id, link);
-        let import = derive::import(&self.settings, self.is_drained(context.drains), context);
+        let drained = self.is_drained(context.drains) || self.is_quarantined;
+        let import = derive::import(&self.settings, drained, context);
         context.routing.rib.set_import(self.id, import);
         if self.bfd.has_failed() {
             return;
@@ -270,6 +305,7 @@ impl Neighbor {
                     format!("cannot come up: {cause}"),
                 );
             }
+            Event::Failed(Cause::NoAnswer) => self.diagnosis.unanswered_dial = Some(context.now),
             Event::RouteRefresh(_) | Event::Failed(_) => {}
         }
     }
@@ -318,6 +354,12 @@ impl Neighbor {
                 format!("expected {expected}, found {found}"),
             );
         }
+        let (port, family) = (self.port(context.routing.ports()), Family::of_address(ends.remote));
+        self.diagnosis =
+            Diagnosis::of_new_session(port, family, self.session.transport(key).segment_size);
+        if let Some(text) = self.diagnosis.mtus(port).difference() {
+            context.actions.warn(Topic::Link, Some(&self.name), text);
+        }
         // After a graceful restart its Adj-RIB-Out is still there, and has to be sent again.
         context.routing.rib.resend(self.id, PerFamily([true; 2]));
         self.request_write(context.actions);
@@ -327,7 +369,12 @@ impl Neighbor {
         if self.established.take().is_none() || context.node.is_exiting {
             return;
         }
-        self.since = context.now;
+        (self.since, self.diagnosis) = (context.now, Diagnosis::default());
+        if cause.code() == Some(ErrorCode::HOLD_TIMER_EXPIRED) {
+            self.health.failed(context.now, self.quarantine_settings(context.config));
+        } else if matches!(cause, Cause::Closed(_) | Cause::Replaced) {
+            self.health.excuse_failure();
+        }
         let text = match &self.negotiated {
             Some(session) if graceful => {
                 let wait = self.helper.session_lost(
@@ -499,12 +546,16 @@ impl Neighbor {
     /// When [`Neighbor::tick`] has something to do. The session has timers of its own.
     pub(super) fn own_deadline(&self) -> Option<Time> {
         let table = self.established().and_then(Established::next_deadline);
-        [self.helper.stale_until(), self.idle_until, table].into_iter().flatten().min()
+        [self.helper.stale_until(), self.idle_until, table, self.health.probation_end()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(super) fn tick(&mut self, context: &mut Context) {
         let now = context.now;
         self.idle_until.take_if(|at| *at <= now);
+        self.health.tick(now);
         if let Some(established) = &mut self.established {
             established.tick(now);
         }

@@ -8,14 +8,16 @@ use ipnet::IpNet;
 
 use self::routes::Routes;
 use super::adaptive_weights::AdaptiveWeights;
+use super::bmp::Bmp;
 use super::drain::Drain;
 use super::lifecycle::Lifecycle;
+use super::link_watch;
 use super::neighbors::{Neighbor, Neighbors};
 use super::routing::Routing;
 use crate::api::{self, Lookup, RouteQuery, View};
 use crate::fib::Table;
 use crate::settings::Config;
-use crate::types::{Family, Time};
+use crate::types::{Family, Role, Time};
 
 pub struct Report<'a> {
     pub(super) now: Time,
@@ -26,6 +28,7 @@ pub struct Report<'a> {
     pub(super) lifecycle: &'a Lifecycle,
     pub(super) drain: &'a Drain,
     pub(super) adaptive_weights: &'a AdaptiveWeights,
+    pub(super) bmp: &'a Bmp,
 }
 
 impl Report<'_> {
@@ -80,6 +83,7 @@ impl Report<'_> {
             },
             chip: chip::status(config, self.routing),
             adaptive: self.adaptive_weights.status(),
+            bmp: self.bmp.status(),
             pinned_routes: self.routing.pins.count(fib),
             routes_below_floor: rib.below_floor_count(),
             connections_refused: self.neighbors.connections_refused(),
@@ -88,6 +92,7 @@ impl Report<'_> {
                 .chain(chip::warnings(self.now, self.routing))
                 .chain(self.routing.static_routes.warning(self.routing.ports()))
                 .chain(wrong_hosts)
+                .chain(self.neighbors.iter().flat_map(|it| self.link_warnings(it)))
                 .chain(no_anchor)
                 .collect(),
         }
@@ -101,7 +106,22 @@ impl Report<'_> {
         let drain = self.drain.state(neighbor.is_drained(self.drain.by_command()));
         let adaptive =
             neighbor.location.port().and_then(|port| self.adaptive_weights.status_of(port));
-        neighbor::describe(self.now, neighbor, self.routing, drain, adaptive)
+        neighbor::describe(self.now, neighbor, self.routing, drain, adaptive, self.link(neighbor))
+    }
+
+    fn link(&self, neighbor: &Neighbor) -> api::Link {
+        link_watch::describe(neighbor, self.now, self.routing.ports(), self.drain.by_command())
+    }
+
+    /// What is wrong with the link of a neighbor, but for why its session is down. The MSS of a
+    /// router that is not ours to configure may have nothing to do with its MTU.
+    fn link_warnings(&self, neighbor: &Neighbor) -> impl Iterator<Item = String> {
+        let link = self.link(neighbor);
+        let is_ours = neighbor.settings.role != Role::External && !neighbor.is_dynamic();
+        let mtus = link.mtu.difference().filter(|_| is_ours && link.fault.is_some());
+        let quarantine =
+            link.quarantine_text().filter(|_| link.quarantine != api::Quarantine::Exempt);
+        quarantine.into_iter().chain(mtus).map(|text| format!("{}: {text}", neighbor.name))
     }
 
     pub fn routes(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {

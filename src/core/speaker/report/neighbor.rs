@@ -28,6 +28,7 @@ pub(super) fn describe(
     routing: &Routing,
     drain: api::Drain,
     adaptive: Option<api::AdaptiveUplink>,
+    link: api::Link,
 ) -> api::Neighbor {
     let Neighbor { settings, session, location, .. } = neighbor;
     let (counters, adj_in) = (session.counters(), routing.rib.adj_in(neighbor.id));
@@ -54,11 +55,18 @@ pub(super) fn describe(
             State::Established => api::State::Established,
         },
         state_seconds: (now - neighbor.since).as_secs(),
-        reason: trouble(now, neighbor),
+        reason: match (link.fault, trouble(now, neighbor)) {
+            (Some(fault @ api::Fault::WrongAsn), Some(detail)) => {
+                Some(format!("{fault}: {detail}"))
+            }
+            (Some(fault), Some(_)) if !neighbor.is_established() => Some(fault.to_string()),
+            (_, trouble) => trouble,
+        },
         last_error: session.last_down().or(session.last_error()).map(ToString::to_string),
         asn: latest.map(|it| it.asn).or(settings.remote_asn),
         router_id: latest.map(|it| it.router_id),
         hostname: present.and_then(|it| it.hostname.clone()),
+        last_hostname: latest.and_then(|it| it.hostname.clone()),
         expect_host: settings.expect_host.clone(),
         configured_families: settings.families.iter().collect(),
         families: present.iter().flat_map(|it| it.families.iter()).collect(),
@@ -70,6 +78,7 @@ pub(super) fn describe(
             Some(_) => api::Bfd::Down,
         },
         drain,
+        link,
         adaptive,
         prefixes: api::PrefixCounts {
             received: adj_in.received().len(),

@@ -4,6 +4,8 @@
 //! `drain --wait`, `events --follow`, a large table) is the client asking again. The replies are
 //! also what `fabricctl --json` prints, so their fields may be added to but never changed.
 
+mod link;
+
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -11,6 +13,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::link::{Fault, Link, Mtus, Quarantine, Sign};
 use crate::types::{Asn, Family, Role, RouterId, parse_prefix};
 use crate::wire;
 
@@ -69,6 +72,15 @@ pub enum Request {
     Shutdown {
         neighbor: String,
         reason: Option<String>,
+    },
+    /// Ends the quarantine of its link, and forgets what led to it.
+    Release {
+        neighbor: String,
+    },
+    /// From quarantine.
+    Exempt {
+        neighbor: String,
+        exempt: bool,
     },
     /// What the node has forwarded, or what has crossed one port.
     Traffic {
@@ -142,6 +154,8 @@ pub struct Status {
     pub chip: Option<Chip>,
     /// None without `adaptive_weights`.
     pub adaptive: Option<Adaptive>,
+    #[serde(default)]
+    pub bmp: Vec<Collector>,
     /// The pinned destinations whose path is in use.
     pub pinned_routes: usize,
     /// The prefixes that are advertised as drained because of `capacity_floor`.
@@ -242,6 +256,19 @@ pub struct Fpm {
     pub messages: u64,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collector {
+    pub address: SocketAddr,
+    pub connected: bool,
+    /// There are changes that it has yet to be sent.
+    pub behind: bool,
+    /// Why it is not connected.
+    pub error: Option<String>,
+    /// Since it was configured.
+    pub connections: u64,
+    pub bytes: u64,
+}
+
 /// A configured neighbor, or a dynamic one while it is connected.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Neighbor {
@@ -265,6 +292,9 @@ pub struct Neighbor {
     pub asn: Option<Asn>,
     pub router_id: Option<RouterId>,
     pub hostname: Option<String>,
+    /// That of its latest session, also while it has none.
+    #[serde(default)]
+    pub last_hostname: Option<String>,
     pub expect_host: Option<String>,
     #[serde(default)]
     pub configured_families: Vec<Family>,
@@ -273,7 +303,10 @@ pub struct Neighbor {
     pub hold_seconds: Option<u64>,
     pub graceful_restart: bool,
     pub bfd: Bfd,
+    /// By an operator. A quarantine shows in `link`.
     pub drain: Drain,
+    #[serde(default)]
+    pub link: Link,
     /// Only for an uplink under `adaptive_weights`.
     pub adaptive: Option<AdaptiveUplink>,
     pub prefixes: PrefixCounts,
@@ -535,7 +568,8 @@ pub struct Event {
     pub sequence: u64,
     /// RFC 3339, in UTC.
     pub time: String,
-    /// `session`, `link`, `bfd`, `kernel`, `chip`, `restart`, `drain`, `steering`, `config` or `system`.
+    /// `session`, `link`, `bfd`, `kernel`, `chip`, `restart`, `drain`, `quarantine`, `steering`,
+    /// `bmp`, `config` or `system`.
     pub topic: String,
     pub warning: bool,
     /// The neighbor or port concerned.

@@ -1,0 +1,122 @@
+//! Finds the two ends of a trace, from the names or addresses that were typed.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail, ensure};
+use fabric_core::types::Family;
+use fabricbgpd::text::closest;
+use ipnet::IpNet;
+
+use crate::model::{End, Fabric, HostChoice, Machine, Nic, Node};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Node(usize),
+    /// A server, and the leaf's port that its NIC is on.
+    Server(usize, End),
+    /// Somewhere on this leaf's bridge.
+    Rack(usize),
+    Elsewhere,
+}
+
+impl Endpoint {
+    pub fn describe(&self, fabric: &Fabric) -> String {
+        match self.place {
+            Place::Node(id) => format!("{} ({})", fabric.nodes[id].name, self.address),
+            Place::Server(index, leaf) => {
+                let nic = fabric.nic_at(leaf).map(|(_, nic)| nic.name.as_str()).unwrap_or_default();
+                format!("{}:{nic} ({})", fabric.servers[index].name, self.address)
+            }
+            Place::Rack(_) | Place::Elsewhere => self.address.to_string(),
+        }
+    }
+}
+
+/// A server that is named without a NIC takes the one on the other end's rail.
+pub fn resolve(fabric: &Fabric, typed: [&str; 2], prefers_ipv6: bool) -> Result<[Endpoint; 2]> {
+    let addresses = typed.map(|text| text.parse::<IpAddr>().ok());
+    let usual = if prefers_ipv6 { Family::Ipv6 } else { fabric.families[0] };
+    let family = addresses.into_iter().flatten().next().map_or(usual, Family::of_address);
+    let find = |side: usize, position| match addresses[side] {
+        Some(address) => Ok(Endpoint { address, place: place_of(fabric, address) }),
+        None => named(fabric, typed[side], family, position),
+    };
+    let position = |end: Endpoint| match end.place {
+        Place::Server(_, leaf) => fabric.nic_at(leaf).map(|(_, nic)| nic.position),
+        _ => None,
+    };
+    let from = find(0, position(find(1, None)?))?;
+    let to = find(1, position(from))?;
+    ensure!(
+        from.address.is_ipv4() == to.address.is_ipv4(),
+        "{} and {} are not of one address family",
+        from.address,
+        to.address
+    );
+    ensure!(
+        from.place != Place::Elsewhere,
+        "no node or host of {} has the address {}: start at one of them, such as a border",
+        fabric.name,
+        from.address
+    );
+    Ok([from, to])
+}
+
+fn nics(fabric: &Fabric) -> impl Iterator<Item = (usize, &Nic)> {
+    (0..).zip(&fabric.servers).flat_map(|(index, it)| it.nics.iter().map(move |nic| (index, nic)))
+}
+
+fn place_of(fabric: &Fabric, address: IpAddr) -> Place {
+    let is_it = |own: &IpNet| own.addr() == address;
+    let node = fabric.nodes.iter().position(|node| {
+        let on_ports = node.ports.iter().flat_map(|port| &port.addresses);
+        node.own_addresses().iter().chain(on_ports).any(is_it)
+            || node.gateways().any(|it| is_it(&it))
+    });
+    let server = || nics(fabric).find(|(_, nic)| nic.addresses.iter().any(is_it));
+    let in_rack =
+        |node: &Node| node.has_bridge() && node.racks.iter().any(|it| it.contains(&address));
+    node.map(Place::Node)
+        .or_else(|| server().map(|(index, nic)| Place::Server(index, nic.leaf)))
+        .or_else(|| fabric.nodes.iter().position(in_rack).map(Place::Rack))
+        .unwrap_or(Place::Elsewhere)
+}
+
+fn named(fabric: &Fabric, typed: &str, family: Family, position: Option<u32>) -> Result<Endpoint> {
+    let (name, nic_name) =
+        typed.split_once(':').map_or((typed, None), |(name, nic)| (name, Some(nic)));
+    let machines = fabric.machines(HostChoice::All);
+    let Some(&machine) = machines.iter().find(|&&it| fabric.name_of(it).eq_ignore_ascii_case(name))
+    else {
+        let meant = closest(name, machines.iter().map(|&it| fabric.name_of(it)));
+        let hint = meant.map(|it| format!(": did you mean {it}?")).unwrap_or_default();
+        bail!("{typed:?} is no address, and no node or host of {}{hint}", fabric.name);
+    };
+    let (addresses, place) = match machine {
+        Machine::Node(id) => {
+            ensure!(nic_name.is_none(), "{name} is traced by its loopback, so leave the port out");
+            (&fabric.nodes[id].loopbacks, Place::Node(id))
+        }
+        Machine::Server(index) => {
+            let nics = &fabric.servers[index].nics;
+            let nic = match nic_name {
+                Some(wanted) => nics.iter().find(|nic| nic.name == wanted),
+                None => nics.iter().find(|nic| Some(nic.position) == position).or(nics.first()),
+            };
+            let names = || Vec::from_iter(nics.iter().map(|nic| nic.name.as_str())).join(", ");
+            let nic = nic.with_context(|| format!("{name} has no such NIC, but: {}", names()))?;
+            (&nic.addresses, Place::Server(index, nic.leaf))
+        }
+    };
+    let own = addresses.iter().find(|it| Family::of(it) == family);
+    Ok(Endpoint {
+        address: own.with_context(|| format!("{name} has no {family} address"))?.addr(),
+        place,
+    })
+}
