@@ -56,11 +56,12 @@ fn a_flow_takes_the_path_that_is_shown() {
             .unwrap();
         let trace: Value = must(serde_json::from_str(&printed));
         let addresses = ["source", "destination"].map(|key| parse(trace[key].as_str().unwrap()));
-        let last_exits = trace["steps"][1]["out"].as_array().unwrap();
+        let steps = trace["steps"].as_array().unwrap();
+        let mut exits = steps.iter().flat_map(|step| step["out"].as_array().unwrap());
         let real = format!("leaf2:{}", arrival(&from, &to, addresses, source_port));
-        assert!(last_exits.iter().any(|exit| exit["to"] == real), "{real}: {printed}");
-        // Before Linux 6.11 the seed is secret, and an IPv6 flow is shown on both cables.
-        assert_eq!(trace["paths"] == 1, has_seed || family.is_empty(), "{printed}");
+        assert!(exits.any(|exit| exit["to"] == real), "{real}: {printed}");
+        // Before Linux 6.11 the seed is secret, and one of the two choices cannot be known.
+        assert_eq!(trace["paths"] == 1, has_seed, "{printed}");
     }
 }
 
@@ -80,23 +81,32 @@ fn every_path_is_shown_with_where_it_narrows_or_ends_and_why() {
         })
     };
     expect(
-        "host1 host2",
+        "rack1-host1 rack2-host1",
         true,
         &["3 paths, which all get there", "spine3:down1", "33.3%", "arrives"],
     );
-    expect("host1 host2 --hosts none -6", true, &["3 paths", "handed over"]);
+    expect("rack1-host1 rack2-host1 --hosts none -6", true, &["3 paths", "handed over"]);
+    site.shell("leaf2", "ip route add blackhole 10.64.1.128/25");
     expect(
-        "host1 10.64.1.200",
+        "rack1-host1 10.64.1.200",
         false,
-        &["nothing gets there", "ENDS: its best route is a blackhole route to 10.64.1.0/24"],
+        &["nothing gets there", "ENDS: its best route is a blackhole route to 10.64.1.128/25"],
     );
     expect("leaf1 192.0.2.1", false, &["ENDS: it has no route"]);
-    expect("host1 hots2", false, &["did you mean host2?"]);
+    expect("rack1-host1 rack2-hots1", false, &["did you mean rack2-host1?"]);
 
     site.shell("spine3", "fabricctl drain");
     site.shell("leaf2", "ip link set up1 down");
     let narrows = "It narrows at leaf1 from 3 ports to 1, without up1, up3: leaf2:up1 to spine1:down2 is down";
-    expect("host1 host2", true, &["1 path, which gets there", narrows, "; spine3 is drained"]);
+    expect(
+        "rack1-host1 rack2-host1",
+        true,
+        &["1 path, which gets there", narrows, "; spine3 is drained"],
+    );
     site.shell("spine3", "fabricctl undrain; echo 0 > /proc/sys/net/ipv4/ip_forward");
-    expect("host1 host2", false, &["only 50% of the flows get there", "ENDS: forwarding is off"]);
+    expect(
+        "rack1-host1 rack2-host1",
+        false,
+        &["only 50% of the flows get there", "ENDS: forwarding is off"],
+    );
 }

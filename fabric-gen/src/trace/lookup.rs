@@ -1,7 +1,7 @@
 //! Asks one machine's kernel what it does with the packet, by each port that it may arrive on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -62,9 +62,9 @@ impl Lookup {
         packet: Packet,
         ingresses: &BTreeSet<Ingress>,
     ) -> Result<Lookup> {
-        let (family, sysctl) = match packet.source {
-            IpAddr::V4(_) => ("-4", "ipv4/ip_forward"),
-            IpAddr::V6(_) => ("-6", "ipv6/conf/all/forwarding"),
+        let (family, sysctls, forwarding) = match packet.source {
+            IpAddr::V4(_) => ("-4", "/proc/sys/net/ipv4", "ip_forward"),
+            IpAddr::V6(_) => ("-6", "/proc/sys/net/ipv6", "conf/all/forwarding"),
         };
         let mut questions = vec![
             ("ports".to_owned(), "ip -json link".to_owned()),
@@ -74,8 +74,8 @@ impl Lookup {
                 "covering".into(),
                 format!("ip -json {family} route show match {}", packet.destination),
             ),
-            ("forwarding".into(), format!("cat /proc/sys/net/{sysctl}")),
-            ("policy".into(), "cat /proc/sys/net/ipv6/fib_multipath_hash_policy".into()),
+            ("forwarding".into(), format!("cat {sysctls}/{forwarding}")),
+            ("policy".into(), format!("cat {sysctls}/fib_multipath_hash_policy")),
             ("seed".into(), "cat /proc/sys/net/ipv4/fib_multipath_hash_seed 2> /dev/null".into()),
         ];
         for (index, ingress) in ingresses.iter().enumerate() {
@@ -147,7 +147,11 @@ impl Kernel<'_> {
             return Ok(Decision::Drop("forwarding is off".into()));
         }
         let Some(route) = route else { return Ok(Decision::Drop(self.why_not(index)?)) };
-        let members = self.members(&route);
+        let is_by_rule = route.table.as_ref().is_some_and(|table| table != "main");
+        // A lookup of an IPv6 route with several next hops gives them in another order.
+        let covering: Vec<Entry> = self.answers.json("covering").unwrap_or_default();
+        let listed = covering.iter().find(|it| it.dst == route.dst && !is_by_rule);
+        let members = self.members(listed.filter(|_| !route.nexthops.is_empty()).unwrap_or(&route));
         if members.is_empty() {
             return Ok(Decision::Drop(format!(
                 "the route to {} has no port with carrier",
@@ -156,17 +160,16 @@ impl Kernel<'_> {
         }
         let position =
             |entry: Entry| members.iter().position(|it| Some(&it.hop) == entry.hop().as_ref());
-        let is_misreported =
-            ingress.is_some() && self.answers.json::<u8>("policy").is_ok_and(|it| it == 3);
-        let chosen = match (self.packet.flow, self.packet.source, self.packet.destination) {
-            (None, ..) => None,
-            _ if members.len() == 1 => Some(0),
-            (Some(flow), IpAddr::V6(source), IpAddr::V6(destination)) if is_misreported => {
-                self.work_out_choice(&route, &members, [source, destination], flow, ingress)
-            }
-            _ => first(&self.answers, &format!("choice {index}")).and_then(position),
+        let is_misreported = ingress.is_some()
+            != hash::is_reported_as_forwarded(self.packet.destination)
+            && self.answers.json::<u8>("policy").is_ok_and(|it| it == 3);
+        let chosen = match self.packet.flow {
+            None => None,
+            Some(_) if members.len() == 1 => Some(0),
+            Some(flow) if is_misreported => self.work_out_choice(&route, &members, flow, ingress),
+            Some(_) => first(&self.answers, &format!("choice {index}")).and_then(position),
         };
-        let is_by_rule = route.table.is_some_and(|table| table != "main");
+
         Ok(Decision::Forward(Forwarding { prefix: route.dst, is_by_rule, members, chosen }))
     }
 
@@ -217,7 +220,7 @@ impl Kernel<'_> {
         &self,
         route: &Entry,
         members: &[Member],
-        addresses: [Ipv6Addr; 2],
+
         flow: Flow,
         ingress: &Ingress,
     ) -> Option<usize> {
@@ -246,11 +249,13 @@ impl Kernel<'_> {
                 .iter()
                 .position(|it| Some(it.id) == buckets[hash as usize % count].bucket.nhid),
         };
+        let addresses = [self.packet.source, self.packet.destination];
         let agrees = |(name, flow): &(String, Flow)| {
-            let ours =
-                member(hash::of(seed, addresses, *flow).sent).map(|it| members[it].hop.clone());
+            let ours = member(hash::of(seed, addresses, *flow, ingress.is_none()))
+                .map(|it| members[it].hop.clone());
             ours.is_some() && ours == first(&answers, name).and_then(|entry| entry.hop())
         };
-        member(hash::of(seed, addresses, flow).forwarded).filter(|_| samples.iter().all(agrees))
+        member(hash::of(seed, addresses, flow, ingress.is_some()))
+            .filter(|_| samples.iter().all(agrees))
     }
 }

@@ -51,7 +51,8 @@ impl LossMeter {
     }
 
     pub fn wants_poll(&self) -> bool {
-        self.is_polling || !self.was_last_a_poll && (self.unanswered <= 0 || self.heard_since_final >= PATIENCE)
+        self.is_polling
+            || !self.was_last_a_poll && (self.unanswered <= 0 || self.heard_since_final >= PATIENCE)
     }
 
     /// What is still unanswered as a new sequence begins counts as lost.

@@ -149,7 +149,6 @@ impl Session {
         self.loss.received(packet.is_final);
         if packet.is_final {
             self.polling = None;
-            
         } else {
             // Only now can the Final of a new poll not be mistaken for that of the last.
             self.advertise();
