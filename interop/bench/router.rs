@@ -84,6 +84,8 @@ impl Router {
                 family => format!("families: [{family}]"),
             },
             format!("networks: {networks:?}"),
+            // One link is cut again and again, and has to be used again each time.
+            "quarantine: {flaps: 100}".to_owned(),
             "neighbors:".to_owned(),
         ];
         lines.extend(self.sessions.iter().map(|session| {

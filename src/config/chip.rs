@@ -9,7 +9,7 @@ use super::checks::{Checked, HOUR, number, span, switched};
 use super::file::{self, File};
 use crate::dataplane::sonic;
 use crate::ports::Ports;
-use crate::yaml::{Problem, ShortOr, Text};
+use crate::yaml::{AddressAndPort, Problem, ShortOr, Text};
 
 /// fpmsyncd cuts a wider group. Without groups it may be a release whose frames end at 4,096 bytes.
 const WIDEST_GROUP: usize = 512;
@@ -67,7 +67,7 @@ fn fpm(written: &file::Fpm) -> Checked<(Driver, Option<Duration>)> {
     let release = sonic::Release::here();
     let database = written.database.as_ref().map(|Text(path)| path.clone());
     let driver = Driver::Fpm {
-        address: written.address.map_or(sonic::FPMSYNCD, |Text(address)| address),
+        address: written.address.map_or(sonic::FPMSYNCD, |AddressAndPort(address)| address),
         database: database.or_else(|| release.map(|_| sonic::REDIS.into())),
         groups: written.groups.unwrap_or_else(|| release.is_none_or(sonic::Release::knows_groups)),
         ipv6_next_hops: written.ipv6_next_hops.unwrap_or(false),

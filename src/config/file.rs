@@ -1,7 +1,7 @@
 //! The config file as it is written. The doc comments here are what an editor shows its user.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use fabric_core::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern, PrefixRange};
@@ -12,7 +12,7 @@ use fabric_core::wire::{LinkLocalForm, Origin};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use crate::yaml::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
+use crate::yaml::{AddressAndPort, AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 
 pub type Name = At<Text<String>>;
 /// Port names with ranges. A few bytes can stand for thousands, so they are expanded only where
@@ -101,7 +101,7 @@ pub struct File {
     pub metrics: Option<Metrics>,
     /// BMP collectors (RFC 7854), which are told of every session and its routes.
     #[serde(default, deserialize_with = "or_empty")]
-    pub bmp: Vec<At<Collector>>,
+    pub bmp: Vec<At<ShortOr<AddressAndPort, Collector>>>,
     /// What is written to standard error.
     #[serde(default, deserialize_with = "or_empty")]
     pub log: Log,
@@ -178,7 +178,7 @@ pub struct Listen {
 #[serde(deny_unknown_fields)]
 pub struct Fpm {
     /// Where fpmsyncd listens. Default: 127.0.0.1:2620.
-    pub address: Option<Text<SocketAddr>>,
+    pub address: Option<AddressAndPort>,
     /// Send nexthop groups, which SONiC knows from 202505 on. Default: by the release that runs here.
     pub groups: Option<bool>,
     /// Give IPv4 routes their IPv6 next hops, and not 169.254.0.1 as FRR does. Default: false.
@@ -318,7 +318,7 @@ pub struct Aggregate {
 #[serde(deny_unknown_fields)]
 pub struct Collector {
     /// Where it listens, such as 192.0.2.9:1790.
-    pub address: Text<SocketAddr>,
+    pub address: AddressAndPort,
     /// The address to dial from, by which most collectors tell routers apart. Default: the kernel's choice.
     pub local_address: Option<Text<IpAddr>>,
     /// Send the routes as they were received. Default: true.
@@ -331,7 +331,7 @@ pub struct Collector {
 #[serde(deny_unknown_fields)]
 pub struct Metrics {
     /// An address and port, such as 127.0.0.1:9179.
-    pub listen: Text<SocketAddr>,
+    pub listen: AddressAndPort,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

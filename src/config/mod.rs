@@ -84,3 +84,11 @@ fn read_key_file(file: &Path) -> Result<Secret, String> {
 mod policy_tests;
 #[cfg(test)]
 mod tests;
+
+/// The collectors that are given by their address alone, if a config could have them.
+pub fn check_collectors(
+    addresses: &yaml::At<yaml::List<yaml::AddressAndPort>>,
+) -> Result<(), yaml::Problem> {
+    let entry = |&address| yaml::At { value: yaml::ShortOr::Short(address), line: addresses.line };
+    resolve::collectors(&Vec::from_iter(addresses.0.iter().map(entry))).map(drop)
+}

@@ -16,7 +16,7 @@ use super::file::{self, File};
 use super::neighbors;
 use super::policies::Policies;
 use crate::ports::Ports;
-use crate::yaml::{At, List, Problem, ShortOr, Text};
+use crate::yaml::{AddressAndPort, At, List, Problem, ShortOr, Text};
 
 const MAX_LISTENERS: usize = 64;
 const MAX_COLLECTORS: usize = 8;
@@ -146,13 +146,29 @@ fn kernel(written: &file::Kernel) -> Checked<Kernel> {
     })
 }
 
-fn collectors(written: &[At<file::Collector>]) -> Checked<Vec<Collector>> {
+pub fn collectors(
+    written: &[At<ShortOr<AddressAndPort, file::Collector>>],
+) -> Checked<Vec<Collector>> {
     if let Some(at) = written.get(MAX_COLLECTORS) {
         return Err(at.problem(format!("bmp has more than {MAX_COLLECTORS} collectors")));
     }
     let mut collectors = BTreeMap::new();
     for at in written {
-        let (address, local_address) = (at.address.0, at.local_address.map(|it| it.0));
+        let collector = match &at.value {
+            ShortOr::Short(address) => Collector {
+                address: address.0,
+                local_address: None,
+                pre_policy: true,
+                post_policy: true,
+            },
+            ShortOr::Full(keys) => Collector {
+                address: keys.address.0,
+                local_address: keys.local_address.map(|it| it.0),
+                pre_policy: keys.pre_policy != Some(false),
+                post_policy: keys.post_policy != Some(false),
+            },
+        };
+        let Collector { address, local_address, .. } = collector;
         if !neighbors::is_unicast(address.ip()) || address.port() == 0 {
             return Err(at.problem(format!("{address} cannot be a collector's address")));
         }
@@ -161,9 +177,6 @@ fn collectors(written: &[At<file::Collector>]) -> Checked<Vec<Collector>> {
                 at.problem(format!("{local} is not the kind of address that reaches {address}"))
             );
         }
-        let (pre_policy, post_policy) =
-            (at.pre_policy != Some(false), at.post_policy != Some(false));
-        let collector = Collector { address, local_address, pre_policy, post_policy };
         if collectors.insert(address, collector).is_some() {
             return Err(at.problem(format!("the collector {address} appears twice")));
         }

@@ -16,7 +16,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 
 use crate::text::closest;
-pub use values::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
+pub use values::{AddressAndPort, AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
 
 pub const MAX_BYTES: u64 = 64 << 20;
 pub const MAX_DEPTH: usize = 32;

@@ -116,6 +116,24 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
 
 inline_schema!([T] Text<T>, _ => json_schema!({"type": "string"}));
 
+/// An address with a TCP port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AddressAndPort(pub std::net::SocketAddr);
+
+impl<'de> Deserialize<'de> for AddressAndPort {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        scalar(deserializer, |text| {
+            text.parse().map(AddressAndPort).map_err(|_| {
+                format!(
+                    "{text:?} is not ADDRESS:PORT, such as 192.0.2.9:1790 or \"[2001:db8::9]:1790\""
+                )
+            })
+        })
+    }
+}
+
+inline_schema!([] AddressAndPort, _ => json_schema!({"type": "string"}));
+
 /// An ASN in asplain or asdot, quoted or bare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsNumber(pub Asn);

@@ -66,7 +66,12 @@ fn metrics_are_served_once_asked_for_and_are_all_that_the_dashboard_and_alerts_u
     assert_has(must(get(&node, "/")), "404");
     let as_prometheus =
         "/metrics HTTP/1.1\r\nAccept: application/openmetrics-text;version=1.0.0\r\nX:";
-    assert!(must(get(&node, as_prometheus)).ends_with("# EOF\n"));
+    let open_metrics = must(get(&node, as_prometheus));
+    let series = |page: &str| {
+        let samples = page.lines().filter(|line| line.starts_with("fabricbgpd_"));
+        BTreeSet::from_iter(samples.filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned())))
+    };
+    assert!(open_metrics.ends_with("# EOF\n") && series(&open_metrics) == series(&page));
     node.write("page", &page);
     promtool(&node, "check metrics < page");
 

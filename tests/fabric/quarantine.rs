@@ -2,9 +2,10 @@
 
 use std::net::UdpSocket;
 
-use fabric_core::api::{Fault, Quarantine, Sign};
+use fabric_core::api::{Bfd, Fault, Quarantine, Sign};
 use support::{
-    Clos, Daemon, Features, Net, Node, assert_has, eventually, expect_eq, expect_no_loss, must,
+    Clos, Daemon, Features, Net, Node, Signal, assert_has, eventually, expect_eq, expect_no_loss,
+    must,
 };
 
 const OURS: Daemon = Daemon::OURS;
@@ -193,4 +194,27 @@ fn each_fault_that_bgp_shows_only_as_silence_is_called_by_its_name() {
     a.ctl("reset mtu");
     expect_eq(|| ["mtu", "oneway"].map(|port| a.neighbor(port).link.mtu.neighbor), [Some(1500); 2]);
     assert_eq!(faults(&a)[2], None);
+}
+
+#[test]
+fn a_neighbor_that_hangs_and_is_killed_or_that_stops_cleanly_is_no_flap_but_a_silence_is() {
+    let mut clos = Clos::running(&[OURS, Daemon::BIRD2], &[OURS], WITH_BFD);
+    let [leaf, ours, bird] = clos.nodes(["leaf1", "spine1", "spine2"]);
+    let expect_bfd_down =
+        || expect_eq(|| leaf.neighbors().iter().all(|it| it.bfd == Bfd::Down), true);
+    let flaps = || ["spine1", "spine2"].map(|name| leaf.neighbor(name).link.flaps);
+    clos.expect_quiet();
+    must(ours.signal(Signal::SIGSTOP));
+    bird.stop();
+    expect_bfd_down();
+    ours.kill();
+    [&ours, &bird].iter().for_each(|node| node.start());
+    clos.expect_quiet();
+    assert_eq!(flaps(), [0, 0]);
+
+    ["spine1", "spine2"].iter().for_each(|spine| clos.silence("leaf1", spine));
+    expect_bfd_down();
+    ["spine1", "spine2"].iter().for_each(|spine| clos.unsilence("leaf1", spine));
+    clos.expect_quiet();
+    assert_eq!(flaps(), [1, 1]);
 }

@@ -175,7 +175,10 @@ fn the_daemons_json_and_metrics_keep_their_names() {
 
     let (mut stream, mut page) =
         (must(leaf.enter(|| Ok(TcpStream::connect("127.0.0.1:9179")?))), String::new());
-    must(stream.write_all(b"GET /metrics HTTP/1.1\r\n\r\n"));
+    // The series are the same in either format, but the TYPE lines are those of OpenMetrics.
+    must(
+        stream.write_all(b"GET /metrics HTTP/1.1\r\nAccept: application/openmetrics-text\r\n\r\n"),
+    );
     must(stream.read_to_string(&mut page));
     let series = |page: &str| {
         let samples = page

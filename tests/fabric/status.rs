@@ -46,7 +46,7 @@ const FAULTS: [Fault; 14] = [
         make: &[("leaf3", "echo secret > /run/key; with up2 'md5_key_file: key'")], mend: &[("leaf3", "as_before")] },
     Fault { named: "leaf1:up3 to spine3:down1 is a silent link",
         make: &[("leaf1", "drop up3"), ("spine3", "drop down1")], mend: &[("leaf1", "pass"), ("spine3", "pass")] },
-    Fault { named: "% of its packets, and is quarantined: leaf2 has",
+    Fault { named: "% of its packets, and is quarantined by leaf2: leaf2 has",
         make: &[("leaf2", "drop up4 'numgen random mod 5 == 0'")], mend: &[("leaf2", "pass; fabricctl release up4")] },
     Fault { named: "leaf3:up1 to spine1:down3 flaps, and is quarantined",
         make: &[("leaf3", "for _ in 1 2 3; do session up1 established; ip link set up1 down; session up1 idle; ip link set up1 up; done")],

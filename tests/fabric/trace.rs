@@ -110,3 +110,24 @@ fn every_path_is_shown_with_where_it_narrows_or_ends_and_why() {
         &["only 50% of the flows get there", "ENDS: forwarding is off"],
     );
 }
+
+#[test]
+fn a_pin_a_hosts_own_link_and_the_way_out_are_named() {
+    let external = "external: {wan: {asn: 64999, accept: [0.0.0.0/0], announce: [10.64.0.0/14], links: [{at: 'leaf1:wan0'}]}}";
+    let site = Site::up(&format!(
+        "name: t\nspines: 2\nleaves: 2\nhosts: {{count: 1, routed: true}}\npinned_paths: destination\n{external}"
+    ));
+    let expect = |ends: &str, part: &str| {
+        eventually(|| {
+            let (Ok(printed) | Err(printed)) = site.run(&format!("trace intent.yaml {ends}"));
+            ensure!(printed.contains(part), "{printed}");
+            Ok(())
+        })
+    };
+    expect("rack1-host1 rack2-host1", ": the path is pinned");
+    expect("leaf2 198.51.100.1", "wan, handed over");
+    site.shell("leaf1", "ip link set wan0 down");
+    expect("leaf2 198.51.100.1", "At the way out, leaf1:wan0 to wan is down");
+    site.shell("rack2-host1", "ip link set up1 down");
+    expect("rack2-host1 rack1-host1", "on up1, the port is down");
+}

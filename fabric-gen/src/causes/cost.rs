@@ -101,7 +101,9 @@ impl<'a> Costs<'a> {
             };
             let kind = if is_tiered { "uplink" } else { "link" };
             match percent {
-                0 if has_last_resort => format!("{who} {have} only drained {kind}s left"),
+                0 if has_last_resort => {
+                    format!("{who} {have} only drained {kind}s left, which carry the traffic")
+                }
                 0 => format!("{who} {have} no {kind} left"),
                 _ if is_tiered => format!("{who} {have} {percent}% of {their} uplink bandwidth"),
                 _ => format!("{who} {have} {percent}% of {their} bandwidth"),
@@ -132,6 +134,9 @@ impl<'a> Costs<'a> {
         let lost = Some(self.ends(cause).filter(leads_there).count()).filter(|&lost| lost > 0)?;
         let (name, all) =
             (&self.fabric.externals[index].name, self.fabric.ends().filter(leads_there).count());
-        Some(format!("{name} has {} of its {} left", all - lost, count(all, "link")))
+        Some(match all - lost {
+            0 => format!("no other link leads to {name}"),
+            left => format!("{name} has {left} of its {all} links left"),
+        })
     }
 }

@@ -7,7 +7,7 @@ use fabric_core::api::{Fault, Quarantine, Sign};
 use super::{Cause, Effect, Kind, Unclaimed};
 use crate::live::{self, Finding, Session, Survey};
 use crate::model::{self, End, Fabric, Far, NodeId, session_name};
-use crate::wording::{count, some_of};
+use crate::wording::some_of;
 
 /// So many links of one node with the same fault are one cause.
 const MANY: usize = 3;
@@ -125,12 +125,13 @@ fn merge(fabric: &Fabric, found: Vec<(Cause, &'static str, Vec<End>)>) -> Vec<Ca
         let members = Vec::from_iter(members.into_iter().filter_map(|index| left[index].take()));
         let own_ends = members.iter().flat_map(|it| &it.2).filter(|end| end.node == node);
         let ports = Vec::from_iter(own_ends.map(|&end| &fabric.port(end).name));
-        let (all, links) = (if is_whole_node { "all " } else { "" }, count(ports.len(), "link"));
-        let text = format!(
-            "{all}{links} of {} {of_many} ({})",
-            fabric.nodes[node].name,
-            some_of(&ports, 4)
-        );
+        let links = match (is_whole_node, ports.len()) {
+            (true, 2) => "both links".into(),
+            (true, all) => format!("all {all} links"),
+            (false, some) => format!("{some} links"),
+        };
+        let text =
+            format!("{links} of {} {of_many} ({})", fabric.nodes[node].name, some_of(&ports, 4));
         let mut cause = Cause {
             cost: members[0].0.cost.clone(),
             ..Cause::new(kind, text, members[0].0.effect)
@@ -186,7 +187,9 @@ impl Link<'_> {
         if let Some(wrong) = self.findings.iter().find(|it| it.kind == live::Kind::WrongCable) {
             let text = format!("is a wrong cable ({} {})", wrong.place(), wrong.message);
             Some(trouble(Kind::WrongCable, Effect::Cut, text, "are wrong cables"))
-        } else if self.end_where(is_flapping).is_some() {
+        } else if self.end_where(is_flapping).is_some()
+            && self.end_where(|it| it.is_shut_down).is_none()
+        {
             self.bad()
         } else if let Some((end, _)) = ports.iter().find(|(_, port)| !port.is_up()) {
             cut(
@@ -234,6 +237,11 @@ impl Link<'_> {
         let (_, session) = out.or(self.end_where(|it| it.link.sign.is_some()))?;
         let symptom = session.link.symptom()?;
         if out.is_some() {
+            let holders = self
+                .ends
+                .iter()
+                .filter(|&&end| self.sessions.iter().any(|&(at, it)| at == end && is_out(it)));
+            let by = Vec::from_iter(holders.map(|&end| self.node(end))).join(" and ");
             let of_many = match session.link.sign? {
                 Sign::Flaps => "flap, and are quarantined",
                 Sign::Loss => "lose packets, and are quarantined",
@@ -242,7 +250,7 @@ impl Link<'_> {
             return Some(trouble(
                 Kind::Quarantined,
                 Effect::Avoided,
-                format!("{symptom}, and is quarantined"),
+                format!("{symptom}, and is quarantined by {by}"),
                 of_many,
             ));
         }

@@ -64,8 +64,10 @@ fn silent(
     let mut findings = unclaimed.take(name, |it| it.kind == live::Kind::Unreachable);
     for far in far_ends {
         let port = Some(&fabric.port(far).name);
-        let is_session =
-            |it: &live::Finding| it.kind == live::Kind::MissingSession && it.port.as_ref() == port;
+        let is_session = |it: &live::Finding| {
+            matches!(it.kind, live::Kind::MissingSession | live::Kind::BadLink)
+                && it.port.as_ref() == port
+        };
         findings.extend(unclaimed.take(&fabric.nodes[far.node].name, is_session));
     }
     Some(Cause { findings, ..Cause::new(kind, text, Effect::Cut) })

@@ -4,14 +4,15 @@ mod hosts;
 mod name_pattern;
 mod values;
 
-use std::net::SocketAddr;
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use fabric_core::types::Family;
 use fabricbgpd::ports::Ports;
-use fabricbgpd::yaml::{AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
+use fabricbgpd::yaml::{
+    AddressAndPort, AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word,
+};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -35,7 +36,7 @@ pub struct Layer<'a> {
     pub md5_key_file: Option<&'a At<Text<KeyFile>>>,
     pub detours: Option<&'a At<bool>>,
     pub quarantine: Option<&'a At<bool>>,
-    pub bmp: Option<&'a At<List<Text<SocketAddr>>>>,
+    pub bmp: Option<&'a At<List<AddressAndPort>>>,
     pub mtu: Option<&'a At<u16>>,
     pub metrics: Option<&'a At<ShortOr<bool, Metrics>>>,
 }
@@ -98,7 +99,7 @@ macro_rules! with_layer {
             /// `false` keeps a link in use although it flaps, loses packets or counts errors.
             pub quarantine: Option<At<bool>>,
             /// The BMP collectors that fabricbgpd reports to, each as ADDRESS:PORT.
-            pub bmp: Option<At<List<Text<SocketAddr>>>>,
+            pub bmp: Option<At<List<AddressAndPort>>>,
             /// The MTU of the ports. By default it is left alone.
             pub mtu: Option<At<u16>>,
             /// Serve Prometheus metrics on the management address, where fabricbgpd runs.

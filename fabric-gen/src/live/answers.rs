@@ -28,7 +28,14 @@ impl Answers {
 
     pub fn text(&self, name: &str) -> Result<&str> {
         let text = self.sections.get(name).filter(|text| !text.trim().is_empty());
-        text.map(String::as_str).with_context(|| self.output.complaint().to_owned())
+        text.map(String::as_str).with_context(|| {
+            self.output
+                .stderr
+                .lines()
+                .rfind(|line| !line.trim().is_empty())
+                .unwrap_or("no answer")
+                .to_owned()
+        })
     }
 
     /// For a question to which nothing is an answer too.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fabric_core::api;
@@ -86,13 +87,18 @@ pub struct Session {
 type Parse<'a> = &'a dyn Fn(&str) -> Result<Config>;
 
 /// `wanted` is the config that the intent gives, here and below.
-pub fn questions(daemon: Daemon, wanted: &str) -> Vec<(&'static str, String)> {
-    let unless_wanted = format!("echo \"$status\" | grep -q {} ||", config::digest(wanted));
+/// A daemon that hangs is given up after `patience`, so that its machine still answers.
+pub fn questions(daemon: Daemon, wanted: &str, patience: Duration) -> Vec<(&'static str, String)> {
+    let within =
+        format!("$(command -v timeout > /dev/null && echo timeout {})", patience.as_secs().max(1));
+    let unless_silent = "[ -z \"$status\" ] ||";
+    let unless_wanted =
+        format!("{unless_silent} echo \"$status\" | grep -q {} ||", config::digest(wanted));
     let questions: &[(_, &str)] = match daemon {
         Daemon::Fabricbgpd => &[
-            ("status", "status=$(fabricctl --json status); echo \"$status\""),
-            ("sessions", "fabricctl --json neighbors"),
-            ("file", "fabricctl --json reload --dry-run 2>&1"),
+            ("status", &format!("status=$({within} fabricctl --json status); echo \"$status\"")),
+            ("sessions", &format!("{unless_silent} fabricctl --json neighbors")),
+            ("file", &format!("{unless_silent} fabricctl --json reload --dry-run 2>&1")),
             ("config", &format!("{unless_wanted} fabricctl --json config 2> /dev/null")),
             (
                 "file text",

@@ -102,19 +102,19 @@ impl<'a> Judge<'a> {
         if node.state == State::Live && is_drained {
             findings.push(finding(Kind::DrainedByCommand, "the intent has it live".into()));
         }
-        for (name, session) in speaker.sessions.iter().filter(|(_, it)| it.is_drained_by_command) {
-            let message = format!("the intent has it live: `fabricctl undrain {name}`");
-            findings.push(Finding::new(
-                Kind::DrainedByCommand,
-                &node.name,
-                session.port.as_deref(),
-                message,
-            ));
-        }
-        for session in speaker.sessions.values() {
-            let finding =
-                |text| Finding::new(Kind::BadLink, &node.name, session.port.as_deref(), text);
-            findings.extend(session.link.sign.and(session.link.quarantine_text()).map(finding));
+        // A numbered neighbor does not tell its port while that is down.
+        let planned = self.fabric.sessions(id).into_iter();
+        let ports: HashMap<_, _> =
+            planned.map(|it| (session_name(node.daemon, &it), &it.port.name)).collect();
+        for (name, session) in &speaker.sessions {
+            let port = session.port.as_ref().or(ports.get(name).copied()).map(String::as_str);
+            let finding = |kind, text| Finding::new(kind, &node.name, port, text);
+            if session.is_drained_by_command {
+                let message = format!("the intent has it live: `fabricctl undrain {name}`");
+                findings.push(finding(Kind::DrainedByCommand, message));
+            }
+            let bad = session.link.sign.and(session.link.quarantine_text());
+            findings.extend(bad.map(|text| finding(Kind::BadLink, text)));
         }
         findings
     }

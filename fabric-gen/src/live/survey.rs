@@ -72,7 +72,11 @@ impl Surveyor<'_> {
         ];
         questions.extend(of_kernel.map(|(name, command)| (name, command.to_owned())));
         if let Machine::Node(id) = machine {
-            questions.extend(daemons::questions(fabric.nodes[id].daemon, &wanted.config));
+            questions.extend(daemons::questions(
+                fabric.nodes[id].daemon,
+                &wanted.config,
+                self.via.timeout() / 2,
+            ));
         }
         let answers = Answers::ask(self.via, name, &questions)?;
 

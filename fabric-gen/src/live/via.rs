@@ -73,6 +73,10 @@ impl Via {
         Ok(Via { way, timeout, has_shell: false.into() })
     }
 
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     /// Fails unless the script exits with 0. Nothing goes by standard input, which `docker exec`
     /// does not pass on unless told to.
     pub fn run(&self, node: &str, script: &str) -> Result<Output> {

@@ -14,6 +14,7 @@ pub fn resolve(layer: Layer) -> Checked<Settings> {
     if let Some(mtu) = layer.mtu.filter(|mtu| mtu.value < 1280) {
         return Err(mtu.problem("the MTU must be at least 1280, which IPv6 needs"));
     }
+    layer.bmp.map(fabricbgpd::config::check_collectors).transpose()?;
     Ok(Settings {
         bfd: bfd(layer.bfd)?,
         timers: layer.timers.map(timers).transpose()?,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use fabric_core::types::printable;
 use serde::Serialize;
 
@@ -36,11 +36,16 @@ pub struct Args {
     report: Option<PathBuf>,
     /// Merge the nodes' events of the last so much time into one timeline
     #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "1h")]
-    #[arg(value_parser = humantime::parse_duration, visible_alias = "timeline", conflicts_with = "watch")]
+    #[arg(value_parser = span, visible_alias = "timeline", conflicts_with = "watch")]
     events: Option<Duration>,
     /// Print JSON; with --watch, one object a line, whenever the causes change
     #[arg(long)]
     json: bool,
+}
+
+fn span(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .map_err(|_| "write a time such as 10m or 12h, and the intent ahead of this flag")
 }
 
 #[derive(Serialize)]
@@ -97,18 +102,21 @@ impl<'a> Status<'a> {
         format!("{lines}{gap}{}{}", self.summary(), timeline.trim_end())
     }
 
-    /// A cause stays the same while its figures change.
+    /// A cause stays the same while its figures change, and is not over when it joins a larger one.
     fn changes_since(&self, before: &Status) -> Vec<String> {
         let is_among = |cause: &Cause, status: &Status| {
-            let key = |it: &Cause| {
-                (
-                    it.kind,
-                    it.nodes.clone(),
-                    it.links.clone(),
-                    it.findings.first().map(|it| it.kind).filter(|_| it.links.is_empty()),
-                )
+            let shown_by = |it: &Cause| {
+                it.findings.first().map(|first| first.kind).filter(|_| it.links.is_empty())
             };
-            status.causes.causes.iter().any(|other| key(other) == key(cause))
+            let alike = || {
+                status
+                    .causes
+                    .causes
+                    .iter()
+                    .filter(|it| (it.kind, shown_by(it)) == (cause.kind, shown_by(cause)))
+            };
+            cause.nodes.iter().all(|node| alike().any(|it| it.nodes.contains(node)))
+                && cause.links.iter().all(|link| alike().any(|it| it.links.contains(link)))
         };
         let over = before.causes.causes.iter().filter(|it| !is_among(it, self));
         let new = self.causes.causes.iter().filter(|it| !is_among(it, before));
@@ -136,7 +144,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let live = Live::new(&fabric, &args.intent, &args.access)?;
     let mut before: Option<Status> = None;
     loop {
-        let mut status = Status::of(&fabric, &live.survey(&fabric));
+        let survey = live.survey(&fabric);
+        let is_anybody_there = (0..fabric.nodes.len()).any(|id| survey.has_answered(id));
+        if let (false, None, Some(first)) = (is_anybody_there, &before, survey.findings.first()) {
+            bail!("no node answers; {}", printable(&first.to_string()));
+        }
+        let mut status = Status::of(&fabric, &survey);
         status.timeline = args.events.map(|span| Timeline::ask(&live, span));
         let changes = before.as_ref().map(|before| status.changes_since(before));
         let text = match changes {

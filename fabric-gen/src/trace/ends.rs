@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
+use fabric_core::rib::is_routable;
 use fabric_core::types::Family;
 use fabricbgpd::text::closest;
 use ipnet::IpNet;
@@ -41,6 +42,13 @@ impl Endpoint {
 /// A server that is named without a NIC takes the one on the other end's rail.
 pub fn resolve(fabric: &Fabric, typed: [&str; 2], prefers_ipv6: bool) -> Result<[Endpoint; 2]> {
     let addresses = typed.map(|text| text.parse::<IpAddr>().ok());
+    if let Some(address) = addresses.into_iter().flatten().find(|&it| !is_routable(&it.into())) {
+        bail!("{address} is not routed: it is link-local, multicast or of the loopback");
+    }
+    ensure!(
+        !prefers_ipv6 || addresses.iter().flatten().all(IpAddr::is_ipv6),
+        "--ipv6 does not go with an IPv4 address"
+    );
     let usual = if prefers_ipv6 { Family::Ipv6 } else { fabric.families[0] };
     let family = addresses.into_iter().flatten().next().map_or(usual, Family::of_address);
     let find = |side: usize, position| match addresses[side] {
@@ -91,6 +99,10 @@ fn place_of(fabric: &Fabric, address: IpAddr) -> Place {
 fn named(fabric: &Fabric, typed: &str, family: Family, position: Option<u32>) -> Result<Endpoint> {
     let (name, nic_name) =
         typed.split_once(':').map_or((typed, None), |(name, nic)| (name, Some(nic)));
+    ensure!(
+        fabric.externals.iter().all(|it| it.name != name),
+        "{name} is an external router: give an address behind it"
+    );
     let machines = fabric.machines(HostChoice::All);
     let Some(&machine) = machines.iter().find(|&&it| fabric.name_of(it).eq_ignore_ascii_case(name))
     else {
@@ -110,7 +122,7 @@ fn named(fabric: &Fabric, typed: &str, family: Family, position: Option<u32>) ->
                 None => nics.iter().find(|nic| Some(nic.position) == position).or(nics.first()),
             };
             let names = || Vec::from_iter(nics.iter().map(|nic| nic.name.as_str())).join(", ");
-            let nic = nic.with_context(|| format!("{name} has no such NIC, but: {}", names()))?;
+            let nic = nic.with_context(|| format!("{name} has no such NIC; it has {}", names()))?;
             (&nic.addresses, Place::Server(index, nic.leaf))
         }
     };

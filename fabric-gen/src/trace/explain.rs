@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
+use super::ends::{Endpoint, Place};
+use super::lookup::Forwarding;
 use super::walk::{Fate, Step};
 use crate::causes::{self, Cause, Effect, Kind};
 use crate::live::{Expected, Live};
@@ -26,9 +28,11 @@ impl Ways<'_> {
                 .routes(node)
                 .into_iter()
                 .filter(|(it, _)| it.contains(&self.destination));
-            let is_own =
-                self.fabric.nodes[node].announced().any(|it| it.contains(&self.destination));
-            let longest = routes.max_by_key(|(prefix, _)| prefix.prefix_len()).filter(|_| !is_own);
+            let own =
+                self.fabric.nodes[node].announced().filter(|it| it.contains(&self.destination));
+            let own_length = own.map(|it| it.prefix_len()).max();
+            let longest = routes.max_by_key(|(prefix, _)| prefix.prefix_len());
+            let longest = longest.filter(|(prefix, _)| Some(prefix.prefix_len()) > own_length);
             longest
                 .into_iter()
                 .flat_map(|(_, ports)| ports)
@@ -51,7 +55,8 @@ impl Ways<'_> {
     }
 }
 
-pub fn notes(live: &Live, steps: &[Step], destination: IpAddr, has_flow: bool) -> Vec<String> {
+pub fn notes(live: &Live, steps: &[Step], to: Endpoint, has_flow: bool) -> Vec<String> {
+    let destination = to.address;
     let mut whole = live.fabric.clone();
     for node in &mut whole.nodes {
         node.state = State::Live;
@@ -69,15 +74,44 @@ pub fn notes(live: &Live, steps: &[Step], destination: IpAddr, has_flow: bool) -
         })
     };
     let intended = ways.beyond(at_nodes().flat_map(|(id, _)| ways.from(id)).collect());
+    let borders = ways
+        .expected
+        .external_prefixes()
+        .into_iter()
+        .filter(|(_, it)| it.contains(&destination) && to.place == Place::Elsewhere);
+    let borders = BTreeSet::from_iter(borders.map(|(border, _)| border));
     let asked =
-        BTreeSet::from_iter(intended.iter().map(|end| end.node).chain(at_nodes().map(|it| it.0)));
+        &borders | &intended.iter().map(|end| end.node).chain(at_nodes().map(|it| it.0)).collect();
     let survey =
         live.survey_some(live.fabric, |it| matches!(it, Machine::Node(id) if asked.contains(&id)));
     let causes = causes::find(live.fabric, &survey, |id| asked.contains(&id)).causes;
 
-    let mut notes = Vec::new();
+    let mut narrowings: Vec<(Narrowing, Vec<&String>)> = Vec::new();
+    for (narrowing, name) in
+        at_nodes().filter_map(|(id, step)| Some((narrowing(&ways, id, step, &causes)?, &step.node)))
+    {
+        match narrowings.iter_mut().find(|(known, _)| *known == narrowing) {
+            Some((_, names)) => names.push(name),
+            None => narrowings.push((narrowing, vec![name])),
+        }
+    }
+    let note = |(Narrowing { verb, rest }, names): (Narrowing, Vec<_>)| {
+        format!("It {verb} at {}{rest}", some_of(&names, 4))
+    };
+    let mut notes = Vec::from_iter(narrowings.into_iter().map(note));
+    let is_way_out =
+        |end: &End| borders.contains(&end.node) && matches!(whole.port(*end).far, Far::External(_));
+    let at_borders = causes.iter().filter(|it| {
+        it.ends.iter().any(is_way_out)
+            || it.effect != Effect::None && it.node_ids.iter().any(|id| borders.contains(id))
+    });
+    notes.extend(at_borders.map(|cause| format!("At the way out, {}", cause.text)));
+    if matches!(to.place, Place::Rack(_)) {
+        notes.push(format!(
+            "No host of the intent has {destination}, so it is followed only to its rack"
+        ));
+    }
     for (id, step) in at_nodes() {
-        notes.extend(narrowing(&ways, id, step, &causes));
         notes.extend(faults_in_use(&whole, id, step, &causes));
         let is_undecided = step.forwarding.as_ref().is_some_and(|it| it.chosen.is_none());
         if has_flow && is_undecided {
@@ -97,8 +131,15 @@ pub fn notes(live: &Live, steps: &[Step], destination: IpAddr, has_flow: bool) -
     notes
 }
 
-fn narrowing(ways: &Ways, id: NodeId, step: &Step, causes: &[Cause]) -> Option<String> {
-    let (name, wanted) = (&step.node, ways.from(id));
+/// A sentence, but for the nodes that it is about.
+#[derive(PartialEq)]
+struct Narrowing {
+    verb: &'static str,
+    rest: String,
+}
+
+fn narrowing(ways: &Ways, id: NodeId, step: &Step, causes: &[Cause]) -> Option<Narrowing> {
+    let wanted = ways.from(id);
     let port_name = |&end: &End| &ways.fabric.port(end).name;
     let members = step.forwarding.iter().flat_map(|it| &it.members);
     let lacking = Vec::from_iter(
@@ -126,26 +167,35 @@ fn narrowing(ways: &Ways, id: NodeId, step: &Step, causes: &[Cause]) -> Option<S
     };
     let certain = texts(&|it| it.effect != Effect::None);
     let possible = texts(&|it| matches!(it.kind, Kind::Setup | Kind::Unreachable));
+    // A pin with no source is a host route in the main table.
+    let is_pinned = |it: &Forwarding| {
+        it.is_by_rule
+            || ways.fabric.steering.pinned_paths.is_some()
+                && it.prefix == ways.destination.to_string()
+                && !ways
+                    .fabric
+                    .nodes
+                    .iter()
+                    .flat_map(|node| node.announced())
+                    .any(|own| own == ways.destination.into())
+    };
     let why = match (&certain[..], &possible[..]) {
-        _ if step.forwarding.as_ref().is_some_and(|it| it.is_by_rule) => {
-            "the path is pinned".into()
-        }
+        _ if step.forwarding.as_ref().is_some_and(is_pinned) => "the path is pinned".into(),
         ([], []) => format!(
             "no fault is in sight; ask its daemon, as with `fabricctl explain {}`",
             ways.destination
         ),
-        ([], _) => format!("perhaps since {}", possible.join("; ")),
+        ([], _) => format!("all that is in sight is {}", possible.join("; ")),
         _ => certain.join("; "),
     };
     let (all, left) = (wanted.len(), wanted.len() - lacking.len());
     let ports = some_of(&Vec::from_iter(lacking.iter().map(port_name)), 4);
-    Some(match (&step.fate, left) {
-        (Some(_), _) => format!("It ends at {name}: {why}"),
-        (None, 0) => format!("It takes a detour at {name}, in place of {ports}: {why}"),
-        (None, _) => {
-            format!("It narrows at {name} from {all} ports to {left}, without {ports}: {why}")
-        }
-    })
+    let (verb, rest) = match (&step.fate, left) {
+        (Some(_), _) => ("ends", format!(": {why}")),
+        (None, 0) => ("takes a detour", format!(", in place of {ports}: {why}")),
+        (None, _) => ("narrows", format!(" from {all} ports to {left}, without {ports}: {why}")),
+    };
+    Some(Narrowing { verb, rest })
 }
 
 /// What is wrong with the links that packets do take.

@@ -125,7 +125,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         paths: fates(&steps).fold(0, |sum: u64, it| sum.saturating_add(it.2)),
         delivered: share(is_delivered),
         unknown: share(|fate| matches!(fate, Fate::Unknown(_))),
-        notes: explain::notes(&live, &steps, to.address, flow.is_some()),
+        notes: explain::notes(&live, &steps, to, flow.is_some()),
         steps,
     };
     match args.json {

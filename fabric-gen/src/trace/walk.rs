@@ -136,7 +136,8 @@ impl Walk<'_> {
     ) {
         let mut alike: Vec<(Result<Forwarding, Fate>, Inflow)> = Vec::new();
         for (ingress, inflow) in inflows {
-            let outcome = outcome(machine, &ingress, &inflow, lookup);
+            let outcome = outcome(machine, &ingress, &inflow, lookup)
+                .map_err(|fate| self.blame_nics(fate, machine, lookup));
             match alike.iter_mut().find(|(known, _)| *known == outcome) {
                 Some((_, all)) => all.add(&inflow),
                 None => alike.push((outcome, inflow)),
@@ -160,6 +161,20 @@ impl Walk<'_> {
                 forwarding,
             });
         }
+    }
+
+    /// A server loses its routes with its NIC's link.
+    fn blame_nics(&self, fate: Fate, machine: Machine, lookup: &Result<Lookup>) -> Fate {
+        let (Fate::Ends(why), Machine::Server(index), Ok(lookup)) = (&fate, machine, lookup) else {
+            return fate;
+        };
+        let fault = |nic: &Nic| {
+            Some(format!("; on {}, {}", nic.name, lookup.ports.get(&nic.name)?.fault()?))
+        };
+        Fate::Ends(
+            why.clone()
+                + &String::from_iter(self.live.fabric.servers[index].nics.iter().filter_map(fault)),
+        )
     }
 
     fn forward(

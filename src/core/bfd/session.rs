@@ -259,7 +259,8 @@ impl Session {
             self.polling.map_or(self.advertised.tx, |old| old.tx.min(self.advertised.tx));
         if let Some(remote) = self.remote {
             let on_demand = remote.demand && remote.state == State::Up && self.state == State::Up;
-            if remote.required_min_rx.is_zero() || on_demand && self.polling.is_none() {
+            let is_polling = self.polling.is_some() || self.loss.is_polling();
+            if remote.required_min_rx.is_zero() || on_demand && !is_polling {
                 return None;
             }
             interval = interval.max(remote.required_min_rx);

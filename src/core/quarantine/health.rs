@@ -19,6 +19,7 @@ const READINGS_WITH_ERRORS: usize = 3;
 const PACKETS_AN_ERROR: u64 = 1_000_000;
 /// A link that has been good for as long starts with the shortest probation again.
 const LONGEST_PROBATION: Duration = Duration::from_secs(3600);
+const DEAD_AFTER: Duration = Duration::from_secs(10);
 /// Fewer Polls than this say too little about the rate of loss.
 const FEWEST_POLLS: u64 = 25;
 
@@ -59,12 +60,15 @@ impl<T> Recent<T> {
 #[derive(Clone, Copy, Debug)]
 struct Verdict {
     sign: Sign,
-    probation: Duration,
+    /// How often its probation is doubled.
+    relapses: u32,
     latest_sign: Time,
 }
 
 #[derive(Debug, Default)]
 pub struct LinkHealth {
+    /// Without them it is never bad.
+    settings: Option<Settings>,
     recent_flaps: Recent,
     /// Each with the totals from just before it.
     recent_losses: Recent<Polls>,
@@ -72,40 +76,51 @@ pub struct LinkHealth {
     flaps: u64,
     polls: Polls,
     received: Option<Received>,
-    /// `None` while no routes pass.
-    in_service_since: Option<Time>,
+    /// Whether routes pass, and since when that is so or not.
+    is_in_service: bool,
+    since: Time,
     /// It has been in service since its last flap. So one failure is one flap, however many of
     /// carrier, BFD and the hold timer notice it.
     can_flap: bool,
     verdict: Option<Verdict>,
-    /// The last probation that it has served, and when that ended.
-    served: Option<(Duration, Time)>,
+    /// The relapses of the last probation that it has served, and when that ended.
+    served: Option<(u32, Time)>,
 }
 
 impl LinkHealth {
+    pub fn configure(&mut self, settings: Option<Settings>) {
+        self.settings = settings;
+        if settings.is_none() {
+            self.clear();
+        }
+    }
+
     pub fn set_in_service(&mut self, now: Time, is_in_service: bool) {
-        self.in_service_since = is_in_service.then(|| self.in_service_since.unwrap_or(now));
+        if self.is_in_service != is_in_service {
+            (self.is_in_service, self.since) = (is_in_service, now);
+        }
         self.can_flap |= is_in_service;
     }
 
-    /// The neighbor's daemon has gone. The link is not to blame for the silence that follows.
+    /// The link is not to blame for the end of its service, but the neighbor's daemon.
     pub fn excuse_failure(&mut self) {
-        self.can_flap &= self.in_service_since.is_none();
+        self.can_flap = false;
     }
 
-    /// The link itself has failed. Here and below, a link with no `settings` is never bad.
-    pub fn failed(&mut self, now: Time, settings: Option<&Settings>) {
+    /// The link itself has failed.
+    pub fn failed(&mut self, now: Time) {
         if std::mem::take(&mut self.can_flap) {
-            (self.flaps, self.in_service_since) = (self.flaps + 1, None);
+            self.flaps += 1;
+            self.set_in_service(now, false);
             let count = self.recent_flaps.push(now, ());
-            if settings.is_some_and(|it| count >= it.flaps) || self.verdict.is_some() {
-                self.condemn(now, Sign::Flaps, settings);
+            if self.settings.is_some_and(|it| count >= it.flaps) || self.verdict.is_some() {
+                self.condemn(now, Sign::Flaps);
             }
         }
     }
 
     /// The last `lost` of so many Polls had no answer. A burst is one sign.
-    pub fn polled(&mut self, now: Time, sent: u32, lost: u32, settings: Option<&Settings>) {
+    pub fn polled(&mut self, now: Time, sent: u32, lost: u32) {
         self.polls.sent += u64::from(sent.saturating_sub(lost));
         let before = self.polls;
         self.polls =
@@ -113,29 +128,30 @@ impl LinkHealth {
         // A stray loss does not spoil a probation, or a long one would never end.
         let enough = if self.verdict.is_some() { 2 } else { LOSSES };
         if lost > 0 && self.recent_losses.push(now, before) >= enough {
-            self.condemn(now, Sign::Loss, settings);
+            self.condemn(now, Sign::Loss);
         }
     }
 
-    pub fn counters_read(&mut self, now: Time, received: Received, settings: Option<&Settings>) {
+    pub fn counters_read(&mut self, now: Time, received: Received) {
         let Some(before) = self.received.replace(received) else { return };
         let errors = received.errors.saturating_sub(before.errors);
         let packets = received.packets.saturating_sub(before.packets);
         if errors > 0 && errors.saturating_mul(PACKETS_AN_ERROR) >= packets {
             let count = self.recent_errors.push(now, ());
             if count >= READINGS_WITH_ERRORS || self.verdict.is_some() {
-                self.condemn(now, Sign::Errors, settings);
+                self.condemn(now, Sign::Errors);
             }
         }
     }
 
     /// Makes the link bad, or starts its probation over.
-    fn condemn(&mut self, now: Time, sign: Sign, settings: Option<&Settings>) {
-        let Some(settings) = settings else { return };
+    fn condemn(&mut self, now: Time, sign: Sign) {
         let served = self.served.filter(|&(_, end)| now - end < LONGEST_PROBATION);
-        let doubled = served.map(|(last, _)| (last * 2).min(LONGEST_PROBATION));
-        let probation = doubled.unwrap_or_default().max(settings.probation);
-        self.verdict.get_or_insert(Verdict { sign, probation, latest_sign: now }).latest_sign = now;
+        let relapses = served.map_or(0, |(relapses, _)| relapses + 1);
+        if self.settings.is_some() {
+            self.verdict.get_or_insert(Verdict { sign, relapses, latest_sign: now }).latest_sign =
+                now;
+        }
     }
 
     /// Why it is bad, if it is.
@@ -144,18 +160,21 @@ impl LinkHealth {
     }
 
     pub fn probation(&self) -> Option<Duration> {
-        self.verdict.map(|verdict| verdict.probation)
+        let factor = 2_u32.saturating_pow(self.verdict?.relapses);
+        Some(self.settings?.probation.saturating_mul(factor).min(LONGEST_PROBATION))
     }
 
     /// A probation runs only while the link is in service, since a dead link shows no signs.
     pub fn probation_end(&self) -> Option<Time> {
-        let Verdict { probation, latest_sign, .. } = self.verdict?;
-        Some(self.in_service_since?.max(latest_sign) + probation)
+        let start = self.since.max(self.verdict?.latest_sign);
+        self.probation().filter(|_| self.is_in_service).map(|probation| start + probation)
     }
 
+    /// After a probation only its flaps are remembered, or one stray loss would make it bad again.
     pub fn tick(&mut self, now: Time) {
         if self.probation_end().is_some_and(|end| end <= now) {
-            self.served = self.verdict.take().map(|verdict| (verdict.probation, now));
+            self.served = self.verdict.take().map(|verdict| (verdict.relapses, now));
+            (self.recent_losses, self.recent_errors) = Default::default();
         }
     }
 
@@ -163,6 +182,15 @@ impl LinkHealth {
     pub fn clear(&mut self) {
         (self.recent_flaps, self.recent_losses, self.recent_errors) = Default::default();
         (self.verdict, self.served) = (None, None);
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        self.is_in_service
+    }
+
+    /// It has been out of service for longer than between two flaps.
+    pub fn is_dead(&self, now: Time) -> bool {
+        !self.is_in_service && now - self.since > DEAD_AFTER
     }
 
     pub fn flaps(&self) -> u64 {

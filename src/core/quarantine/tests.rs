@@ -17,6 +17,12 @@ fn at(seconds: u32) -> Time {
     Time::START + SECOND * seconds
 }
 
+fn watched() -> LinkHealth {
+    let mut health = LinkHealth::default();
+    health.configure(Some(Settings::default()));
+    health
+}
+
 fn ends(side: usize) -> Endpoints {
     let addresses = [[10, 0, 0, 0].into(), [10, 0, 0, 1].into()];
     Endpoints { port: None, local: addresses[side], remote: addresses[1 - side] }
@@ -46,7 +52,7 @@ impl Link {
             delay,
             stalled_until: [Time::START; 2],
             random: Rng::with_seed(seed),
-            health: LinkHealth::default(),
+            health: watched(),
         };
         for side in 0..2 {
             let timers =
@@ -58,7 +64,7 @@ impl Link {
     }
 
     fn step(&mut self) {
-        let (now, settings) = (self.now + STEP, Some(&Settings::default()));
+        let now = self.now + STEP;
         self.now = now;
         for side in (0..2).filter(|&side| self.stalled_until[side] <= now) {
             while let Some((_, packet)) = self.packets[side].pop_front_if(|(at, _)| *at <= now) {
@@ -73,9 +79,9 @@ impl Link {
                         self.health.set_in_service(now, change == BfdChange::Up);
                     }
                     Output::Report(_, report) if side == 0 => {
-                        self.health.polled(now, report.polls, report.lost, settings);
+                        self.health.polled(now, report.polls, report.lost);
                         if report.had_outage {
-                            self.health.failed(now, settings);
+                            self.health.failed(now);
                         }
                     }
                     _ => {}
@@ -157,13 +163,13 @@ fn each_silence_in_either_direction_is_one_flap() {
 
 fn flap(health: &mut LinkHealth, second: u32) {
     health.set_in_service(at(second), true);
-    health.failed(at(second), Some(&Settings::default()));
+    health.failed(at(second));
     health.set_in_service(at(second + 1), true);
 }
 
 #[test]
 fn each_probation_is_twice_as_long_up_to_an_hour_and_an_hour_of_health_forgives() {
-    let (mut health, mut second) = (LinkHealth::default(), 0);
+    let (mut health, mut second) = (watched(), 0);
     for (pause, probation) in [30, 60, 120, 240, 480, 960, 1920, 3600, 3600]
         .map(|it| (10, it))
         .into_iter()
@@ -180,7 +186,7 @@ fn each_probation_is_twice_as_long_up_to_an_hour_and_an_hour_of_health_forgives(
 
 #[test]
 fn a_probation_stands_still_while_the_link_is_down() {
-    let mut health = LinkHealth::default();
+    let mut health = watched();
     (0..3).for_each(|second| flap(&mut health, second));
     health.set_in_service(at(10), false);
     health.tick(at(1000));
@@ -190,12 +196,23 @@ fn a_probation_stands_still_while_the_link_is_down() {
 }
 
 #[test]
+fn a_stray_loss_after_a_probation_is_no_relapse_and_a_reload_shortens_one() {
+    let mut health = watched();
+    health.set_in_service(at(0), true);
+    (0..5).for_each(|second| health.polled(at(second), 5, 1));
+    health.configure(Some(Settings { probation: SECOND, ..Settings::default() }));
+    health.tick(at(5));
+    health.polled(at(6), 5, 1);
+    assert_eq!(health.sign(), None);
+}
+
+#[test]
 fn errors_count_when_they_go_on_and_are_not_rare() {
     let sign = |packets: u64, errors: [u64; 5]| {
-        let mut health = LinkHealth::default();
+        let mut health = watched();
         for (reading, errors) in (0..).zip(errors) {
             let received = Received { packets: packets * u64::from(reading), errors };
-            health.counters_read(at(3 * reading), received, Some(&Settings::default()));
+            health.counters_read(at(3 * reading), received);
         }
         health.sign()
     };

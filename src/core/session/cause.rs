@@ -73,6 +73,15 @@ impl Cause {
             }
     }
 
+    /// Whether the neighbor's daemon has gone, or has let us go.
+    pub fn is_end_of_neighbor(&self) -> bool {
+        let is_farewell = matches!(
+            self.code(),
+            Some(ErrorCode::ADMINISTRATIVE_SHUTDOWN | ErrorCode::PEER_DECONFIGURED)
+        );
+        is_farewell || matches!(self, Cause::Closed(_) | Cause::Replaced)
+    }
+
     pub(super) fn is_collision(&self) -> bool {
         self.code() == Some(ErrorCode::CONNECTION_COLLISION)
     }

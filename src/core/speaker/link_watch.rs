@@ -24,12 +24,13 @@ pub(super) fn errors_counted(
         neighbors.run(id, context, |neighbor, context| {
             let port = neighbor.port(context.routing.ports());
             if let Some(&received) = port.and_then(|port| counters.ports.get(&port.name)) {
-                let settings = neighbor.quarantine_settings(context.config);
-                neighbor.health.counters_read(context.now, received, settings);
+                neighbor.health.counters_read(context.now, received);
             }
             examine(neighbor, counters.has_bad_signatures, context);
         });
     }
+    // A bad link may have been dead for long enough by now.
+    review(neighbors, context);
 }
 
 /// Looks into a session that is down with no word from the neighbor.
@@ -57,9 +58,17 @@ pub(super) fn echoed(
     neighbors: &mut Neighbors,
     context: &mut Context,
 ) {
-    let is_asked = |it: &Neighbor| it.location.ends() == Ok(ends) && !it.is_established();
-    let Some(id) = neighbors.find(is_asked) else { return };
+    let Some(id) = neighbors.find(|it| it.location.ends() == Ok(ends)) else { return };
     neighbors.run(id, context, |neighbor, context| {
+        if std::mem::take(&mut neighbor.bfd.awaits_echo) {
+            if is_answered && neighbor.bfd.has_failed() {
+                neighbor.health.excuse_failure();
+            }
+            return;
+        }
+        if neighbor.is_established() {
+            return;
+        }
         let works_both_ways = is_answered || neighbor.bfd.is_up();
         if let Some(fault) = neighbor.diagnosis.conclude(context.now, works_both_ways) {
             context.actions.warn(Topic::Link, Some(&neighbor.name), fault.to_string());
@@ -75,10 +84,10 @@ pub(super) fn bfd_reported(
 ) {
     let Some(id) = neighbors.find(|it| it.bfd.runs_between(ends)) else { return };
     neighbors.run(id, context, |neighbor, context| {
-        let (now, settings) = (context.now, neighbor.quarantine_settings(context.config));
-        neighbor.health.polled(now, report.polls, report.lost, settings);
+        let now = context.now;
+        neighbor.health.polled(now, report.polls, report.lost);
         if report.had_outage {
-            neighbor.health.failed(now, settings);
+            neighbor.health.failed(now);
         }
         if report.is_unheard {
             neighbor.diagnosis.heard = Some(now);
@@ -107,9 +116,14 @@ pub(super) fn review(neighbors: &mut Neighbors, context: &mut Context) {
     if context.node.is_exiting || !neighbors.iter().any(is_concerned) {
         return;
     }
-    let drains = context.drains;
+    let (now, drains) = (context.now, context.drains);
+    // It takes no other link's place, and is out already if it should come back.
+    let is_dead = |it: &Neighbor| {
+        it.health.sign().is_some() && it.health.is_dead(now) && !it.can_carry_traffic()
+    };
     let condition = |it: &Neighbor| match it.health.sign() {
         None => (it.can_carry_traffic() && !it.is_drained(drains)).then_some(Condition::Good),
+        Some(_) if is_dead(it) => None,
         Some(_) if drains.exempt.contains(&it.name) => Some(Condition::Exempt),
         Some(_) if it.is_quarantined => Some(Condition::Out),
         Some(_) => Some(Condition::Bad),
@@ -121,7 +135,9 @@ pub(super) fn review(neighbors: &mut Neighbors, context: &mut Context) {
         neighbors.iter().filter_map(|it| Some((it.settings.role, link(it), condition(it)?)));
     let out: BTreeSet<_> = quarantine::choose(sessions, context.config.quarantine.percent);
     let belongs_out = |it: &Neighbor| {
-        out.contains(&link(it)) && it.settings.quarantine && !drains.exempt.contains(&it.name)
+        (out.contains(&link(it)) || is_dead(it))
+            && it.settings.quarantine
+            && !drains.exempt.contains(&it.name)
     };
     for id in neighbors.ids(|it| belongs_out(it) != it.is_quarantined) {
         let is_out = belongs_out(&neighbors[id]);

@@ -10,7 +10,7 @@ use crate::yaml::Value;
 
 const EVPN: &str =
     "fabricbgpd carries only IPv4 and IPv6 unicast; keep FRR on a node that needs more";
-const BMP: &str = "there is no BMP; use `metrics` and `fabricctl --json`";
+const BMP: &str = "list the collectors by hand, under the key `bmp`";
 
 pub(super) fn line(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str]) -> Parsed {
     *block = match (words, &*block) {

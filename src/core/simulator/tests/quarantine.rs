@@ -135,3 +135,17 @@ fn in_random_fabrics_a_quarantine_is_just_a_drain_and_leaves_nothing_behind() {
     };
     assert!((0..100).into_par_iter().map(count_quarantines).sum::<usize>() > 100);
 }
+
+#[test]
+fn a_link_that_has_flapped_and_died_leaves_its_place_to_a_lossy_one() {
+    let mut bench = Bench::running(with_bfd(Design::two_tiers(3, 2, 1).announcing(0)), 0);
+    let [dying, lossy, good] = [2, 3, 4].map(|spine| bench.design.cable(0, spine));
+    for change in [Change::Cut, Change::Mend, Change::Cut, Change::Mend, Change::Cut] {
+        bench.change(change(dying)).network.run_for(SECOND);
+    }
+    bench.lose_packets(0, lossy);
+    bench.network.run_for(SECOND * 10);
+    assert_eq!(bench.cables_to(0, 1), [lossy, good].into());
+    bench.change(Change::CountErrors(0, ErrorCounters::default())).network.run_for(SECOND);
+    assert_eq!(bench.cables_to(0, 1), [good].into());
+}

@@ -15,6 +15,8 @@ pub struct BfdClient {
     running: Option<(Endpoints, BfdTimers)>,
     /// The latest news of that session.
     pub(super) last: Option<BfdChange>,
+    /// It has just failed. If the neighbor's kernel still answers, the link is not the cause.
+    pub awaits_echo: bool,
 }
 
 impl BfdClient {

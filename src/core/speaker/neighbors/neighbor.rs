@@ -127,10 +127,6 @@ impl Neighbor {
         ports.get(self.location.last_port()?)
     }
 
-    pub fn quarantine_settings<'a>(&self, config: &'a Config) -> Option<&'a settings::Quarantine> {
-        self.settings.quarantine.then_some(&config.quarantine)
-    }
-
     pub fn is_dynamic(&self) -> bool {
         matches!(self.settings.peer, Peer::Range { .. })
     }
@@ -168,9 +164,7 @@ impl Neighbor {
         self.bfd.set(self.location.ends().ok(), &self.settings, context.actions);
         let is_in_service = self.session.established().is_some() && !self.bfd.has_failed();
         self.health.set_in_service(context.now, is_in_service);
-        if !self.settings.quarantine {
-            self.health.clear();
-        }
+        self.health.configure(self.settings.quarantine.then_some(context.config.quarantine));
         // A session that has just been closed keeps `established` until its event is handled.
         if self.has_routes() && self.session.established().is_some() == self.is_established() {
             self.exchange_routes(context);
@@ -196,7 +190,7 @@ impl Neighbor {
             };
             let old_port = old.port.and_then(|port| context.routing.ports().get(port));
             if old_port.is_some_and(|port| !port.up) {
-                self.health.failed(context.now, self.quarantine_settings(context.config));
+                self.health.failed(context.now);
             }
             self.diagnosis = Diagnosis::default();
             self.drop_routes(context);
@@ -371,8 +365,8 @@ impl Neighbor {
         }
         (self.since, self.diagnosis) = (context.now, Diagnosis::default());
         if cause.code() == Some(ErrorCode::HOLD_TIMER_EXPIRED) {
-            self.health.failed(context.now, self.quarantine_settings(context.config));
-        } else if matches!(cause, Cause::Closed(_) | Cause::Replaced) {
+            self.health.failed(context.now);
+        } else if cause.is_end_of_neighbor() && self.health.is_in_service() {
             self.health.excuse_failure();
         }
         let text = match &self.negotiated {
@@ -519,6 +513,10 @@ impl Neighbor {
                 self.drop_routes(context);
                 context.actions.warn(Topic::Bfd, Some(&self.name), "down: the path has failed");
                 self.session.reset(context.now, cease(ErrorCode::BFD_DOWN));
+                if let (Ok(ends), true) = (self.location.ends(), self.settings.quarantine) {
+                    self.bfd.awaits_echo = true;
+                    context.actions.push(Action::Echo(ends));
+                }
             }
         }
     }
