@@ -56,7 +56,15 @@ pub fn parse_with_keys(
     parse_as(text, file, false, read_key)
 }
 
-/// The same, with the default of `fpm`.
+/// The collectors that are given by their address alone, if a config could have them.
+pub fn check_collectors(
+    addresses: &yaml::At<yaml::List<yaml::AddressAndPort>>,
+) -> Result<(), yaml::Problem> {
+    let entry = |&address| yaml::At { value: yaml::ShortOr::Short(address), line: addresses.line };
+    resolve::collectors(&Vec::from_iter(addresses.0.iter().map(entry))).map(drop)
+}
+
+/// As [`parse_with_keys`], with the default of `fpm`.
 fn parse_as(
     text: &str,
     file: &Path,
@@ -84,11 +92,3 @@ fn read_key_file(file: &Path) -> Result<Secret, String> {
 mod policy_tests;
 #[cfg(test)]
 mod tests;
-
-/// The collectors that are given by their address alone, if a config could have them.
-pub fn check_collectors(
-    addresses: &yaml::At<yaml::List<yaml::AddressAndPort>>,
-) -> Result<(), yaml::Problem> {
-    let entry = |&address| yaml::At { value: yaml::ShortOr::Short(address), line: addresses.line };
-    resolve::collectors(&Vec::from_iter(addresses.0.iter().map(entry))).map(drop)
-}

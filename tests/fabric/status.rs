@@ -98,14 +98,19 @@ fn expect_named(site: &Site, faults: &[Fault]) {
 #[test]
 fn the_first_lines_name_each_fault() {
     let switches = setting("STATUS_SWITCHES", 4);
-    let site = Site::up(&format!(
+    let intent = format!(
         "name: t\nspines: {switches}\nleaves: {switches}\nbfd: {{interval: {}ms, multiplier: 5}}\n\
          nodes: {{spine4: {{daemon: frr}}, leaf4: {{daemon: bird}}}}\n",
         200 * switches.div_ceil(8)
-    ));
-    FAULTS.chunks(2).for_each(|pair| expect_named(&site, pair));
+    );
+    // Each round has its own lab, since a link that fails in both would earn ever longer quarantines.
+    let strike = |at_once| {
+        let site = Site::up(&intent);
+        FAULTS.chunks(at_once).for_each(|faults| expect_named(&site, faults));
+    };
+    strike(2);
     if setting("STATUS_ALONE", 0) > 0 {
-        FAULTS.chunks(1).for_each(|alone| expect_named(&site, alone));
+        strike(1);
     }
 }
 

@@ -18,8 +18,9 @@ pub struct Answers {
 impl Answers {
     pub fn ask(via: &Via, node: &str, questions: &[(&str, String)]) -> Result<Answers> {
         let ask = |(name, command): &(&str, String)| format!("echo '{MARK}{name}'; {command}\n");
-        let mut output =
-            via.run(node, &(questions.iter().map(ask).collect::<String>() + "true"))?;
+        let commands: String = questions.iter().map(ask).collect();
+        // Programs start sooner with no locale to load, and complain in the same words everywhere.
+        let mut output = via.run(node, &format!("export LC_ALL=C\n{commands}true"))?;
         let stdout = std::mem::take(&mut output.stdout);
         let sections = stdout.split(MARK).skip(1).filter_map(|section| section.split_once('\n'));
         let sections = sections.map(|(name, text)| (name.trim().to_owned(), text.to_owned()));

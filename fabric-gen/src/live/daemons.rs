@@ -92,8 +92,10 @@ pub fn questions(daemon: Daemon, wanted: &str, patience: Duration) -> Vec<(&'sta
     let within =
         format!("$(command -v timeout > /dev/null && echo timeout {})", patience.as_secs().max(1));
     let unless_silent = "[ -z \"$status\" ] ||";
-    let unless_wanted =
-        format!("{unless_silent} echo \"$status\" | grep -q {} ||", config::digest(wanted));
+    let unless_status_has =
+        |text: &str| format!("case $status in *{text}*) ;; *) false ;; esac ||");
+    let unless_wanted = format!("{unless_silent} {}", unless_status_has(&config::digest(wanted)));
+    let unless_deferred = unless_status_has("deferred_resets");
     let questions: &[(_, &str)] = match daemon {
         Daemon::Fabricbgpd => &[
             ("status", &format!("status=$({within} fabricctl --json status); echo \"$status\"")),
@@ -103,7 +105,7 @@ pub fn questions(daemon: Daemon, wanted: &str, patience: Duration) -> Vec<(&'sta
             (
                 "file text",
                 &format!(
-                    r#"{unless_wanted} echo "$status" | grep -q deferred_resets ||
+                    r#"{unless_wanted} {unless_deferred}
                     cat "$(echo "$status" | sed -n 's/.*"config_file": "\(.*\)".*/\1/p')" 2> /dev/null"#
                 ),
             ),

@@ -38,15 +38,16 @@ pub fn questions(fabric: &Fabric, machine: Machine, wanted: &Setup) -> Vec<(&'st
     let scripts = folders.map(|folder| format!("{folder}/{SETUP_SCRIPT}")).join(" ");
     // A node has a file for each port. They become the shell's arguments, so that one process reads all.
     let files = format!(
-        "IFS='\n'; set -- $(ls {NETWORKD}{}* 2> /dev/null; grep -lsF '{sysctl_mark}' /etc/sysctl.d/*.conf; \
-         grep -lsF '{script_mark}' {scripts}); unset IFS; [ $# = 0 ] || sha256sum \"$@\"",
+        "IFS='\n'; set -- $(for file in {NETWORKD}{}*; do [ ! -e \"$file\" ] || echo \"$file\"; done; \
+         grep -lsF '{sysctl_mark}' /etc/sysctl.d/*.conf; grep -lsF '{script_mark}' {scripts}); \
+         unset IFS; [ $# = 0 ] || sha256sum \"$@\"",
         networkd_prefix(fabric, machine)
     );
     let mut questions = vec![
         ("sysctls", format!("(cd /proc/sys && grep -sH . {SYSCTLS} {})", paths.join(" "))),
         ("files", files),
         ("mtu lines", "[ $# = 0 ] || grep -h -e ^MTUBytes= -e ' mtu [0-9]' \"$@\"".into()),
-        ("networkd", "ls -d /run/systemd/netif/state 2> /dev/null".into()),
+        ("networkd", "[ ! -e /run/systemd/netif/state ] || echo yes".into()),
     ];
     if matches!(machine, Machine::Server(_)) {
         questions.extend([
