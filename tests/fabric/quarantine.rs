@@ -218,3 +218,20 @@ fn a_neighbor_that_hangs_and_is_killed_or_that_stops_cleanly_is_no_flap_but_a_si
     clos.expect_quiet();
     assert_eq!(flaps(), [1, 1]);
 }
+
+/// BIRD makes a new BFD session after each failure, and drops the Polls that name the old one.
+#[test]
+fn our_own_stall_is_no_flap_of_the_link() {
+    let clos = Clos::running(&[Daemon::BIRD2, Daemon::BIRD3], &[OURS], WITH_BFD);
+    let [leaf, spines @ ..] = clos.nodes(["leaf1", "spine1", "spine2"]);
+    for _ in 0..4 {
+        clos.expect_quiet();
+        expect_eq(|| leaf.neighbors().iter().all(|it| it.bfd == Bfd::Up), true);
+        must(leaf.signal(Signal::SIGSTOP));
+        expect_eq(|| spines.iter().all(|it| it.ports_to("10.0.0.1/32").is_empty()), true);
+        must(leaf.signal(Signal::SIGCONT));
+        clos.expect_shortest_paths();
+    }
+    clos.expect_quiet();
+    assert_eq!(["spine1", "spine2"].map(|name| leaf.neighbor(name).link.flaps), [0, 0]);
+}

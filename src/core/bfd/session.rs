@@ -57,6 +57,8 @@ pub(super) struct Session {
     /// When a disabled session is forgotten.
     ends_at: Option<Time>,
     loss: LossMeter,
+    /// Loss is not measured before this time.
+    measures_from: Time,
     report: Option<BfdReport>,
 }
 
@@ -64,6 +66,8 @@ pub(super) struct Session {
 struct Sent {
     at: Time,
     packet: Packet,
+    /// The longest that the next is meant to take.
+    interval: Duration,
     /// Decides the jitter of the next packet.
     draw: u32,
 }
@@ -84,6 +88,7 @@ impl Session {
             last_sent: None,
             ends_at: None,
             loss: LossMeter::default(),
+            measures_from: Time::START,
             report: None,
         }
     }
@@ -243,13 +248,28 @@ impl Session {
         if !is_news && self.next_periodic().is_none_or(|at| at > now) {
             return None;
         }
-        self.last_sent = Some(Sent { at: now, packet, draw: random.u32(..) });
-        let is_measuring = self.timers.measures_loss && self.state == State::Up;
+        self.excuse_own_stall(now);
+        let neighbors_least = self.remote.map_or(Duration::ZERO, |remote| remote.required_min_rx);
+        let interval = packet.desired_min_tx.max(neighbors_least);
+        self.last_sent = Some(Sent { at: now, packet, interval, draw: random.u32(..) });
+        let is_measuring =
+            self.timers.measures_loss && self.state == State::Up && now >= self.measures_from;
         let is_poll = self.polling.is_some() || is_measuring && self.loss.wants_poll();
         if is_measuring {
             self.report = self.loss.sent(is_poll).or(self.report);
         }
         Some(Packet { is_poll, ..packet })
+    }
+
+    /// If we have missed a beat, the neighbor may have given the session up, and BIRD then answers
+    /// no Poll. The link is not to blame, so none counts until we would know.
+    fn excuse_own_stall(&mut self, now: Time) {
+        let Some(Sent { at, packet, interval, .. }) = self.last_sent else { return };
+        let multiplier = u32::from(packet.multiplier);
+        if packet.state == State::Up && now > at + interval * multiplier.min(2) {
+            self.loss = LossMeter::default();
+            self.measures_from = now + SLOW.max(interval * multiplier);
+        }
     }
 
     /// RFC 5880 6.8.7. It is worked out afresh, so that a new interval counts at once.
