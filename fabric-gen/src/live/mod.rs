@@ -20,14 +20,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-
 use ipnet::IpNet;
 use rayon::prelude::*;
 
 use crate::model::{Fabric, HostChoice, Machine, NodeId};
 use crate::output::Renderer;
 use crate::setup::Setup;
-
 use crate::{lab, parallel};
 pub use answers::Answers;
 pub use daemons::{RunningConfig, Session, Speaker, configured_ports};

@@ -272,9 +272,9 @@ impl<'a> Node<'a> {
             router_id: node.router_id,
             mark: (node.tier == Tier::Leaf && has_anchor).then_some(node.router_id.0.to_bits()),
             drained: node.state == State::Drained,
-            // Nothing may pass through a host.
             quarantine: node.settings.quarantine != Some(false),
             bmp: &node.settings.bmp,
+            // Nothing may pass through a host.
             detours: node.settings.detours != Some(false) && node.tier != Tier::Host,
             loopbacks: &node.loopbacks,
             racks: &node.racks,

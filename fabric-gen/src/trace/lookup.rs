@@ -220,7 +220,6 @@ impl Kernel<'_> {
         &self,
         route: &Entry,
         members: &[Member],
-
         flow: Flow,
         ingress: &Ingress,
     ) -> Option<usize> {

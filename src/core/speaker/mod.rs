@@ -36,7 +36,6 @@ use self::discovery::Discovery;
 use self::drain::Drain;
 use self::event::{Action, ConnectionId, Drains, Event, Exit, Start};
 use self::lifecycle::Lifecycle;
-
 use self::neighbors::{Context, Neighbors, NodeState};
 use self::redistribution::Redistribution;
 pub use self::report::Report;
@@ -72,7 +71,6 @@ impl Speaker {
             lifecycle: Lifecycle::new(now, &config, start.warm, &mut routing, &mut actions),
             redistribution: Redistribution::new(config.clone(), &mut routing),
             drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
-
             adaptive_weights: AdaptiveWeights::default(),
             bmp: Bmp::default(),
             config,
