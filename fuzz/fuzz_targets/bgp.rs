@@ -2,13 +2,15 @@
 #![no_main]
 
 use bytes::BytesMut;
-use fabric_core::types::Family;
-use fabric_core::wire::{Codec, Message, Update};
+use fabric_core::types::{Family, PerFamily};
+use fabric_core::wire::{AddPath, Codec, Message, Update};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [options, kind, body @ ..] = data else { return };
     let [four_byte_asn, internal, extended] = [1, 2, 4].map(|bit| options & bit != 0);
+    let with_ids = PerFamily([8, 16].map(|bit| options & bit != 0));
     let codec = Codec {
+        add_path: AddPath { sends: with_ids, receives: with_ids },
         four_byte_asn,
         internal,
         sends_extended: extended,
@@ -31,7 +33,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
 });
 
-fn pass_on(codec: Codec, Update { mut attributes, announced, .. }: Update) {
+fn pass_on(codec: Codec, Update { mut attributes, announced, withdrawn, path_ids, .. }: Update) {
+    let counts = [withdrawn.len(), announced.iter().map(|(_, prefixes)| prefixes.len()).sum()];
+    let wanted = if codec.add_path.receives.any() { counts } else { [0; 2] };
+    assert_eq!([path_ids.withdrawn.len(), path_ids.announced.len()], wanted);
     if codec.internal {
         attributes.local_pref.get_or_insert(100);
     }

@@ -3,7 +3,7 @@
 //! New timers or a new MD5 key need a new session, and a plain reload resets all such sessions at
 //! once. With deferred resets the node runs a mixture instead: the loaded config, in which each of
 //! those neighbors still has what its session was opened with. An operator can then drain one link
-//! at a time, and reset its two ends together.
+//! at a time, and reset its two ends together. A multihop session has no link, and never waits.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ pub fn mixture(
         .into_iter()
         .map(|(peer, neighbor)| (peer, neighbor.clone()))
         .collect();
-    for old in running.neighbors.iter().filter(|old| kept(&old.peer)) {
+    for old in running.neighbors.iter().filter(|old| kept(&old.peer) && old.multihop.is_none()) {
         match neighbors.get_mut(&old.peer.identity()) {
             Some(new) if old.needs_reset(new) => *new = old.updated_in_session(new),
             None if removal == Removal::Deferred => {
@@ -40,12 +40,18 @@ pub fn mixture(
     Config { neighbors: neighbors.into_values().collect(), ..loaded.clone() }
 }
 
-/// The neighbors of `running` whose sessions would end if `loaded` took its place.
+/// The neighbors on the links of `running` whose sessions would end if `loaded` took its place.
 pub fn resets<'a>(running: &'a Config, loaded: &Config) -> Vec<&'a Peer> {
     let loaded = loaded.neighbors_by_identity();
     let must_end =
         |old: &&Neighbor| loaded.get(&old.peer.identity()).is_none_or(|new| old.needs_reset(new));
-    running.neighbors.iter().filter(must_end).map(|old| &old.peer).collect()
+    running
+        .neighbors
+        .iter()
+        .filter(|old| old.multihop.is_none())
+        .filter(must_end)
+        .map(|old| &old.peer)
+        .collect()
 }
 
 #[cfg(test)]

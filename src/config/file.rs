@@ -50,6 +50,8 @@ pub struct File {
     /// Mark our routes with our router id if that is announced, and repair all that lies behind a
     /// far switch when its own changes. Default: true.
     pub anchor: Option<bool>,
+    /// Let a default route resolve a next hop that is on none of our links. Default: false.
+    pub resolve_via_default: Option<bool>,
     /// The rules that stop path hunting. false gives plain BGP. Default: true.
     pub offer_rules: Option<bool>,
     /// Advertise to an uplink a way round a failure through another uplink. Default: true.
@@ -451,12 +453,17 @@ pub struct Neighbor {
     pub expect_host: Option<Name>,
     /// Our end of the session.
     pub local_address: Option<At<Text<IpAddr>>>,
+    /// It may be beyond a router: true, or a map. Default: false, but true for a
+    /// reflector or client that has no `interface`.
+    pub multihop: Option<At<ShortOr<bool, Multihop>>>,
+    /// Exchange a path for each next hop with a reflector or client (RFC 7911). Default: true.
+    pub add_path: Option<At<bool>>,
     /// Never dial; wait to be dialled. Default: false.
     pub passive: Option<bool>,
     /// Default: ipv4 and ipv6.
     pub families: Option<At<List<Word<Family>>>>,
     pub timers: Timers,
-    /// true gives 3 x 100ms. Default: false.
+    /// true gives 3 x 100ms. Default: the node's, but false for a multihop neighbor.
     pub bfd: Option<ShortOr<bool, Bfd>>,
     /// The policy for received routes: a name from `policies`, accept-all or reject-all.
     pub import: Option<Name>,
@@ -493,6 +500,13 @@ pub struct Neighbor {
     pub link_local_next_hop: Option<Word<LinkLocalForm>>,
     /// Which type of link-bandwidth community to send. Default: transitive.
     pub link_bandwidth: Option<Word<BandwidthForm>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Multihop {
+    /// How many links away it may be, from 1 to 255. Default: 255.
+    pub hops: Option<At<u8>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

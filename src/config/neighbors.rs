@@ -42,6 +42,7 @@ pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<V
         let peers = peers(entry, &layers)?;
         let mut settings = layers.settings(peers[0].clone(), role(entry, &layers)?, policies)?;
         settings.local_address = local_address(&peers[0], &layers)?;
+        check_reach(&settings).map_err(|cause| entry.problem(cause))?;
         if let Some(at) = layers.first(|it| it.md5_key_file.as_ref()) {
             settings.md5_key = Some(read_key(&at.0).map_err(|cause| at.problem(cause))?);
         }
@@ -66,6 +67,22 @@ pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<V
     Ok(neighbors)
 }
 
+/// Refuses the settings that make no sense for a neighbor that is, or is not, at the end of a cable.
+fn check_reach(neighbor: &Neighbor) -> Result<(), String> {
+    let Neighbor { peer, role, multihop, .. } = neighbor;
+    if multihop.is_some() && peer.port_name().is_some() {
+        Err(format!("{peer} is on a link, so it cannot be multihop: give it an `address` alone"))
+    } else if *multihop == Some(u8::MAX) && neighbor.ttl_security {
+        Err("ttl_security needs to know how far away it may be: write `multihop: {hops: 4}`".into())
+    } else if neighbor.add_path && !role.is_overlay() {
+        Err(format!("add_path is for a `reflector` or a `client`, and {peer} is {role}"))
+    } else if neighbor.default_originate.is_some() && role.is_overlay() {
+        Err(format!("a {role} takes no default_originate: put the default route in `networks`"))
+    } else {
+        Ok(())
+    }
+}
+
 /// The kernel would drop its calls, as it demands a key of a whole range.
 fn keyless_in_keyed_range(neighbors: &[Neighbor]) -> Option<(&Peer, IpNet)> {
     let addresses = |neighbor: &Neighbor| match neighbor.peer {
@@ -86,7 +103,8 @@ fn role(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Role> {
         entry.problem(
             "this neighbor needs a role, its own or its group's: `uplink` (a tier up, such as a \
              leaf's spine), `downlink` (a tier down, or a host), `lateral` (in the fabric, with no \
-             tier) or `external` (outside it: nothing is exchanged without a policy)",
+             tier) or `external` (outside it: nothing is exchanged without a policy). A route reflector \
+             is a `reflector`, and its neighbors are each a `client`",
         )
     })
 }
@@ -181,7 +199,10 @@ impl<'a> Layers<'a> {
         let default = Neighbor::new(peer, role);
         let description = self.first(|it| it.description.as_ref());
         let max_prefixes = self.first(|it| it.max_prefixes);
+        let multihop = self.multihop()?.unwrap_or(default.multihop);
         Ok(Neighbor {
+            multihop,
+            add_path: self.first(|it| it.add_path).map_or(default.add_path, |at| at.value),
             remote_asn: self.first(|it| it.remote_asn).map(|asn| asn.0),
             local_as: self.local_as()?,
             as_override: self.first(|it| it.as_override).unwrap_or(default.as_override),
@@ -196,7 +217,7 @@ impl<'a> Layers<'a> {
             passive: default.passive || self.first(|it| it.passive) == Some(true),
             families: self.families()?.unwrap_or(default.families),
             timers: self.timers()?,
-            bfd: self.bfd()?,
+            bfd: self.bfd(multihop.is_some())?,
             import: policies.find(self.first(|it| it.import.as_ref()))?,
             export: policies.find(self.first(|it| it.export.as_ref()))?,
             max_prefixes: number("max_prefixes", max_prefixes, 1..=u32::MAX as usize)?,
@@ -214,9 +235,12 @@ impl<'a> Layers<'a> {
             transit: self.first(|it| it.transit).unwrap_or(default.transit),
             bandwidth: self.first(|it| it.bandwidth).map(|Text(speed)| speed),
             drained: self.first(|it| it.drained).unwrap_or(default.drained),
-            quarantine: self.first(|it| it.quarantine).unwrap_or(
-                default.quarantine && !matches!(self.file.quarantine, Some(ShortOr::Short(false))),
-            ),
+            // A multihop session has no link of its own to judge.
+            quarantine: multihop.is_none()
+                && self.first(|it| it.quarantine).unwrap_or(
+                    default.quarantine
+                        && !matches!(self.file.quarantine, Some(ShortOr::Short(false))),
+                ),
             router_lifetime: match self.first(|it| it.router_advertisements.as_ref()) {
                 Some(written) => switched(written, router_lifetime)?,
                 None => default.router_lifetime,
@@ -225,6 +249,14 @@ impl<'a> Layers<'a> {
             link_bandwidth: self.first(|it| it.link_bandwidth).unwrap_or_default().0,
             ..default
         })
+    }
+
+    /// `None` if it is not written.
+    fn multihop(&self) -> Checked<Option<Option<u8>>> {
+        let hops = |written: &file::Multihop| {
+            Ok(number("hops", written.hops, 1..=u8::MAX)?.unwrap_or(u8::MAX))
+        };
+        self.first(|it| it.multihop.as_ref()).map(|at| switched(&at.value, hops)).transpose()
     }
 
     fn local_as(&self) -> Checked<Option<LocalAs>> {
@@ -309,8 +341,10 @@ impl<'a> Layers<'a> {
         })
     }
 
-    fn bfd(&self) -> Checked<Option<Bfd>> {
-        let layers = self.nearest_first().map(|it| &it.bfd).chain([&self.file.bfd]).flatten();
+    /// The node's own is meant for its links, and would end a multihop session at each repair.
+    fn bfd(&self, is_multihop: bool) -> Checked<Option<Bfd>> {
+        let of_node = (!is_multihop).then_some(&self.file.bfd);
+        let layers = self.nearest_first().map(|it| &it.bfd).chain(of_node).flatten();
         if matches!(layers.clone().next(), None | Some(ShortOr::Short(false))) {
             return Ok(None);
         }

@@ -46,6 +46,7 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
         networks: sorted(file.networks.0.iter().map(|prefix| prefix.0)),
         max_paths: number("max_paths", file.max_paths, 1..=1024)?.unwrap_or(widest),
         anchor: file.anchor,
+        resolve_via_default: file.resolve_via_default.unwrap_or(default.resolve_via_default),
         offer_rules: file.offer_rules.unwrap_or(default.offer_rules),
         detours: file.detours.unwrap_or(default.detours),
         settle_time: span("settle_time", file.settle_time, Duration::ZERO..=60 * SECOND)?

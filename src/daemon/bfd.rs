@@ -1,7 +1,7 @@
 //! BFD's thread and sockets. Nothing here waits for the speaker, however busy that is.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque, btree_map};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -57,7 +57,7 @@ impl Bfd {
     pub fn start(clock: Clock, urgent: Sender<Input>) -> Result<Bfd> {
         let mut receivers = Vec::new();
         for family in Family::ALL {
-            match receiver(family) {
+            match receiver(family, bfd::PORT) {
                 Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
                 socket => {
                     receivers.push(socket.with_context(|| {
@@ -76,6 +76,7 @@ impl Bfd {
             orders: orders.clone(),
             rung,
             receivers,
+            multihop_receivers: BTreeMap::new(),
             senders: HashMap::new(),
             unreported: BTreeMap::new(),
             measured: BTreeMap::new(),
@@ -117,6 +118,8 @@ struct Worker {
     orders: Arc<Mutex<Orders>>,
     rung: UnixStream,
     receivers: Vec<Socket>,
+    /// Each is opened for the first multihop session of its family.
+    multihop_receivers: BTreeMap<Family, Socket>,
     /// A socket for each session gives it a source port of its own (RFC 5881 4), and keeps the
     /// packets that queue for an absent neighbor from filling the others' buffer.
     senders: HashMap<Endpoints, Socket>,
@@ -148,7 +151,8 @@ impl Worker {
         let retry =
             (!self.unreported.is_empty() || !self.measured.is_empty()).then_some(REPORT_RETRY);
         let timeout = timer.into_iter().chain(retry).min();
-        let sockets = self.receivers.iter().map(AsFd::as_fd);
+        let sockets =
+            self.receivers.iter().chain(self.multihop_receivers.values()).map(AsFd::as_fd);
         let mut watched: Vec<_> = std::iter::once(self.rung.as_fd())
             .chain(sockets)
             .map(|socket| PollFd::new(socket, PollFlags::POLLIN))
@@ -174,17 +178,36 @@ impl Worker {
                 self.measured.remove(&ends);
             }
             if let Some(timers) = order.then_start {
+                if ends.port.is_none() {
+                    self.listen_for_multihop(Family::of_address(ends.local));
+                }
                 self.table.start(now, ends, timers);
             }
         }
         open
     }
 
+    fn listen_for_multihop(&mut self, family: Family) {
+        if let btree_map::Entry::Vacant(entry) = self.multihop_receivers.entry(family) {
+            match receiver(family, bfd::MULTIHOP_PORT) {
+                Ok(socket) => _ = entry.insert(socket),
+                Err(error) => tracing::warn!(
+                    "cannot listen for multihop BFD on UDP port {}: {error}",
+                    bfd::MULTIHOP_PORT
+                ),
+            }
+        }
+    }
+
     fn receive(&mut self) {
         let mut buffer = [0; u8::MAX as usize];
-        for socket in &self.receivers {
+        let single_hop = self.receivers.iter().map(|socket| (socket, false));
+        for (socket, is_multihop) in
+            single_hop.chain(self.multihop_receivers.values().map(|socket| (socket, true)))
+        {
+            let receive = if is_multihop { datagram::receive_from_afar } else { datagram::receive };
             for _ in 0..ROUND {
-                match datagram::receive(socket, &mut buffer) {
+                match receive(socket, &mut buffer) {
                     Ok(Some((ends, bytes))) => {
                         self.table.receive(self.clock.now(), ends, bytes);
                     }
@@ -243,10 +266,10 @@ impl Worker {
     }
 }
 
-fn receiver(family: Family) -> io::Result<Socket> {
+fn receiver(family: Family, udp_port: u16) -> io::Result<Socket> {
     let socket = datagram::open(family, Type::DGRAM, Protocol::UDP)?;
     crate::linux::enlarge_receive_buffer(&socket)?;
-    socket.bind(&scoped(anywhere(family), bfd::PORT, None).into())?;
+    socket.bind(&scoped(anywhere(family), udp_port, None).into())?;
     Ok(socket)
 }
 
@@ -263,6 +286,7 @@ fn sender(ends: Endpoints) -> io::Result<Socket> {
     if !(1..TRIES).any(|_| bind().is_ok()) {
         bind()?;
     }
-    socket.connect(&scoped(ends.remote, bfd::PORT, ends.port).into())?;
+    let udp_port = if ends.port.is_some() { bfd::PORT } else { bfd::MULTIHOP_PORT };
+    socket.connect(&scoped(ends.remote, udp_port, ends.port).into())?;
     Ok(socket)
 }

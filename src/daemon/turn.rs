@@ -290,11 +290,10 @@ impl Daemon {
 }
 
 fn reach(config: &Config, neighbor: &Neighbor) -> Reach {
-    if neighbor.ttl_security {
-        Reach::Guarded
-    } else if neighbor.remote_asn == Some(config.asn) {
-        Reach::Anywhere
-    } else {
-        Reach::OneHop
+    match neighbor.multihop {
+        hops if neighbor.ttl_security => Reach::Guarded(hops.unwrap_or(1)),
+        Some(hops) => Reach::Within(hops),
+        None if neighbor.remote_asn == Some(config.asn) => Reach::ANYWHERE,
+        None => Reach::Within(1),
     }
 }

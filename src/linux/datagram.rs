@@ -1,6 +1,7 @@
 //! Datagrams that must not leave their link: router advertisements and BFD (RFC 5082).
 //!
-//! They are sent with a TTL of 255, so one that arrives with less has crossed a router.
+//! They are sent with a TTL of 255, so one that arrives with less has crossed a router. Only
+//! multihop BFD takes those.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
@@ -95,6 +96,23 @@ pub fn receive<'a>(
     socket: &Socket,
     buffer: &'a mut [u8],
 ) -> io::Result<Option<(Endpoints, &'a [u8])>> {
+    receive_with_ttl(socket, buffer, MAX_TTL)
+}
+
+/// The same for a datagram that may have crossed routers. Its port says nothing, and is left out.
+pub fn receive_from_afar<'a>(
+    socket: &Socket,
+    buffer: &'a mut [u8],
+) -> io::Result<Option<(Endpoints, &'a [u8])>> {
+    let received = receive_with_ttl(socket, buffer, 0)?;
+    Ok(received.map(|(ends, bytes)| (Endpoints { port: None, ..ends }, bytes)))
+}
+
+fn receive_with_ttl<'a>(
+    socket: &Socket,
+    buffer: &'a mut [u8],
+    least: u8,
+) -> io::Result<Option<(Endpoints, &'a [u8])>> {
     let mut control = [0; 128];
     let mut slices = [IoSliceMut::new(buffer)];
     let message = recvmsg::<SockaddrStorage>(
@@ -123,7 +141,7 @@ pub fn receive<'a>(
         let v4 = address.as_sockaddr_in().map(|address| IpAddr::V4(address.ip()));
         v4.or_else(|| address.as_sockaddr_in6().map(|address| IpAddr::V6(address.ip())))
     });
-    let good = ttl == i32::from(MAX_TTL) && !message.flags.contains(MsgFlags::MSG_TRUNC);
+    let good = ttl >= i32::from(least) && !message.flags.contains(MsgFlags::MSG_TRUNC);
     let length = message.bytes;
     Ok(arrival.zip(remote).filter(|_| good).map(|((index, local), remote)| {
         (Endpoints { port: Some(IfIndex(index)), local, remote }, &buffer[..length])

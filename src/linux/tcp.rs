@@ -22,11 +22,22 @@ const BACKLOG: i32 = 1024;
 /// How far away a neighbor may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// Our packets do not survive a router.
-    OneHop,
-    /// Nor do we take any that has passed one (RFC 5082).
-    Guarded,
-    Anywhere,
+    /// Our packets cross at most this many links.
+    Within(u8),
+    /// We take none that has crossed more than this many (RFC 5082).
+    Guarded(u8),
+}
+
+impl Reach {
+    pub const ANYWHERE: Reach = Reach::Within(MAX_TTL);
+
+    /// The TTL that we send with, and the least that we take.
+    fn ttls(self) -> (u8, u8) {
+        match self {
+            Reach::Within(hops) => (hops, 0),
+            Reach::Guarded(hops) => (MAX_TTL, MAX_TTL - (hops - 1)),
+        }
+    }
 }
 
 /// Starts to connect. The socket turns writable once the outcome is known.
@@ -42,7 +53,7 @@ pub fn dial(
     if let Some(key) = key {
         set_key(&socket, ends.remote.into(), key)?;
     }
-    if reach != Reach::Anywhere {
+    if reach != Reach::ANYWHERE {
         bind_to_port(&socket, ends.port)?;
     }
     socket.bind(&scoped(ends.local, 0, ends.port).into())?;
@@ -59,7 +70,7 @@ pub fn listen(at: SocketAddr, port: Option<IfIndex>) -> io::Result<Socket> {
     let family = Family::of_address(at.ip());
     let socket = open(family)?;
     // A neighbor with TTL security must get the SYN-ACK, and we do not know yet who is calling.
-    limit_reach(&socket, family, Reach::Anywhere)?;
+    limit_reach(&socket, family, Reach::ANYWHERE)?;
     set_option(&socket, libc::TCP_SAVE_SYN, &1)?;
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(port.is_some())?;
@@ -130,10 +141,12 @@ fn announced_segment_size(socket: &Socket) -> io::Result<Option<u32>> {
 pub fn adopt(socket: &Socket, remote: IpAddr, reach: Reach) -> io::Result<()> {
     let family = Family::of_address(remote);
     // The kernel has taken whatever came so far, at any TTL. The SYN shows from how far.
-    if reach == Reach::Guarded && syn_ttl(socket, family)? != MAX_TTL {
-        return Err(io::Error::other(
-            "its SYN did not arrive with TTL 255: check that ttl_security is on at both ends",
-        ));
+    let (_, least) = reach.ttls();
+    if least > 0 && syn_ttl(socket, family)? < least {
+        let or_more = if least < MAX_TTL { " or more" } else { "" };
+        return Err(io::Error::other(format!(
+            "its SYN did not arrive with TTL {least}{or_more}: check that ttl_security is on at both ends"
+        )));
     }
     limit_reach(socket, family, reach)
 }
@@ -192,11 +205,8 @@ fn open(family: Family) -> io::Result<Socket> {
 }
 
 fn limit_reach(socket: &Socket, family: Family, reach: Reach) -> io::Result<()> {
-    let (sent, least) = match reach {
-        Reach::OneHop => (1, 0),
-        Reach::Guarded => (MAX_TTL.into(), MAX_TTL.into()),
-        Reach::Anywhere => (MAX_TTL.into(), 0),
-    };
+    let (sent, least) = reach.ttls();
+    let (sent, least) = (sent.into(), least.into());
     match family {
         Family::Ipv4 => socket.set_ttl_v4(sent).and(socket.set_min_ttl_v4(least)),
         Family::Ipv6 => socket.set_unicast_hops_v6(sent).and(socket.set_min_hopcount_v6(least)),

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{env, thread};
 
-use fabric_core::api::{Bfd, Neighbor};
+use fabric_core::api::{Bfd, Neighbor, State};
 use support::{
     Clos, Daemon, Features, Fpmsyncd, Net, Node, PATIENCE, Release, Signal, eventually, expect_eq,
     must, parse,
@@ -33,6 +33,8 @@ struct Chaos {
     /// Those of the failed cables that keep their carrier.
     silent: BTreeSet<[String; 2]>,
     drained: Option<String>,
+    /// How often FRR 8 has been found without its end of a BFD session.
+    lost_bfd_sessions: usize,
 }
 
 pub fn setting(name: &str, default: usize) -> usize {
@@ -55,14 +57,15 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     clos.expect_quiet();
     let traffic = clos.traffic("leaf1", "leaf2");
     let random = fastrand::Rng::with_seed(seed as u64);
-    let mut chaos = Chaos { clos, chips, random, silent: BTreeSet::new(), drained: None };
+    let mut chaos =
+        Chaos { clos, chips, random, silent: BTreeSet::new(), drained: None, lost_bfd_sessions: 0 };
     let before = chaos.usage();
 
     for fault in 1..=faults {
         println!("seed {seed}, fault {fault}: {}", chaos.strike());
         if fault % FAULTS_AT_ONCE == 0 {
             chaos.expect_shortest_paths();
-            chaos.clos.expect_quiet();
+            chaos.expect_quiet();
             chaos.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
             traffic.iter().for_each(|traffic| must(traffic.wait_until_clean(PATIENCE)));
         }
@@ -72,6 +75,7 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     expect_eq(|| chaos.usage().held, before.held);
     let after = chaos.usage();
     println!("before: {before:?}\nafter: {after:?}");
+    println!("FRR 8 lost its end of a BFD session {} times", chaos.lost_bfd_sessions);
     assert!(after.most_memory_kib < 2 * before.most_memory_kib);
 }
 
@@ -181,6 +185,29 @@ impl Chaos {
         });
     }
 
+    fn expect_quiet(&mut self) {
+        eventually(|| self.clos.check_quiet().inspect_err(|_| self.restore_frr8_bfd()));
+    }
+
+    /// If we are heard just as its port returns, FRR 8 can forget our address, and register its BFD
+    /// for `::`. It then has no BFD session on that port until the port goes down again.
+    fn restore_frr8_bfd(&mut self) {
+        for cable @ [leaf, spine] in &self.clos.cables {
+            let [frr, ours] = [leaf, spine].map(|name| self.clos.node(name));
+            let is_stuck = |it: Neighbor| it.state_seconds >= 10 && it.bfd == Bfd::Down;
+            if (frr.daemon(), ours.daemon()) == (Daemon::FRR8, OURS)
+                && !self.clos.failed.contains(cable)
+                && is_stuck(ours.neighbor(leaf))
+                && !frr.shell("vtysh -c 'show bfd peers'").contains(&format!("interface {spine}\n"))
+            {
+                frr.cut(spine);
+                expect_eq(|| ours.neighbor(leaf).state, State::Idle);
+                frr.restore(spine);
+                self.lost_bfd_sessions += 1;
+            }
+        }
+    }
+
     fn ours(&self) -> Vec<Node> {
         self.clos.all().into_iter().filter(|node| node.daemon() == OURS).collect()
     }
@@ -202,13 +229,16 @@ impl Chaos {
 
     /// Whether BFD is up on it. Until then only the hold timer, of three minutes here, would notice
     /// a silence (RFC 5882 4.1). We can see that only at an end of our own.
+    ///
+    /// FRR 10 also ignores a failure of BFD within the second in which its session has come up.
     fn is_guarded(&self, [leaf, spine]: &[String; 2]) -> bool {
         let ends = [(leaf, spine), (spine, leaf)].map(|(name, port)| (self.clos.node(name), port));
         let mut ours = ends.iter().filter(|(node, _)| node.daemon() == OURS).peekable();
         let is_up = |(node, port): &(Node, &String)| {
-            node.neighbors()
-                .iter()
-                .any(|it| it.interface.as_ref() == Some(port) && it.bfd == Bfd::Up)
+            let neighbor = node.neighbor(port);
+            let is_settled = neighbor.state == State::Established && neighbor.state_seconds >= 1;
+            neighbor.bfd == Bfd::Up
+                && (is_settled || self.clos.node(port).daemon() != Daemon::FRR10)
         };
         ours.peek().is_some() && ours.all(is_up)
     }
@@ -244,7 +274,7 @@ impl Chaos {
             self.move_the_drain(&drained);
         }
         self.expect_shortest_paths();
-        self.clos.expect_quiet();
+        self.expect_quiet();
         self.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
     }
 

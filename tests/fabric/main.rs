@@ -30,6 +30,7 @@ mod overrun;
 mod policy;
 mod process;
 mod quarantine;
+mod reflection;
 mod released;
 mod reload;
 mod replay;

@@ -308,6 +308,10 @@ impl Clos {
     /// on, and has nothing held or queued.
     #[track_caller]
     pub fn expect_quiet(&self) {
+        eventually(|| self.check_quiet());
+    }
+
+    pub fn check_quiet(&self) -> Result<()> {
         let ours = || self.routers.values().filter(|router| router.daemon == Daemon::OURS);
         let check = |router: &Router| {
             let (name, node) = (&router.name, self.node(&router.name));
@@ -326,7 +330,7 @@ impl Clos {
             Ok(())
         };
         // Twice over, as a node may have spoken to one that was already asked.
-        eventually(|| ours().chain(ours()).try_for_each(check));
+        ours().chain(ours()).try_for_each(check)
     }
 
     /// Steady traffic between two nodes' loopbacks, from `a` and then from `b`, in each family.

@@ -8,6 +8,7 @@
 mod cost;
 mod links;
 mod nodes;
+mod reflection;
 mod routes;
 
 use std::collections::{BTreeSet, HashMap};
@@ -126,6 +127,7 @@ pub fn find(fabric: &Fabric, survey: &Survey, asked: impl Fn(NodeId) -> bool) ->
     let is_cut = |cause: &&Cause| cause.effect == Effect::Cut;
     let dead = causes.iter().filter(is_cut).flat_map(|it| it.node_ids.iter().copied()).collect();
     causes.extend(links::find(fabric, survey, &sessions, &dead, &mut unclaimed));
+    reflection::add(fabric, &mut causes, &mut unclaimed);
     let left = survey.findings.iter().filter(|it| {
         let is_asked = fabric.find(&it.node).is_none_or(&asked);
         is_asked && unclaimed.0.get(&*it.node).is_some_and(|left| left.contains(it))

@@ -166,6 +166,10 @@ with_layer! {
         pub asn_plan: Option<At<Word<AsnPlan>>>,
         /// Each spine announces one prefix upwards for all the racks of its pod.
         pub summaries: Option<At<bool>>,
+        /// The switches that reflect each prefix to all others, so that the links carry only loopbacks.
+        pub reflectors: Option<At<List<At<Text<Name>>>>>,
+        /// The links carry every prefix too. Set it while `reflectors` are added, changed or removed.
+        pub links_carry_all: Option<At<bool>>,
         /// Weigh paths by their bandwidth.
         pub weighted_ecmp: Option<At<bool>>,
         /// Count each Gbit/s as one Mbit/s, which FRR needs. The default is true if a switch runs FRR.

@@ -213,6 +213,15 @@ impl<'a> Judge<'a> {
         }
         // A numbered link has a session for each family.
         findings.dedup();
+        for wanted in self.fabric.overlay_sessions(id) {
+            let why = match unexpected.remove(&self.fabric.overlay_session_name(&wanted)) {
+                Some(Session { down: None, .. }) => continue,
+                Some(Session { down: Some(why), .. }) => why,
+                None => "it is not configured",
+            };
+            let message = format!("with {}: {why}", self.fabric.nodes[wanted.peer].name);
+            findings.push(Finding::new(Kind::MissingSession, &node.name, None, message));
+        }
         let finding = |name| {
             Finding::new(
                 Kind::UnexpectedSession,

@@ -4,6 +4,7 @@
 //! none of them looks at the intent.
 
 mod node;
+mod reflection;
 mod server;
 mod stand_in;
 mod steering;
@@ -22,6 +23,7 @@ pub use fabric_core::types::Speed;
 pub use node::{
     Daemon, DialIn, Far, Node, Place, Platform, Port, Role, Settings, State, Tier, Timers,
 };
+pub use reflection::{LOOPBACKS_POLICY, OverlayRole, OverlaySession, Reflection};
 pub use server::{HostRoutes, Nic, Server};
 pub use steering::{CapacityFloor, Scheme, Steering};
 
@@ -35,6 +37,7 @@ pub struct Fabric {
     /// Whether the spines of a pod, and the super-spines of a plane, share an ASN (RFC 7938).
     pub shared_asns: bool,
     pub steering: Steering,
+    pub reflection: Reflection,
     /// Whether links are weighed at a thousandth of their speed. FRR garbles more than 34 Gbit/s.
     pub scaled_weights: bool,
     /// Everything that speaks BGP and gets a config: the switches, then the dual-homed hosts.
@@ -223,7 +226,13 @@ impl Fabric {
     /// The files on a node that hold the MD5 keys of its sessions.
     pub fn key_files(&self, node: NodeId) -> BTreeSet<&str> {
         let dial_in = self.nodes[node].dial_in.as_ref().and_then(|it| it.md5_key_file.as_deref());
-        self.sessions(node).iter().filter_map(|it| it.md5_key_file).chain(dial_in).collect()
+        let overlay = self.overlay_sessions(node).into_iter().filter_map(|it| it.md5_key_file);
+        self.sessions(node)
+            .iter()
+            .filter_map(|it| it.md5_key_file)
+            .chain(dial_in)
+            .chain(overlay)
+            .collect()
     }
 
     /// A node's sessions, in port order: one on an unnumbered link, and one for each family on a

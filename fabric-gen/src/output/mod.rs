@@ -4,6 +4,7 @@ mod config_db;
 mod fabric_context;
 mod folder;
 mod node_context;
+mod reflection_context;
 mod server_context;
 mod templates;
 

@@ -8,6 +8,7 @@ use fabricbgpd::ports::Ports;
 use ipnet::IpNet;
 use serde::Serialize;
 
+use super::reflection_context::ReflectionContext;
 use crate::model::{
     self, Daemon, Fabric, Far, NodeId, Place, Platform, Role, State, Steering, Tier, Timers,
     session_name,
@@ -28,6 +29,7 @@ pub struct Context<'a> {
     host_filters: Vec<HostFilter>,
     steering: Steering,
     pins: Vec<pins::Entry>,
+    reflection: ReflectionContext<'a>,
 }
 
 #[derive(Serialize)]
@@ -143,6 +145,8 @@ struct Group<'a> {
     bfd: Option<Bfd>,
     md5_key_file: Option<&'a str>,
     transit: bool,
+    /// Whether it leads down or sideways to switches, which have the rest from their reflectors.
+    loopbacks_only: bool,
     external: Option<&'a model::External>,
     dial_in: Option<DialIn>,
 }
@@ -185,6 +189,7 @@ impl<'a> Context<'a> {
                 Steering::default()
             },
             pins: pins(fabric, id),
+            reflection: ReflectionContext::new(fabric, id),
         };
         for session in fabric.sessions(id) {
             let group = Group::of(fabric, &fabric.nodes[id], &session);
@@ -334,6 +339,10 @@ impl<'a> Group<'a> {
             Far::Server(_) => (None, false),
         };
         let numbered = session.is_numbered();
+        let loopbacks_only = transit
+            && node.is_switch()
+            && matches!(session.role, Role::Downlink | Role::Lateral)
+            && !fabric.reflection.loopback_ranges.is_empty();
         let name = [
             Some(if transit { format!("{}s", session.role) } else { "hosts".to_owned() }),
             numbered.then(|| session.families[0].to_string()),
@@ -350,12 +359,14 @@ impl<'a> Group<'a> {
                 && session.md5_key_file.is_none()
                 && transit
                 && external.is_none()
+                && !loopbacks_only
                 && node.border_aggregates.is_empty(),
             numbered,
             families: session.families.clone(),
             bfd: session.bfd.map(Bfd::from),
             md5_key_file: session.md5_key_file,
             transit,
+            loopbacks_only,
             external,
             dial_in: None,
         }
@@ -372,6 +383,7 @@ impl<'a> Group<'a> {
             bfd: dial_in.bfd.map(Bfd::from),
             md5_key_file: dial_in.md5_key_file.as_deref(),
             transit: false,
+            loopbacks_only: false,
             external: None,
             dial_in: Some(DialIn { prefix, asn, most_neighbors, host_filter: DIAL_IN_FILTER }),
         }

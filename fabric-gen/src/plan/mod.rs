@@ -14,6 +14,7 @@ mod level;
 mod naming;
 mod overrides;
 mod pools;
+mod reflection;
 mod room;
 mod settings;
 mod shape;
@@ -63,6 +64,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     planner.overrides.check_all_matched()?;
     planner.fabric.warnings.extend(planner.overrides.warnings());
     planner.add_steering()?;
+    reflection::plan(&mut planner.fabric, intent, planner.pools.whole_loopbacks())?;
     planner.check()?;
     planner.fabric.warnings.extend(warnings::of(&planner.fabric));
     planner.fix_link_locals();

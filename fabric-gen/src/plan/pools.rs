@@ -161,6 +161,10 @@ impl Pools {
         self.families.iter().map(|&family| *self.rack[family].whole).collect()
     }
 
+    pub fn whole_loopbacks(&self) -> Vec<IpNet> {
+        self.families.iter().map(|&family| *self.loopback[family].whole).collect()
+    }
+
     pub fn whole_links(&self) -> Vec<IpNet> {
         self.families.iter().map(|&family| *self.link[family].whole).collect()
     }

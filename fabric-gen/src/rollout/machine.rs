@@ -8,6 +8,7 @@ use fabricbgpd::config::{self, deferred};
 
 use super::notes::Notes;
 use super::present::{Present, Routing};
+use super::reflection;
 use crate::live::RunningConfig;
 use crate::model::{Daemon, Fabric, Far, Machine};
 use crate::output::{NETWORKD_FOLDER, SETUP_SCRIPT};
@@ -283,7 +284,10 @@ fn losses_between(old: &Config, new: &Config) -> Vec<String> {
     let new_neighbors = new.neighbors_by_identity();
     let refiltered = old.neighbors.iter().any(|old| {
         new_neighbors.get(&old.peer.identity()).is_some_and(|new| {
-            (&old.import, &old.export) != (&new.import, &new.export)
+            // What the links cease to carry comes from the reflectors.
+            let thins = reflection::sends_only_loopbacks;
+            old.import != new.import
+                || old.export != new.export && !thins(old) && !thins(new)
                 || (old.max_prefixes, old.max_accepted_prefixes)
                     != (new.max_prefixes, new.max_accepted_prefixes)
         })

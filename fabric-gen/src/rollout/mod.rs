@@ -14,6 +14,7 @@ mod notes;
 mod order;
 mod present;
 mod redundancy;
+mod reflection;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -54,6 +55,7 @@ pub enum Stage {
 impl Plan {
     pub fn new(situation: Situation) -> Result<Plan> {
         let Situation { fabric, mut standings, broken, least_capacity, is_lab } = situation;
+        reflection::check(fabric, &standings)?;
         let (mut machines, mut changing, mut notes) =
             (BTreeMap::new(), Vec::new(), Notes::default());
         for (&machine, standing) in &mut standings {

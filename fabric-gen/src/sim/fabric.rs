@@ -136,8 +136,16 @@ impl<'a> Simulation<'a> {
         let renderer = Renderer::new(fabric)?;
         let configs =
             nodes.iter().map(|&id| config(&renderer, fabric, id).map(|it| calls.readdress(it, id)));
-        let topology =
-            Topology { configs: configs.collect::<Result<_>>()?, cables, ..Topology::default() };
+        let loopbacks =
+            nodes.iter().map(|&id| Vec::from_iter(loopbacks(fabric, id).map(|it| it.addr())));
+        let loopbacks =
+            loopbacks.enumerate().filter(|(_, addresses)| !addresses.is_empty()).collect();
+        let topology = Topology {
+            configs: configs.collect::<Result<_>>()?,
+            cables,
+            loopbacks,
+            ..Topology::default()
+        };
         let network = Network::new(topology, Delays::default(), seed);
         let endpoints = Endpoints::of(fabric, nodes, &network);
         let cable_ids = links.into_iter().zip(0..).collect();
@@ -224,9 +232,17 @@ impl Calls {
     }
 }
 
+/// Only reflection needs one.
+fn loopbacks(fabric: &Fabric, id: NodeId) -> impl Iterator<Item = IpNet> {
+    let node = &fabric.nodes[id];
+    (fabric.has_reflectors() && node.is_switch()).then(|| node.router_id.host_route()).into_iter()
+}
+
 fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
     let (mut config, node) = (renderer.speaker_config(id)?, &fabric.nodes[id]);
-    config.networks = reach::prefix_of(fabric, id).into_iter().collect();
+    config.networks =
+        reach::prefix_of(fabric, id).into_iter().chain(loopbacks(fabric, id)).collect();
+    config.networks.sort();
     // One network serves case after case, and no case may be held against a cable in the next.
     config.neighbors.iter_mut().for_each(|neighbor| neighbor.quarantine = false);
     // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up

@@ -57,7 +57,7 @@ pub fn list(control: &Control, arguments: Routes) -> Result<()> {
         }
         (View::Received(_) | View::Advertised(_), _) => {
             let header = ["PREFIX", "NEXT HOP", "AS PATH", "ATTRIBUTES", "NOTE"];
-            print_table(client, query, header, |route| vec![exchanged(route)])
+            print_table(client, query, header, exchanged)
         }
     }
 }
@@ -117,10 +117,12 @@ fn path(route: &Route, path: &Path) -> [String; 6] {
     ]
 }
 
-fn exchanged(route: Route) -> [String; 5] {
-    let path = route.paths.into_iter().next().unwrap_or_default();
-    let [as_path, rest] = attributes(&path.attributes);
-    [route.prefix.to_string(), or_dash(path.next_hop), as_path, rest, or_dash(path.reason)]
+fn exchanged(route: Route) -> Vec<[String; 5]> {
+    let row = |path: Path| {
+        let [as_path, rest] = attributes(&path.attributes);
+        [route.prefix.to_string(), or_dash(path.next_hop), as_path, rest, or_dash(path.reason)]
+    };
+    route.paths.into_iter().map(row).collect()
 }
 
 fn usage(path: &Path) -> String {
@@ -140,6 +142,8 @@ fn attributes(it: &Attributes) -> [String; 2] {
     rest.extend(it.communities.iter().cloned());
     rest.extend(it.extended_communities.iter().map(|text| extended_community(text)));
     rest.extend(it.large_communities.iter().cloned());
+    rest.extend(it.originator_id.map(|id| format!("originator={id}")));
+    rest.extend(it.cluster_list.iter().map(|id| format!("cluster={id}")));
     [or_dash(Some(&it.as_path)), or_dash(Some(rest.join(" ")))]
 }
 
@@ -177,6 +181,13 @@ pub fn explanation(it: &Explanation, detail: Detail) -> String {
     };
     let steering: String =
         it.steering.iter().map(|line| format!("Steering: {}\n", printable(line))).collect();
+    let resolved = it.paths.iter().filter(|path| path.selected);
+    let resolved =
+        BTreeMap::from_iter(resolved.filter_map(|path| path.next_hop.zip(path.resolved_by)));
+    let resolved: String = resolved
+        .iter()
+        .map(|(next_hop, route)| format!("Next hop: {next_hop} follows the route to {route}\n"))
+        .collect();
     let anchor = it.anchor.map(|id| id.host_route().to_string());
     let anchor = match (anchor, &it.anchor_note) {
         (None, None) => String::new(),
@@ -189,7 +200,7 @@ pub fn explanation(it: &Explanation, detail: Detail) -> String {
         it.chip.as_ref().map(|entry| format!("Chip: {}\n", printable(&kernel(entry, detail))));
     let chip = chip.unwrap_or_default();
     format!(
-        "{}\n\n{paths}\nKernel: {}\n{chip}{anchor}{steering}{offers}",
+        "{}\n\n{paths}\nKernel: {}\n{chip}{resolved}{anchor}{steering}{offers}",
         it.prefix,
         printable(&kernel(&it.kernel, detail))
     )

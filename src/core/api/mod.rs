@@ -474,6 +474,9 @@ pub struct Path {
     pub from: String,
     pub next_hop: Option<IpAddr>,
     pub interface: Option<String>,
+    /// For a next hop that is on none of our links, the route that leads to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_by: Option<IpNet>,
     /// The best path, or one as good that shares its traffic.
     pub selected: bool,
     /// Kept from before the neighbor's restart.
@@ -494,6 +497,11 @@ pub struct Attributes {
     pub communities: Vec<String>,
     pub extended_communities: Vec<String>,
     pub large_communities: Vec<String>,
+    /// This and the next are what iBGP reflectors add.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub originator_id: Option<RouterId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_list: Vec<RouterId>,
 }
 
 impl From<&wire::Attributes> for Attributes {
@@ -509,6 +517,8 @@ impl From<&wire::Attributes> for Attributes {
             communities: texts(&attributes.communities),
             extended_communities: texts(&attributes.extended_communities),
             large_communities: texts(&attributes.large_communities),
+            originator_id: attributes.originator_id(),
+            cluster_list: attributes.cluster_list().to_vec(),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Single-hop BFD in asynchronous mode (RFC 5880, 5881), as a table of sessions.
+//! BFD in asynchronous mode (RFC 5880, 5881, 5883), as a table of sessions. Those whose
+//! [`Endpoints`] have no port are multihop.
 //!
 //! The caller feeds in every datagram that has arrived, and only then calls [`Table::poll`] until
 //! it returns None, so that a late wake-up is not taken for a silent neighbor.
@@ -23,6 +24,7 @@ use crate::types::{Endpoints, Time, is_link_local};
 
 /// The UDP port that packets go to.
 pub const PORT: u16 = 3784;
+pub const MULTIHOP_PORT: u16 = 4784;
 /// Each session sends from one of these, and keeps to it (RFC 5881 4).
 pub const SOURCE_PORTS: RangeInclusive<u16> = 49152..=65535;
 
@@ -78,7 +80,7 @@ impl Table {
         let discriminator = free.expect("the candidates never end");
         self.sessions.insert(discriminator, (endpoints, Session::new(discriminator, timers)));
         self.discriminators.insert(endpoints, discriminator);
-        if !is_link_local(endpoints.local) {
+        if !is_link_local(endpoints.local) && endpoints.port.is_some() {
             self.numbered.insert((endpoints.local, endpoints.remote), discriminator);
         }
         discriminator
@@ -122,7 +124,8 @@ impl Table {
         }
     }
 
-    /// Takes a datagram that came to [`PORT`] and crossed no router. False if it was discarded.
+    /// Takes a datagram that came to [`PORT`] and crossed no router, or with no port in `endpoints`
+    /// one that came to [`MULTIHOP_PORT`]. False if it was discarded.
     ///
     /// A neighbor that is still up with our previous run names a discriminator that we do not
     /// know. Its packet counts as a Down, so we answer with Init. That tells it our new
@@ -130,7 +133,8 @@ impl Table {
     pub fn receive(&mut self, now: Time, endpoints: Endpoints, datagram: &[u8]) -> bool {
         let Some(mut packet) = Packet::decode(datagram) else { return false };
         // Packets for a gateway address arrive on its macvlan, and ours leave by the port below.
-        let by_addresses = self.numbered.get(&(endpoints.local, endpoints.remote)).copied();
+        let by_addresses =
+            endpoints.port.and(self.numbered.get(&(endpoints.local, endpoints.remote)).copied());
         let found = by_addresses.or(self.discriminators.get(&endpoints).copied());
         let is_for_previous_run = packet.state == State::Up
             && !self.sessions.contains_key(&packet.your_discriminator)
@@ -141,6 +145,7 @@ impl Table {
         let discriminator = match packet.your_discriminator {
             0 => found,
             ours if by_addresses == Some(ours) => Some(ours),
+            ours if endpoints.port.is_none() => found.filter(|&it| it == ours),
             // A packet that came over another link says nothing about this one.
             ours => self.sessions.get(&ours).filter(|it| it.0.port == endpoints.port).map(|_| ours),
         };

@@ -186,6 +186,19 @@ impl Ports {
         self.owners.get(&address).is_some_and(|ports| ports.iter().any(|&port| self.is_up(port)))
     }
 
+    /// Our address for a multihop session in this family: the oldest on a loopback that is routable.
+    pub fn loopback_address(&self, family: Family) -> Option<IpAddr> {
+        let loopbacks = self.iter().filter(|port| port.loopback && port.up);
+        loopbacks.filter_map(|port| self.oldest_global(port.index, family)).next()
+    }
+
+    fn oldest_global(&self, port: IfIndex, family: Family) -> Option<IpAddr> {
+        let all = self.addresses_from(port, family.default_route().addr());
+        let all = all.take_while(|it| Family::of_address(it.local) == family);
+        let routable = all.filter(|it| !is_link_local(it.local) && !it.local.is_loopback());
+        Some(routable.min_by_key(|it| (it.avoided, it.added))?.local)
+    }
+
     pub fn has_on(&self, port: IfIndex, address: IpAddr) -> bool {
         self.addresses_from(port, address).next().is_some_and(|first| first.local == address)
     }
@@ -268,21 +281,18 @@ impl Ports {
         extended: bool,
         before: PerFamily<Option<NextHopField>>,
     ) -> PerFamily<Option<NextHopField>> {
-        let Some(port) = link.port else { return PerFamily::default() };
+        let owner = || self.owners.get(&link.local)?.first().copied();
+        let Some(port) = link.port.or_else(owner) else { return PerFamily::default() };
         let exists = |address: &IpAddr| self.has_on(port, *address);
         let global = |family: Family| {
             let fits = |it: &IpAddr| Family::of_address(*it) == family && !is_link_local(*it);
             let kept = || before[family]?.global.filter(|it| fits(it) && exists(it));
-            let oldest = || {
-                let all = self.addresses_from(port, family.default_route().addr());
-                let all = all.take_while(|it| Family::of_address(it.local) == family);
-                let best = all.filter(|it| fits(&it.local)).min_by_key(|it| (it.avoided, it.added));
-                Some(best?.local)
-            };
-            Some(link.local).filter(fits).or_else(kept).or_else(oldest)
+            Some(link.local).filter(fits).or_else(kept).or_else(|| self.oldest_global(port, family))
         };
         let ipv6 = if is_link_local(link.local) {
             NextHopField::from(link.local)
+        } else if link.port.is_none() {
+            NextHopField { global: global(Family::Ipv6), link_local: None }
         } else {
             let kept = before.0.iter().find_map(|it| it.as_ref()?.link_local);
             let link_local =

@@ -5,15 +5,17 @@
 //! through it is unusable from that moment. The table also records whose paths those are, so that
 //! the RIB can select their prefixes again.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use hashbrown::HashMap;
+use ipnet::IpNet;
 
 use super::ports::{Address, Gateway, Ports};
+use super::set::NextHopSet;
 use crate::types::{IfIndex, NeighborId, Speed};
 use crate::wire::NextHopField;
 
@@ -24,10 +26,15 @@ const MOST_OWN_GATEWAYS: usize = 64;
 /// The session that next hops are learned on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
-    pub port: IfIndex,
+    /// `None` for a multihop session.
+    pub port: Option<IfIndex>,
     /// The neighbor's end of the session.
     pub remote: IpAddr,
     pub internal: bool,
+    /// A next hop that is on none of our subnets may be resolved through a route.
+    pub allows_recursion: bool,
+    /// It is a reflector that is restarting, so what another one says is more recent.
+    pub is_outdated: bool,
     /// Of a global and a link-local next hop, the global one is used if it is on a subnet of ours.
     pub prefers_global: bool,
     pub bfd_has_failed: bool,
@@ -40,6 +47,8 @@ pub enum Resolution {
     Via(Gateway),
     /// The data plane does not take this gateway at present.
     Refused(Gateway),
+    /// It is on none of our subnets. [`NextHop::underlay`] has the route to it, if there is one.
+    Recursive,
     /// It is our own address, or on none of our subnets, or on a port that is down.
     Unreachable,
     BfdDown,
@@ -51,9 +60,20 @@ impl Resolution {
     pub fn gateway(self) -> Option<Gateway> {
         match self {
             Resolution::Via(gateway) | Resolution::Refused(gateway) => Some(gateway),
-            Resolution::Unreachable | Resolution::BfdDown | Resolution::SessionDown => None,
+            _ => None,
         }
     }
+}
+
+/// The route through which a recursive next hop is reached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnderlayRoute {
+    pub prefix: IpNet,
+    pub next_hops: NextHopSet,
+    /// Whether it is drained, and the length of its AS path. This stands for the IGP metric.
+    pub distance: (bool, usize),
+    /// The neighbor and gateway of each of its usable paths, whether that is in use or not.
+    pub paths: Box<[(NeighborId, Gateway)]>,
 }
 
 /// A path's handle on its next hop. Two are equal only if they are the same object.
@@ -64,6 +84,19 @@ pub struct NextHop(Rc<State>);
 struct State {
     resolution: Cell<Resolution>,
     bandwidth: Cell<Option<Speed>>,
+    is_outdated: Cell<bool>,
+    /// The address to find a route to, whenever it is not on a link.
+    routed_address: Option<IpAddr>,
+    underlay: RefCell<Option<Rc<UnderlayRoute>>>,
+}
+
+/// A handle that does not keep the next hop in use.
+pub struct WeakNextHop(Weak<State>);
+
+impl WeakNextHop {
+    pub fn upgrade(&self) -> Option<NextHop> {
+        self.0.upgrade().map(NextHop)
+    }
 }
 
 impl NextHop {
@@ -74,6 +107,31 @@ impl NextHop {
     /// That of the link to the neighbor.
     pub fn bandwidth(&self) -> Option<Speed> {
         self.0.bandwidth.get()
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.0.is_outdated.get()
+    }
+
+    /// Its address, if its session allows recursion.
+    pub fn routed_address(&self) -> Option<IpAddr> {
+        self.0.routed_address
+    }
+
+    /// The route that it is resolved through at present.
+    pub fn underlay(&self) -> Option<Rc<UnderlayRoute>> {
+        match self.resolution() {
+            Resolution::Recursive => self.0.underlay.borrow().clone(),
+            _ => None,
+        }
+    }
+
+    pub fn set_underlay(&self, route: Option<Rc<UnderlayRoute>>) {
+        self.0.underlay.replace(route);
+    }
+
+    pub fn downgrade(&self) -> WeakNextHop {
+        WeakNextHop(Rc::downgrade(&self.0))
     }
 
     /// Whether anything but the table holds it.
@@ -113,14 +171,29 @@ impl Learned {
         ports: &Ports,
         refused: &BTreeSet<Gateway>,
     ) -> Resolution {
-        let global = || ports.gateway(self.link.port, NextHopField { link_local: None, ..field });
-        let preferred = if self.link.prefers_global { global() } else { None };
-        match preferred.or_else(|| ports.gateway(self.link.port, field)) {
+        let on_link = match self.link.port {
+            Some(port) => {
+                let global = || ports.gateway(port, NextHopField { link_local: None, ..field });
+                let preferred = if self.link.prefers_global { global() } else { None };
+                preferred.or_else(|| ports.gateway(port, field))
+            }
+            None => {
+                field.global.and_then(|it| ports.gateway(ports.towards(it)?.0.index, it.into()))
+            }
+        };
+        match on_link {
             _ if self.link.bfd_has_failed => Resolution::BfdDown,
             Some(gateway) if refused.contains(&gateway) => Resolution::Refused(gateway),
             Some(gateway) => Resolution::Via(gateway),
+            None if self.routed_address(field).is_some_and(|it| !ports.has(it)) => {
+                Resolution::Recursive
+            }
             None => Resolution::Unreachable,
         }
+    }
+
+    fn routed_address(&self, field: NextHopField) -> Option<IpAddr> {
+        field.global.filter(|_| self.link.allows_recursion)
     }
 
     /// Resolves the next hops that `concerns` picks again. Returns whether any has changed.
@@ -136,6 +209,8 @@ impl Learned {
                 let resolution = self.resolve(*field, ports, refused);
                 has_changed |= state.resolution.replace(resolution) != resolution;
                 has_changed |= state.bandwidth.replace(self.link.bandwidth) != self.link.bandwidth;
+                has_changed |=
+                    state.is_outdated.replace(self.link.is_outdated) != self.link.is_outdated;
                 self.gateways.extend(resolution.gateway());
             }
         }
@@ -158,7 +233,7 @@ impl Learned {
         let could_be_third_party = internal
             && gateway.address.is_ipv4() == remote.is_ipv4()
             && !crate::types::is_link_local(gateway.address);
-        gateway.port == port && (gateway.address == remote || !could_be_third_party)
+        Some(gateway.port) == port && (gateway.address == remote || !could_be_third_party)
     }
 }
 
@@ -204,8 +279,13 @@ impl NextHops {
             learned.sweep();
         }
         let resolution = learned.resolve(field, ports, &self.refused);
-        let state =
-            State { resolution: resolution.into(), bandwidth: learned.link.bandwidth.into() };
+        let state = State {
+            resolution: resolution.into(),
+            bandwidth: learned.link.bandwidth.into(),
+            is_outdated: learned.link.is_outdated.into(),
+            routed_address: learned.routed_address(field),
+            underlay: RefCell::default(),
+        };
         let next_hop = NextHop(Rc::new(state));
         learned.gateways.extend(resolution.gateway());
         learned.next_hops.insert(field, next_hop.clone());
@@ -302,9 +382,11 @@ mod tests {
     fn link(host: u8, internal: bool) -> Link {
         let Gateway { port, address: remote } = gateway(1, host);
         Link {
-            port,
+            port: Some(port),
             remote,
             internal,
+            allows_recursion: false,
+            is_outdated: false,
             prefers_global: false,
             bfd_has_failed: false,
             bandwidth: None,

@@ -27,6 +27,11 @@ impl AdjRibOut {
         self.settings.as_ref()
     }
 
+    /// Whether it is that of a reflector or a client.
+    pub(super) fn is_overlay(&self) -> bool {
+        self.settings.as_ref().is_some_and(|to| to.role.is_overlay())
+    }
+
     pub fn advertised(&self) -> &PrefixSet {
         &self.advertised
     }

@@ -3,6 +3,8 @@
 //! A new or better path is advertised only once the kernel forwards on it, so that no neighbor
 //! sends us traffic that we would drop. Withdrawals wait for nothing.
 
+use std::rc::Rc;
+
 use hashbrown::HashMap;
 use ipnet::IpNet;
 
@@ -12,13 +14,15 @@ use super::best_path::Standing;
 use super::export::{Candidate, Export, ExportSettings, Offer, Suppression};
 use super::hunting::{self, Change, Hold, Hunting, Standpoint};
 use super::path::Path;
+use super::reflection::Reflection;
 use super::rota::Rota;
+use super::selection::Selection;
 use super::settings::Settings;
 use super::table::Table;
 use super::verdicts::Verdicts;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
-use crate::types::{Asn, Family, NeighborId, PerFamily, RouterId, Slice, Time};
-use crate::wire::{Attributes, NextHopField};
+use crate::types::{Family, NeighborId, PerFamily, RouterId, Slice, Time};
+use crate::wire::{Attributes, NextHopField, PathId};
 
 /// What becomes of one prefix for one neighbor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,13 +48,25 @@ pub struct Announcement {
     pub family: Family,
     pub attributes: Attributes,
     pub next_hop: NextHopField,
+    pub path_id: PathId,
     pub prefixes: Vec<IpNet>,
 }
 
 #[derive(Default)]
 pub struct Updates {
-    pub withdrawn: PerFamily<Vec<IpNet>>,
+    /// By path identifier, which is 0 for all but reflectors and clients.
+    pub withdrawn: Vec<PerFamily<Vec<IpNet>>>,
     pub announced: Vec<Announcement>,
+}
+
+impl Updates {
+    pub(super) fn withdraw(&mut self, PathId(path_id): PathId, prefix: IpNet) {
+        let index = path_id as usize;
+        if index >= self.withdrawn.len() {
+            self.withdrawn.resize_with(index + 1, Default::default);
+        }
+        self.withdrawn[index][Family::of(&prefix)].push(prefix);
+    }
 }
 
 #[derive(Default)]
@@ -62,6 +78,8 @@ pub(super) struct Advertiser {
     descended: PrefixSet,
     markings: PerPrefix<Marking>,
     pub verdicts: Verdicts,
+    /// It stands in for the rest of this file towards reflectors and clients.
+    pub reflection: Reflection,
     /// The prefixes whose selection the kernel has yet to install.
     pub awaiting_kernel: PrefixSet,
     /// The neighbors whose Adj-RIB-Out has come to have something to send.
@@ -80,6 +98,7 @@ impl Advertiser {
         self.paths.shrink(end);
         self.markings.shrink(end);
         self.verdicts.shrink(end);
+        self.reflection.shrink(end);
         [&mut self.descended, &mut self.awaiting_kernel].into_iter().for_each(PrefixSet::shrink);
     }
 
@@ -92,6 +111,14 @@ impl Advertiser {
         self.verdicts.forget_old_policies();
         match self.neighbors[neighbor.index()].settings.replace(new.clone()) {
             Some(old) if old == new => None,
+            // A drain changes nothing of what is reflected.
+            Some(old)
+                if new.role.is_overlay()
+                    && new == (ExportSettings { drained: new.drained, ..old.clone() }) =>
+            {
+                self.resend(neighbor, &self.reflection.own().clone());
+                None
+            }
             Some(old) if new == (ExportSettings { next_hops: new.next_hops, ..old.clone() }) => {
                 Some(PerFamily::from_fn(|family| old.next_hops[family] != new.next_hops[family]))
             }
@@ -114,8 +141,14 @@ impl Advertiser {
         anchors: &PrefixSet,
     ) {
         let adj_out = &mut self.neighbors[neighbor.index()];
-        let Some(&ExportSettings { default_originate, .. }) = adj_out.settings() else { return };
+        let Some(&ExportSettings { default_originate, role, .. }) = adj_out.settings() else {
+            return;
+        };
         for family in families.iter() {
+            if role.is_overlay() {
+                adj_out.resend_all(self.reflection.offered(family));
+                continue;
+            }
             adj_out.resend_all(table.reachable(family));
             // A default route that we originate, or used to, need not have a path.
             let default = family.default_route();
@@ -144,6 +177,7 @@ impl Advertiser {
             path,
             descended: self.descended.contains(id),
             mark: self.markings[id].mark_for(path, own),
+            is_reflected: to.is_reflected_to(path),
         });
         Export::of(prefix, offer, to, |policy, path| self.verdicts.of(policy, id, prefix, path))
     }
@@ -159,6 +193,10 @@ impl Advertiser {
     ) -> Option<Decision> {
         let adj_out = &self.neighbors[neighbor.index()];
         let (to, selection) = (adj_out.settings()?, candidate.selection);
+        if to.role.is_overlay() {
+            let why = self.reflection.suppression(id, &candidate.prefix, neighbor, to);
+            return Some(why.map_or(Decision::Advertise, Decision::Suppressed));
+        }
         if !to.carries(&candidate.prefix) {
             return Some(Decision::Suppressed(Suppression::Family));
         }
@@ -212,7 +250,9 @@ impl Advertiser {
             let (neighbor, adj_out) = (NeighborId(index as u32), &self.neighbors[index]);
             let (was_advertised, had_updates) =
                 (adj_out.advertised().contains(id), adj_out.has_updates());
-            if scope == Scope::WithdrawalsOnly && !was_advertised && !may_be_stale {
+            if scope == Scope::WithdrawalsOnly && !was_advertised && !may_be_stale
+                || adj_out.is_overlay()
+            {
                 continue;
             }
             let decision = self.decide(id, candidate, neighbor, hunting, standpoint);
@@ -257,6 +297,31 @@ impl Advertiser {
         }
     }
 
+    /// Brings the reflectors and clients up to date.
+    pub fn reflect(
+        &mut self,
+        id: PrefixId,
+        prefix: &IpNet,
+        selection: &Rc<Selection>,
+        own: RouterId,
+    ) {
+        let installed = self.paths[id].as_ref().map(|it| (it, self.markings[id].mark_for(it, own)));
+        self.reflection.follow_selection(
+            id,
+            prefix,
+            selection,
+            installed,
+            &mut self.neighbors,
+            &mut self.woken,
+        );
+    }
+
+    /// The next prefix that is to be resent to a reflector or client needs no selection.
+    pub fn review_offers(&mut self, id: PrefixId, prefix: &IpNet, neighbor: NeighborId) {
+        let adj_out = &mut self.neighbors[neighbor.index()];
+        self.reflection.review(id, prefix, neighbor, adj_out, &mut self.woken);
+    }
+
     /// Makes the selection's best path the one that is advertised.
     fn take_selection(
         &mut self,
@@ -296,7 +361,7 @@ impl Advertiser {
         let adj_out = &mut self.neighbors[neighbor.index()];
         let could_have_it =
             adj_out.settings().is_some_and(|to| to.carries(prefix) && !to.originates(prefix));
-        if could_have_it && !adj_out.advertised().contains(id) {
+        if could_have_it && !adj_out.is_overlay() && !adj_out.advertised().contains(id) {
             if !adj_out.has_updates() {
                 self.woken.push(neighbor);
             }
@@ -313,6 +378,9 @@ impl Advertiser {
         own: &Settings,
     ) -> Option<Updates> {
         let adj_out = &mut self.neighbors[neighbor.index()];
+        if adj_out.is_overlay() {
+            return self.reflection.take_updates(neighbor, adj_out, slice, prefixes, own);
+        }
         if !adj_out.has_updates() || adj_out.settings().is_none() {
             return None;
         }
@@ -326,7 +394,7 @@ impl Advertiser {
             let prefix = prefixes[id];
             if !adj_out.advertised().contains(id) {
                 if adj_out.set_sent(id, false) {
-                    updates.withdrawn[Family::of(&prefix)].push(prefix);
+                    updates.withdraw(PathId::default(), prefix);
                 }
                 continue;
             }
@@ -337,7 +405,7 @@ impl Advertiser {
             };
             adj_out.set_sent(id, true);
             let index = *announcements.entry(export).or_insert_with(|| {
-                updates.announced.push(announcement(export, &to, own.asn));
+                updates.announced.push(export.announcement(&to, own));
                 updates.announced.len() - 1
             });
             updates.announced[index].prefixes.push(prefix);
@@ -350,21 +418,24 @@ impl Advertiser {
         Some(updates)
     }
 
-    /// How the prefix is advertised to the neighbor, if it is.
+    /// Each path to the prefix that the neighbor is sent, with the one that it is made from.
     pub fn advertised(
         &self,
         neighbor: NeighborId,
         id: PrefixId,
         prefix: &IpNet,
         own: &Settings,
-    ) -> Option<Announcement> {
+    ) -> Vec<(Option<Interned<Path>>, Announcement)> {
         let adj_out = &self.neighbors[neighbor.index()];
-        let to = adj_out.settings().filter(|_| adj_out.advertised().contains(id))?;
-        Some(announcement(self.export(id, prefix, to, own.router_id)?, to, own.asn))
+        match adj_out.settings().filter(|_| adj_out.advertised().contains(id)) {
+            None => Vec::new(),
+            Some(to) if to.role.is_overlay() => {
+                self.reflection.advertised(id, prefix, neighbor, to, own)
+            }
+            Some(to) => {
+                let export = self.export(id, prefix, to, own.router_id);
+                Vec::from_iter(export.map(|it| (self.path(id).cloned(), it.announcement(to, own))))
+            }
+        }
     }
-}
-
-fn announcement(export: Export, to: &ExportSettings, own_asn: Asn) -> Announcement {
-    let (attributes, next_hop) = (export.attributes(to, own_asn), export.next_hop(to));
-    Announcement { family: export.family, attributes, next_hop, prefixes: Vec::new() }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::path::{Path, Source};
+use super::path::{Path, PathKey, Source};
 use crate::nexthop::Resolution;
 use crate::store::Interned;
 
@@ -15,6 +15,7 @@ pub enum Step {
     Import,
     Kernel,
     Local,
+    Outdated,
     Staying,
     Drain,
     LocalPref,
@@ -22,6 +23,7 @@ pub enum Step {
     Origin,
     Med,
     External,
+    Underlay,
     MaxPaths,
 }
 
@@ -32,6 +34,7 @@ impl fmt::Display for Step {
             Step::Import => "rejected",
             Step::Kernel => "the kernel refuses its next hop",
             Step::Local => "we originate the prefix",
+            Step::Outdated => "its reflector is restarting",
             Step::Staying => "the paths in use were just drained, and stay for the settle time",
             Step::Drain => "drained (GRACEFUL_SHUTDOWN)",
             Step::LocalPref => "lower local preference",
@@ -39,6 +42,7 @@ impl fmt::Display for Step {
             Step::Origin => "worse ORIGIN",
             Step::Med => "higher MED",
             Step::External => "learned by iBGP",
+            Step::Underlay => "its next hop is further away",
             Step::MaxPaths => "beyond max_paths",
         })
     }
@@ -123,7 +127,7 @@ pub(super) fn decide(paths: &[Interned<Path>], limits: Limits) -> PerPath<Standi
         let standings = run_contest(paths, limits, &disqualified);
         let winners = paths.iter().zip(&standings).filter(|(_, standing)| standing.is_used());
         let before = disqualified.len();
-        disqualified.extend(winners.filter(|(it, _)| is_refused(it)).map(|(it, _)| it.source));
+        disqualified.extend(winners.filter(|(it, _)| is_refused(it)).map(|(it, _)| it.key()));
         if disqualified.len() == before {
             return standings;
         }
@@ -133,18 +137,24 @@ pub(super) fn decide(paths: &[Interned<Path>], limits: Limits) -> PerPath<Standi
 fn run_contest(
     paths: &[Interned<Path>],
     limits: Limits,
-    disqualified: &[Source],
+    disqualified: &[PathKey],
 ) -> PerPath<Standing> {
     let standings = PerPath::from_elem(Standing::Equal, paths.len());
     let mut contest = Contest { paths, standings, left: (0..paths.len()).collect() };
     contest.remove(Step::Import, |path| !path.is_usable());
     if !disqualified.is_empty() {
-        contest.remove(Step::Kernel, |path| disqualified.contains(&path.source));
+        contest.remove(Step::Kernel, |path| disqualified.contains(&path.key()));
     }
     contest.keep_lowest(Step::Local, |path| match path.source {
         Source::Local(kind) => (false, Some(kind)),
         Source::Neighbor(_) => (true, None),
     });
+    let has_recursion = contest.left.iter().any(|&index| paths[index].is_recursive());
+    if has_recursion {
+        contest.keep_lowest(Step::Outdated, |path| {
+            path.tracked_next_hop().is_some_and(|it| it.is_outdated())
+        });
+    }
     if limits.staying {
         contest.keep_lowest(Step::Staying, |path| !path.is_drained());
     }
@@ -154,18 +164,30 @@ fn run_contest(
     contest.keep_lowest(Step::Origin, |path| path.attributes().origin);
     contest.keep_lowest_meds();
     contest.keep_lowest(Step::External, Path::is_internal);
+    if has_recursion {
+        // A next hop on a link has no route, and so comes first.
+        contest.keep_lowest(Step::Underlay, |path| path.underlay().map(|route| route.distance));
+    }
 
     let Contest { mut standings, mut left, .. } = contest;
-    left.sort_by_key(|&index| {
-        paths[index].sender.as_ref().map(|sender| (sender.router_id, sender.address, sender.port))
-    });
+    left.sort_by_key(|&index| tie_break(&paths[index]));
     if let Some(&best) = left.first() {
         standings[best] = Standing::Best;
     }
-    for &index in left.iter().skip(limits.max_paths) {
+    // Recursive paths share gateways, so for them it is the gateways that are limited.
+    for &index in left.iter().skip(limits.max_paths).filter(|&&it| !paths[it].is_recursive()) {
         standings[index] = Standing::Lost(Step::MaxPaths);
     }
     standings
+}
+
+/// The lowest of equal paths is the best (RFC 4271 9.1.2.2, RFC 4456 9).
+pub(super) fn tie_break(path: &Path) -> impl Ord + use<> {
+    path.sender.as_ref().map(|sender| {
+        let originator = path.received.originator_id().unwrap_or(sender.router_id);
+        let reflections = path.received.cluster_list().len();
+        (originator, reflections, sender.address, sender.port, path.received_next_hop.global)
+    })
 }
 
 #[cfg(test)]

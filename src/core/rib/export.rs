@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::advertise::Announcement;
 use super::anchor;
 use super::path::{DEFAULT_LOCAL_PREF, Path};
 use super::selection::Selection;
@@ -14,7 +15,7 @@ use crate::policy::{Acceptance, Policy};
 use crate::store::Interned;
 use crate::types::{Asn, Family, PerFamily, Role, RouterId};
 use crate::wire::bandwidth::{self, BandwidthForm};
-use crate::wire::{Attributes, Community, LargeCommunity, LinkLocalForm, NextHopField};
+use crate::wire::{Attributes, Community, LargeCommunity, LinkLocalForm, NextHopField, PathId};
 
 /// What decides which routes a neighbor is sent, and how.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +31,12 @@ pub struct ExportSettings {
     /// Our own, which replace those of the paths. `None` for a family that the session does not
     /// carry, or in which we have no address to name.
     pub next_hops: PerFamily<Option<NextHopField>>,
+    /// Those of the session. A reflected path needs no address of ours.
+    pub families: PerFamily<bool>,
+    /// It takes IPv4 routes with an IPv6 next hop.
+    pub extended_next_hop: bool,
+    /// The families in which it takes several paths to a prefix.
+    pub add_path: PerFamily<bool>,
     pub link_local_form: LinkLocalForm,
     pub link_bandwidth: BandwidthForm,
     pub drained: bool,
@@ -49,6 +56,9 @@ pub enum Suppression {
     NoPolicy,
     Policy,
     DetoursOff,
+    Reflected,
+    NotOurs,
+    OwnNextHop,
     /// This and the next three are rule 1 of `hunting`.
     IsNextHop,
     AsnInPath,
@@ -70,6 +80,13 @@ impl fmt::Display for Suppression {
             Suppression::NoPolicy => "the neighbor is external and has no export policy",
             Suppression::Policy => "the export policy rejects it",
             Suppression::DetoursOff => "it would be a detour, and `detours` is off",
+            Suppression::Reflected => {
+                "it is a reflected route, which the uplink has from a reflector or from below"
+            }
+            Suppression::NotOurs => {
+                "it is not our own route, nor a client's, and its own switch offers it"
+            }
+            Suppression::OwnNextHop => "it is the route to its own next hop",
             Suppression::IsNextHop => "the neighbor is a next hop of the route",
             Suppression::AsnInPath => "the neighbor's ASN is in the path",
             Suppression::HasShorterPath => "the neighbor's own path is shorter than ours would be",
@@ -124,25 +141,53 @@ impl ExportSettings {
         matches!(self.role, Role::Uplink | Role::Lateral)
     }
 
+    /// The next hop that the path goes with, unless the session cannot carry that.
+    pub(super) fn next_hop_for(
+        &self,
+        prefix: &IpNet,
+        path: &Path,
+        is_reflected: bool,
+    ) -> Option<NextHopField> {
+        let family = Family::of(prefix);
+        if !is_reflected {
+            return self.next_hops[family];
+        }
+        let kept = path.received_next_hop.global.filter(|_| self.families[family])?;
+        (family == Family::Ipv6 || kept.is_ipv4() || self.extended_next_hop).then(|| kept.into())
+    }
+
+    /// Whether the path is a client's, and the neighbor an iBGP one that is no client (RFC 4456 6).
+    pub(super) fn is_reflected_to(&self, path: &Path) -> bool {
+        self.internal && path.is_internal() && path.role() == Some(Role::Client)
+    }
+
+    pub(super) fn is_forbidden_by_community(&self, path: &Path) -> bool {
+        path.attributes().communities.iter().any(|community| match *community {
+            Community::NO_ADVERTISE => true,
+            Community::NO_EXPORT | Community::NO_EXPORT_SUBCONFED => !self.internal,
+            _ => false,
+        })
+    }
+
     pub(super) fn forbids(
         &self,
         candidate: &Candidate,
         best: &Path,
         verdict: impl FnOnce(&Arc<Policy>) -> Option<Acceptance>,
     ) -> Option<Suppression> {
-        let attributes = best.attributes();
-        let forbids = |community: &Community| match *community {
-            Community::NO_ADVERTISE => true,
-            Community::NO_EXPORT | Community::NO_EXPORT_SUBCONFED => !self.internal,
-            _ => false,
-        };
         let rejects = |policy| verdict(policy).is_none();
         if candidate.is_refused {
             Some(Suppression::NotInKernel)
-        } else if attributes.communities.iter().any(forbids) {
+        } else if self.is_forbidden_by_community(best) {
             Some(Suppression::Community)
-        } else if self.internal && best.is_internal() {
+        } else if self.is_reflected_to(best)
+            && self.next_hop_for(&candidate.prefix, best, true).is_none()
+        {
+            Some(Suppression::Family)
+        } else if self.internal && best.is_internal() && !self.is_reflected_to(best) {
             Some(Suppression::SplitHorizon)
+        } else if self.role == Role::Uplink && best.role().is_some_and(Role::is_overlay) {
+            Some(Suppression::Reflected)
         } else if candidate.is_summarised && matches!(self.role, Role::Uplink | Role::External) {
             Some(Suppression::Summarised)
         } else if candidate.detours_are_off
@@ -167,6 +212,8 @@ pub(super) struct Offer<'a> {
     /// As in [`Selection`].
     pub descended: bool,
     pub mark: Option<RouterId>,
+    /// It keeps its next hop.
+    pub is_reflected: bool,
 }
 
 /// All that decides how a prefix looks to one neighbor. Prefixes for which it is equal share an
@@ -179,6 +226,7 @@ pub(super) struct Export<'a> {
     acceptance: Option<Acceptance>,
     is_detour: bool,
     mark: Option<RouterId>,
+    is_reflected: bool,
 }
 
 impl<'a> Export<'a> {
@@ -190,14 +238,12 @@ impl<'a> Export<'a> {
         verdict: impl FnOnce(&Arc<Policy>, &Interned<Path>) -> Option<Acceptance>,
     ) -> Option<Export<'a>> {
         let family = Family::of(prefix);
-        if !to.carries(prefix) {
-            return None;
+        if to.originates(prefix) && to.carries(prefix) {
+            let (path, acceptance, is_detour, mark, is_reflected) = Default::default();
+            return Some(Export { family, path, acceptance, is_detour, mark, is_reflected });
         }
-        if to.originates(prefix) {
-            let (path, acceptance, is_detour, mark) = Default::default();
-            return Some(Export { family, path, acceptance, is_detour, mark });
-        }
-        let Offer { path, descended, mark } = offer?;
+        let Offer { path, descended, mark, is_reflected } = offer?;
+        to.next_hop_for(prefix, path, is_reflected)?;
         let acceptance = match &to.policy {
             Some(policy) => Some(verdict(policy, path)?),
             None if to.role == Role::External => return None,
@@ -209,19 +255,36 @@ impl<'a> Export<'a> {
             acceptance,
             is_detour: descended && to.is_up_or_sideways(),
             mark: mark.filter(|_| to.role != Role::External),
+            is_reflected,
         })
     }
 
-    /// Every neighbor is directly connected, and forwards to us, so the next hop is our own.
-    pub fn next_hop(self, to: &ExportSettings) -> NextHopField {
-        to.next_hops[self.family]
-            .expect("the session carries the family")
-            .in_form(to.link_local_form)
+    /// It has no prefixes yet.
+    pub fn announcement(self, to: &ExportSettings, own: &Settings) -> Announcement {
+        let next_hop = match self.path.filter(|_| self.is_reflected) {
+            Some(path) => path.received_next_hop.global.map(NextHopField::from),
+            None => to.next_hops[self.family].map(|own| own.in_form(to.link_local_form)),
+        };
+        Announcement {
+            family: self.family,
+            attributes: self.attributes(to, own),
+            next_hop: next_hop.expect("`Export::of` has found one"),
+            path_id: PathId::default(),
+            prefixes: Vec::new(),
+        }
     }
 
-    pub fn attributes(self, to: &ExportSettings, own_asn: Asn) -> Attributes {
+    fn attributes(self, to: &ExportSettings, own: &Settings) -> Attributes {
+        let own_asn = own.asn;
         let mut attributes = self.path.map(|path| path.attributes().clone()).unwrap_or_default();
-        if !to.internal && self.path.is_some_and(|path| !path.is_local()) {
+        let sender = self.path.and_then(|path| path.sender.as_ref());
+        if let Some(sender) = sender.filter(|it| self.is_reflected && it.internal && to.internal) {
+            attributes.edit_rare(|rare| {
+                rare.originator_id.get_or_insert(sender.router_id);
+                rare.cluster_list.insert(0, own.router_id);
+            });
+        }
+        if !to.internal && sender.is_some() && !self.is_reflected {
             // Neither may pass from one neighboring AS to another (RFC 4271 5.1.4, RFC 4360 6).
             attributes.med = None;
             let transitive = attributes.extended_communities.iter().filter(|it| it.is_transitive());
@@ -240,12 +303,17 @@ impl<'a> Export<'a> {
         }
         bandwidth::put_in_form(&mut attributes, to.link_bandwidth);
         attributes.set_large_community(LargeCommunity::DETOUR, self.is_detour);
-        if to.drained {
+        // Our drain says nothing about a path that does not lead through us.
+        if to.drained && !self.is_reflected {
             attributes.add_community(Community::GRACEFUL_SHUTDOWN);
         }
         if !to.internal {
             attributes.local_pref = None;
             attributes.as_path = attributes.as_path.prepended(own_asn, 1);
+            if to.role == Role::Client && !self.is_reflected {
+                // The other switches' paths have both their ASN and ours. Ours must not look nearer.
+                attributes.as_path = attributes.as_path.prepended(own_asn, 1);
+            }
             if shown_asn != own_asn {
                 attributes.as_path = attributes.as_path.prepended(shown_asn, 1);
             }

@@ -7,12 +7,12 @@ use ipnet::IpNet;
 
 use super::anchor;
 use super::path::{Path, Provenance, Rejection, Sender, Source};
-use super::settings::LocalAs;
+use super::settings::{LocalAs, Settings};
 use super::table::Table;
 use crate::nexthop::NextHop;
 use crate::policy::{Acceptance, Policy};
 use crate::store::Interned;
-use crate::types::{Asn, NeighborId, Role};
+use crate::types::{Asn, NeighborId, Role, RouterId};
 use crate::wire::{Attributes, Community, NextHopField};
 
 /// A policy that costs more than this would make the reading of one UPDATE take milliseconds.
@@ -31,6 +31,7 @@ pub struct ImportSettings {
     /// False accepts only what the neighbor itself originates.
     pub transit: bool,
     pub drained: bool,
+    pub multihop: bool,
     pub keep_unknown_attributes: bool,
 }
 
@@ -49,6 +50,7 @@ impl ImportSettings {
 #[derive(Clone, Copy)]
 pub(super) struct Announcement<'a> {
     pub from: NeighborId,
+    pub slot: u8,
     pub sender: &'a Rc<Sender>,
     pub attributes: &'a Attributes,
     pub next_hop: NextHopField,
@@ -63,6 +65,7 @@ impl Announcement<'_> {
     ) -> Interned<Path> {
         let provenance = Provenance {
             source: Source::Neighbor(self.from),
+            slot: self.slot,
             sender: Some(self.sender.clone()),
             received_next_hop: self.next_hop,
             next_hop,
@@ -74,14 +77,15 @@ impl Announcement<'_> {
 /// Imports the prefixes of one announcement.
 pub(super) struct Importer {
     own_asn: Asn,
+    router_id: RouterId,
     settings: ImportSettings,
     /// The path made for the last prefix, which serves the next if the policy treats it alike.
     latest: Option<(Option<Acceptance>, Interned<Path>)>,
 }
 
 impl Importer {
-    pub fn new(own_asn: Asn, settings: ImportSettings) -> Importer {
-        Importer { own_asn, settings, latest: None }
+    pub fn new(own: &Settings, settings: ImportSettings) -> Importer {
+        Importer { own_asn: own.asn, router_id: own.router_id, settings, latest: None }
     }
 
     /// A rejected path is made too, so that a change of policy needs nothing from the neighbor.
@@ -93,9 +97,13 @@ impl Importer {
         resolve: Resolver,
     ) -> Interned<Path> {
         let Announcement { from, attributes, next_hop, .. } = announcement;
+        if self.settings.multihop && next_hop.global.map(IpNet::from) == Some(*prefix) {
+            return announcement.path(Err(Rejection::OwnNextHop), None, table);
+        }
         let acceptance = self.settings.policy.as_ref().and_then(|it| it.decide(prefix, attributes));
         if let Some((latest, path)) = &self.latest
             && *latest == acceptance
+            && path.slot == announcement.slot
         {
             return path.clone();
         }
@@ -111,6 +119,13 @@ impl Importer {
         path
     }
 
+    /// The path that stands in until a long policy has run. An importer makes only one kind.
+    pub fn postpone(&mut self, announcement: Announcement, table: &Table) -> Interned<Path> {
+        self.latest.take_if(|(_, path)| path.slot != announcement.slot);
+        let make = || (None, announcement.path(Err(Rejection::Unimported), None, table));
+        self.latest.get_or_insert_with(make).1.clone()
+    }
+
     fn rejection(
         &self,
         announcement: Announcement,
@@ -121,6 +136,8 @@ impl Importer {
         let is_looped = |asn| as_path.count(asn) > settings.allowas_in.into();
         if is_looped(self.own_asn) || settings.local_as.is_some_and(|local| is_looped(local.asn)) {
             Some(Rejection::Loop)
+        } else if self.has_been_here(announcement.attributes) {
+            Some(Rejection::ReflectionLoop)
         } else if !sender.internal && as_path.first() != Some(sender.asn) {
             Some(Rejection::WrongFirstAsn)
         } else if !settings.transit && as_path.asns().any(|asn| asn != sender.asn) {
@@ -132,6 +149,12 @@ impl Importer {
         } else {
             None
         }
+    }
+
+    /// RFC 4456 8. Our cluster id is our router id.
+    fn has_been_here(&self, attributes: &Attributes) -> bool {
+        attributes.originator_id() == Some(self.router_id)
+            || attributes.cluster_list().contains(&self.router_id)
     }
 
     /// The attributes after import, if they differ.

@@ -22,8 +22,12 @@ mod export;
 mod feed;
 mod hunting;
 mod import;
+mod loopbacks;
 mod path;
+mod path_ids;
 mod queue;
+mod recursion;
+mod reflection;
 mod rota;
 mod selection;
 mod settings;
@@ -52,9 +56,13 @@ use self::hunting::Hunting;
 pub use self::hunting::{Counters, Hold};
 use self::import::Importer;
 pub use self::import::{ImportSettings, Resolver, is_routable};
-use self::path::PathSet;
+pub use self::loopbacks::Awaited;
+use self::loopbacks::HeldLoopbacks;
 pub use self::path::{Local, Path, Rejection, Sender, Source};
+use self::path::{PathKey, PathSet};
+pub use self::path_ids::MAX_PATHS_RECEIVED;
 use self::queue::Queue;
+use self::recursion::Recursion;
 use self::rota::Rota;
 pub use self::selection::Selection;
 use self::selection::Selector;
@@ -96,6 +104,8 @@ pub struct Rib {
     hunting: Hunting,
     aggregates: Aggregates,
     adoption: Adoption,
+    recursion: Recursion,
+    held_loopbacks: HeldLoopbacks,
     pub feed: Feed,
     /// The neighbors that may have paths to remove or to select again, in their turn.
     with_invalid_paths: Rota,
@@ -109,6 +119,15 @@ pub struct Rib {
     /// The prefixes that lack a next hop because the kernel refuses its gateway.
     degraded: PrefixSet,
     below_floor: PrefixSet,
+}
+
+/// Looks a prefix up for a recursive next hop.
+fn underlay<'a>(
+    selector: &'a Selector,
+    table: &'a Table,
+    hunting: &'a Hunting,
+) -> impl Fn(IpNet) -> recursion::Found + Copy + 'a {
+    |prefix| selector.underlay(table, prefix, |id| hunting.is_staying(id))
 }
 
 impl Rib {
@@ -128,6 +147,8 @@ impl Rib {
             table.set_next_hops(id, forwarding.next_hops());
             adoption.add(id, forwarding);
         }
+        let mut recursion = Recursion::default();
+        recursion.allow_default(settings.resolve_via_default);
         Rib {
             selector: Selector::new(settings.clone(), sets),
             settings,
@@ -139,6 +160,8 @@ impl Rib {
             hunting,
             aggregates: Aggregates::default(),
             adoption,
+            recursion,
+            held_loopbacks: HeldLoopbacks::default(),
             feed: Feed::default(),
             with_invalid_paths: Rota::default(),
             has_put_anchors_first: false,
@@ -154,6 +177,7 @@ impl Rib {
     pub fn configure(&mut self, settings: Settings) {
         if *self.settings != settings {
             self.hunting.configure(&settings);
+            self.recursion.allow_default(settings.resolve_via_default);
             self.settings = Rc::new(settings);
             self.selector.settings = self.settings.clone();
             self.recount_aggregates();
@@ -190,10 +214,20 @@ impl Rib {
         self.queue.push(id);
     }
 
+    /// Tells of a static route, through which next hops may be resolved, and whether it is one of
+    /// last resort.
+    pub fn set_static_route(&mut self, prefix: IpNet, route: Option<(Forwarding, bool)>) {
+        self.recursion.set_static_route(prefix, route);
+    }
+
     /// Originates the prefix with these attributes, or with `None` ceases to.
     pub fn originate(&mut self, prefix: IpNet, kind: Local, attributes: Option<Attributes>) {
         let path = attributes.map(|attributes| self.table.make_local_path(kind, attributes));
-        self.set_path(prefix, Source::Local(kind), path.as_ref());
+        let id =
+            if path.is_some() { Some(self.table.add(prefix)) } else { self.table.find(&prefix) };
+        if let Some(id) = id {
+            self.set_path(id, prefix, Source::Local(kind).into(), path.as_ref());
+        }
         if prefix == self.settings.router_id.host_route() && self.follow_own_anchor() {
             self.reselect_all();
         }
@@ -259,23 +293,46 @@ impl Rib {
         resolve: Resolver,
     ) {
         let source = Source::Neighbor(from);
+        let mut path_ids = update.path_ids.withdrawn.iter().copied();
         for &prefix in &update.withdrawn {
-            self.set_path(prefix, source, None);
+            let path_id = path_ids.next();
+            if let Some(id) = self.table.find(&prefix)
+                && let Some(slot) = self.adj_in[from.index()].slot_to_clear(id, path_id)
+            {
+                self.set_path(id, prefix, PathKey { source, slot }, None);
+            }
         }
         let Some(settings) = self.adj_in[from.index()].settings.clone() else { return };
+        let mut path_ids = update.path_ids.announced.iter().copied();
         for &(next_hop, ref prefixes) in &update.announced {
             let attributes = &update.attributes;
-            let announcement = import::Announcement { from, sender, attributes, next_hop };
-            let prefixes = prefixes.iter().filter(|it| families[Family::of(it)] && is_routable(it));
-            if settings.has_long_policy() {
-                let path = announcement.path(Err(Rejection::Unimported), None, &self.table);
-                prefixes.for_each(|&prefix| self.set_unimported(from, prefix, &path));
-                continue;
-            }
-            let mut importer = Importer::new(self.settings.asn, settings.clone());
-            for prefix in prefixes {
-                let path = importer.import(announcement, prefix, &self.table, resolve);
-                self.set_path(*prefix, source, Some(&path));
+            let mut importer = Importer::new(&self.settings, settings.clone());
+            for &prefix in prefixes {
+                let path_id = path_ids.next();
+                if !families[Family::of(&prefix)] || !is_routable(&prefix) {
+                    continue;
+                }
+                let id = self.table.add(prefix);
+                let Some(slot) = self.adj_in[from.index()].slot_to_fill(id, path_id) else {
+                    continue;
+                };
+                let announcement =
+                    import::Announcement { from, slot, sender, attributes, next_hop };
+                if settings.has_long_policy() {
+                    self.set_unimported(
+                        id,
+                        prefix,
+                        from,
+                        &importer.postpone(announcement, &self.table),
+                    );
+                    continue;
+                }
+                let find = underlay(&self.selector, &self.table, &self.hunting);
+                let resolve = &mut |from, field| {
+                    resolve(from, field).inspect(|it| self.recursion.track(from, it, &find))
+                };
+                let path = importer.import(announcement, &prefix, &self.table, resolve);
+                self.set_path(id, prefix, path.key(), Some(&path));
             }
         }
         if let Some(mark) = anchor::mark_of(&update.attributes)
@@ -286,48 +343,56 @@ impl Rib {
         }
     }
 
-    fn set_unimported(&mut self, from: NeighborId, prefix: IpNet, path: &Interned<Path>) {
-        let id = self.table.add(prefix);
-        self.set_path(prefix, Source::Neighbor(from), Some(path));
+    fn set_unimported(
+        &mut self,
+        id: PrefixId,
+        prefix: IpNet,
+        from: NeighborId,
+        path: &Interned<Path>,
+    ) {
+        self.set_path(id, prefix, path.key(), Some(path));
         self.adj_in[from.index()].to_reimport.insert(id);
         self.queue.unimported.insert(id);
     }
 
-    fn set_path(&mut self, prefix: IpNet, source: Source, path: Option<&Interned<Path>>) {
-        let id =
-            if path.is_some() { Some(self.table.add(prefix)) } else { self.table.find(&prefix) };
-        let Some(id) = id else { return };
-        if let Source::Neighbor(neighbor) = source {
+    fn set_path(
+        &mut self,
+        id: PrefixId,
+        prefix: IpNet,
+        key: PathKey,
+        path: Option<&Interned<Path>>,
+    ) {
+        if let Source::Neighbor(neighbor) = key.source {
             self.adj_in[neighbor.index()].refresh(
                 id,
                 Family::of(&prefix),
                 path.map(|path| &**path),
             );
-            let kind =
-                if path.is_some() { PathChangeKind::Announced } else { PathChangeKind::Removed };
+            let has_paths = path.is_some() || self.adj_in[neighbor.index()].path_ids.count(id) > 0;
+            let kind = if has_paths { PathChangeKind::Announced } else { PathChangeKind::Removed };
             self.feed.push(|| PathChange { neighbor, id, prefix, kind });
         }
-        if self.replace_path(id, source, path) {
+        if self.replace_path(id, key, path) {
             match path {
                 Some(_) => self.queue.push(id),
-                None => self.queue.push_withdrawn(source, id),
+                None => self.queue.push_withdrawn(key.source, id),
             }
         }
     }
 
     /// Returns whether anything has changed.
-    fn replace_path(
-        &mut self,
-        id: PrefixId,
-        source: Source,
-        path: Option<&Interned<Path>>,
-    ) -> bool {
-        let old = match self.table.replace(id, source, path) {
+    fn replace_path(&mut self, id: PrefixId, key: PathKey, path: Option<&Interned<Path>>) -> bool {
+        let old = match self.table.replace(id, key, path) {
             Replaced::Unchanged => return false,
             Replaced::Nothing => None,
             Replaced::Path(old) => Some(old),
         };
-        if let Source::Neighbor(neighbor) = source {
+        if let Source::Neighbor(neighbor) = key.source {
+            if self.adj_in[neighbor.index()].path_ids.is_in_use() {
+                self.adj_in[neighbor.index()]
+                    .record(id, self.table.path(id, key.source).map(|it| &**it));
+                return true;
+            }
             let path = path.map(|path| &**path);
             if let Some(detours) = self.hunting.count_peers(neighbor, old, path) {
                 self.queue.push_all(&detours);
@@ -348,6 +413,16 @@ impl Rib {
         self.adj_in[neighbor.index()].reselect_all();
         self.selector.invalidate();
         self.queue_invalid_paths(neighbor);
+    }
+
+    /// Resolves the recursive next hops whose route has changed, and queues what lies behind them.
+    fn follow_underlay(&mut self) {
+        let moved = self.recursion.resolve(&underlay(&self.selector, &self.table, &self.hunting));
+        for (neighbor, next_hops) in moved {
+            self.selector.invalidate();
+            self.adj_in[neighbor.index()].reselect_behind(&next_hops, &self.table);
+            self.queue_invalid_paths(neighbor);
+        }
     }
 
     fn queue_invalid_paths(&mut self, neighbor: NeighborId) {
@@ -396,6 +471,7 @@ impl Rib {
     /// Anchors that have changed get every other call to themselves, so that the kernel and the
     /// neighbors hear of them before any time is spent on the rest.
     pub fn work(&mut self, now: Time, surroundings: &mut impl Surroundings) {
+        self.follow_underlay();
         for id in self.hunting.expire(now, self.pace.slice) {
             self.queue.push(id);
         }
@@ -411,6 +487,7 @@ impl Rib {
         if !self.is_busy() {
             self.queue.push_all(&self.adoption.release_discards());
             self.table.forget_transitions();
+            self.advertiser.reflection.forget_transition();
             self.has_put_anchors_first = false;
         }
         if self.has_advertised_all() {
@@ -452,6 +529,9 @@ impl Rib {
             match self.advertiser.neighbors[neighbor.index()].next_unreviewed() {
                 None => self.advertiser.with_resends.leave(),
                 Some((_, false)) => {}
+                Some((id, _)) if self.adj_out(neighbor).is_overlay() => {
+                    self.advertiser.review_offers(id, &self.table.prefixes()[id], neighbor)
+                }
                 // A prefix that is on its way to the kernel is soon decided for every neighbor.
                 Some((id, _))
                     if self.queue.contains(id) || self.advertiser.awaiting_kernel.contains(id) => {}
@@ -468,29 +548,73 @@ impl Rib {
     /// once however many of them have gone, and never by half of a reload's policies.
     fn update_paths(&mut self, id: PrefixId, surroundings: &mut impl Surroundings) {
         let Some(paths) = self.table.paths(id).cloned() else { return };
-        for path in &paths.0 {
-            let Source::Neighbor(from) = path.source else { continue };
+        for of_one_source in paths.0.chunk_by(|a, b| a.source == b.source) {
+            let Source::Neighbor(from) = of_one_source[0].source else { continue };
             let adj_in = &mut self.adj_in[from.index()];
-            if adj_in.expired.remove(id) {
-                self.replace_path(id, path.source, None);
-                self.record_change(from, id, PathChangeKind::Removed);
-                continue;
+            let [has_expired, has_moved, is_unimported] =
+                [&mut adj_in.expired, &mut adj_in.to_reselect, &mut adj_in.to_reimport]
+                    .map(|set| set.remove(id));
+            for path in of_one_source {
+                if has_expired && self.remove_expired(id, from, path) {
+                    continue;
+                }
+                if has_moved {
+                    self.recount_path(id, from, path);
+                }
+                if is_unimported {
+                    self.import_again(id, from, path, surroundings);
+                }
             }
-            if adj_in.to_reselect.remove(id)
-                && adj_in.record(id, Some(path))
-                && self.advertiser.neighbors[from.index()].lacks(id)
-            {
-                // The path is the same, so this counts only if its next hop has failed.
-                self.hunting.path_replaced(id, from, path, Some(path));
-            }
-            let resolve = &mut |from, field| surroundings.resolve(from, field);
-            if adj_in.to_reimport.remove(id)
-                && let Some(new) =
-                    adj_in.import_again(id, path, self.settings.asn, &self.table, resolve)
-            {
-                self.replace_path(id, path.source, Some(&new));
-                self.record_change(from, id, PathChangeKind::Reimported);
-            }
+        }
+    }
+
+    /// Returns false for a path that ADD-PATH has brought since the others expired.
+    fn remove_expired(&mut self, id: PrefixId, from: NeighborId, path: &Path) -> bool {
+        let path_ids = &mut self.adj_in[from.index()].path_ids;
+        if path_ids.is_in_use()
+            && path_ids.is_kept(id, path.slot, Family::of(&self.table.prefixes()[id]))
+        {
+            return false;
+        }
+        path_ids.free(id, path.slot);
+        self.replace_path(id, path.key(), None);
+        let has_paths = self.adj_in[from.index()].received().contains(id);
+        self.record_change(
+            from,
+            id,
+            if has_paths { PathChangeKind::Announced } else { PathChangeKind::Removed },
+        );
+        true
+    }
+
+    /// The path is the same, but its next hop may resolve otherwise.
+    fn recount_path(&mut self, id: PrefixId, from: NeighborId, path: &Path) {
+        let adj_in = &mut self.adj_in[from.index()];
+        if adj_in.path_ids.is_in_use() {
+            adj_in.record(id, self.table.path(id, path.source).map(|it| &**it));
+        } else if adj_in.record(id, Some(path)) && self.advertiser.neighbors[from.index()].lacks(id)
+        {
+            // This counts only if its next hop has failed.
+            self.hunting.path_replaced(id, from, path, Some(path));
+        }
+    }
+
+    fn import_again(
+        &mut self,
+        id: PrefixId,
+        from: NeighborId,
+        path: &Interned<Path>,
+        surroundings: &mut impl Surroundings,
+    ) {
+        let find = underlay(&self.selector, &self.table, &self.hunting);
+        let resolve = &mut |from, field| {
+            surroundings.resolve(from, field).inspect(|it| self.recursion.track(from, it, &find))
+        };
+        if let Some(new) =
+            self.adj_in[from.index()].import_again(id, path, &self.settings, &self.table, resolve)
+        {
+            self.replace_path(id, path.key(), Some(&new));
+            self.record_change(from, id, PathChangeKind::Reimported);
         }
     }
 
@@ -508,6 +632,8 @@ impl Rib {
         if self.hunting.follow_drain(now, id, self.table.next_hops(id), &selection, is_stale) {
             selection = self.cached_selection(id);
         }
+        let prefix = self.table.prefixes()[id];
+        self.recursion.route_changed(&prefix);
         if self.refused.contains(id) {
             self.adoption.release(id);
         }
@@ -516,10 +642,11 @@ impl Rib {
                 self.adoption.interim(id, self.table.next_hops(id), &selection, &self.selector.sets)
         {
             self.install(id, Some(&interim), &selection, surroundings);
+            self.reflect(id, &selection);
             return;
         }
 
-        let (prefix, is_reachable) = (self.table.prefixes()[id], selection.best.is_some());
+        let is_reachable = selection.best.is_some();
         if self.adoption.is_newly_lost(id, is_reachable) {
             for index in 0..self.adj_in.len() {
                 self.advertiser.withdraw_stale(id, &prefix, NeighborId(index as u32));
@@ -575,7 +702,48 @@ impl Rib {
         self.selector.select(&self.table, id, self.hunting.is_staying(id))
     }
 
-    fn advertise(&mut self, now: Time, id: PrefixId, selection: &Selection, scope: Scope) {
+    fn advertise(&mut self, now: Time, id: PrefixId, selection: &Rc<Selection>, scope: Scope) {
+        let is_held = self.held_loopbacks.is_on
+            && self.held_loopbacks.holds(
+                now,
+                id,
+                &self.table.prefixes()[id],
+                self.advertiser.path(id).map(|it| &**it),
+                selection,
+            );
+        self.advertise_now(
+            now,
+            id,
+            selection,
+            if is_held { Scope::WithdrawalsOnly } else { scope },
+        );
+    }
+
+    /// Advertises the loopbacks that have nothing left to wait for. `None` holds none from now on.
+    pub fn release_loopbacks(&mut self, now: Time, awaited: Option<Awaited>, is_installed: bool) {
+        self.held_loopbacks.is_on = awaited.is_some();
+        let is_installed = is_installed && !self.is_busy();
+        for id in self.held_loopbacks.release(now, awaited.unwrap_or_default(), is_installed).iter()
+        {
+            if !self.queue.contains(id) {
+                let selection = self.cached_selection(id);
+                self.advertise_now(now, id, &selection, Scope::Everyone);
+            }
+        }
+    }
+
+    fn reflect(&mut self, id: PrefixId, selection: &Rc<Selection>) {
+        if self.advertiser.reflection.is_in_use() {
+            self.advertiser.reflect(
+                id,
+                &self.table.prefixes()[id],
+                selection,
+                self.settings.router_id,
+            );
+        }
+    }
+
+    fn advertise_now(&mut self, now: Time, id: PrefixId, selection: &Rc<Selection>, scope: Scope) {
         let is_refused = match scope {
             Scope::WithdrawalsOnly => false,
             Scope::Everyone => self.refused.contains(id),
@@ -591,6 +759,7 @@ impl Rib {
             self.adoption.has_moved(id),
             &mut self.hunting,
         );
+        self.reflect(id, selection);
     }
 
     fn candidate<'a>(
@@ -604,7 +773,8 @@ impl Rib {
     }
 
     fn collect(&mut self, now: Time) {
-        let adj_out = || self.advertiser.neighbors.iter();
+        let Advertiser { neighbors, awaiting_kernel, reflection, .. } = &mut self.advertiser;
+        let adj_out = || neighbors.iter();
         self.table.collect(now, self.pace.slice(), |id| {
             // A prefix that is advertised with no path is a default route that we originate.
             if adj_out().any(|it| it.advertised().contains(id))
@@ -614,12 +784,13 @@ impl Rib {
                 Usage::Lasting
             } else if self.queue.contains(id)
                 || self.hunting.mentions(id)
-                || self.advertiser.awaiting_kernel.contains(id)
+                || awaiting_kernel.contains(id)
                 || adj_out().any(|it| it.mentions(id))
             {
                 Usage::Passing
             } else {
                 self.queue.anchors.remove(id);
+                reflection.forget(id);
                 Usage::None
             }
         });
@@ -642,6 +813,12 @@ impl Rib {
     /// Starts or goes on advertising to the neighbor. What the settings change is sent again.
     pub fn set_export(&mut self, neighbor: NeighborId, settings: ExportSettings) {
         let is_first = self.adj_out(neighbor).settings().is_none();
+        if is_first
+            && settings.role.is_overlay()
+            && self.advertiser.reflection.add_neighbor(neighbor, settings.role)
+        {
+            self.reselect_all();
+        }
         let Some(families) = self.advertiser.set_settings(neighbor, settings) else { return };
         if is_first {
             for id in self.adoption.lost().iter() {
@@ -691,6 +868,7 @@ impl Rib {
     /// Whether there are prefixes that the data plane has yet to hear of.
     pub fn is_busy(&self) -> bool {
         !(self.queue.is_empty()
+            && !self.recursion.has_work()
             && self.with_invalid_paths.is_empty()
             && self.advertiser.with_resends.is_empty())
     }
@@ -698,6 +876,12 @@ impl Rib {
     /// Whether [`Rib::work`] should be called again at once.
     pub fn has_work(&self) -> bool {
         self.is_busy() || self.table.is_collecting()
+    }
+
+    /// Whether some recursive path has yet to follow the route to its next hop.
+    pub fn is_following_underlay(&self) -> bool {
+        self.recursion.is_in_use()
+            && (self.recursion.has_work() || !self.with_invalid_paths.is_empty())
     }
 
     pub fn is_reimporting(&self) -> bool {
@@ -715,7 +899,14 @@ impl Rib {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.hunting.next_deadline().into_iter().chain(self.table.next_deadline()).min()
+        [
+            self.hunting.next_deadline(),
+            self.table.next_deadline(),
+            self.held_loopbacks.next_deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn table(&self) -> &Table {
@@ -746,7 +937,12 @@ impl Rib {
         self.advertiser.decide(id, &candidate, neighbor, &self.hunting, standpoint)
     }
 
-    pub fn advertised(&self, neighbor: NeighborId, id: PrefixId) -> Option<Announcement> {
+    /// Each path to the prefix that the neighbor is sent, with the one that it is made from.
+    pub fn advertised(
+        &self,
+        neighbor: NeighborId,
+        id: PrefixId,
+    ) -> Vec<(Option<Interned<Path>>, Announcement)> {
         self.advertiser.advertised(neighbor, id, &self.table.prefixes()[id], &self.settings)
     }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use crate::nexthop::{Gateway, NextHop, Resolution};
+use crate::nexthop::{Gateway, NextHop, Resolution, UnderlayRoute};
 use crate::store::Interned;
 use crate::types::{Asn, IfIndex, NeighborId, Role, RouterId, Speed};
 use crate::wire::{Attributes, Community, LargeCommunity, NextHopField};
@@ -38,11 +38,24 @@ impl fmt::Display for Local {
     }
 }
 
-/// A prefix has at most one path from each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
     Local(Local),
     Neighbor(NeighborId),
+}
+
+/// A prefix has at most one path with each key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PathKey {
+    pub source: Source,
+    /// Tells a neighbor's paths apart under ADD-PATH, and is otherwise 0. See `path_ids`.
+    pub slot: u8,
+}
+
+impl From<Source> for PathKey {
+    fn from(source: Source) -> PathKey {
+        PathKey { source, slot: 0 }
+    }
 }
 
 /// What the decision process knows of the neighbor that sent a path.
@@ -60,6 +73,7 @@ pub struct Sender {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rejection {
     Loop,
+    ReflectionLoop,
     WrongFirstAsn,
     NoTransit,
     NoPolicy,
@@ -67,6 +81,8 @@ pub enum Rejection {
     /// Its import policy is long, and runs only when the prefix is selected.
     Unimported,
     NextHop,
+    OwnNextHop,
+    Unresolved,
     BfdDown,
     SessionDown,
 }
@@ -75,12 +91,15 @@ impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Rejection::Loop => "our own ASN is in its path",
+            Rejection::ReflectionLoop => "we are its originator, or in its cluster list",
             Rejection::WrongFirstAsn => "its path does not begin with the neighbor's ASN",
             Rejection::NoTransit => "the neighbor did not originate it, and has `transit: false`",
             Rejection::NoPolicy => "the neighbor is external and has no import policy",
             Rejection::Policy => "the import policy rejects it",
             Rejection::Unimported => "the import policy has yet to run",
             Rejection::NextHop => "its next hop is not a neighbor on a connected network",
+            Rejection::OwnNextHop => "it is the route to its own next hop",
+            Rejection::Unresolved => "there is no route to its next hop",
             Rejection::BfdDown => "BFD to the neighbor is down",
             Rejection::SessionDown => "its session has ended",
         })
@@ -91,6 +110,8 @@ impl fmt::Display for Rejection {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Provenance {
     pub source: Source,
+    /// As in [`PathKey`].
+    pub slot: u8,
     /// `None` for our own.
     pub sender: Option<Rc<Sender>>,
     pub received_next_hop: NextHopField,
@@ -102,6 +123,7 @@ impl Provenance {
     pub fn local(kind: Local) -> Provenance {
         Provenance {
             source: Source::Local(kind),
+            slot: 0,
             sender: None,
             received_next_hop: NextHopField::default(),
             next_hop: Ok(None),
@@ -128,19 +150,39 @@ impl Deref for Path {
 }
 
 impl Path {
+    pub fn key(&self) -> PathKey {
+        PathKey { source: self.source, slot: self.slot }
+    }
+
+    pub(super) fn tracked_next_hop(&self) -> Option<&NextHop> {
+        self.next_hop.as_ref().ok()?.as_ref()
+    }
+
     pub fn attributes(&self) -> &Attributes {
         self.changed.as_deref().unwrap_or(&self.received)
     }
 
     /// How its next hop resolves now. This changes with no change to the path itself.
     pub fn resolution(&self) -> Option<Resolution> {
-        Some(self.next_hop.as_ref().ok()?.as_ref()?.resolution())
+        Some(self.tracked_next_hop()?.resolution())
+    }
+
+    pub fn is_recursive(&self) -> bool {
+        self.resolution() == Some(Resolution::Recursive)
+    }
+
+    /// The route to its next hop, if that is recursive.
+    pub fn underlay(&self) -> Option<Rc<UnderlayRoute>> {
+        self.tracked_next_hop()?.underlay()
     }
 
     pub fn rejection(&self) -> Option<Rejection> {
         match self.resolution() {
             None => self.next_hop.as_ref().err().copied(),
             Some(Resolution::Via(_) | Resolution::Refused(_)) => None,
+            Some(Resolution::Recursive) => {
+                self.underlay().is_none().then_some(Rejection::Unresolved)
+            }
             Some(Resolution::Unreachable) => Some(Rejection::NextHop),
             Some(Resolution::BfdDown) => Some(Rejection::BfdDown),
             Some(Resolution::SessionDown) => Some(Rejection::SessionDown),
@@ -157,7 +199,7 @@ impl Path {
 
     /// That of the link that it came over, if any setting depends on it.
     pub fn link_bandwidth(&self) -> Option<Speed> {
-        self.next_hop.as_ref().ok()?.as_ref()?.bandwidth()
+        self.tracked_next_hop()?.bandwidth()
     }
 
     pub fn is_local(&self) -> bool {
@@ -193,28 +235,34 @@ impl Path {
     }
 }
 
-/// All the paths to a prefix, sorted by source and never empty. Prefixes that are reached the same
+/// All the paths to a prefix, sorted by key and never empty. Prefixes that are reached the same
 /// way share one set, so a prefix costs a pointer however many neighbors announce it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct PathSet(pub SmallVec<[Interned<Path>; 2]>);
 
 impl PathSet {
-    fn position(&self, source: Source) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&source, |path| path.source)
+    fn position(&self, key: PathKey) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&key, |path| path.key())
     }
 
-    pub fn get(&self, source: Source) -> Option<&Interned<Path>> {
-        Some(&self.0[self.position(source).ok()?])
+    pub fn get(&self, key: PathKey) -> Option<&Interned<Path>> {
+        Some(&self.0[self.position(key).ok()?])
     }
 
-    /// The set that has `path` from `source`, unless that is empty.
+    /// All the paths from one source.
+    pub fn from(&self, source: Source) -> impl Iterator<Item = &Interned<Path>> {
+        let (Ok(first) | Err(first)) = self.position(source.into());
+        self.0[first..].iter().take_while(move |path| path.source == source)
+    }
+
+    /// The set that has `path` at `key`, unless that is empty.
     pub fn with(
         set: Option<&PathSet>,
-        source: Source,
+        key: PathKey,
         path: Option<&Interned<Path>>,
     ) -> Option<PathSet> {
         let paths = set.map_or(&[][..], |set| &set.0);
-        let (before, after) = match set.map_or(Err(0), |set| set.position(source)) {
+        let (before, after) = match set.map_or(Err(0), |set| set.position(key)) {
             Ok(index) => (&paths[..index], &paths[index + 1..]),
             Err(index) => paths.split_at(index),
         };

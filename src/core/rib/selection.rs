@@ -2,13 +2,16 @@
 
 use std::rc::Rc;
 
+use ipnet::IpNet;
+
 use super::anchor::{self, Marking};
 use super::best_path::{self, Limits, PerPath, Standing, Step};
 use super::capacity::{Capacity, Links};
 use super::path::{Local, Path, PathSet, Source};
+use super::recursion::{self, Found};
 use super::settings::{CapacityFloor, Settings};
 use super::table::Table;
-use crate::nexthop::{Forwarding, Gateway, NextHopSet, NextHopSets, Tag};
+use crate::nexthop::{Forwarding, Gateway, NextHopSet, NextHopSets, Tag, UnderlayRoute};
 use crate::store::{Interned, PrefixId};
 use crate::types::{NeighborId, Role};
 
@@ -55,12 +58,34 @@ impl Selection {
     }
 
     pub fn path_from(&self, source: Source) -> Option<&Path> {
-        self.set.as_ref()?.get(source).map(|path| &**path)
+        self.set.as_ref()?.get(source.into()).map(|path| &**path)
     }
 
     /// Whether some usable path leads through the gateway, however it fared.
     pub fn has_path_through(&self, gateway: &Gateway) -> bool {
-        self.paths().any(|(path, _)| path.gateway() == Some(*gateway))
+        let is_beyond = |route: Rc<UnderlayRoute>| route.paths.iter().any(|(_, it)| it == gateway);
+        self.paths().any(|(path, _)| {
+            path.gateway() == Some(*gateway) || path.underlay().is_some_and(is_beyond)
+        })
+    }
+
+    /// Each gateway that is in use, with the neighbor whose path leads through it. For a recursive
+    /// path, those are the neighbors of the route to its next hop.
+    pub fn used_gateways(&self) -> Vec<(NeighborId, Gateway)> {
+        let mut used = Vec::new();
+        for path in self.used() {
+            if let (Source::Neighbor(neighbor), Some(gateway)) = (path.source, path.gateway()) {
+                used.push((neighbor, gateway));
+            } else if let Some(route) = path.underlay() {
+                used.extend(route.paths.iter().filter(|(_, it)| route.next_hops.contains(it)));
+            }
+        }
+        used
+    }
+
+    /// Whether any path in use has another switch's mark.
+    pub fn has_marks(&self) -> bool {
+        self.used().any(|path| anchor::mark_of(path.attributes()).is_some())
     }
 
     pub fn has_mixed_marks(&self) -> bool {
@@ -130,6 +155,36 @@ impl Selector {
         known.unwrap_or_else(|| Rc::new(self.compute(table, set, staying)))
     }
 
+    /// What the prefix offers to a recursive next hop: its selection, were it not for recursive paths.
+    pub fn underlay(
+        &self,
+        table: &Table,
+        prefix: IpNet,
+        is_staying: impl Fn(PrefixId) -> bool,
+    ) -> Found {
+        let Some(id) = table.find(&prefix) else { return Found::Nothing };
+        let mut selection = self.peek(table, id, is_staying(id));
+        if selection.used().any(Path::is_recursive) {
+            let direct = selection.paths().map(|(path, _)| path).filter(|it| !it.is_recursive());
+            let direct = Interned::apart(PathSet(direct.cloned().collect()));
+            selection = Rc::new(self.compute(table, &direct, is_staying(id)));
+        }
+        let paths = selection.paths().filter_map(|(path, _)| match path.source {
+            Source::Neighbor(neighbor) => Some((neighbor, path.gateway()?)),
+            Source::Local(_) => None,
+        });
+        match (selection.used().next(), &selection.forwarding) {
+            (None, _) => Found::Nothing,
+            (Some(path), Some(Forwarding::Via(next_hops))) => Found::Route(UnderlayRoute {
+                prefix,
+                next_hops: next_hops.clone(),
+                distance: path.distance(),
+                paths: paths.collect(),
+            }),
+            (Some(_), _) => Found::Own,
+        }
+    }
+
     fn compute(&self, table: &Table, set: &Interned<PathSet>, staying: bool) -> Selection {
         let (settings, paths) = (&*self.settings, &set.0);
         let standings = best_path::decide(paths, Limits { max_paths: settings.max_paths, staying });
@@ -140,8 +195,10 @@ impl Selector {
         let best = with(Standing::Best).next();
         let mut by_neighbor = PerPath::new();
         for (path, &standing) in paths.iter().zip(&standings) {
-            // The paths are sorted by source.
-            if let Source::Neighbor(neighbor) = path.source {
+            // The paths are sorted by source. Of a neighbor's several, the first counts.
+            if let Source::Neighbor(neighbor) = path.source
+                && by_neighbor.len() <= neighbor.index()
+            {
                 by_neighbor.resize(neighbor.index(), None);
                 by_neighbor.push(Some(standing));
             }
@@ -165,13 +222,16 @@ impl Selector {
             None if rising && self.has_anchor => Marking::Own,
             None => Marking::Unmarked,
         };
-        let needs_capacity =
-            settings.weighted_ecmp || settings.capacity_floor != CapacityFloor::default();
+        let needs_capacity = !best.is_recursive()
+            && (settings.weighted_ecmp || settings.capacity_floor != CapacityFloor::default());
         let capacity =
             needs_capacity.then(|| Capacity::of(&used, from_uplinks, settings, &self.links));
         let forwarding = match best.source {
             Source::Local(Local::Aggregate) => Some(Forwarding::Discard),
             Source::Local(_) => None,
+            Source::Neighbor(_) if best.is_recursive() => Some(Forwarding::Via(
+                recursion::next_hop_set(&used, settings.max_paths, &self.sets),
+            )),
             Source::Neighbor(_) => {
                 let gateways = used.iter().filter_map(|path| path.gateway());
                 let tag = mark.filter(|_| settings.anchors).map(Tag::Anchor);

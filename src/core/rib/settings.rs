@@ -18,6 +18,8 @@ pub struct Settings {
     pub detours: bool,
     /// Whether we set marks, and follow those of others. See `anchor`.
     pub anchors: bool,
+    /// Whether a default route may resolve a recursive next hop.
+    pub resolve_via_default: bool,
     pub aggregates: Vec<Aggregate>,
     pub weighted_ecmp: bool,
     pub capacity_floor: CapacityFloor,

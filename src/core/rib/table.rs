@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::path::{Local, Path, PathSet, Provenance, Source};
+use super::path::{Local, Path, PathKey, PathSet, Provenance, Source};
 use crate::nexthop::NextHopSet;
 use crate::store::{Interned, Interner, PerPrefix, PrefixId, PrefixSet, Prefixes};
 use crate::types::{Family, PerFamily, Slice, Time};
@@ -30,7 +30,7 @@ struct Entry {
 /// One source's latest change to a path set. The next prefix of an UPDATE nearly always repeats it.
 struct Transition {
     from: Option<Interned<PathSet>>,
-    source: Source,
+    key: PathKey,
     path: Option<Interned<Path>>,
     to: Option<Interned<PathSet>>,
     replaced: Option<Interned<Path>>,
@@ -122,37 +122,37 @@ impl Table {
         self.paths(id).is_some()
     }
 
+    /// The source's path to the prefix. Of several, it is one that import has accepted.
     pub fn path(&self, id: PrefixId, source: Source) -> Option<&Interned<Path>> {
-        self.paths(id)?.get(source)
+        self.paths(id)?.from(source).min_by_key(|path| (path.next_hop.is_err(), !path.is_usable()))
     }
 
-    /// Makes `path` the source's path to the prefix, or with `None` removes that.
+    /// Makes `path` the prefix's path with that key, or with `None` removes that.
     pub(super) fn replace(
         &mut self,
         id: PrefixId,
-        source: Source,
+        key: PathKey,
         path: Option<&Interned<Path>>,
     ) -> Replaced<'_> {
         let paths = &mut self.entries[id].paths;
-        let slot = match source {
+        let index = match key.source {
             Source::Local(_) => 0,
             Source::Neighbor(neighbor) => 1 + neighbor.index(),
         };
-        if slot >= self.transitions.len() {
-            self.transitions.resize_with(slot + 1, || None);
+        if index >= self.transitions.len() {
+            self.transitions.resize_with(index + 1, || None);
         }
-        self.transitions[slot].take_if(|last| {
-            last.from != *paths || last.source != source || last.path.as_ref() != path
-        });
-        let transition = self.transitions[slot].get_or_insert_with(|| {
-            let replaced = paths.as_ref().and_then(|set| set.get(source)).cloned();
+        self.transitions[index]
+            .take_if(|last| last.from != *paths || last.key != key || last.path.as_ref() != path);
+        let transition = self.transitions[index].get_or_insert_with(|| {
+            let replaced = paths.as_ref().and_then(|set| set.get(key)).cloned();
             // No other set can have a new path. In a table like the Internet's none ever will, and
             // otherwise this costs one more set for each path.
             let is_new = path.is_some_and(|it| it.handle_count() <= HANDLES_OF_A_NEW_PATH);
             let store =
                 |set| if is_new { Interned::apart(set) } else { self.path_sets.intern(set) };
-            let to = PathSet::with(paths.as_deref(), source, path).map(store);
-            Transition { from: paths.clone(), source, path: path.cloned(), to, replaced }
+            let to = PathSet::with(paths.as_deref(), key, path).map(store);
+            Transition { from: paths.clone(), key, path: path.cloned(), to, replaced }
         });
         if transition.replaced == transition.path {
             return Replaced::Unchanged;

@@ -72,6 +72,7 @@ impl Switch {
             aggregates: Vec::new(),
             weighted_ecmp: false,
             capacity_floor: CapacityFloor::default(),
+            resolve_via_default: false,
             anchors: true,
         };
         edit(&mut settings);
@@ -113,6 +114,7 @@ impl Switch {
             allowas_in: 0,
             local_as: None,
             transit: true,
+            multihop: false,
             drained: false,
             keep_unknown_attributes: true,
         };
@@ -124,6 +126,9 @@ impl Switch {
             policy: None,
             check_peer_asn_in_path: true,
             next_hops: PerFamily([Some(own.into()), None]),
+            families: PerFamily([true, false]),
+            extended_next_hop: false,
+            add_path: PerFamily([false; 2]),
             link_local_form: Default::default(),
             link_bandwidth: Default::default(),
             drained: false,
@@ -139,8 +144,10 @@ impl Switch {
         let remote = address(neighbor, 2).into();
         let link = Link {
             prefers_global: false,
-            port: IfIndex(neighbor),
+            port: Some(IfIndex(neighbor)),
             remote,
+            allows_recursion: false,
+            is_outdated: false,
             internal: false,
             bfd_has_failed,
             bandwidth: None,
@@ -201,7 +208,8 @@ impl Switch {
     /// What the neighbor is sent now: `-` for a withdrawal, or else the AS path.
     fn sent(&mut self, neighbor: u32) -> Vec<String> {
         let updates = self.rib.take_updates(NeighborId(neighbor)).unwrap_or_default();
-        let withdrawn = updates.withdrawn[Family::Ipv4].iter().map(|_| "-".to_owned());
+        let withdrawn =
+            updates.withdrawn.iter().flat_map(|it| &it[Family::Ipv4]).map(|_| "-".to_owned());
         withdrawn
             .chain(updates.announced.iter().map(|it| it.attributes.as_path.to_string()))
             .collect()

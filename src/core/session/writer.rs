@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::MessageCounts;
 use super::connection::Connection;
 use crate::types::{Family, Time};
-use crate::wire::{Attributes, MessageType, NextHopField, RouteRefresh, TooLarge};
+use crate::wire::{Attributes, MessageType, NextHopField, PathId, RouteRefresh, TooLarge};
 
 /// Appends messages to the established connection's output, and counts them.
 pub struct Writer<'a> {
@@ -20,18 +20,20 @@ impl Writer<'_> {
         family: Family,
         attributes: &Attributes,
         next_hop: NextHopField,
+        path_id: PathId,
         prefixes: &[IpNet],
     ) -> Result<(), TooLarge> {
         let count = self.connection.write(self.now, |codec, out| {
-            codec.announce(out, family, attributes, next_hop, prefixes)
+            codec.announce_path(out, family, attributes, next_hop, path_id, prefixes)
         })?;
         self.counts.add(MessageType::Update, count);
         Ok(())
     }
 
-    pub fn withdraw(&mut self, family: Family, prefixes: &[IpNet]) {
-        let count =
-            self.connection.write(self.now, |codec, out| codec.withdraw(out, family, prefixes));
+    pub fn withdraw(&mut self, family: Family, path_id: PathId, prefixes: &[IpNet]) {
+        let count = self
+            .connection
+            .write(self.now, |codec, out| codec.withdraw_path(out, family, path_id, prefixes));
         self.counts.add(MessageType::Update, count);
     }
 

@@ -49,6 +49,8 @@ pub struct Config {
     pub max_paths: usize,
     /// `None` is like true, but with no warning if the router id is not announced.
     pub anchor: Option<bool>,
+    /// Whether a default route may resolve a recursive next hop.
+    pub resolve_via_default: bool,
     pub offer_rules: bool,
     pub detours: bool,
     pub settle_time: Duration,
@@ -256,6 +258,7 @@ impl Config {
             networks: Vec::new(),
             max_paths: 256,
             anchor: None,
+            resolve_via_default: false,
             offer_rules: true,
             detours: true,
             settle_time: Duration::from_millis(100),
@@ -309,6 +312,12 @@ impl Config {
             _ => None,
         });
         ranges.max_by_key(|(prefix, ..)| prefix.prefix_len()).map(|(_, range, max)| (range, max))
+    }
+
+    /// Whether the fabric has reflectors, and other switches below this one.
+    pub fn is_between_clients(&self) -> bool {
+        self.neighbors.iter().any(|it| it.role.is_overlay())
+            && self.neighbors.iter().any(|it| it.role == Role::Downlink && it.transit)
     }
 
     /// What is allowed but is probably not what was meant.

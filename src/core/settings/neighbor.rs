@@ -118,6 +118,10 @@ pub struct Neighbor {
     pub description: Option<String>,
     pub expect_host: Option<String>,
     pub local_address: Option<IpAddr>,
+    /// It may be beyond a router, and our packets get this TTL.
+    pub multihop: Option<u8>,
+    /// Whether ADD-PATH is offered, in both directions.
+    pub add_path: bool,
     pub passive: bool,
     pub families: PerFamily<bool>,
     pub timers: Timers,
@@ -152,10 +156,13 @@ pub struct Neighbor {
 impl Neighbor {
     pub fn new(peer: Peer, role: Role) -> Neighbor {
         let dynamic = matches!(peer, Peer::Range { .. });
+        let multihop = (role.is_overlay() && peer.port_name().is_none()).then_some(u8::MAX);
         Neighbor {
             peer,
             role,
             remote_asn: None,
+            multihop,
+            add_path: role.is_overlay(),
             local_as: None,
             as_override: false,
             shutdown: None,
@@ -176,10 +183,10 @@ impl Neighbor {
             allowas_in: 0,
             check_peer_asn_in_path: true,
             default_originate: None,
-            transit: !dynamic,
+            transit: !dynamic || role.is_overlay(),
             bandwidth: None,
             drained: false,
-            quarantine: !dynamic,
+            quarantine: !dynamic && multihop.is_none(),
             router_lifetime: Some(Duration::ZERO),
             prefer_global_next_hop: false,
             link_local_next_hop: LinkLocalForm::default(),
@@ -207,6 +214,8 @@ impl Neighbor {
             local_as: if local_asn(self) == local_asn(new) { new.local_as } else { self.local_as },
             port: self.port,
             local_address: self.local_address,
+            multihop: self.multihop,
+            add_path: self.add_path,
             passive: self.passive,
             families: self.families,
             timers: self.timers,

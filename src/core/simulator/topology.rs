@@ -1,5 +1,7 @@
 //! What is simulated: each switch's config, and the cables between their ports.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
 use crate::settings::Config;
@@ -14,6 +16,8 @@ pub type CableId = usize;
 pub struct Topology {
     pub configs: Vec<Config>,
     pub cables: Vec<Cable>,
+    /// The addresses on the loopback port of each switch that needs one, for multihop sessions.
+    pub loopbacks: Vec<(SwitchId, Vec<IpAddr>)>,
     /// The kernels have `net.ipv4.nexthop_compat_mode=1`, which the speakers plan around.
     pub slow_replace: bool,
     pub pace: Pace,

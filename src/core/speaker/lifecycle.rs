@@ -12,6 +12,7 @@ use super::routing::Routing;
 use crate::fib::Table;
 use crate::fpm::Heard;
 use crate::nexthop::Gateway;
+use crate::rib::Awaited;
 use crate::session::Cause;
 use crate::settings::{Config, Peer};
 use crate::types::{NeighborId, Role, Time, is_link_local};
@@ -42,6 +43,8 @@ pub(super) struct Lifecycle {
     has_resumed: bool,
     /// Neighbors that have not connected yet are still waited for.
     awaits_absent: bool,
+    /// And so are clients from a `prefix`, which do not exist before they call.
+    awaits_dynamic_clients: bool,
     /// `default_originate` waits until we can forward what it would draw.
     holds_default: bool,
 }
@@ -73,7 +76,15 @@ impl Lifecycle {
         let holds_default =
             !has_routes && config.neighbors.iter().any(|it| it.default_originate.is_some());
         let has_resumed = phase == Phase::Resuming;
-        Lifecycle { started: now, phase, is_warm, has_resumed, awaits_absent: true, holds_default }
+        Lifecycle {
+            started: now,
+            phase,
+            is_warm,
+            has_resumed,
+            awaits_absent: true,
+            awaits_dynamic_clients: has_dynamic_clients(config),
+            holds_default,
+        }
     }
 
     pub fn started(&self) -> Time {
@@ -132,6 +143,7 @@ impl Lifecycle {
         }
         let (absent, any) = self.limits(config);
         self.awaits_absent = now < absent;
+        self.awaits_dynamic_clients = self.awaits_absent && has_dynamic_clients(config);
         if self.phase == Phase::Resuming {
             self.release_adopted_gateways(config, neighbors, routing);
         }
@@ -167,8 +179,21 @@ impl Lifecycle {
 
     fn may_yet_connect(&self, neighbor: &Neighbor) -> bool {
         self.awaits_absent
-            && neighbor.location.cabled_port().is_some()
+            && (neighbor.location.cabled_port().is_some() || neighbor.location.ends().is_ok())
             && neighbor.shutdown.is_none()
+    }
+
+    /// The tables that a far switch's loopback has to wait for.
+    pub fn awaited(&self, neighbors: &Neighbors) -> Awaited {
+        let with_role = |role| neighbors.iter().filter(move |it| it.settings.role == role);
+        let has_sent_table = |it: &Neighbor| it.established().map(|it| it.has_sent_table());
+        Awaited {
+            downlink: with_role(Role::Downlink).any(|it| has_sent_table(it) == Some(false)),
+            reflectors: with_role(Role::Reflector).next().is_some()
+                && with_role(Role::Uplink).next().is_some()
+                && !with_role(Role::Reflector)
+                    .any(|it| has_sent_table(it) == Some(true) || it.is_restarting()),
+        }
     }
 
     /// How much of the table has been selected since the start.
@@ -190,14 +215,17 @@ impl Lifecycle {
             Phase::Cold => !routing.rib.has_advertised_all(),
             _ => routing.rib.adoption().waiting_count() > 0 || neighbors.owe_any_end_of_rib(),
         };
-        has_more_to_say || neighbors.iter().any(|neighbor| self.waits_for(neighbor))
+        has_more_to_say
+            || self.is_warm && self.awaits_dynamic_clients
+            || neighbors.iter().any(|neighbor| self.waits_for(neighbor))
     }
 
     /// Whether the start still expects routes from the neighbor.
     fn waits_for(&self, neighbor: &Neighbor) -> bool {
-        if self.phase == Phase::Cold && neighbor.settings.role != Role::Downlink
-            || neighbor.bfd.has_failed()
-        {
+        let role = neighbor.settings.role;
+        // The clients of a reflector that has restarted still hold what the others had sent it.
+        let is_below = role == Role::Downlink || role == Role::Client && self.is_warm;
+        if self.phase == Phase::Cold && !is_below || neighbor.bfd.has_failed() {
             return false;
         }
         match (neighbor.established(), &neighbor.negotiated) {
@@ -225,7 +253,8 @@ impl Lifecycle {
     /// | Another link-local address | The neighbors on its link, dynamic ones too |
     /// | Any other address | Every neighbor |
     ///
-    /// An iBGP neighbor is waited for by all of them.
+    /// An iBGP or multihop neighbor is waited for by all of them. A reflector that is restarting too
+    /// waits for our own routes, so the gateways of those do not wait for it.
     fn release_adopted_gateways(
         &self,
         config: &Config,
@@ -234,7 +263,7 @@ impl Lifecycle {
     ) {
         let (mut own_addresses, mut awaited) = (BTreeSet::new(), BTreeSet::new());
         let (mut awaited_ports, mut shared_ports) = (BTreeSet::new(), BTreeSet::new());
-        let (mut awaits_any, mut awaits_internal) = (false, false);
+        let (mut awaits_any, mut awaits_remote, mut awaits_reflector) = (false, false, false);
         for neighbor in neighbors.iter() {
             own_addresses.extend(neighbor.location.gateway());
             if !self.waits_for(neighbor) {
@@ -242,11 +271,13 @@ impl Lifecycle {
             }
             awaited.extend(neighbor.location.gateway());
             awaited_ports.extend(neighbor.location.cabled_port());
+            awaits_reflector |= neighbor.settings.role == Role::Reflector;
             // One that is restarting too would wait for us in turn (RFC 4724 4.1).
             let theirs = neighbor.negotiated.as_ref().and_then(|it| it.graceful_restart);
             if !theirs.is_some_and(|capability| capability.restarting) {
                 awaits_any = true;
-                awaits_internal |= neighbor.settings.remote_asn == Some(config.asn);
+                awaits_remote |= neighbor.settings.remote_asn == Some(config.asn)
+                    || neighbor.settings.multihop.is_some();
                 if !neighbor.is_dynamic() {
                     shared_ports.extend(neighbor.location.cabled_port());
                 }
@@ -257,6 +288,7 @@ impl Lifecycle {
             if let Peer::Range { prefix, .. } = settings.peer
                 && self.awaits_absent
             {
+                awaits_remote |= settings.multihop.is_some();
                 let ports = routing.ports();
                 for port in ports.overlapping(prefix).filter(|&port| ports.is_up(port)) {
                     awaited_ports.insert(port);
@@ -265,7 +297,10 @@ impl Lifecycle {
             }
         }
         let is_awaited = |gateway: &Gateway| {
-            if awaits_internal || awaited.contains(gateway) {
+            if awaits_remote
+                || awaited.contains(gateway)
+                || awaits_reflector && !leads_to_own_routes(gateway, neighbors)
+            {
                 true
             } else if own_addresses.contains(gateway) {
                 shared_ports.contains(&gateway.port)
@@ -294,6 +329,14 @@ impl Lifecycle {
             // End-of-RIB makes the helper drop whatever we have not repeated, so everything has to
             // be decided first. The exception is a prefix that we forward to this very neighbor. We
             // never advertised that to it, and waiting would be a deadlock if it is restarting too.
+            // A reflector or a client is sent our own routes, and those of our clients.
+            Phase::Resuming if neighbors[to].settings.role.is_overlay() => {
+                let is_client = |it: &&Neighbor| it.settings.role == Role::Client && it.id != to;
+                rib.has_advertised_all()
+                    && !neighbors.iter().filter(is_client).any(|it| self.waits_for(it))
+                    && !self.awaits_dynamic_clients
+                    && rib.adoption().waits_only_through(|it| !leads_to_own_routes(it, neighbors))
+            }
             Phase::Resuming => {
                 !rib.holds_detours_for(to)
                     && rib.has_advertised_all()
@@ -336,4 +379,18 @@ impl Lifecycle {
             Phase::Cold | Phase::Resuming | Phase::Running => false,
         }
     }
+}
+
+fn has_dynamic_clients(config: &Config) -> bool {
+    config
+        .neighbors
+        .iter()
+        .any(|it| it.role == Role::Client && matches!(it.peer, Peer::Range { .. }))
+}
+
+/// Whether the routes through the gateway may be ones that enter the fabric at this switch.
+fn leads_to_own_routes(gateway: &Gateway, neighbors: &Neighbors) -> bool {
+    let mut inwards =
+        neighbors.iter().filter(|it| matches!(it.settings.role, Role::Uplink | Role::Lateral));
+    !inwards.any(|it| it.location.cabled_port() == Some(gateway.port))
 }

@@ -57,6 +57,8 @@ pub struct Speaker {
     drain: Drain,
     adaptive_weights: AdaptiveWeights,
     bmp: Bmp,
+    /// The fabric has reflectors, and other switches below this one.
+    is_between_clients: bool,
     actions: Actions,
 }
 
@@ -73,6 +75,7 @@ impl Speaker {
             drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
             adaptive_weights: AdaptiveWeights::default(),
             bmp: Bmp::default(),
+            is_between_clients: config.is_between_clients(),
             config,
             routing,
             actions,
@@ -233,6 +236,8 @@ impl Speaker {
     pub fn work(&mut self, now: Time) -> bool {
         self.drain.follow_start(now, &self.neighbors, &mut self.actions);
         self.with_neighbors(now, Neighbors::run_timers);
+        let awaited = self.is_between_clients.then(|| self.lifecycle.awaited(&self.neighbors));
+        self.routing.release_loopbacks(now, awaited);
         self.routing.work(now, |id| &self.neighbors[id].name);
         if self.routing.review_default_conditions() {
             self.with_neighbors(now, Neighbors::reconcile_all);
@@ -250,6 +255,7 @@ impl Speaker {
         }
         self.routing.compare_routes(now, &mut self.actions);
         self.routing.write_to_kernel(now, &mut self.actions);
+        self.routing.release_loopbacks(now, awaited);
         self.routing.release_memory(&mut self.actions);
 
         let mut ending = self.neighbors.ready_for_end_of_rib(&self.routing);
@@ -290,6 +296,7 @@ impl Speaker {
             return;
         }
         let old = std::mem::replace(&mut self.config, config.clone());
+        self.is_between_clients = config.is_between_clients();
         self.routing.configure(now, config.clone());
         self.redistribution.configure(config.clone(), &mut self.routing);
         self.with_neighbors(now, |all, context| all.reconfigure(&old, context));

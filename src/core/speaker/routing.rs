@@ -25,7 +25,7 @@ use crate::fpm::{self, Sources};
 use crate::nexthop::{
     Address, Forwarding, Gateway, Installation, Link, NextHop, NextHopSets, NextHops, Port, Ports,
 };
-use crate::rib::{self, Local, Rib, Selection, Sender};
+use crate::rib::{self, Awaited, Local, Rib, Selection, Sender};
 use crate::settings::{Config, Driver};
 use crate::steer::pins::{self, PinnedPaths};
 use crate::types::{IfIndex, NeighborId, Pace, PerFamily, Time};
@@ -129,6 +129,7 @@ fn rib_settings(config: &Config) -> rib::Settings {
         weighted_ecmp: config.steering.weighted_ecmp,
         capacity_floor: config.steering.capacity_floor,
         anchors: config.anchor != Some(false),
+        resolve_via_default: config.resolve_via_default,
     }
 }
 
@@ -200,6 +201,7 @@ impl Routing {
             self.config.static_routes.iter().filter(|it| config.static_route(&it.prefix).is_none())
         {
             self.rib.originate(route.prefix, Local::Static, None);
+            self.rib.set_static_route(route.prefix, None);
         }
         self.static_routes = StaticRoutes::new(config.clone(), self.sets.clone());
         self.pins.configure(now, &config.steering.pins, &mut self.fib);
@@ -352,8 +354,8 @@ impl Routing {
         self.pins.work(now, self.pace.slice, &self.rib, &mut self.fib, name_of);
         self.discards.work(now, self.pace.slice, &self.rib, &mut self.fib);
 
-        // Until the pins have followed, they may still name a gateway that has failed.
-        if !self.pins.has_work() {
+        // Until the pins and the recursive paths have followed, they may name a gateway that has failed.
+        if !self.pins.has_work() && !self.rib.is_following_underlay() {
             let flushed =
                 self.invalidated.extract_if(.., |&id, _| !self.rib.adj_in(id).is_flushing());
             for gateway in flushed.flat_map(|(_, gateways)| gateways) {
@@ -375,6 +377,7 @@ impl Routing {
                 _ => None,
             };
             self.rib.originate(route.prefix, Local::Static, attributes);
+            self.rib.set_static_route(route.prefix, forwarding.map(|it| (it, route.last_resort)));
         }
     }
 
@@ -399,6 +402,14 @@ impl Routing {
                 self.chip.fpm.iter_mut().for_each(|fpm| fpm.report_later(&prefix));
             }
             self.rib.set_installation(now, &prefix, installation);
+        }
+    }
+
+    /// Advertises the far switches' loopbacks that were held until all behind them was installed.
+    pub fn release_loopbacks(&mut self, now: Time, awaited: Option<Awaited>) {
+        if !self.is_frozen {
+            let is_installed = self.fib.forwards_as_wanted() && !self.chip.has_routes_to_write();
+            self.rib.release_loopbacks(now, awaited, is_installed);
         }
     }
 

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use crate::fib::backend::{Place, Rule};
 use crate::fib::{FIRST_POLICY_TABLE, Fib, Table};
 use crate::nexthop::{Forwarding, Gateway, NextHopSets};
-use crate::rib::{Rib, Source};
+use crate::rib::Rib;
 use crate::types::{Family, NeighborId, Time};
 
 /// The pinned paths of one set of sources, as configured.
@@ -162,12 +162,10 @@ impl PinnedPaths {
             // The pin was adopted too, and like the route it can only lose next hops for now.
             return Some(current.iter().copied().filter(|it| next_hops.contains(it)).collect());
         }
-        let selection = rib.selection(route);
+        let used = rib.selection(route).used_gateways();
         let among = |names: &BTreeSet<String>| {
-            let pinned = selection.used().filter(
-                |path| matches!(path.source, Source::Neighbor(it) if names.contains(name_of(it))),
-            );
-            Vec::from_iter(pinned.filter_map(|path| path.gateway()))
+            let pinned = used.iter().filter(|(neighbor, _)| names.contains(name_of(*neighbor)));
+            Vec::from_iter(pinned.map(|&(_, gateway)| gateway))
         };
         self.neighbors(pin).map(among).find(|gateways| !gateways.is_empty())
     }

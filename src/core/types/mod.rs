@@ -202,8 +202,8 @@ pub struct IfIndex(pub u32);
 /// The two ends of a TCP connection or BFD session. IPv4 is never in IPv6-mapped form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Endpoints {
-    /// The scope of link-local addresses. Always known when dialling and for BFD; for an accepted
-    /// connection, `None` unless it is link-local.
+    /// The scope of link-local addresses. When dialling and for BFD, `None` means multihop. For an
+    /// accepted connection, it is `None` unless that is link-local.
     pub port: Option<IfIndex>,
     pub local: IpAddr,
     pub remote: IpAddr,
@@ -227,6 +227,17 @@ pub enum Role {
     Lateral,
     /// Outside the fabric. Nothing is exchanged without a policy (RFC 8212).
     External,
+    /// A route reflector. It is sent our own routes, and sends us those of the other switches.
+    Reflector,
+    /// We are its route reflector.
+    Client,
+}
+
+impl Role {
+    /// Whether the session is one between a reflector and a client, and so says nothing of a link.
+    pub fn is_overlay(self) -> bool {
+        matches!(self, Role::Reflector | Role::Client)
+    }
 }
 
 impl fmt::Display for Role {
@@ -236,6 +247,8 @@ impl fmt::Display for Role {
             Role::Downlink => "downlink",
             Role::Lateral => "lateral",
             Role::External => "external",
+            Role::Reflector => "reflector",
+            Role::Client => "client",
         })
     }
 }

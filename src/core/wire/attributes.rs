@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use thin_vec::ThinVec;
 
 use super::{AsPath, Community, ExtendedCommunity, LargeCommunity};
-use crate::types::Asn;
+use crate::types::{Asn, RouterId};
 
 /// The bits of an attribute's first byte.
 pub(super) mod flag {
@@ -102,6 +102,14 @@ impl Attributes {
         self.rare = (rare != RareAttributes::default()).then(|| Box::new(rare));
     }
 
+    pub fn originator_id(&self) -> Option<RouterId> {
+        self.rare.as_ref()?.originator_id
+    }
+
+    pub fn cluster_list(&self) -> &[RouterId] {
+        self.rare.as_ref().map_or(&[], |rare| &rare.cluster_list)
+    }
+
     pub fn drop_unknown(&mut self) {
         self.edit_rare(|rare| rare.unknown.clear());
     }
@@ -150,6 +158,10 @@ impl fmt::Display for Origin {
 pub struct RareAttributes {
     pub atomic_aggregate: bool,
     pub aggregator: Option<Aggregator>,
+    /// This and the next are what reflectors add (RFC 4456). They exist on iBGP sessions only.
+    pub originator_id: Option<RouterId>,
+    /// The latest reflector comes first.
+    pub cluster_list: Vec<RouterId>,
     /// Sorted by type code. They are passed on marked partial.
     pub unknown: Vec<UnknownAttribute>,
     /// The known attributes that arrived marked partial, and must stay so (RFC 4271 5).

@@ -5,7 +5,7 @@ use bytes::{BufMut, BytesMut};
 use super::as_path::Width;
 use super::frame::{HEADER, MAX_EXTENDED_MESSAGE, MAX_MESSAGE, frame};
 use super::nlri::{UNICAST, afi};
-use super::{Capabilities, ErrorCode, MessageType, Notification, RouteRefresh};
+use super::{AddPath, Capabilities, ErrorCode, MessageType, Notification, RouteRefresh};
 use crate::types::PerFamily;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,6 +17,7 @@ pub struct Codec {
     pub internal: bool,
     pub sends_extended: bool,
     pub takes_extended: bool,
+    pub add_path: AddPath,
 }
 
 /// An eBGP session with both families, 4-byte ASNs and messages of the usual size.
@@ -28,6 +29,7 @@ impl Default for Codec {
             internal: false,
             sends_extended: false,
             takes_extended: false,
+            add_path: AddPath::NONE,
         }
     }
 }
@@ -40,6 +42,7 @@ impl Codec {
             internal,
             sends_extended: ours.extended_message && theirs.extended_message,
             takes_extended: ours.extended_message,
+            add_path: ours.add_path.agreed_with(theirs.add_path),
         }
     }
 

@@ -14,12 +14,12 @@ use super::attributes::{code, flag, sorted_set};
 use super::frame::HEADER;
 use super::{
     Aggregator, AsPath, Codec, Community, ErrorCode, ErrorHandling, ExtendedCommunity,
-    LargeCommunity, Malformed, NextHopField, Notification, Origin, Parsed, RareAttributes,
+    LargeCommunity, Malformed, NextHopField, Notification, Origin, Parsed, PathId, RareAttributes,
     UnknownAttribute, Update, UpdateError, nlri, parse_all,
 };
-use crate::types::{Asn, Family};
+use crate::types::{Asn, Family, RouterId};
 
-/// This attribute is transitive, but describes the next hop, which we always replace. Passed on, it
+/// This attribute is transitive, but describes the next hop, which we mostly replace. Passed on, it
 /// would be wrong, and FRR withdraws a route that has a partial one.
 const NEXT_HOP_CHARACTERISTICS: u8 = 39;
 
@@ -27,13 +27,14 @@ pub(super) fn decode(codec: &Codec, message: &[u8]) -> Result<Update, Notificati
     let fields = (length_data(be_u16), length_data(be_u16), rest);
     let (withdrawn, attributes, announced) =
         parse_all(fields, &message[HEADER..]).ok_or(ErrorCode::MALFORMED_ATTRIBUTE_LIST)?;
-    let ipv4 = |field| nlri::decode(field, Family::Ipv4).ok_or(ErrorCode::INVALID_NETWORK);
+    let ipv4 = |field| Nlri::decode(codec, field, Family::Ipv4).ok_or(ErrorCode::INVALID_NETWORK);
     let (withdrawn, announced) = (ipv4(withdrawn)?, ipv4(announced)?);
 
-    let mut reader = Reader::new(codec, !announced.is_empty());
-    let is_bare = withdrawn.is_empty() && announced.is_empty();
+    let mut reader = Reader::new(codec, !announced.prefixes.is_empty());
+    let is_bare = withdrawn.prefixes.is_empty() && announced.prefixes.is_empty();
     if codec.families[Family::Ipv4] {
-        reader.update.withdrawn = withdrawn;
+        reader.update.withdrawn = withdrawn.prefixes;
+        reader.update.path_ids.withdrawn = withdrawn.path_ids;
         reader.update.end_of_rib = attributes.is_empty().then_some(Family::Ipv4);
     }
     reader.read_attributes(attributes);
@@ -42,6 +43,26 @@ pub(super) fn decode(codec: &Codec, message: &[u8]) -> Result<Update, Notificati
     }
     reader.announce(Family::Ipv4, reader.next_hop, announced, code::NEXT_HOP);
     reader.finish(message)
+}
+
+/// The contents of one field of prefixes.
+struct Nlri {
+    prefixes: Vec<IpNet>,
+    path_ids: Vec<PathId>,
+}
+
+impl Nlri {
+    fn decode(codec: &Codec, field: &[u8], family: Family) -> Option<Nlri> {
+        let takes_ids = codec.add_path.receives;
+        if takes_ids[family] {
+            let (prefixes, path_ids) = nlri::decode_with_ids(field, family)?;
+            return Some(Nlri { prefixes, path_ids });
+        }
+        let prefixes = nlri::decode(field, family)?;
+        // The other family may have identifiers, and share the message.
+        let count = if takes_ids.any() { prefixes.len() } else { 0 };
+        Some(Nlri { prefixes, path_ids: vec![PathId::default(); count] })
+    }
 }
 
 struct Attribute<'a> {
@@ -185,9 +206,13 @@ impl<'a> Reader<'a> {
             code::COMMUNITIES => {
                 attributes.communities = list(value, |bytes| Community(u32::from_be_bytes(bytes)))?;
             }
-            // We reflect no routes, so these two are only checked.
-            code::ORIGINATOR_ID if value.len() == 4 => {}
-            code::CLUSTER_LIST => drop(list(value, u32::from_be_bytes)?),
+            code::ORIGINATOR_ID => {
+                self.rare.originator_id = Some(RouterId(parse_all(be_u32, value)?.into()));
+            }
+            code::CLUSTER_LIST => {
+                let (ids @ [_, ..], []) = value.as_chunks::<4>() else { return None };
+                self.rare.cluster_list = ids.iter().map(|&id| RouterId(id.into())).collect();
+            }
             code::MP_REACH_NLRI => self.read_reach(value)?,
             code::MP_UNREACH_NLRI => self.read_unreach(value)?,
             code::EXTENDED_COMMUNITIES => {
@@ -212,7 +237,8 @@ impl<'a> Reader<'a> {
         let (afi, safi, next_hop, _reserved, prefixes) = parse_all(fields, value)?;
         if let Some(family) = self.family(afi, safi) {
             let next_hop = NextHopField::decode(next_hop, family)?;
-            self.announce(family, next_hop, nlri::decode(prefixes, family)?, code::MP_REACH_NLRI);
+            let nlri = Nlri::decode(self.codec, prefixes, family)?;
+            self.announce(family, next_hop, nlri, code::MP_REACH_NLRI);
         }
         Some(())
     }
@@ -221,7 +247,9 @@ impl<'a> Reader<'a> {
         let (afi, safi, prefixes) = parse_all((be_u16, be_u8, rest), value)?;
         if let Some(family) = self.family(afi, safi) {
             self.update.end_of_rib = prefixes.is_empty().then_some(family);
-            self.update.withdrawn.extend(nlri::decode(prefixes, family)?);
+            let nlri = Nlri::decode(self.codec, prefixes, family)?;
+            self.update.withdrawn.extend(nlri.prefixes);
+            self.update.path_ids.withdrawn.extend(nlri.path_ids);
         }
         Some(())
     }
@@ -234,7 +262,7 @@ impl<'a> Reader<'a> {
         &mut self,
         family: Family,
         next_hop: NextHopField,
-        prefixes: Vec<IpNet>,
+        Nlri { prefixes, path_ids }: Nlri,
         source: u8,
     ) {
         if prefixes.is_empty() || !self.codec.families[family] {
@@ -245,6 +273,7 @@ impl<'a> Reader<'a> {
             self.fault(ErrorHandling::Withdraw, ErrorCode::INVALID_NEXT_HOP, source, &[]);
         }
         self.update.announced.push((next_hop, prefixes));
+        self.update.path_ids.announced.extend(path_ids);
     }
 
     fn finish(mut self, message: &[u8]) -> Result<Update, Notification> {
@@ -273,6 +302,7 @@ impl<'a> Reader<'a> {
             ErrorHandling::Withdraw if announces => {
                 update.withdrawn.extend(&prefixes);
                 update.announced.clear();
+                update.path_ids.withdrawn.append(&mut update.path_ids.announced);
             }
             // With nothing to withdraw, the prefixes may be what we failed to find (RFC 7606 5.2).
             ErrorHandling::Withdraw | ErrorHandling::Reset => {

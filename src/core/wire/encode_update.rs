@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use super::as_path::Width;
 use super::attributes::{code, flag};
 use super::frame::frame;
-use super::nlri::{self, UNICAST, afi};
-use super::{Aggregator, Attributes, Codec, MessageType, NextHopField, RareAttributes};
+use super::nlri::{self, Remaining, UNICAST, afi};
+use super::{Aggregator, Attributes, Codec, MessageType, NextHopField, PathId, RareAttributes};
 use crate::types::{Asn, Family};
 
 /// The two length fields of every UPDATE.
@@ -34,6 +34,20 @@ impl Codec {
         next_hop: NextHopField,
         prefixes: &[IpNet],
     ) -> Result<usize, TooLarge> {
+        self.announce_path(out, family, attributes, next_hop, PathId::default(), prefixes)
+    }
+
+    /// The same for one of several paths. The identifier is left out on a session without ADD-PATH.
+    pub fn announce_path(
+        &self,
+        out: &mut BytesMut,
+        family: Family,
+        attributes: &Attributes,
+        next_hop: NextHopField,
+        path_id: PathId,
+        prefixes: &[IpNet],
+    ) -> Result<usize, TooLarge> {
+        let prefixes = self.remaining(family, path_id, prefixes);
         let ipv4_next_hop = match (family, next_hop.global) {
             (Family::Ipv4, Some(IpAddr::V4(address))) => Some(address),
             _ => None,
@@ -47,7 +61,7 @@ impl Codec {
         }
         let reach_size = if reach.is_empty() { 0 } else { ATTRIBUTE_HEADER + reach.len() };
         let room = self.max_body().saturating_sub(LENGTHS + reach_size + attributes.len());
-        if room < nlri::max_size(family) {
+        if room < prefixes.id_size() + nlri::max_size(family) {
             return Err(TooLarge);
         }
         Ok(updates(out, family, prefixes, |out, prefixes| {
@@ -66,15 +80,36 @@ impl Codec {
 
     /// Appends UPDATEs that withdraw `prefixes`, all of `family`, and returns their number.
     pub fn withdraw(&self, out: &mut BytesMut, family: Family, prefixes: &[IpNet]) -> usize {
+        self.withdraw_path(out, family, PathId::default(), prefixes)
+    }
+
+    pub fn withdraw_path(
+        &self,
+        out: &mut BytesMut,
+        family: Family,
+        path_id: PathId,
+        prefixes: &[IpNet],
+    ) -> usize {
+        let prefixes = self.remaining(family, path_id, prefixes);
         updates(out, family, prefixes, |out, prefixes| self.withdrawal(out, family, prefixes))
+    }
+
+    fn remaining<'a>(
+        &self,
+        family: Family,
+        path_id: PathId,
+        prefixes: &'a [IpNet],
+    ) -> Remaining<'a> {
+        Remaining { prefixes, path_id: self.add_path.sends[family].then_some(path_id) }
     }
 
     /// The marker is a withdrawal of nothing (RFC 4724 2).
     pub fn end_of_rib(&self, out: &mut BytesMut, family: Family) {
-        frame(out, MessageType::Update, |out| self.withdrawal(out, family, &mut &[][..]));
+        let mut nothing = Remaining { prefixes: &[], path_id: None };
+        frame(out, MessageType::Update, |out| self.withdrawal(out, family, &mut nothing));
     }
 
-    fn withdrawal(&self, out: &mut BytesMut, family: Family, prefixes: &mut &[IpNet]) {
+    fn withdrawal(&self, out: &mut BytesMut, family: Family, prefixes: &mut Remaining) {
         let room = self.max_body() - LENGTHS;
         match family {
             Family::Ipv4 => {
@@ -113,7 +148,12 @@ impl Codec {
         }
         writer.aggregator(code::AGGREGATOR, rare.aggregator, width);
         writer.list(code::COMMUNITIES, &attributes.communities, |item| item.0.to_be_bytes());
-        writer.unknown(..code::EXTENDED_COMMUNITIES);
+        writer.unknown(..code::ORIGINATOR_ID);
+        if self.internal {
+            writer.list(code::ORIGINATOR_ID, rare.originator_id.as_slice(), |id| id.0.octets());
+            writer.list(code::CLUSTER_LIST, &rare.cluster_list, |id| id.0.octets());
+        }
+        writer.unknown(code::ORIGINATOR_ID..code::EXTENDED_COMMUNITIES);
         writer.list(code::EXTENDED_COMMUNITIES, &attributes.extended_communities, |item| {
             item.0.to_be_bytes()
         });
@@ -181,23 +221,23 @@ impl Writer<'_> {
     }
 }
 
-/// Frames one `body` after another until they have used up `prefixes`, and counts them.
+/// Frames one `body` after another until no prefix remains, and counts them.
 fn updates(
     out: &mut BytesMut,
     family: Family,
-    mut prefixes: &[IpNet],
-    body: impl Fn(&mut BytesMut, &mut &[IpNet]),
+    mut remaining: Remaining,
+    body: impl Fn(&mut BytesMut, &mut Remaining),
 ) -> usize {
-    debug_assert!(prefixes.iter().all(|prefix| Family::of(prefix) == family));
+    debug_assert!(remaining.prefixes.iter().all(|prefix| Family::of(prefix) == family));
     let mut count = 0;
-    while !prefixes.is_empty() {
-        frame(out, MessageType::Update, |out| body(out, &mut prefixes));
+    while !remaining.prefixes.is_empty() {
+        frame(out, MessageType::Update, |out| body(out, &mut remaining));
         count += 1;
     }
     count
 }
 
-fn multiprotocol(out: &mut BytesMut, code: u8, head: &[u8], prefixes: &mut &[IpNet], room: usize) {
+fn multiprotocol(out: &mut BytesMut, code: u8, head: &[u8], prefixes: &mut Remaining, room: usize) {
     out.put_slice(&[flag::OPTIONAL | flag::EXTENDED_LENGTH, code]);
     with_length(out, |out| {
         out.put_slice(head);

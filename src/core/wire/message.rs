@@ -36,9 +36,21 @@ pub struct Update {
     pub attributes: Attributes,
     /// Each list is of one family, and not empty.
     pub announced: SmallVec<[(NextHopField, Vec<IpNet>); 1]>,
+    pub path_ids: PathIds,
     pub end_of_rib: Option<Family>,
     /// What was wrong with it, for the log.
     pub malformed: Option<Box<Malformed>>,
+}
+
+/// Tells apart the paths that one neighbor sends for one prefix (RFC 7911).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PathId(pub u32);
+
+/// One for each prefix of an UPDATE, in their order, or none on a session without ADD-PATH.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PathIds {
+    pub withdrawn: Vec<PathId>,
+    pub announced: Vec<PathId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -26,10 +26,10 @@ pub use community::{Community, ExtendedCommunity, LargeCommunity};
 pub use encode_update::TooLarge;
 pub use frame::MessageType;
 pub use malformed::{ErrorHandling, Malformed, UpdateError};
-pub use message::{Message, RefreshKind, RouteRefresh, Update};
+pub use message::{Message, PathId, PathIds, RefreshKind, RouteRefresh, Update};
 pub use next_hop::{LinkLocalForm, NextHopField};
 pub use notification::{ErrorCode, Notification};
-pub use open::{Capabilities, GracefulRestart, Open};
+pub use open::{AddPath, Capabilities, GracefulRestart, Open};
 
 /// A nom result. Which NOTIFICATION a failure calls for is the caller's knowledge.
 type Parsed<'a, T> = nom::IResult<&'a [u8], T, ()>;

@@ -23,6 +23,7 @@ const EXTENDED_NEXT_HOP: u8 = 5;
 const EXTENDED_MESSAGE: u8 = 6;
 const GRACEFUL_RESTART: u8 = 64;
 const FOUR_BYTE_ASN: u8 = 65;
+const ADD_PATH: u8 = 69;
 const ENHANCED_ROUTE_REFRESH: u8 = 70;
 const HOSTNAME: u8 = 73;
 
@@ -58,6 +59,7 @@ pub struct Capabilities {
     /// RFC 7313.
     pub enhanced_route_refresh: bool,
     pub graceful_restart: Option<GracefulRestart>,
+    pub add_path: AddPath,
     /// A neighbor's name comes with its control characters escaped.
     pub hostname: Option<String>,
 }
@@ -75,6 +77,13 @@ pub struct GracefulRestart {
     pub families: PerFamily<bool>,
     /// The F bits: those of `families` that it went on forwarding.
     pub forwarding: PerFamily<bool>,
+}
+
+/// RFC 7911: the families in which a speaker sends, and takes, several paths to one prefix.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AddPath {
+    pub sends: PerFamily<bool>,
+    pub receives: PerFamily<bool>,
 }
 
 impl Open {
@@ -129,6 +138,7 @@ impl Open {
             GRACEFUL_RESTART => {
                 capabilities.graceful_restart = Some(GracefulRestart::decode(value)?)
             }
+            ADD_PATH => capabilities.add_path.read(value)?,
             FOUR_BYTE_ASN => {
                 self.asn = Asn(parse_all(be_u32, value)?);
                 capabilities.four_byte_asn = true;
@@ -176,6 +186,7 @@ impl Open {
         if let Some(restart) = capabilities.graceful_restart {
             put(true, GRACEFUL_RESTART, &restart.encode());
         }
+        put(capabilities.add_path != AddPath::NONE, ADD_PATH, &capabilities.add_path.encode());
         if let Some(name) = &capabilities.hostname {
             let name = &name.as_bytes()[..name.floor_char_boundary(MAX_HOSTNAME)];
             // FRR insists on the length of the domain, even when there is none.
@@ -246,6 +257,48 @@ impl GracefulRestart {
         for family in self.families.iter() {
             out.put_u16(afi(family));
             out.extend([UNICAST, u8::from(self.forwarding[family]) * Self::FORWARDING]);
+        }
+        out
+    }
+}
+
+impl AddPath {
+    pub const NONE: AddPath =
+        AddPath { sends: PerFamily([false; 2]), receives: PerFamily([false; 2]) };
+    const RECEIVES: u8 = 1;
+    const SENDS: u8 = 2;
+
+    /// What we do on a session, if we offer this and the neighbor offers `theirs`.
+    pub(super) fn agreed_with(self, theirs: AddPath) -> AddPath {
+        AddPath {
+            sends: PerFamily::from_fn(|family| self.sends[family] && theirs.receives[family]),
+            receives: PerFamily::from_fn(|family| self.receives[family] && theirs.sends[family]),
+        }
+    }
+
+    fn read(&mut self, value: &[u8]) -> Option<()> {
+        let entries = parse_all(many0((be_u16, be_u8, be_u8)), value)?;
+        // RFC 7911 4: with any other mode, the whole capability is ignored.
+        if entries.iter().all(|(.., mode)| (1..=3).contains(mode)) {
+            for (afi, safi, mode) in entries {
+                if let Some(family) = family_of(afi, safi) {
+                    self.sends[family] = mode & Self::SENDS != 0;
+                    self.receives[family] = mode & Self::RECEIVES != 0;
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn encode(self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for family in Family::ALL {
+            let mode = (u8::from(self.sends[family]) * Self::SENDS)
+                | (u8::from(self.receives[family]) * Self::RECEIVES);
+            if mode != 0 {
+                out.put_u16(afi(family));
+                out.extend([UNICAST, mode]);
+            }
         }
         out
     }

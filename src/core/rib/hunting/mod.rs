@@ -162,9 +162,9 @@ impl Hunting {
         }
     }
 
-    /// External and iBGP neighbors get plain BGP.
+    /// External and iBGP neighbors, reflectors and clients get plain BGP.
     pub fn applies_to(&self, to: &ExportSettings) -> bool {
-        self.is_on && !to.internal && to.role != Role::External
+        self.is_on && !to.internal && to.role != Role::External && !to.role.is_overlay()
     }
 
     /// The neighbor is new, or has forgotten all that we advertised.

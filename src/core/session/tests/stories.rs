@@ -12,7 +12,9 @@ fn announce(pair: &mut Pair, end: usize, count: u32) {
         (0..count).map(|host| IpNet::new(host.to_be_bytes().into(), 32).unwrap()).collect();
     let next_hop = NextHopField { global: Some([10, 0, 0, 1].into()), link_local: None };
     let mut writer = pair.ends[end].writer(pair.now).unwrap();
-    writer.announce(Family::Ipv4, &Attributes::default(), next_hop, &prefixes).unwrap();
+    writer
+        .announce(Family::Ipv4, &Attributes::default(), next_hop, Default::default(), &prefixes)
+        .unwrap();
 }
 
 #[test]

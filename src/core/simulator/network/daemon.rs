@@ -83,6 +83,12 @@ impl Network {
         switch.run += 1;
         (switch.drains, switch.places) = (daemon.speaker.drains().clone(), daemon.speaker.places());
         daemon.sockets.into_values().for_each(|socket| self.close(socket, &[]));
+        for stream in self.multihop.streams_of(id) {
+            match self.is_powered(id) {
+                true => self.close_stream(stream, &[]),
+                false => self.multihop.abort(stream),
+            }
+        }
     }
 
     /// Gives the speaker input, if it is running, and a turn soon after.

@@ -3,7 +3,8 @@
 //! BFD is left out. To a speaker that is a neighbor whose BFD never comes up, so a silent cable is
 //! found by the hold timer.
 
-use super::{Job, Network, Task};
+use super::multihop::{Delivery, Segment, StreamId};
+use super::{Job, Network, Switch, Task};
 use crate::nexthop::Port;
 use crate::simulator::{CableId, SwitchId};
 use crate::speaker::event::{Action, ConnectionId, Event};
@@ -12,6 +13,9 @@ use crate::wire::MessageType;
 
 /// How much quicker than a daemon's turn a full socket has room again.
 const WRITES_PER_TURN: u32 = 10;
+
+/// How many links a multihop segment is taken to cross.
+const MULTIHOP_LINKS: u32 = 2;
 
 /// The two ends of a connection differ in the lowest bit.
 pub(super) type SocketId = u64;
@@ -128,18 +132,10 @@ impl Network {
         let way = socket.way;
         if let Content::Data(_, bytes) = &content {
             socket.unfinished.extend(bytes);
-            let mut rest = &socket.unfinished[..];
-            while let Some(message) = take_message(&mut rest) {
-                if message[18] != MessageType::Keepalive as u8 {
-                    self.active_at = self.active_at.max(at);
-                }
-                if message[18] == MessageType::Update as u8 {
-                    self.activity.updates += 1;
-                    self.activity.announcements += u64::from(announces(message));
-                    self.activity.time = self.activity.time.max(at - self.counting_since);
-                }
-            }
-            socket.unfinished = rest.to_vec();
+            let mut unfinished = std::mem::take(&mut socket.unfinished);
+            let counted = self.count_messages(&unfinished, at);
+            self.sockets.get_mut(&from).expect("it was found above").unfinished =
+                unfinished.split_off(counted);
         }
         if self.is_open(way) {
             self.schedule.push(at, Job::Packet(Packet { way, content }));
@@ -149,8 +145,26 @@ impl Network {
         }
     }
 
+    /// Records the whole messages among bytes that arrive `at` some time, and returns their length.
+    fn count_messages(&mut self, bytes: &[u8], at: Time) -> usize {
+        let mut rest = bytes;
+        while let Some(message) = take_message(&mut rest) {
+            if message[18] != MessageType::Keepalive as u8 {
+                self.active_at = self.active_at.max(at);
+            }
+            if message[18] == MessageType::Update as u8 {
+                self.activity.updates += 1;
+                self.activity.announcements += u64::from(announces(message));
+                self.activity.time = self.activity.time.max(at - self.counting_since);
+            }
+        }
+        bytes.len() - rest.len()
+    }
+
     pub(super) fn act_on_links(&mut self, switch: SwitchId, action: Action) {
-        let Some(daemon) = &mut self.switches[switch].daemon else { return };
+        let Switch { daemon: Some(daemon), kernel, .. } = &mut self.switches[switch] else {
+            return;
+        };
         match action {
             Action::Discover(port, _) => {
                 daemon.discovering.insert(port);
@@ -165,9 +179,24 @@ impl Network {
                 self.open(socket, switch, connection, self.way_from(self.plug(switch, port)));
                 self.send(socket, Content::Syn(socket ^ 1, Box::new(endpoints)));
             }
+            Action::Dial(connection, ends)
+                if kernel.forward(ends.local, ends.remote).is_empty() =>
+            {
+                let event = Event::Closed { connection, reason: "no route".into() };
+                let at = self.schedule.after(self.schedule.delays.daemon);
+                // This is no progress, however often it is tried.
+                let (run, task) = (self.exits(switch), Task::Tell(Box::new(event)));
+                self.schedule.push(at, Job::Task { switch, run, task });
+            }
+            Action::Dial(connection, ends) => {
+                let stream = self.multihop.open(switch, ends, Some(connection), None);
+                self.send_segment(stream, Segment::Syn);
+            }
             Action::Close(connection, last) => {
                 if let Some(socket) = daemon.sockets.remove(&connection) {
                     self.close(socket, &last);
+                } else if let Some(stream) = self.multihop.stream_of(switch, connection) {
+                    self.close_stream(stream, &last);
                 }
             }
             _ => {}
@@ -191,6 +220,16 @@ impl Network {
     pub(super) fn write(&mut self, switch: SwitchId, connection: ConnectionId) {
         let now = self.now();
         let Some(daemon) = &mut self.switches[switch].daemon else { return };
+        if let Some(stream) = self.multihop.stream_of(switch, connection) {
+            let mut bytes = Vec::new();
+            while let ready @ [_, ..] = daemon.speaker.transmit(now, connection) {
+                let count = ready.len();
+                bytes.extend_from_slice(ready);
+                daemon.speaker.sent(now, connection, count);
+            }
+            self.send_segment(stream, Segment::Data(bytes));
+            return self.with_speaker(switch, |_| {}).unwrap_or_default();
+        }
         let Some(&socket) = daemon.sockets.get(&connection) else { return };
         let mut bytes = Vec::new();
         while bytes.len() < self.largest_write
@@ -270,6 +309,62 @@ impl Network {
             None => drop(self.send_loose(way.back(), Content::Fin(socket ^ 1))),
         }
         self.with_speaker(switch, |_| {});
+    }
+
+    fn send_segment(&mut self, stream: StreamId, segment: Segment) {
+        if self.multihop.push(stream, segment) {
+            let at = self.schedule.after(self.schedule.delays.link * MULTIHOP_LINKS);
+            self.schedule.push(at, Job::Transmit(stream));
+        }
+    }
+
+    pub(super) fn close_stream(&mut self, stream: StreamId, last: &[u8]) {
+        self.send_segment(stream, Segment::Data(last.to_vec()));
+        self.send_segment(stream, Segment::Fin);
+        self.multihop.close(stream);
+    }
+
+    /// Sends what waits on a multihop connection.
+    pub(super) fn transmit(&mut self, stream: StreamId) {
+        let now = self.now();
+        let to = self.multihop.destination(stream, self);
+        let Delivery { at, ends, segments } = match self.multihop.transmit(stream, to) {
+            Ok(delivery) => delivery,
+            Err(retry) => {
+                return retry
+                    .into_iter()
+                    .for_each(|wait| self.schedule.push(now + wait, Job::Transmit(stream)));
+            }
+        };
+        for segment in segments {
+            match (segment, self.multihop.receiver(stream)) {
+                (Segment::Syn, _) => {
+                    let daemon = self.switches[at].daemon.as_mut();
+                    let connection = daemon.and_then(|daemon| daemon.speaker.accept(now, ends));
+                    let back = self.multihop.open(at, ends, connection, Some(stream));
+                    self.send_segment(
+                        back,
+                        if connection.is_some() { Segment::SynAck } else { Segment::Fin },
+                    );
+                    self.with_speaker(at, |_| {});
+                }
+                (Segment::SynAck, Some(connection)) => self.tell(at, Event::Connected(connection)),
+                (Segment::Data(bytes), Some(connection)) => {
+                    self.count_messages(&bytes, now);
+                    self.with_speaker(at, |speaker| speaker.receive(now, connection, &bytes));
+                }
+                (Segment::Fin, Some(connection)) => {
+                    self.multihop.abort(stream ^ 1);
+                    self.tell(at, Event::Closed { connection, reason: "closed".into() });
+                }
+                (Segment::Fin, None) => {}
+                // The kernel there knows no such connection, and says so.
+                (_, None) => {
+                    let back = self.multihop.open(at, ends, None, Some(stream));
+                    self.send_segment(back, Segment::Fin);
+                }
+            }
+        }
     }
 }
 

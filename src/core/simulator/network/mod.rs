@@ -5,6 +5,7 @@
 mod daemon;
 mod fpm;
 mod links;
+mod multihop;
 mod schedule;
 
 use std::collections::{BTreeMap, HashMap};
@@ -17,6 +18,7 @@ use ipnet::IpNet;
 
 use self::daemon::Daemon;
 use self::links::{Packet, Socket, SocketId};
+use self::multihop::{Multihop, StreamId};
 pub use self::schedule::Delays;
 use self::schedule::Schedule;
 use super::chip::Chip;
@@ -136,6 +138,7 @@ enum Task {
 enum Job {
     Task { switch: SwitchId, run: u32, task: Task },
     Packet(Packet),
+    Transmit(StreamId),
 }
 
 pub struct Network {
@@ -143,6 +146,7 @@ pub struct Network {
     cables: Vec<Wire>,
     sockets: HashMap<SocketId, Socket>,
     next_socket: SocketId,
+    multihop: Multihop,
     slow_replace: bool,
     pace: Pace,
     largest_write: usize,
@@ -197,9 +201,28 @@ impl Network {
             });
             cables.push(Wire { ends, cut: false, silent: false, breaks: 0 });
         }
+        let mut multihop = Multihop::default();
+        for (id, addresses) in topology.loopbacks {
+            let (index, name) = (IfIndex(switches[id].ports.len() as u32 + 1), "lo".to_owned());
+            let kernel = &mut switches[id].kernel;
+            kernel.set_port(Port {
+                index,
+                name,
+                up: true,
+                loopback: true,
+                mtu: None,
+                speed: None,
+                table: MAIN_TABLE,
+            });
+            for address in addresses {
+                kernel.add_address(Address::plain(index, address.into()));
+                multihop.add_address(id, address);
+            }
+        }
         Network {
             switches,
             cables,
+            multihop,
             sockets: HashMap::new(),
             next_socket: 0,
             slow_replace: topology.slow_replace,
@@ -338,6 +361,7 @@ impl Network {
             }
             Some(Job::Task { .. }) => {}
             Some(Job::Packet(packet)) => self.arrive(packet),
+            Some(Job::Transmit(stream)) => self.transmit(stream),
             None => return false,
         }
         true

@@ -20,7 +20,7 @@ use super::*;
 use crate::settings::Config;
 use crate::types::PortCounters;
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
 }
 

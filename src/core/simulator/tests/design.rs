@@ -292,6 +292,7 @@ impl Design {
         Topology {
             configs: (0..self.nodes.len()).map(|switch| self.config(switch)).collect(),
             cables: cables.into_iter().map(|(_, cable)| cable).collect(),
+            loopbacks: Vec::new(),
             slow_replace: self.slow_replace,
             pace: self.pace,
             largest_write: self.largest_write,

@@ -219,7 +219,7 @@ fn limit_prefixes(design: &mut Design, movable: &[IpNet]) {
                         Role::Downlink | Role::Lateral => next.push(side.far),
                         Role::Uplink => {}
                         // Anything can come back in from there.
-                        Role::External => return None,
+                        Role::External | Role::Reflector | Role::Client => return None,
                     }
                 }
             }

@@ -11,6 +11,7 @@ mod no_loss;
 mod oracle;
 mod packets;
 mod quarantine;
+mod reflection;
 mod story;
 mod switchdev;
 

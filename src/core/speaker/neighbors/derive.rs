@@ -5,7 +5,7 @@ use crate::rib::{ExportSettings, ImportSettings};
 use crate::session::{self, Negotiated};
 use crate::settings::{self, Peer};
 use crate::types::{Endpoints, Family, NeighborId, PerFamily};
-use crate::wire::{Capabilities, GracefulRestart};
+use crate::wire::{AddPath, Capabilities, GracefulRestart};
 
 /// `was_up` says that this process has had a session with the neighbor before.
 pub(super) fn session(
@@ -44,6 +44,10 @@ pub(super) fn session(
             route_refresh: true,
             enhanced_route_refresh: false,
             graceful_restart,
+            add_path: match settings.add_path {
+                true => AddPath { sends: families, receives: families },
+                false => AddPath::NONE,
+            },
             hostname: Some(config.name.clone()),
         },
     }
@@ -59,6 +63,7 @@ pub(super) fn import(
         allowas_in: settings.allowas_in,
         local_as: settings.local_as,
         transit: settings.transit,
+        multihop: settings.multihop.is_some(),
         drained,
         keep_unknown_attributes: context.config.keep_unknown_attributes,
     }
@@ -86,6 +91,9 @@ pub(super) fn export(
         next_hops: PerFamily::from_fn(|family| {
             if session.families[family] { next_hops[family] } else { None }
         }),
+        families: session.families,
+        extended_next_hop: session.extended_next_hop,
+        add_path: session.codec.add_path.sends,
         link_local_form: settings.link_local_next_hop,
         link_bandwidth: settings.link_bandwidth,
         drained,

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use crate::rib::{Sender, Updates};
 use crate::session::{ConnectionKey, Writer};
 use crate::types::{Family, PerFamily, Time};
+use crate::wire::PathId;
 
 /// A neighbor that sends no End-of-RIB is taken to have sent its table after this much silence.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -85,14 +86,19 @@ impl Established {
 
 /// Returns a prefix that could not be announced, since its attributes do not fit in a message.
 pub(super) fn write_updates(updates: &Updates, writer: &mut Writer) -> Option<IpNet> {
-    for family in Family::ALL.into_iter().filter(|&family| !updates.withdrawn[family].is_empty()) {
-        writer.withdraw(family, &updates.withdrawn[family]);
+    for (path_id, withdrawn) in (0..).map(PathId).zip(&updates.withdrawn) {
+        for family in Family::ALL.into_iter().filter(|&family| !withdrawn[family].is_empty()) {
+            writer.withdraw(family, path_id, &withdrawn[family]);
+        }
     }
     let mut too_large = None;
     for it in &updates.announced {
-        if writer.announce(it.family, &it.attributes, it.next_hop, &it.prefixes).is_err() {
+        if writer
+            .announce(it.family, &it.attributes, it.next_hop, it.path_id, &it.prefixes)
+            .is_err()
+        {
             // RFC 8654 4: an earlier announcement must not stand in its place.
-            writer.withdraw(it.family, &it.prefixes);
+            writer.withdraw(it.family, it.path_id, &it.prefixes);
             too_large = it.prefixes.first().copied();
         }
     }

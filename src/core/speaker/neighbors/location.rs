@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use crate::nexthop::{Address, Gateway, Port, Ports};
 use crate::settings::{self, Peer};
-use crate::types::{Endpoints, IfIndex, Speed, link_local};
+use crate::types::{Endpoints, Family, IfIndex, RouterId, Speed, link_local};
 
 pub struct Location {
     /// For a dynamic neighbor its address, where its settings have the range.
@@ -78,6 +78,8 @@ impl Location {
     pub(super) fn could_use(&self, address: &Address, settings: &settings::Neighbor) -> bool {
         settings.local_address.or(self.local_in_use) == Some(address.local)
             || matches!(self.peer, Peer::Address(remote) if address.subnet.contains(&remote))
+            || settings.multihop.is_some()
+                && self.ends().ok().is_none_or(|ends| ends.local == address.local)
     }
 
     pub(super) fn set_router(&mut self, router: Ipv6Addr) {
@@ -103,6 +105,7 @@ impl Location {
         &mut self,
         ports: &Ports,
         settings: &settings::Neighbor,
+        router_id: RouterId,
         has_routes: bool,
     ) {
         // A neighbor with a fixed address is sent advertisements too: it may have to discover us.
@@ -126,6 +129,9 @@ impl Location {
                      neighbor is set up for an unnumbered session"
                 )),
             },
+            (&Peer::Address(remote), None) if settings.multihop.is_some() => self
+                .multihop_end(ports, settings, router_id, remote)
+                .map(|local| Endpoints { port: None, local, remote }),
             (&Peer::Address(remote), None) => self
                 .numbered_end(ports, settings, remote, has_routes)
                 .map(|(port, local)| ends(port, local, remote)),
@@ -165,6 +171,25 @@ impl Location {
         Ok((port.index, local))
     }
 
+    /// A loopback, so that the session outlasts any one link.
+    fn multihop_end(
+        &self,
+        ports: &Ports,
+        settings: &settings::Neighbor,
+        router_id: RouterId,
+        remote: IpAddr,
+    ) -> Result<IpAddr, String> {
+        let family = Family::of_address(remote);
+        let router_id = remote.is_ipv4().then_some(router_id.0.into());
+        match settings.local_address {
+            Some(local) if ports.has(local) => Ok(local),
+            Some(local) => Err(format!("its local_address {local} is on no port that is up")),
+            None => [self.local_in_use, router_id].into_iter().flatten().find(|&local| ports.has(local))
+                .or_else(|| ports.loopback_address(family))
+                .ok_or_else(|| format!("a multihop session needs a local_address, or an {family} address on the loopback")),
+        }
+    }
+
     fn numbered_end(
         &self,
         ports: &Ports,
@@ -177,7 +202,7 @@ impl Location {
             present_port.and_then(|port| ports.get(port).zip(ports.source_on(port, remote)));
         let (port, source) = as_before.or_else(|| ports.towards(remote)).ok_or_else(|| {
             format!(
-                "no port has a network that {remote} is on; neighbors must be directly connected"
+                "no port has a network that {remote} is on; if it is beyond a router, set `multihop`"
             )
         })?;
         if !port.up {

@@ -21,7 +21,7 @@ use crate::settings::{self, Config, Peer};
 use crate::speaker::actions::{Actions, WarningLimit};
 use crate::speaker::discovery::Need;
 use crate::speaker::event::{Action, ConnectionId, Drains, Topic};
-use crate::types::{Family, NeighborId, PerFamily, Speed, Time};
+use crate::types::{Family, NeighborId, PerFamily, Role, Speed, Time};
 use crate::wire::{ErrorCode, Notification, RefreshKind, RouteRefresh, Update};
 
 /// What a neighbor with no `max_prefixes` may announce: several times the Internet's table.
@@ -175,9 +175,12 @@ impl Neighbor {
         let (old_ends, old_source) = (self.location.ends().ok(), self.location.advertised_from());
         match self.is_retired {
             true => self.location.clear(),
-            false => {
-                self.location.update(context.routing.ports(), &self.settings, self.has_routes())
-            }
+            false => self.location.update(
+                context.routing.ports(),
+                &self.settings,
+                context.config.router_id,
+                self.has_routes(),
+            ),
         }
         if let Some(old) = old_ends
             && self.location.ends() != Ok(old)
@@ -234,15 +237,14 @@ impl Neighbor {
     }
 
     fn exchange_routes(&self, context: &mut Context) {
-        let (Ok(ends), Some(port), Some(session)) =
-            (self.location.ends(), self.location.port(), &self.negotiated)
-        else {
-            return;
-        };
+        let (Ok(ends), Some(session)) = (self.location.ends(), &self.negotiated) else { return };
+        let internal = self.settings.is_internal(session.asn, context.config.asn);
         let link = Link {
-            port,
+            port: ends.port,
             remote: ends.remote,
-            internal: self.settings.is_internal(session.asn, context.config.asn),
+            internal,
+            allows_recursion: internal || ends.port.is_none() || self.settings.role.is_overlay(),
+            is_outdated: self.settings.role == Role::Reflector && self.is_restarting(),
             prefers_global: self.settings.prefer_global_next_hop,
             bfd_has_failed: self.bfd.has_failed(),
             bandwidth: if context.config.steering.needs_bandwidths() {

@@ -16,6 +16,7 @@ use super::neighbors::{Neighbor, Neighbors};
 use super::routing::Routing;
 use crate::api::{self, Lookup, RouteQuery, View};
 use crate::fib::Table;
+use crate::rib::MAX_PATHS_RECEIVED;
 use crate::settings::Config;
 use crate::types::{Family, Role, Time};
 
@@ -93,6 +94,7 @@ impl Report<'_> {
                 .chain(self.routing.static_routes.warning(self.routing.ports()))
                 .chain(wrong_hosts)
                 .chain(self.neighbors.iter().flat_map(|it| self.link_warnings(it)))
+                .chain(self.neighbors.iter().filter_map(|it| self.excess_paths_warning(it)))
                 .chain(no_anchor)
                 .collect(),
         }
@@ -122,6 +124,11 @@ impl Report<'_> {
         let quarantine =
             link.quarantine_text().filter(|_| link.quarantine != api::Quarantine::Exempt);
         quarantine.into_iter().chain(mtus).map(|text| format!("{}: {text}", neighbor.name))
+    }
+
+    fn excess_paths_warning(&self, neighbor: &Neighbor) -> Option<String> {
+        let count = self.routing.rib.adj_in(neighbor.id).excess_paths();
+        (count > 0).then(|| format!("{}: {count} paths were ignored, since their prefix had {MAX_PATHS_RECEIVED} from it", neighbor.name))
     }
 
     pub fn routes(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {

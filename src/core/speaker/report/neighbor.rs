@@ -1,11 +1,11 @@
 //! A neighbor, as `fabricctl neighbors` shows it.
 
-use crate::api;
 use crate::session::State;
 use crate::settings::Peer;
 use crate::speaker::neighbors::{Neighbor, Neighbors};
 use crate::speaker::routing::Routing;
 use crate::types::{Family, Time};
+use crate::{api, bfd};
 
 /// Ports in their natural order, `swp2` before `swp10`, and then addresses.
 pub(super) fn in_order(neighbors: &Neighbors) -> Vec<&Neighbor> {
@@ -101,8 +101,10 @@ pub(super) fn describe(
 /// Why no routes pass, and what to check.
 pub(super) fn trouble(now: Time, neighbor: &Neighbor) -> Option<String> {
     if neighbor.is_established() {
-        let text = "BFD has failed, so no routes pass until it is up again; check UDP port 3784";
-        return neighbor.bfd.has_failed().then(|| text.into());
+        let text = "BFD has failed, so no routes pass until it is up again; check UDP port";
+        let port =
+            if neighbor.settings.multihop.is_some() { bfd::MULTIHOP_PORT } else { bfd::PORT };
+        return neighbor.bfd.has_failed().then(|| format!("{text} {port}"));
     }
     if let Some(reason) = &neighbor.shutdown {
         return Some(if reason.is_empty() {

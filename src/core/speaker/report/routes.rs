@@ -6,12 +6,12 @@ use super::{chip, neighbor};
 use crate::api::{self, Lookup, RouteQuery, Select, View};
 use crate::fib::{self, Fib, KernelEntry};
 use crate::nexthop::{Installation, Ports};
-use crate::rib::{Decision, Path, Rejection, Rib, Source, Standing, Suppression};
+use crate::rib::{Announcement, Decision, Path, Rejection, Rib, Source, Standing, Suppression};
 use crate::speaker::adaptive_weights::AdaptiveWeights;
 use crate::speaker::neighbors::{Neighbor, Neighbors};
 use crate::speaker::routing::Routing;
 use crate::steer::pins::PinnedPaths;
-use crate::store::PrefixId;
+use crate::store::{Interned, PrefixId};
 use crate::types::{NeighborId, RouterId, Time};
 
 /// Prefixes to look at for one page of routes, however few of them match.
@@ -22,6 +22,15 @@ enum Table {
     Main,
     Received(NeighborId),
     Advertised(NeighborId),
+}
+
+/// How a path is described.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Detail {
+    Plain,
+    Reasons,
+    /// With its reason, and with its attributes from before the import policy.
+    AsReceived,
 }
 
 pub(super) struct Routes<'a> {
@@ -156,7 +165,7 @@ impl<'a> Routes<'a> {
         Ok(api::Explanation {
             steering,
             prefix: self.prefix(id),
-            paths: self.paths(id, true, |_| true),
+            paths: self.paths(id, Detail::Reasons, |_| true),
             kernel: self.kernel_entry(id),
             chip: chip::entry(self.routing, &self.prefix(id)),
             anchor,
@@ -182,29 +191,29 @@ impl<'a> Routes<'a> {
     fn route(&self, table: Table, id: PrefixId) -> Option<api::Route> {
         let prefix = self.prefix(id);
         let paths = match table {
-            Table::Main => self.paths(id, false, Path::is_usable),
+            Table::Main => self.paths(id, Detail::Plain, Path::is_usable),
             Table::Received(from) => {
-                let received = &self.rib.table().path(id, Source::Neighbor(from))?.received;
-                let paths = self.paths(id, true, |path| path.source == Source::Neighbor(from));
-                paths
-                    .into_iter()
-                    .map(|it| api::Path { attributes: received.into(), ..it })
-                    .collect()
+                self.paths(id, Detail::AsReceived, |path| path.source == Source::Neighbor(from))
             }
             Table::Advertised(to) => {
                 self.neighbors[to].established()?;
-                let announcement = self.rib.advertised(to, id)?;
-                let next_hop = announcement.next_hop;
-                let best = self.rib.selection(id).best.clone();
-                vec![api::Path {
-                    from: best.map_or("default_originate".into(), |it| self.source_name(it.source)),
-                    next_hop: next_hop.global.or(next_hop.link_local.map(Into::into)),
-                    interface: self.neighbors[to].location.port().map(|port| self.ports.name(port)),
-                    selected: true,
-                    stale: false,
-                    reason: None,
-                    attributes: (&announcement.attributes).into(),
-                }]
+                let describe =
+                    |(path, announcement): (Option<Interned<Path>>, Announcement)| api::Path {
+                        from: path
+                            .map_or("default_originate".into(), |it| self.source_name(it.source)),
+                        next_hop: announcement
+                            .next_hop
+                            .global
+                            .or(announcement.next_hop.link_local.map(Into::into)),
+                        interface: self.neighbors[to]
+                            .location
+                            .port()
+                            .map(|port| self.ports.name(port)),
+                        selected: true,
+                        attributes: (&announcement.attributes).into(),
+                        ..api::Path::default()
+                    };
+                self.rib.advertised(to, id).into_iter().map(describe).collect()
             }
         };
         let installed = self.installed(id).is_some()
@@ -212,7 +221,7 @@ impl<'a> Routes<'a> {
         (!paths.is_empty()).then_some(api::Route { prefix, installed, paths })
     }
 
-    fn paths(&self, id: PrefixId, reasons: bool, keep: impl Fn(&Path) -> bool) -> Vec<api::Path> {
+    fn paths(&self, id: PrefixId, detail: Detail, keep: impl Fn(&Path) -> bool) -> Vec<api::Path> {
         let selection = self.rib.selection(id);
         let mut paths: Vec<_> = selection.paths().filter(|(path, _)| keep(path)).collect();
         paths.sort_by_key(|&(_, standing)| match standing {
@@ -229,9 +238,15 @@ impl<'a> Routes<'a> {
                 next_hop: gateway.map(|it| it.address).or(named),
                 interface: gateway.map(|it| self.ports.name(it.port)),
                 selected: !matches!(standing, Standing::Lost(_)),
-                stale: matches!(path.source, Source::Neighbor(it) if self.rib.adj_in(it).is_stale(id)),
-                reason: reasons.then(|| self.reason(id, path, standing)),
-                attributes: path.attributes().into(),
+                stale: matches!(path.source, Source::Neighbor(it) if self.rib.adj_in(it).is_path_stale(id, path)),
+                resolved_by: path.underlay().map(|route| route.prefix),
+                reason: (detail != Detail::Plain).then(|| self.reason(id, path, standing)),
+                attributes: if detail == Detail::AsReceived {
+                    &path.received
+                } else {
+                    path.attributes()
+                }
+                .into(),
             }
         };
         paths.into_iter().map(|(path, standing)| describe(path, standing)).collect()
@@ -295,7 +310,8 @@ impl<'a> Routes<'a> {
 
     fn advertisement(&self, now: Time, neighbor: &Neighbor, id: PrefixId) -> api::Advertisement {
         let to = neighbor.id;
-        let advertised = neighbor.established().and_then(|_| self.rib.advertised(to, id));
+        let advertised =
+            neighbor.established().and_then(|_| self.rib.advertised(to, id).into_iter().next());
         let best = self.rib.selection(id).best.clone();
         let policy = neighbor.settings.export.as_ref().zip(best);
         let reason = match (neighbor::trouble(now, neighbor), self.rib.decision(to, id), policy) {
@@ -313,7 +329,7 @@ impl<'a> Routes<'a> {
         };
         api::Advertisement {
             neighbor: neighbor.name.clone(),
-            advertised: advertised.map(|it| (&it.attributes).into()),
+            advertised: advertised.map(|(_, it)| (&it.attributes).into()),
             reason,
         }
     }

@@ -132,9 +132,16 @@ fn open(tree: &Value) -> Open {
             route_refresh: has(2),
             enhanced_route_refresh: has(70),
             graceful_restart: one(tree, "bgp.cap.gr.timers.restart_time").map(restart),
+            add_path: add_path(tree),
             hostname: one(tree, "bgp.cap.orf.fqdn.hostname"),
         },
     }
+}
+
+fn add_path(tree: &Value) -> AddPath {
+    let (named, modes) = (families(tree, "bgp.cap.ap"), all::<u8>(tree, "bgp.cap.ap.sendreceive"));
+    let with = |bit| PerFamily::from_fn(|family| named[family] && modes[0] & bit != 0);
+    AddPath { receives: with(1), sends: with(2) }
 }
 
 /// tshark 4.0 does not know RFC 9072 and calls this message malformed, so it was read by hand.
@@ -147,6 +154,7 @@ fn extended_open() -> Open {
         route_refresh: true,
         enhanced_route_refresh: true,
         graceful_restart: Some(GracefulRestart { restart_time: 120, ..GracefulRestart::default() }),
+        add_path: AddPath { receives: PerFamily([true; 2]), ..AddPath::NONE },
         hostname: Some("exit1-debian-11".into()),
     };
     Open { asn: Asn(174), hold_time: 180, router_id: RouterId([6; 4].into()), capabilities }

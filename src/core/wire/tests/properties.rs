@@ -105,6 +105,7 @@ prop_compose! {
         id in 1u32..,
         families in sample::select(&[[true, false], [false, true], [true; 2]][..]),
         flags in any::<[bool; 5]>(),
+        (sends, receives) in any::<([bool; 2], [bool; 2])>(),
         restart in option::of((any::<[bool; 6]>(), 0..4096u16)),
         hostname in option::of("[a-z0-9.-]{1,64}"),
     ) -> Open {
@@ -119,6 +120,7 @@ prop_compose! {
                 let (families, forwarding) = (PerFamily([a, b]), PerFamily([a && c, b && d]));
                 GracefulRestart { restarting, notification, restart_time, families, forwarding }
             }),
+            add_path: AddPath { sends: PerFamily(sends), receives: PerFamily(receives) },
             hostname,
         };
         Open { asn, hold_time, router_id: RouterId(id.into()), capabilities }
@@ -182,6 +184,32 @@ proptest! {
         assert_eq!(updates.pop(), Some(Update { end_of_rib: Some(family), ..Update::default() }));
         assert_eq!(updates.len(), count);
         assert_eq!(updates.into_iter().flat_map(|it| it.withdrawn).collect::<Vec<_>>(), prefixes);
+    }
+
+    #[test]
+    fn path_identifiers_and_what_reflectors_add_round_trip(
+        (family, next_hop, prefixes) in routes(),
+        (path_id, originator, clusters) in any::<(u32, Ipv4Addr, [Ipv4Addr; 2])>(),
+    ) {
+        let (both, path_id) = (PerFamily([true; 2]), PathId(path_id));
+        let add_path = AddPath { sends: both, receives: both };
+        let codec = Codec { internal: true, add_path, ..Codec::default() };
+        let mut attributes = Attributes { local_pref: Some(100), ..Attributes::default() };
+        attributes.edit_rare(|rare| {
+            rare.originator_id = Some(RouterId(originator));
+            rare.cluster_list = clusters.map(RouterId).into();
+        });
+        let mut out = BytesMut::new();
+        codec.announce_path(&mut out, family, &attributes, next_hop, path_id, &prefixes).unwrap();
+        codec.withdraw_path(&mut out, family, path_id, &prefixes);
+        let (mut received, mut ids) = (Vec::new(), Vec::new());
+        for update in updates(codec, &out) {
+            assert!(update.announced.is_empty() || update.attributes == attributes);
+            received.extend(update.announced.into_iter().flat_map(|it| it.1).chain(update.withdrawn));
+            ids.extend([update.path_ids.announced, update.path_ids.withdrawn].concat());
+        }
+        assert_eq!(ids, vec![path_id; received.len()]);
+        assert_eq!(received, prefixes.repeat(2));
     }
 
     #[test]

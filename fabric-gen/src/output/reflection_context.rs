@@ -1,0 +1,43 @@
+//! What a node's templates see as `reflection`. Users write against these names: only add to them.
+
+use fabric_core::types::{Asn, RouterId};
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::model::{Fabric, NodeId, OverlayRole};
+
+#[derive(Serialize)]
+pub struct ReflectionContext<'a> {
+    sessions: Vec<Session<'a>>,
+    /// What a group that is `loopbacks_only` is sent lies in these.
+    loopback_ranges: &'a [IpNet],
+}
+
+/// It runs between the two router ids.
+#[derive(Serialize)]
+struct Session<'a> {
+    role: OverlayRole,
+    peer: &'a str,
+    peer_asn: Asn,
+    address: RouterId,
+    md5_key_file: Option<&'a str>,
+}
+
+impl<'a> ReflectionContext<'a> {
+    pub fn new(fabric: &'a Fabric, id: NodeId) -> Self {
+        let sessions = fabric.overlay_sessions(id).into_iter().map(|session| {
+            let peer = &fabric.nodes[session.peer];
+            Session {
+                role: session.role,
+                peer: &peer.name,
+                peer_asn: peer.asn,
+                address: peer.router_id,
+                md5_key_file: session.md5_key_file,
+            }
+        });
+        ReflectionContext {
+            sessions: sessions.collect(),
+            loopback_ranges: &fabric.reflection.loopback_ranges,
+        }
+    }
+}
