@@ -62,6 +62,14 @@ impl FromStr for Ports {
     }
 }
 
+/// For the name of a single device, such as a VRF.
+pub fn check_port_name(name: &str) -> Result<(), String> {
+    match Ports::escape(name).parse::<Ports>()?.names() {
+        [one] if one == name => Ok(()),
+        _ => Err(format!("{name:?} is not the name of one device")),
+    }
+}
+
 fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     if !pattern.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         return Err("a port name starts with a letter or a digit".into());

@@ -50,7 +50,7 @@ fn address(neighbor: u8, host: u8) -> IpAddr {
 
 fn port(neighbor: u8, up: bool) -> Port {
     let (index, name) = (IfIndex(u32::from(neighbor) + 2), format!("e{neighbor}"));
-    Port { index, name, up, loopback: false, mtu: None, speed: None, table: MAIN_TABLE }
+    Port { index, name, up, loopback: false, mtu: None, device: Default::default(), speed: None, table: MAIN_TABLE }
 }
 
 /// A few prefixes of each family, so that the neighbors often speak of the same one.
@@ -112,6 +112,7 @@ impl World {
             restart_time: 5,
             families: both,
             forwarding: PerFamily([has(2), has(3)]),
+            evpn: None,
         };
         let capabilities = Capabilities {
             families: PerFamily([true, !has(4)]),

@@ -3,7 +3,8 @@
 //! New timers or a new MD5 key need a new session, and a plain reload resets all such sessions at
 //! once. With deferred resets the node runs a mixture instead: the loaded config, in which each of
 //! those neighbors still has what its session was opened with. An operator can then drain one link
-//! at a time, and reset its two ends together. A multihop session has no link, and never waits.
+//! at a time, and reset its two ends together. A multihop session has no link, and a tenant's
+//! must not outlast its place in a VRF, so those never wait.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,10 @@ use fabric_core::settings::{Config, Neighbor, Peer};
 pub enum Removal {
     Deferred,
     AtOnce,
+}
+
+fn may_wait(neighbor: &Neighbor) -> bool {
+    neighbor.multihop.is_none() && neighbor.vrf.is_none()
 }
 
 /// `loaded`, without the changes that would end the sessions of `running` that are `kept`.
@@ -28,9 +33,11 @@ pub fn mixture(
         .into_iter()
         .map(|(peer, neighbor)| (peer, neighbor.clone()))
         .collect();
-    for old in running.neighbors.iter().filter(|old| kept(&old.peer) && old.multihop.is_none()) {
+    for old in running.neighbors.iter().filter(|old| kept(&old.peer) && may_wait(old)) {
         match neighbors.get_mut(&old.peer.identity()) {
-            Some(new) if old.needs_reset(new) => *new = old.updated_in_session(new),
+            Some(new) if new.vrf.is_none() && old.needs_reset(new) => {
+                *new = old.updated_in_session(new)
+            }
             None if removal == Removal::Deferred => {
                 neighbors.insert(old.peer.identity(), old.clone());
             }
@@ -43,12 +50,13 @@ pub fn mixture(
 /// The neighbors on the links of `running` whose sessions would end if `loaded` took its place.
 pub fn resets<'a>(running: &'a Config, loaded: &Config) -> Vec<&'a Peer> {
     let loaded = loaded.neighbors_by_identity();
-    let must_end =
-        |old: &&Neighbor| loaded.get(&old.peer.identity()).is_none_or(|new| old.needs_reset(new));
+    let must_end = |old: &&Neighbor| {
+        loaded.get(&old.peer.identity()).is_none_or(|new| new.vrf.is_none() && old.needs_reset(new))
+    };
     running
         .neighbors
         .iter()
-        .filter(|old| old.multihop.is_none())
+        .filter(|old| may_wait(old))
         .filter(must_end)
         .map(|old| &old.peer)
         .collect()

@@ -8,8 +8,8 @@ use std::time::Duration;
 use fabric_core::api::Change;
 use fabric_core::policy::Policy;
 use fabric_core::settings::{
-    Aggregate, Announce, Chip, Config, DefaultRoute, Driver, FromPorts, Kernel, Listen, Neighbor,
-    Peer, Steering, Timers,
+    Aggregate, Announce, Chip, Config, DefaultRoute, Driver, Evpn, FromPorts, Kernel, Listen,
+    Neighbor, Peer, Steering, Timers, Vrf,
 };
 
 /// Empty exactly when the two are equal.
@@ -47,6 +47,16 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
     let pins = |config: &Config| (0..).zip(config.steering.pins.clone()).collect();
     for (entry, pair) in pairs::<usize, _>(pins(old), pins(new)) {
         note(format!("pins entry {entry}"), pair.describe(|_, _| "changed".into()), false);
+    }
+    let vrfs = |config: &Config| {
+        config.vrfs.iter().map(|it| (it.name.clone(), vrf_settings(it))).collect()
+    };
+    for (name, pair) in pairs(vrfs(old), vrfs(new)) {
+        let describe = |old, new| {
+            Vec::from_iter(changed(old, new).map(|(key, change)| format!("{key}: {change}")))
+                .join(", ")
+        };
+        note(format!("VRF {name}"), pair.describe(describe), false);
     }
     for (name, pair) in pairs(policies(old), policies(new)) {
         // One that comes into use or goes out of it shows where it is named.
@@ -110,7 +120,11 @@ fn policies(config: &Config) -> BTreeMap<&str, &Policy> {
     let of_neighbors = config.neighbors.iter().flat_map(|it| [&it.import, &it.export]);
     let all = of_ports.chain(kernel.iter().map(|it| &it.policy)).chain(of_neighbors);
     let all = all.chain(static_routes).chain(defaults.map(|it| &it.condition));
-    all.flatten().map(|policy| (policy.name(), &**policy)).collect()
+    let of_vrfs = config.vrfs.iter().flat_map(|vrf| {
+        let of_evpn = vrf.evpn.iter().flat_map(|it| [&it.import, &it.export]);
+        of_evpn.chain(vrf.connected.iter().map(|it| &it.policy))
+    });
+    all.chain(of_vrfs).flatten().map(|policy| (policy.name(), &**policy)).collect()
 }
 
 fn neighbor_change(old: &Neighbor, new: &Neighbor) -> String {
@@ -157,6 +171,8 @@ fn node_settings(config: &Config) -> Settings {
         metrics,
         log,
         bmp: _,
+        vrfs: _,
+        management_vrf,
         networks: _,
         aggregates: _,
         neighbors: _,
@@ -167,10 +183,7 @@ fn node_settings(config: &Config) -> Settings {
             [it.restart_time, it.stale_time, it.selection_deferral].map(time);
         format!("{{restart_time: {restart}, stale_time: {stale}, selection_deferral: {deferral}}}")
     });
-    let from_ports = |FromPorts { interfaces, policy }: &FromPorts| {
-        let interfaces = interfaces.as_ref().map_or("all".into(), list::<&BTreeSet<_>>);
-        format!("{{interfaces: {interfaces}, policy: {}}}", policy_name(policy))
-    };
+
     let from_table = kernel
         .as_ref()
         .map(|it| format!("{{table: {}, policy: {}}}", it.table, policy_name(&it.policy)));
@@ -211,9 +224,36 @@ fn node_settings(config: &Config) -> Settings {
         ),
         ("announce.kernel", optional(from_table)),
         ("announce.hosts", optional(hosts.as_ref().map(from_ports))),
+        ("management_vrf", optional(management_vrf.as_ref())),
         ("metrics.listen", optional(*metrics)),
         ("log.format", word(log.format)),
         ("log.level", word(log.level)),
+    ]
+}
+
+fn from_ports(FromPorts { interfaces, policy }: &FromPorts) -> String {
+    let interfaces = interfaces.as_ref().map_or("all".into(), list::<&BTreeSet<_>>);
+    format!("{{interfaces: {interfaces}, policy: {}}}", policy_name(policy))
+}
+
+fn vrf_settings(Vrf { name: _, networks, aggregates, connected, evpn }: &Vrf) -> Settings {
+    let of_evpn = |key: fn(&Evpn) -> String| optional(evpn.as_ref().map(key));
+    let aggregate = |it: &Aggregate| {
+        format!("{}{}", it.prefix, if it.summary_only { " (summary_only)" } else { "" })
+    };
+    vec![
+        ("vni", of_evpn(|it| it.vni.to_string())),
+        ("route_distinguisher", of_evpn(|it| it.distinguisher.to_string())),
+        (
+            "import_targets",
+            of_evpn(|it| it.import_targets.as_ref().map_or("(by the VNI)".into(), list)),
+        ),
+        ("export_targets", of_evpn(|it| list(&it.export_targets))),
+        ("import", of_evpn(|it| policy_name(&it.import))),
+        ("export", of_evpn(|it| policy_name(&it.export))),
+        ("networks", list(networks)),
+        ("aggregates", list(aggregates.iter().map(aggregate))),
+        ("announce.connected", optional(connected.as_ref().map(from_ports))),
     ]
 }
 
@@ -248,6 +288,8 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         add_path,
         passive,
         families,
+        evpn,
+        vrf,
         timers: Timers { keepalive, hold, connect_retry, send_hold },
         bfd,
         import,
@@ -297,7 +339,11 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         ("multihop", multihop.map_or("false".into(), |ttl| ttl.to_string())),
         ("add_path", add_path.to_string()),
         ("passive", passive.to_string()),
-        ("families", list(families.iter())),
+        ("VRF", optional(vrf.as_ref())),
+        (
+            "families",
+            list(families.iter().map(|it| it.to_string()).chain(evpn.then(|| "evpn".into()))),
+        ),
         ("keepalive", time(*keepalive)),
         ("hold", time(*hold)),
         ("connect_retry", time(*connect_retry)),

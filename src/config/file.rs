@@ -8,7 +8,7 @@ use fabric_core::policy::{Action, AnyCommunity, AsPathPattern, CommunityPattern,
 use fabric_core::settings::{LogFormat, LogLevel};
 use fabric_core::types::{Family, Role, Speed};
 use fabric_core::wire::bandwidth::BandwidthForm;
-use fabric_core::wire::{LinkLocalForm, Origin};
+use fabric_core::wire::{LinkLocalForm, Origin, RouteDistinguisher, RouteTarget};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
@@ -114,7 +114,7 @@ pub struct File {
     #[serde(default, deserialize_with = "or_empty")]
     pub policies: BTreeMap<String, At<Vec<At<Rule>>>>,
     /// The default of every neighbor's `families`.
-    pub families: Option<At<List<Word<Family>>>>,
+    pub families: Option<At<List<Word<SessionFamily>>>>,
     /// The default of every neighbor's `timers`.
     #[serde(default, deserialize_with = "or_empty")]
     pub timers: Timers,
@@ -126,6 +126,58 @@ pub struct File {
     /// Whom to speak BGP with.
     #[serde(default, deserialize_with = "or_empty")]
     pub neighbors: Vec<At<Neighbor>>,
+    /// Tenants, each by the name of its Linux VRF device.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub vrfs: BTreeMap<String, At<Vrf>>,
+    /// The VRF device in which to serve metrics and to dial BMP collectors. Default: none.
+    pub management_vrf: Option<Name>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionFamily {
+    Ipv4,
+    Ipv6,
+    Evpn,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Vrf {
+    /// Join it to the VRFs that have this VNI on other switches, by EVPN. Default: it stays here.
+    pub vni: Option<At<u32>>,
+    /// Such as 10.0.0.1:7. Default: the router id, and the low 16 bits of the VNI.
+    pub route_distinguisher: Option<Text<RouteDistinguisher>>,
+    /// Take the routes with one of these, such as 65000:7. Default: any whose number is the VNI.
+    #[serde(deserialize_with = "given")]
+    pub import_targets: Option<At<List<Text<RouteTarget>>>>,
+    /// What its routes carry. Default: the low 16 bits of our ASN, and the VNI.
+    #[serde(deserialize_with = "given")]
+    pub export_targets: Option<At<List<Text<RouteTarget>>>>,
+    /// The policy for the routes that it gets by EVPN.
+    pub import: Option<Name>,
+    /// The policy for the routes that it sends by EVPN.
+    pub export: Option<Name>,
+    /// Prefixes that are always announced in it.
+    #[serde(deserialize_with = "or_empty")]
+    pub networks: List<Prefix>,
+    /// What to announce while it exists in this VRF.
+    #[serde(deserialize_with = "or_empty")]
+    pub announce: VrfAnnounce,
+    /// Summaries, each announced with a discard route while a more specific route exists.
+    #[serde(deserialize_with = "or_empty")]
+    pub aggregates: Vec<At<Aggregate>>,
+    /// The tenant's own routers and servers.
+    #[serde(deserialize_with = "or_empty")]
+    pub neighbors: Vec<At<Neighbor>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VrfAnnounce {
+    /// The subnets of its ports that are up.
+    #[serde(default, deserialize_with = "given")]
+    pub connected: Option<At<ShortOr<bool, FromPorts>>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -460,8 +512,8 @@ pub struct Neighbor {
     pub add_path: Option<At<bool>>,
     /// Never dial; wait to be dialled. Default: false.
     pub passive: Option<bool>,
-    /// Default: ipv4 and ipv6.
-    pub families: Option<At<List<Word<Family>>>>,
+    /// Any of ipv4, ipv6 and evpn. Default: ipv4 and ipv6.
+    pub families: Option<At<List<Word<SessionFamily>>>>,
     pub timers: Timers,
     /// true gives 3 x 100ms. Default: the node's, but false for a multihop neighbor.
     pub bfd: Option<ShortOr<bool, Bfd>>,

@@ -13,6 +13,7 @@ mod policies;
 mod resolve;
 mod static_routes;
 mod steering;
+mod vrfs;
 
 use std::io::Read;
 use std::path::Path;

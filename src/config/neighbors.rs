@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use super::checks::{
     Checked, HOUR, MAX_NAME, ReadKey, SECOND, look_up, number, seconds, span, switched, text,
 };
-use super::file::{self, File};
+use super::file::{self, File, SessionFamily};
 use super::policies::Policies;
 use crate::ports::Ports;
 use crate::yaml::{At, Prefix, ShortOr, Text, Word};
@@ -23,7 +23,7 @@ const TEN_MS: Duration = Duration::from_millis(10);
 
 pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<Vec<Neighbor>> {
     // A fault in the defaults or in a group is reported even while no neighbor uses them.
-    Layers { file, own: &file::Neighbor::default(), group: None }.check(policies)?;
+    Layers { file, own: &file::Neighbor::default(), group: None, vrf: None }.check(policies)?;
     for group in file.groups.values() {
         let identity = [group.interface.is_some(), group.address.is_some(), group.prefix.is_some()];
         if identity.contains(&true) || group.group.is_some() {
@@ -32,20 +32,26 @@ pub fn resolve(file: &File, policies: &Policies, read_key: ReadKey) -> Checked<V
                  on a neighbor",
             ));
         }
-        Layers { file, own: group, group: None }.check(policies)?;
+        Layers { file, own: group, group: None, vrf: None }.check(policies)?;
     }
 
     let mut lines = BTreeMap::new();
     let mut neighbors = Vec::new();
-    for entry in &file.neighbors {
-        let layers = Layers::of(entry, file)?;
+    let of_vrfs = file
+        .vrfs
+        .iter()
+        .flat_map(|(name, vrf)| vrf.neighbors.iter().map(move |it| (it, Some(name.as_str()))));
+    for (entry, vrf) in file.neighbors.iter().map(|it| (it, None)).chain(of_vrfs) {
+        let layers = Layers::of(entry, file, vrf)?;
         let peers = peers(entry, &layers)?;
         let mut settings = layers.settings(peers[0].clone(), role(entry, &layers)?, policies)?;
         settings.local_address = local_address(&peers[0], &layers)?;
-        check_reach(&settings).map_err(|cause| entry.problem(cause))?;
         if let Some(at) = layers.first(|it| it.md5_key_file.as_ref()) {
             settings.md5_key = Some(read_key(&at.0).map_err(|cause| at.problem(cause))?);
         }
+        check_in_vrf(&settings, file)
+            .and_then(|()| check_reach(&settings))
+            .map_err(|cause| entry.problem(cause))?;
         if settings.passive && matches!(file.listen, Some(ShortOr::Short(false))) {
             return Err(entry.problem("this neighbor has to dial in, but `listen` is false"));
         }
@@ -83,12 +89,32 @@ fn check_reach(neighbor: &Neighbor) -> Result<(), String> {
     }
 }
 
+/// A tenant's neighbor has plain eBGP on a link.
+fn check_in_vrf(neighbor: &Neighbor, file: &File) -> Result<(), String> {
+    let cause = match neighbor {
+        Neighbor { vrf: None, .. } => return Ok(()),
+        Neighbor { peer: Peer::Range { .. }, .. } => {
+            "cannot be a `prefix`: give its `interface` or `address`"
+        }
+        Neighbor { role, .. } if role.is_overlay() => "cannot be a `reflector` or a `client`",
+        Neighbor { multihop: Some(_), .. } => "has to be on a link, so it cannot be multihop",
+        Neighbor { remote_asn: Some(asn), .. } if *asn == file.asn.0 => "cannot have our own ASN",
+        Neighbor { bfd: Some(_), .. } => "cannot have BFD",
+        Neighbor { evpn: true, .. } => "cannot carry EVPN",
+        Neighbor { md5_key: Some(_), peer, .. } if peer.port_name().is_some() => {
+            "can have an MD5 key only with an `address` that is not link-local"
+        }
+        _ => return Ok(()),
+    };
+    Err(format!("a neighbor in a VRF {cause}"))
+}
+
 /// The kernel would drop its calls, as it demands a key of a whole range.
 fn keyless_in_keyed_range(neighbors: &[Neighbor]) -> Option<(&Peer, IpNet)> {
     let addresses = |neighbor: &Neighbor| match neighbor.peer {
         Peer::Address(address) => Some(IpNet::from(address)),
         Peer::Range { prefix, .. } => Some(prefix),
-        Peer::Interface(_) | Peer::LinkLocal { .. } => None,
+        Peer::Interface(_) | Peer::LinkLocal { .. } | Peer::InVrf { .. } => None,
     };
     let keyed = neighbors.iter().filter(|it| it.md5_key.is_some());
     let keyed: BTreeSet<_> = keyed.filter_map(addresses).collect();
@@ -129,7 +155,10 @@ fn peers(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Vec<Peer>> {
         (None, Some(address), None) if link_local(address).is_some() => {
             Err(format!("{address} is link-local, so it needs `interface` too"))
         }
-        (None, Some(address), None) if is_unicast(address) => Ok(vec![Peer::Address(address)]),
+        (None, Some(address), None) if is_unicast(address) => Ok(vec![match layers.vrf {
+            Some(vrf) => Peer::InVrf { vrf: vrf.into(), address },
+            None => Peer::Address(address),
+        }]),
         (None, Some(address), None) => Err(format!("{address} cannot be a neighbor's address")),
         (None, None, Some(Prefix(prefix))) if link_local(prefix.addr()).is_some() => {
             Err(format!("{prefix} is link-local: name the ports with `interface` instead"))
@@ -146,7 +175,9 @@ fn local_address(peer: &Peer, layers: &Layers) -> Checked<Option<IpAddr>> {
     let routable = is_unicast(local) && link_local(local).is_none();
     let fits = match peer {
         Peer::Interface(_) | Peer::LinkLocal { .. } => link_local(local).is_some(),
-        Peer::Address(address) => routable && address.is_ipv4() == local.is_ipv4(),
+        Peer::Address(address) | Peer::InVrf { address, .. } => {
+            routable && address.is_ipv4() == local.is_ipv4()
+        }
         Peer::Range { prefix, .. } => routable && prefix.addr().is_ipv4() == local.is_ipv4(),
     };
     match fits {
@@ -170,15 +201,16 @@ struct Layers<'a> {
     own: &'a file::Neighbor,
     group: Option<&'a file::Neighbor>,
     file: &'a File,
+    vrf: Option<&'a str>,
 }
 
 impl<'a> Layers<'a> {
-    fn of(own: &'a file::Neighbor, file: &'a File) -> Checked<Self> {
+    fn of(own: &'a file::Neighbor, file: &'a File, vrf: Option<&'a str>) -> Checked<Self> {
         let find = |at: &file::Name| {
             look_up("group", &at.0, &file.groups).map_err(|cause| at.problem(cause))
         };
         let group = own.group.as_ref().map(find).transpose()?;
-        Ok(Layers { own, group: group.map(|at| &at.value), file })
+        Ok(Layers { own, group: group.map(|at| &at.value), file, vrf })
     }
 
     fn nearest_first(&self) -> impl Iterator<Item = &'a file::Neighbor> + Clone + use<'a> {
@@ -200,7 +232,15 @@ impl<'a> Layers<'a> {
         let description = self.first(|it| it.description.as_ref());
         let max_prefixes = self.first(|it| it.max_prefixes);
         let multihop = self.multihop()?.unwrap_or(default.multihop);
+        let transit = self.first(|it| it.transit).unwrap_or(default.transit);
+        let is_fabric_switch = transit && role != Role::External && self.vrf.is_none();
+        let (families, evpn) =
+            self.families(is_fabric_switch)?.unwrap_or((default.families, false));
         Ok(Neighbor {
+            vrf: self.vrf.map(String::from),
+            families,
+            evpn,
+            transit,
             multihop,
             add_path: self.first(|it| it.add_path).map_or(default.add_path, |at| at.value),
             remote_asn: self.first(|it| it.remote_asn).map(|asn| asn.0),
@@ -215,9 +255,9 @@ impl<'a> Layers<'a> {
             expect_host: text("expect_host", self.first(|it| it.expect_host.as_ref()), MAX_NAME)?,
             // There is no address to dial in a prefix.
             passive: default.passive || self.first(|it| it.passive) == Some(true),
-            families: self.families()?.unwrap_or(default.families),
+
             timers: self.timers()?,
-            bfd: self.bfd(multihop.is_some())?,
+            bfd: self.bfd(multihop.is_none() && self.vrf.is_none())?,
             import: policies.find(self.first(|it| it.import.as_ref()))?,
             export: policies.find(self.first(|it| it.export.as_ref()))?,
             max_prefixes: number("max_prefixes", max_prefixes, 1..=u32::MAX as usize)?,
@@ -232,7 +272,7 @@ impl<'a> Layers<'a> {
                 .first(|it| it.check_peer_asn_in_path)
                 .unwrap_or(default.check_peer_asn_in_path),
             default_originate: self.default_route(policies)?,
-            transit: self.first(|it| it.transit).unwrap_or(default.transit),
+
             bandwidth: self.first(|it| it.bandwidth).map(|Text(speed)| speed),
             drained: self.first(|it| it.drained).unwrap_or(default.drained),
             // A multihop session has no link of its own to judge.
@@ -298,11 +338,16 @@ impl<'a> Layers<'a> {
         Ok(cap.unwrap_or(DEFAULT_DYNAMIC_NEIGHBORS))
     }
 
-    fn families(&self) -> Checked<Option<PerFamily<bool>>> {
-        match self.first(|it| it.families.as_ref()).or(self.file.families.as_ref()) {
-            Some(at) if at.0.is_empty() => Err(at.problem("families needs ipv4, ipv6 or both")),
-            Some(at) => Ok(Some(PerFamily::from_fn(|family| at.0.contains(&Word(family))))),
-            None => Ok(None),
+    /// The unicast ones, and whether EVPN is among them. The node's own list gives that only to
+    /// the fabric's switches: whoever else gets it can reach into every tenant.
+    fn families(&self, is_fabric_switch: bool) -> Checked<Option<(PerFamily<bool>, bool)>> {
+        let own = self.first(|it| it.families.as_ref());
+        let Some(at) = own.or(self.file.families.as_ref()) else { return Ok(None) };
+        let has = |family| at.0.contains(&Word(family));
+        let unicast = [SessionFamily::Ipv4, SessionFamily::Ipv6].map(has);
+        match (unicast, has(SessionFamily::Evpn) && (own.is_some() || is_fabric_switch)) {
+            ([false, false], false) => Err(at.problem("families needs ipv4, ipv6 or both")),
+            (unicast, evpn) => Ok(Some((PerFamily(unicast), evpn))),
         }
     }
 
@@ -341,9 +386,9 @@ impl<'a> Layers<'a> {
         })
     }
 
-    /// The node's own is meant for its links, and would end a multihop session at each repair.
-    fn bfd(&self, is_multihop: bool) -> Checked<Option<Bfd>> {
-        let of_node = (!is_multihop).then_some(&self.file.bfd);
+    /// The node's own is meant for the fabric's links, and would end a multihop session at each repair.
+    fn bfd(&self, is_fabric_link: bool) -> Checked<Option<Bfd>> {
+        let of_node = is_fabric_link.then_some(&self.file.bfd);
         let layers = self.nearest_first().map(|it| &it.bfd).chain(of_node).flatten();
         if matches!(layers.clone().next(), None | Some(ShortOr::Short(false))) {
             return Ok(None);

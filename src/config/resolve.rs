@@ -62,6 +62,8 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
         kernel: kernel(&file.kernel)?,
         announce: announce(&file.announce, &policies)?,
         aggregates: aggregates(&file.aggregates)?,
+        vrfs: super::vrfs::resolve(file, &policies)?,
+        management_vrf: super::vrfs::management_vrf(file)?,
         metrics: file.metrics.as_ref().map(|metrics| metrics.listen.0),
         bmp: collectors(&file.bmp)?,
         log: Log { format: file.log.format.0, level: file.log.level.0 },
@@ -206,11 +208,13 @@ fn port_names(written: &At<List<Text<String>>>) -> Checked<BTreeSet<String>> {
     Ok(names.into_iter().collect())
 }
 
+pub fn from_ports(written: &file::FromPorts, policies: &Policies) -> Checked<FromPorts> {
+    let interfaces = written.interfaces.as_ref().map(port_names).transpose()?;
+    Ok(FromPorts { interfaces, policy: policies.find(written.policy.as_ref())? })
+}
+
 fn announce(written: &file::Announce, policies: &Policies) -> Checked<Announce> {
-    let from_ports = |written: &file::FromPorts| {
-        let interfaces = written.interfaces.as_ref().map(port_names).transpose()?;
-        Ok(FromPorts { interfaces, policy: policies.find(written.policy.as_ref())? })
-    };
+    let from_ports = |written: &file::FromPorts| from_ports(written, policies);
     let from_table = |written: &file::FromTable| {
         let policy = policies.find(written.policy.as_ref())?;
         Ok(FromTable { table: table(written.table)?, policy })
@@ -230,7 +234,7 @@ fn announce(written: &file::Announce, policies: &Policies) -> Checked<Announce> 
     }
 }
 
-fn aggregates(written: &[At<file::Aggregate>]) -> Checked<Vec<Aggregate>> {
+pub fn aggregates(written: &[At<file::Aggregate>]) -> Checked<Vec<Aggregate>> {
     let mut aggregates = BTreeMap::new();
     for at in written {
         let aggregate = Aggregate { prefix: at.prefix.0, summary_only: at.summary_only };

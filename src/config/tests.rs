@@ -16,6 +16,10 @@ pub(super) fn config(rest: &str) -> Config {
     parse(&format!("{HEAD}{rest}")).unwrap()
 }
 
+pub(super) fn error(rest: &str) -> String {
+    parse(&format!("{HEAD}{rest}")).unwrap_err()
+}
+
 #[test]
 fn a_short_file_gets_the_defaults() {
     let mut expected = Config::new("leaf1", Asn(65000), RouterId([10, 0, 0, 1].into()));

@@ -44,7 +44,14 @@ pub enum Command {
         /// Give each neighbor its own line, even where many are alike
         #[arg(long)]
         all: bool,
+        /// Look in this VRF
+        #[arg(long, value_name = "NAME")]
+        vrf: Option<String>,
     },
+    /// List the VRFs, and what keeps any from working
+    Vrfs,
+    /// List the EVPN routes, each with the VRF that has it or the reason why none has
+    Evpn,
     /// Show recent changes of sessions, links, BFD, the kernel and the config, with their causes
     Events(Events),
     /// Return once the daemon runs, its sessions are up and its routes are in the kernel
@@ -154,6 +161,9 @@ pub struct Routes {
     /// Give each of a prefix's paths its own line, even where many are alike
     #[arg(long, requires = "target")]
     pub all: bool,
+    /// Those of this VRF. Default: the fabric's, or those of the neighbor's VRF
+    #[arg(long, value_name = "NAME")]
+    pub vrf: Option<String>,
 }
 
 #[derive(Debug, Args)]

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fabric_core::api::{
-    Event, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RoutePage, RouteQuery,
-    Status, Traffic,
+    Event, EvpnRoute, Explanation, Lookup, Neighbor, Reload, Request, Response, Route, RoutePage,
+    RouteQuery, Status, Traffic,
 };
 use ipnet::IpNet;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -42,6 +42,8 @@ pub enum ClientError {
 pub struct Client {
     socket: PathBuf,
     patience: Duration,
+    /// Whose routes it asks about. `None` for the fabric's.
+    vrf: Option<String>,
 }
 
 /// Asks, and unwraps the one kind of response that answers the request.
@@ -56,12 +58,24 @@ macro_rules! expect {
 
 impl Client {
     pub fn new(socket: impl AsRef<Path>) -> Client {
-        Client { socket: socket.as_ref().to_owned(), patience: PATIENCE }
+        Client { socket: socket.as_ref().to_owned(), patience: PATIENCE, vrf: None }
     }
 
     /// Gives up sooner than usual on a daemon that does not answer.
     pub fn hurried(&self, patience: Duration) -> Client {
-        Client { socket: self.socket.clone(), patience: patience.min(PATIENCE) }
+        Client { patience: patience.min(PATIENCE), ..self.clone() }
+    }
+
+    /// Asks about the routes of a VRF, if one is named.
+    pub fn in_vrf(&self, vrf: Option<&str>) -> Client {
+        Client { vrf: vrf.map(String::from), ..self.clone() }
+    }
+
+    fn about_routes(&self, request: Request) -> Request {
+        match self.vrf.clone() {
+            Some(vrf) => Request::InVrf { vrf, request: Box::new(request) },
+            None => request,
+        }
     }
 
     /// [`Response::Error`] comes back as [`ClientError::Refused`].
@@ -117,14 +131,15 @@ impl Client {
     }
 
     fn route_page(&self, request: Request) -> Result<RoutePage, ClientError> {
-        expect!(self, request, Routes)
+        expect!(self, self.about_routes(request), Routes)
     }
 
     /// Sorted.
     fn prefixes(&self, mut query: RouteQuery) -> Result<Vec<IpNet>, ClientError> {
         let mut prefixes = Vec::new();
         loop {
-            let page = expect!(self, Request::Prefixes(query.clone()), Prefixes)?;
+            let page =
+                expect!(self, self.about_routes(Request::Prefixes(query.clone())), Prefixes)?;
             prefixes.extend(page.prefixes);
             query.cursor = page.next;
             if query.cursor.is_none() {
@@ -137,7 +152,20 @@ impl Client {
     }
 
     pub fn explain(&self, lookup: Lookup) -> Result<Explanation, ClientError> {
-        expect!(self, Request::Explain(lookup), Explain).map(|explanation| *explanation)
+        expect!(self, self.about_routes(Request::Explain(lookup)), Explain)
+            .map(|explanation| *explanation)
+    }
+
+    /// Sorted by type, route distinguisher and prefix.
+    pub fn evpn_routes(&self) -> Result<Vec<EvpnRoute>, ClientError> {
+        let (mut routes, mut next) = (Vec::new(), Some(0));
+        while let Some(cursor) = next {
+            let page = expect!(self, Request::Evpn { cursor }, Evpn)?;
+            routes.extend(page.routes);
+            next = page.next;
+        }
+        routes.sort_by_cached_key(|it| (it.route_type, it.route_distinguisher.clone(), it.prefix));
+        Ok(routes)
     }
 
     pub fn events(&self, after: u64) -> Result<Vec<Event>, ClientError> {

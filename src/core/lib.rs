@@ -22,6 +22,7 @@ pub mod wire;
 
 pub mod nexthop;
 
+pub mod evpn;
 pub mod fib;
 pub mod rib;
 

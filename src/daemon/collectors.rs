@@ -14,7 +14,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::mpsc::{self, Sender};
 
 use super::input::{Input, Task};
-use crate::linux::descriptors;
+use crate::linux::{descriptors, tcp};
 
 const FIRST_REDIAL: Duration = Duration::from_millis(500);
 const LONGEST_REDIAL: Duration = Duration::from_secs(30);
@@ -26,6 +26,7 @@ const SEND_BUFFER: u32 = 256 << 10;
 
 struct Dialer {
     settings: Collector,
+    vrf: Option<String>,
     /// That of its latest connection.
     writer: Option<Sender<Bytes>>,
     _task: Task,
@@ -42,12 +43,19 @@ impl Collectors {
     }
 
     pub fn configure(&mut self, config: &Config) {
-        self.dialers.retain(|_, dialer| config.bmp.contains(&dialer.settings));
+        self.dialers.retain(|_, dialer| {
+            config.bmp.contains(&dialer.settings) && dialer.vrf == config.management_vrf
+        });
         for &settings in &config.bmp {
             self.dialers.entry(settings.address).or_insert_with(|| Dialer {
                 settings,
+                vrf: config.management_vrf.clone(),
                 writer: None,
-                _task: Task::spawn(keep_connected(settings, self.inputs.clone())),
+                _task: Task::spawn(keep_connected(
+                    settings,
+                    config.management_vrf.clone(),
+                    self.inputs.clone(),
+                )),
             });
         }
     }
@@ -69,11 +77,11 @@ impl Collectors {
     }
 }
 
-async fn keep_connected(settings: Collector, to: Sender<Input>) {
+async fn keep_connected(settings: Collector, vrf: Option<String>, to: Sender<Input>) {
     let mut pause = FIRST_REDIAL;
     loop {
         let began = Instant::now();
-        let reason = match dial(settings).await {
+        let reason = match dial(settings, vrf.as_deref()).await {
             Ok(stream) => serve(stream, settings.address, &to).await,
             Err(error) => error,
         };
@@ -87,9 +95,13 @@ async fn keep_connected(settings: Collector, to: Sender<Input>) {
     }
 }
 
-async fn dial(Collector { address, local_address, .. }: Collector) -> io::Result<TcpStream> {
+async fn dial(
+    Collector { address, local_address, .. }: Collector,
+    vrf: Option<&str>,
+) -> io::Result<TcpStream> {
     descriptors::check_room()?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    tcp::enter_vrf(&SockRef::from(&socket), vrf)?;
     socket.set_send_buffer_size(SEND_BUFFER)?;
     SockRef::from(&socket)
         .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE))?;

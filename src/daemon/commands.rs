@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use fabric_core::api::{Request, Response, Status, Traffic};
+use fabric_core::speaker::Report;
 use fabric_core::speaker::event::Exit;
 use tokio::sync::oneshot;
 
@@ -31,6 +32,20 @@ fn check_reason(reason: &Option<String>) -> Result<(), String> {
     }
 }
 
+fn about_routes(report: &Report, request: Request) -> Result<Response, String> {
+    match request {
+        Request::Routes(query) => report.routes(&query).map(Response::Routes),
+        Request::Prefixes(query) => report.prefixes(&query).map(Response::Prefixes),
+        Request::RoutesTo { view, prefixes } => {
+            report.routes_to(&view, &prefixes).map(Response::Routes)
+        }
+        Request::Explain(lookup) => {
+            report.explain(lookup).map(|it| Response::Explain(Box::new(it)))
+        }
+        _ => Err("only routes can be asked of a VRF".into()),
+    }
+}
+
 impl Daemon {
     pub(super) fn answer(&mut self, Call { request, reply }: Call) {
         let now = self.clock.now();
@@ -38,22 +53,18 @@ impl Daemon {
         let outcome = match request {
             Request::Status => Ok(Response::Status(Box::new(self.status()))),
             Request::Neighbors => Ok(Response::Neighbors(self.speaker.report(now).neighbors())),
-            Request::Routes(query) => {
-                self.speaker.report(now).routes(&query).map(Response::Routes).map_err(Error::msg)
+            Request::Routes(_)
+            | Request::Prefixes(_)
+            | Request::RoutesTo { .. }
+            | Request::Explain(_) => {
+                about_routes(&self.speaker.report(now), request).map_err(Error::msg)
             }
-            Request::Prefixes(query) => self
-                .speaker
-                .report(now)
-                .prefixes(&query)
-                .map(Response::Prefixes)
-                .map_err(Error::msg),
-            Request::RoutesTo { view, prefixes } => {
-                let page = self.speaker.report(now).routes_to(&view, &prefixes);
-                page.map(Response::Routes).map_err(Error::msg)
+            Request::InVrf { vrf, request } => {
+                let report = self.speaker.report(now).in_vrf(&vrf);
+                report.and_then(|it| about_routes(&it, *request)).map_err(Error::msg)
             }
-            Request::Explain(lookup) => {
-                let explanation = self.speaker.report(now).explain(lookup).map_err(Error::msg);
-                explanation.map(|it| Response::Explain(Box::new(it)))
+            Request::Evpn { cursor } => {
+                Ok(Response::Evpn(self.speaker.report(now).evpn_routes(cursor)))
             }
             Request::Events { after } => Ok(Response::Events(self.journal.history.after(after))),
             Request::Reload { dry_run, confirm_within_ms, defer_resets } => {

@@ -10,7 +10,7 @@ use fabric_core::api::Response;
 use fabric_core::fpm;
 use fabric_core::settings::Config;
 use fabric_core::speaker::event::{Drains, Event};
-use fabric_core::types::IfIndex;
+use fabric_core::types::{Family, IfIndex};
 use socket2::Socket;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
@@ -47,6 +47,8 @@ pub enum Scope {
     Address(IpAddr),
     /// IPv6 calls that arrive on this port.
     Port(IfIndex),
+    /// Calls of this family that arrive in the VRF of this device.
+    Vrf(IfIndex, Family),
 }
 
 /// An order to reload. The default is that of a signal.

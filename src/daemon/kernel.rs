@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fabric_core::fib::backend::{Audit, KernelNexthop, Op, Refusal, Snapshot};
-use fabric_core::nexthop::Address;
+use fabric_core::nexthop::{Address, Port};
 use fabric_core::speaker::event::Event;
 use fabric_core::speaker::watch::{LocalEntry, Watch};
 use tokio::io::Interest;
@@ -24,7 +24,7 @@ use super::faults::{Faults, Part, RETRY};
 use super::input::{Input, spawn_thread};
 use crate::dataplane::netlink::Writer;
 use crate::linux::local_entries::{Seen, Watcher};
-use crate::linux::monitor::{Link, Monitor};
+use crate::linux::monitor::Monitor;
 use crate::linux::readiness::{self, Readable};
 
 /// Far more jobs than the speaker ever has outstanding.
@@ -55,7 +55,7 @@ pub struct Kernel {
 
 /// What the kernel held at the start.
 pub struct Found {
-    pub links: Vec<Link>,
+    pub links: Vec<Port>,
     pub addresses: Vec<Address>,
     pub local_entries: Vec<LocalEntry>,
     pub snapshot: Snapshot,
@@ -272,6 +272,9 @@ async fn watch_entries(
         }
         for (entry, present) in std::mem::take(&mut changes) {
             let _ = to.send(Input::Event(Event::LocalEntry { entry, present })).await;
+        }
+        if watcher.take_tunnels_disturbed() {
+            let _ = to.send(Input::Event(Event::KernelDisturbed(Audit::Everything))).await;
         }
         if let Some(watch) = unscanned.take_if(|_| has_scanned) {
             let _ = to.send(Input::Event(Event::Rescanned(watch))).await;

@@ -1,7 +1,8 @@
 //! The sockets that listen for neighbors, and the MD5 keys on them.
 //!
 //! The kernel picks a key by the caller's address alone, and link-local addresses repeat from port
-//! to port. So a port whose link-local neighbor has a key gets a listener of its own.
+//! to port. So a port whose link-local neighbor has a key gets a listener of its own. So does each VRF
+//! that has neighbors, since a socket outside it gets none of its calls.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use fabric_core::settings::{Config, Listen, Peer, Secret};
 use fabric_core::types::{Family, IfIndex, PerFamily};
 use ipnet::{IpNet, Ipv6Net};
-use socket2::SockRef;
+use socket2::{SockRef, Socket};
 use tokio::sync::mpsc::Sender;
 
 use super::faults::{Faults, no_socket};
@@ -20,7 +21,6 @@ use super::input::{Input, Scope, Task};
 use crate::linux::readiness::{self, Readable};
 use crate::linux::{descriptors, tcp};
 
-const ANY_IPV6: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 const LINK_LOCAL: IpNet =
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10));
 
@@ -77,7 +77,7 @@ impl Listeners {
         Ok(())
     }
 
-    /// Brings the keys in line with the config, as far as the kernel allows.
+    /// Brings the keys, and the listeners of ports and VRFs, in line with the config, as far as the kernel allows.
     pub fn set_keys(
         &mut self,
         config: &Config,
@@ -87,7 +87,7 @@ impl Listeners {
         self.open.retain(|scope, _| wanted.contains_key(scope));
         let mut outcome = Ok(());
         for (&scope, keys) in &wanted {
-            if matches!(scope, Scope::Port(_)) && !self.open.contains_key(&scope) {
+            if !matches!(scope, Scope::Address(_)) && !self.open.contains_key(&scope) {
                 outcome = outcome.and(self.listen(scope));
             }
             if let Some(listener) = self.open.get_mut(&scope) {
@@ -105,17 +105,24 @@ impl Listeners {
         keys.rfind(|(peers, _)| peers.contains(&caller)).is_some_and(|(_, held)| held == key)
     }
 
+    fn listen_on_device(&self, device: IfIndex, family: Family) -> io::Result<Socket> {
+        descriptors::check_room()?;
+        for (_, listener) in self.open.iter().take_while(|it| matches!(it.0, Scope::Address(_))) {
+            tcp::share(&SockRef::from(&listener.socket))?;
+        }
+        tcp::listen(
+            SocketAddr::new(family.default_route().addr(), self.settings.port),
+            Some(device),
+        )
+    }
+
     fn listen(&mut self, scope: Scope) -> io::Result<()> {
         let socket = match scope {
             Scope::Address(address) => {
                 tcp::listen(SocketAddr::new(address, self.settings.port), None)?
             }
-            Scope::Port(port) => {
-                descriptors::check_room()?;
-                let all = self.open.get(&Scope::Address(ANY_IPV6));
-                all.map_or(Ok(()), |all| tcp::share(&SockRef::from(&all.socket)))?;
-                tcp::listen(SocketAddr::new(ANY_IPV6, self.settings.port), Some(port))?
-            }
+            Scope::Port(port) => self.listen_on_device(port, Family::Ipv6)?,
+            Scope::Vrf(device, family) => self.listen_on_device(device, family)?,
         };
         let socket = Arc::new(readiness::watch(socket.into())?);
         let (inputs, faults) = (self.inputs.clone(), self.faults.clone());
@@ -151,10 +158,10 @@ fn wanted_keys(
     find_port: impl Fn(&str) -> Option<IfIndex>,
 ) -> BTreeMap<Scope, Keys> {
     let (mut global, mut on_ports) = (PerFamily::<Keys>::default(), BTreeMap::<_, Keys>::new());
-    for neighbor in &config.neighbors {
+    for neighbor in config.neighbors.iter().filter(|it| it.vrf.is_none()) {
         let Some(key) = &neighbor.md5_key else { continue };
         let peers = match neighbor.peer {
-            Peer::Address(address) => address.into(),
+            Peer::Address(address) | Peer::InVrf { address, .. } => address.into(),
             Peer::Range { prefix, .. } => prefix,
             Peer::Interface(_) => LINK_LOCAL,
             Peer::LinkLocal { address, .. } => IpAddr::V6(address).into(),
@@ -172,7 +179,29 @@ fn wanted_keys(
     on_ports.values_mut().for_each(|keys| keys.extend(global[Family::Ipv6].clone()));
     let of_address =
         |address| (Scope::Address(address), global[Family::of_address(address)].clone());
-    addresses(&config.listen).into_iter().map(of_address).chain(on_ports).collect()
+    addresses(&config.listen)
+        .into_iter()
+        .map(of_address)
+        .chain(on_ports)
+        .chain(keys_of_vrfs(config, find_port))
+        .collect()
+}
+
+/// Every listener that a VRF needs is in it, with keys or without.
+fn keys_of_vrfs(
+    config: &Config,
+    find_port: impl Fn(&str) -> Option<IfIndex>,
+) -> BTreeMap<Scope, Keys> {
+    let mut scopes = BTreeMap::<_, Keys>::new();
+    let listens = !addresses(&config.listen).is_empty();
+    for neighbor in config.neighbors.iter().filter(|_| listens) {
+        let Some(device) = neighbor.vrf.as_deref().and_then(&find_port) else { continue };
+        let address = neighbor.peer.routable_address();
+        let keys =
+            scopes.entry(Scope::Vrf(device, address.map_or(Family::Ipv6, Family::of_address)));
+        keys.or_default().extend(address.map(IpNet::from).zip(neighbor.md5_key.clone()));
+    }
+    scopes
 }
 
 async fn accept(listener: Arc<Readable>, scope: Scope, inputs: Sender<Input>, faults: Faults) {

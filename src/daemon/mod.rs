@@ -40,6 +40,7 @@ use collectors::Collectors;
 use connections::Connections;
 use control_socket::ControlSocket;
 use drains::DrainStore;
+use fabric_core::nexthop::Port;
 use fabric_core::settings::{BGP_PORT, Config};
 use fabric_core::speaker::Speaker;
 use fabric_core::speaker::event::{Drains, Exit, Start};
@@ -60,7 +61,7 @@ use tokio::sync::mpsc::{self, Receiver};
 
 use crate::control::{self, Call};
 use crate::linux::checks::{self, Abilities, Unfit};
-use crate::linux::monitor::Link;
+
 use crate::linux::{descriptors, is_shortage};
 use crate::{config, dataplane};
 
@@ -152,7 +153,7 @@ struct Daemon {
     abilities: Abilities,
     config: Arc<Config>,
     speaker: Speaker,
-    links: HashMap<IfIndex, Link>,
+    links: HashMap<IfIndex, Port>,
     exit: Option<Exit>,
 
     /// News of ports, BFD and the kernel, which is read ahead of all else.
@@ -214,7 +215,7 @@ impl Daemon {
         chip.provide(&config)?;
 
         let start = Start {
-            ports: found.links.iter().map(|link| link.port.clone()).collect(),
+            ports: found.links.clone(),
             addresses: found.addresses,
             local_entries: found.local_entries,
             kernel: found.snapshot,
@@ -231,7 +232,7 @@ impl Daemon {
             speaker: Speaker::new(clock.now(), config.clone(), start),
             loaded: config.clone(),
             config,
-            links: found.links.into_iter().map(|link| (link.port.index, link)).collect(),
+            links: found.links.into_iter().map(|port| (port.index, port)).collect(),
             exit: None,
             urgent,
             inputs,
@@ -330,8 +331,9 @@ impl Daemon {
     }
 
     fn set_keys(&mut self) -> std::io::Result<()> {
-        let named = |name: &str| self.links.values().find(|link| link.port.name == name);
-        self.listeners.set_keys(&self.config, |name| named(name).map(|link| link.port.index))
+        let by_name =
+            HashMap::<_, _>::from_iter(self.links.values().map(|it| (it.name.as_str(), it.index)));
+        self.listeners.set_keys(&self.config, |name| by_name.get(name).copied())
     }
 
     /// What is wrong with the config or the machine, without keeping the daemon from running.

@@ -21,7 +21,8 @@ use crate::linux::tcp;
 pub struct Services {
     pub discovery: Option<(Discovery, Readable)>,
     pub bfd: Option<Bfd>,
-    metrics: Option<(SocketAddr, Task)>,
+    /// With the address and the VRF in which they are served.
+    metrics: Option<((SocketAddr, Option<String>), Task)>,
     clock: Clock,
     urgent: Sender<Input>,
     calls: Sender<Call>,
@@ -45,16 +46,20 @@ impl Services {
         if self.bfd.is_none() && neighbors().any(|it| it.bfd.is_some()) {
             self.bfd = Some(Bfd::start(self.clock, self.urgent.clone())?);
         }
-        if self.metrics.as_ref().map(|&(address, _)| address) != config.metrics {
-            self.metrics = config.metrics.map(|address| self.serve_metrics(address)).transpose()?;
+        let wanted = config.metrics.map(|address| (address, config.management_vrf.clone()));
+        if self.metrics.as_ref().map(|(place, _)| place) != wanted.as_ref() {
+            let serve = |place: (_, Option<String>)| {
+                self.serve_metrics(place.0, place.1.as_deref()).map(|task| (place, task))
+            };
+            self.metrics = wanted.map(serve).transpose()?;
         }
         Ok(())
     }
 
-    fn serve_metrics(&self, address: SocketAddr) -> Result<(SocketAddr, Task)> {
-        let listener = tcp::listen_at(address)
+    fn serve_metrics(&self, address: SocketAddr, vrf: Option<&str>) -> Result<Task> {
+        let listener = tcp::listen_at(address, vrf)
             .and_then(|socket| TcpListener::from_std(socket.into()))
             .with_context(|| format!("cannot serve metrics on {address}"))?;
-        Ok((address, Task::spawn(control::metrics::serve(listener, self.calls.clone()))))
+        Ok(Task::spawn(control::metrics::serve(listener, self.calls.clone())))
     }
 }

@@ -161,7 +161,7 @@ impl Daemon {
             self.retry_faults();
         }
         let advertisement = self.services.discovery.as_mut().and_then(|(discovery, _)| {
-            discovery.transmit(now, |port| self.links.get(&port)?.mac);
+            discovery.transmit(now, |port| self.links.get(&port)?.device.mac);
             discovery.next_deadline()
         });
         let rollback = self.unconfirmed.as_ref().map(|reload| reload.deadline);
@@ -244,10 +244,9 @@ impl Daemon {
             Change::Address(address) => (Event::Address(address), false),
             Change::AddressGone(address) => (Event::AddressGone(address), false),
             Change::Gone(index) => (Event::PortGone(index), self.links.remove(&index).is_some()),
-            Change::Link(link) => {
-                let port = link.port.clone();
-                let before = self.links.insert(port.index, link);
-                let renamed = before.is_none_or(|before| before.port.name != port.name);
+            Change::Link(port) => {
+                let before = self.links.insert(port.index, port.clone());
+                let renamed = before.is_none_or(|before| before.name != port.name);
                 (Event::Port(port), renamed)
             }
         };

@@ -10,7 +10,7 @@ use fabric_core::types::{IfIndex, PortCounters};
 
 use crate::linux::checks;
 use crate::linux::netlink::route::{self, Selection};
-use crate::linux::netlink::{Heard, Netlink, SenderId, nexthop, rule};
+use crate::linux::netlink::{Heard, Netlink, SenderId, nexthop, rule, tunnel};
 
 /// More requests to a system call gain nothing, and their refusals could overflow the socket.
 const BATCH_REQUESTS: usize = 128;
@@ -20,7 +20,7 @@ const BATCH_BYTES: usize = 32 << 10;
 pub struct Writer {
     netlink: Netlink,
     batch: Vec<u8>,
-    /// Where each request of the batch starts, which is also its sequence number.
+    /// Where each operation of the batch starts. A request's own offset is its sequence number.
     starts: Vec<u32>,
 }
 
@@ -55,7 +55,7 @@ impl Writer {
         Ok(refusals)
     }
 
-    /// Reads every nexthop and, for a full audit, the routes and rules that carry one of
+    /// Reads every nexthop and, for a full audit, the routes, rules and tunnels that carry one of
     /// `protocols`.
     pub fn audit(&mut self, audit: Audit, protocols: &[u8]) -> io::Result<Snapshot> {
         let nexthops = nexthop::dump(&mut self.netlink)?;
@@ -70,7 +70,8 @@ impl Writer {
             if routes.is_empty() { routes = found } else { routes.extend(found) }
         }
         let rules = rule::dump(&mut self.netlink, protocols)?;
-        Ok(Snapshot { nexthops, routes: Some(routes), rules })
+        let tunnels = tunnel::dump(&mut self.netlink, protocols)?;
+        Ok(Snapshot { nexthops, routes: Some(routes), rules, tunnels })
     }
 
     pub fn port_counters(&mut self) -> io::Result<BTreeMap<IfIndex, PortCounters>> {
@@ -93,11 +94,16 @@ impl Writer {
 
     /// No request asks for an ACK, so the kernel has answered only those that failed.
     fn read_refusals(&mut self, sent: &[Op], refusals: &mut Vec<Refusal>) -> io::Result<()> {
+        let mut last_refused = None;
         loop {
             let heard = self.netlink.take(|message| {
                 if let Some(errno) = message.verdict()
-                    && let Ok(index) = self.starts.binary_search(&message.sequence)
+                    && let Some(index) = self
+                        .starts
+                        .partition_point(|&start| start <= message.sequence)
+                        .checked_sub(1)
                     && !already_done(&sent[index], errno)
+                    && last_refused.replace(index) != Some(index)
                 {
                     let (op, mut reason) = (sent[index].clone(), message.reason(errno));
                     if errno == libc::EEXIST && matches!(op, Op::Route { .. }) {
@@ -125,6 +131,11 @@ fn encode(out: &mut Vec<u8>, op: &Op) {
         Op::Gateway { id, gateway, protocol, mode } => {
             nexthop::put_gateway(out, id, gateway, protocol, mode);
         }
+        Op::TunnelGateway { id, gateway, protocol, mode } => {
+            nexthop::put_onlink(out, id, gateway, protocol, mode);
+        }
+        Op::Tunnel { ref tunnel, protocol } => tunnel::put(out, tunnel, protocol),
+        Op::DeleteTunnel(ref tunnel) => tunnel::delete(out, tunnel),
         Op::Group { id, ref members, ref spread, protocol, mode } => {
             nexthop::put_group(out, id, members, spread, protocol, mode);
         }
@@ -144,6 +155,8 @@ fn already_done(op: &Op, errno: i32) -> bool {
             matches!(errno, libc::ENOENT | libc::ESRCH)
         }
         Op::Rule(_) => errno == libc::EEXIST,
+        // The entries go with their device, and the bridge's with the device's place in it.
+        Op::DeleteTunnel(_) => matches!(errno, libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP),
         _ => false,
     }
 }

@@ -114,7 +114,9 @@ pub fn wrong_port_sysctls<'a>(
             Peer::Interface(name) | Peer::LinkLocal { interface: name, .. } => {
                 named.insert(name);
             }
-            Peer::Address(address) => networks.push(IpNet::from(*address)),
+            Peer::Address(address) | Peer::InVrf { address, .. } => {
+                networks.push(IpNet::from(*address))
+            }
             Peer::Range { prefix, .. } => networks.push(*prefix),
         }
     }

@@ -1,5 +1,5 @@
 //! Follows what the config asks us to announce, or to tell a chip: other programs' routes, and ARP
-//! and ND entries.
+//! and ND entries. It also notices changes to the entries of our tunnels.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -9,19 +9,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use fabric_core::fib::backend::Place;
 use fabric_core::fpm::ForeignHop;
 use fabric_core::speaker::watch::{LocalEntry, Watch};
-use fabric_core::types::{Family, IfIndex};
+use fabric_core::types::{Family, IfIndex, Mac};
 use rtnetlink::packet_route::link::LinkHeader;
 use rtnetlink::packet_route::neighbour::NeighbourState;
 use rtnetlink::packet_route::route::RouteType;
 
-use super::monitor::{GROUPS, LINK_HEADER, Mac};
-use super::netlink::message::{Message, attributes, number};
-use super::netlink::neighbor::{self, attribute, mac};
+use super::monitor::GROUPS;
+use super::netlink::message::{Message, number};
+use super::netlink::neighbor::{self, NDA_MASTER, attribute, mac};
 use super::netlink::route::{self, Route, Selection};
-use super::netlink::{Heard, Netlink, SenderId, nexthop};
-
-/// Names the bridge whose table holds an entry. The libc crate lacks it for musl.
-const NDA_MASTER: u16 = 9;
+use super::netlink::{Heard, Netlink, SenderId, link, nexthop, tunnel};
 
 /// Notifications read in one go.
 const ROUND: usize = 1024;
@@ -42,6 +39,8 @@ pub struct Watcher {
     /// Something has happened that only a new scan can settle.
     needs_scan: bool,
     stations: Stations,
+    /// Another program may have changed the entries of our tunnels.
+    tunnels_disturbed: bool,
 }
 
 /// What the bridges know. A bridge stays up when one of its cables goes, and so do the ARP and ND
@@ -93,6 +92,7 @@ impl Watcher {
             subscribed: false,
             needs_scan: true,
             stations: Stations::default(),
+            tunnels_disturbed: false,
         })
     }
 
@@ -106,7 +106,7 @@ impl Watcher {
 
     fn subscribe(&mut self) -> io::Result<()> {
         let routes = (&GROUPS[..], !Filter(&self.watch).tables().is_empty());
-        let hosts = (&[libc::RTNLGRP_NEIGH][..], self.watch.hosts);
+        let hosts = (&[libc::RTNLGRP_NEIGH][..], self.watch.hosts || self.watch.tunnels);
         for (groups, wanted) in [routes, hosts] {
             match wanted {
                 true => self.notifications.join(groups)?,
@@ -115,6 +115,11 @@ impl Watcher {
         }
         self.subscribed = true;
         Ok(())
+    }
+
+    /// Whether the entries of our tunnels need an audit, since the last call.
+    pub fn take_tunnels_disturbed(&mut self) -> bool {
+        std::mem::take(&mut self.tunnels_disturbed) && self.watch.tunnels
     }
 
     /// Whether [`scan`](Self::scan) is due.
@@ -184,6 +189,10 @@ impl Watcher {
     pub fn take(&mut self, seen: &mut Seen, changes: &mut Vec<(LocalEntry, bool)>) -> bool {
         for _ in 0..ROUND {
             let heard = self.notifications.take(|message| {
+                if matches!(message.kind, libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH) {
+                    self.tunnels_disturbed |=
+                        tunnel::is_disturbed_by(message, self.watch.place().protocol);
+                }
                 for news in Filter(&self.watch).read(message, seen, &mut self.stations) {
                     match news {
                         News::Present(what) if seen.insert(what) => changes.push((what, true)),
@@ -196,7 +205,9 @@ impl Watcher {
             match heard {
                 Ok(Heard::Messages) => {}
                 Ok(Heard::Nothing) => return true,
-                Ok(Heard::Overrun) | Err(_) => self.needs_scan = true,
+                Ok(Heard::Overrun) | Err(_) => {
+                    (self.needs_scan, self.tunnels_disturbed) = (true, true)
+                }
             }
         }
         false
@@ -247,8 +258,8 @@ impl Filter<'_> {
 
     fn read(&self, message: Message, seen: &Seen, stations: &mut Stations) -> [News; 2] {
         match message.kind {
-            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if self.0.hosts => {
-                [stations.read(message), News::None]
+            libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH => {
+                [if self.0.hosts { stations.read(message) } else { News::None }, News::None]
             }
             libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
                 let Some(route) = route::parse(message.payload) else {
@@ -340,9 +351,9 @@ fn with_their_vlans(
     netlink: &mut Netlink,
     mut bridges: HashSet<IfIndex>,
 ) -> io::Result<HashSet<IfIndex>> {
-    let stacked = netlink.dump(libc::RTM_GETLINK, &[0; LINK_HEADER], &[], |message| {
-        let find = |wanted| attributes(message.payload, LINK_HEADER).find(|it| it.0 == wanted);
-        let lower = IfIndex(number(find(libc::IFLA_LINK)?.1)?);
+    let stacked = netlink.dump(libc::RTM_GETLINK, &[0; link::HEADER], &[], |message| {
+        let find = |wanted| link::attribute(message.payload, wanted);
+        let lower = IfIndex(number(find(libc::IFLA_LINK)?)?);
         let index = IfIndex(LinkHeader::parse(message.payload).ok()?.index);
         (bridges.contains(&lower) && find(libc::IFLA_LINK_NETNSID).is_none()).then_some(index)
     })?;

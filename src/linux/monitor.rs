@@ -15,14 +15,9 @@ use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::link::{LinkFlags, LinkHeader};
 
 use super::carrier::CarrierPolls;
-use super::netlink::message::{Message, Request, attributes, number, text};
+use super::netlink::message::{Message, Request, number, text};
 use super::netlink::nexthop::{RTM_DELNEXTHOP, RTM_NEWNEXTHOP};
-use super::netlink::{Heard, Netlink, SenderId, address, route, rule};
-
-/// The size of `struct ifinfomsg`.
-pub(super) const LINK_HEADER: usize = 16;
-/// In the data of a VRF and in that of its ports alike.
-const IFLA_VRF_TABLE: u16 = 1;
+use super::netlink::{Heard, Netlink, SenderId, address, link, route, rule};
 
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
@@ -41,18 +36,9 @@ pub(super) const GROUPS: [u32; 8] = [
 /// Notifications read in one go. A flood of disturbances is reported once for this many.
 const ROUND: usize = 256;
 
-pub type Mac = [u8; 6];
-
-/// A port, with what only the daemon needs to know of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Link {
-    pub port: Port,
-    pub mac: Option<Mac>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    Link(Link),
+    Link(Port),
     /// Its addresses go with it.
     Gone(IfIndex),
     Address(Address),
@@ -80,7 +66,7 @@ impl Monitor {
         Ok(Monitor { notifications, requests, links, outdated: false, polls })
     }
 
-    pub fn links(&self) -> impl Iterator<Item = &Link> {
+    pub fn links(&self) -> impl Iterator<Item = &Port> {
         self.links.by_index.values()
     }
 
@@ -143,7 +129,7 @@ impl Monitor {
     fn poll_carriers(&mut self, report: &mut impl FnMut(Change)) -> io::Result<()> {
         let mut request = Vec::new();
         for index in self.links.physical_and_up.clone() {
-            let mut header = [0; LINK_HEADER];
+            let mut header = [0; link::HEADER];
             header[4..8].copy_from_slice(&index.0.to_ne_bytes());
             request.clear();
             Request::new(&mut request, libc::RTM_GETLINK, 0, &header)
@@ -167,7 +153,7 @@ impl Monitor {
         let before = std::mem::replace(&mut self.links, links);
         let gone = before.by_index.keys().filter(|index| !self.links.by_index.contains_key(index));
         gone.copied().map(Change::Gone).for_each(&mut *report);
-        let changed = self.links().filter(|it| before.by_index.get(&it.port.index) != Some(it));
+        let changed = self.links().filter(|it| before.by_index.get(&it.index) != Some(it));
         changed.cloned().map(Change::Link).for_each(&mut *report);
         let changed = self.addresses().filter(|address| before.address(address) != Some(address));
         changed.map(Change::Address).for_each(&mut *report);
@@ -187,7 +173,7 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
             let is_pin_table = (FIRST_PIN_TABLE..).take(MAX_PIN_SETS).any(|pins| pins == table);
             let could_take_our_place = match table == ours.table {
                 true => ours.all_in_table().iter().any(|it| it.metric == metric),
-                false => is_pin_table && metric == ours.metric,
+                false => is_pin_table && metric == ours.metric || metric == Place::VRF_METRIC,
             };
             (protocol == ours.protocol || could_take_our_place).then_some(Audit::Everything)
         }
@@ -200,7 +186,7 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
 
 #[derive(Default)]
 struct Links {
-    by_index: BTreeMap<IfIndex, Link>,
+    by_index: BTreeMap<IfIndex, Port>,
     /// Those whose loss of carrier the kernel may hold back.
     physical_and_up: BTreeSet<IfIndex>,
     /// The usable ones.
@@ -219,7 +205,7 @@ impl Links {
         let mut dump = |kind, header| {
             netlink.dump(kind, header, &[], |message| links.apply(message, socket).and(None::<()>))
         };
-        dump(libc::RTM_GETLINK, &[0; LINK_HEADER])?;
+        dump(libc::RTM_GETLINK, &[0; link::HEADER])?;
         dump(libc::RTM_GETADDR, &[0; address::HEADER])?;
         Ok(links)
     }
@@ -244,9 +230,7 @@ impl Links {
             self.addresses.remove(&index);
             return self.by_index.remove(&index).map(|_| Change::Gone(index));
         }
-        let attribute = |wanted| {
-            attributes(message.payload, LINK_HEADER).find(|&(kind, _)| kind == wanted).map(|a| a.1)
-        };
+        let attribute = |wanted| link::attribute(message.payload, wanted);
         let name = text(attribute(libc::IFLA_IFNAME)?);
         let up = header.flags.contains(LinkFlags::Up | LinkFlags::Running | LinkFlags::LowerUp);
         let port = Port {
@@ -257,17 +241,16 @@ impl Links {
             up,
             loopback: header.flags.contains(LinkFlags::Loopback),
             mtu: attribute(libc::IFLA_MTU).and_then(number),
-            table: attribute(libc::IFLA_LINKINFO).and_then(vrf_table).unwrap_or(MAIN_TABLE),
+            table: link::vrf_table(message.payload).unwrap_or(MAIN_TABLE),
+            device: link::device(message.payload),
         };
         let is_stacked =
             attribute(libc::IFLA_LINK).and_then(number).is_some_and(|it| it != index.0);
         if up && !is_stacked && !port.loopback {
             self.physical_and_up.insert(index);
         }
-        let mac = attribute(libc::IFLA_ADDRESS).and_then(|value| value.try_into().ok());
-        let link = Link { port, mac };
-        self.by_index.insert(index, link.clone());
-        Some(Change::Link(link))
+        self.by_index.insert(index, port.clone());
+        Some(Change::Link(port))
     }
 
     fn apply_address(&mut self, message: Message) -> Option<Change> {
@@ -281,14 +264,4 @@ impl Links {
             known.remove(&key).map(Change::AddressGone)
         }
     }
-}
-
-/// The table of a VRF or of one of its ports, from the link's `IFLA_LINKINFO`.
-fn vrf_table(info: &[u8]) -> Option<u32> {
-    let find = |bytes, wanted| attributes(bytes, 0).find(|it| it.0 == wanted).map(|it| it.1);
-    let own = (libc::IFLA_INFO_KIND, libc::IFLA_INFO_DATA);
-    let masters = (libc::IFLA_INFO_SLAVE_KIND, libc::IFLA_INFO_SLAVE_DATA);
-    let is_vrf = |&(kind, _): &(u16, u16)| find(info, kind).is_some_and(|it| text(it) == "vrf");
-    let (_, data) = [own, masters].into_iter().find(is_vrf)?;
-    number(find(find(info, data)?, IFLA_VRF_TABLE)?)
 }

@@ -91,8 +91,9 @@ pub fn share(listener: &Socket) -> io::Result<()> {
 }
 
 /// Listens on an address that need not exist yet, as a loopback address may come up after us.
-pub fn listen_at(address: SocketAddr) -> io::Result<Socket> {
+pub fn listen_at(address: SocketAddr, vrf: Option<&str>) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    enter_vrf(&socket, vrf)?;
     socket.set_reuse_address(true)?;
     // On Linux this option serves both families.
     socket.set_freebind_v4(true)?;
@@ -101,13 +102,23 @@ pub fn listen_at(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// The two ends of an accepted connection.
+/// Keeps a socket to the VRF with this name, if one is given.
+pub fn enter_vrf(socket: &Socket, vrf: Option<&str>) -> io::Result<()> {
+    let Some(name) = vrf else { return Ok(()) };
+    socket.bind_device(Some(name.as_bytes())).map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot use the VRF {name}: {error}"))
+    })
+}
+
+/// The two ends of an accepted connection. Its port is that of a link-local address, or else the
+/// device that the kernel has bound it to, which shows whether it has come through a VRF.
 pub fn endpoints(socket: &Socket) -> io::Result<Endpoints> {
     let ip =
         |address: &SockAddr| address.as_socket().map(|a| a.ip()).ok_or(io::ErrorKind::InvalidData);
     let (local, remote) = (socket.local_addr()?, socket.peer_addr()?);
     let scope = remote.as_socket_ipv6().map(|remote| remote.scope_id()).filter(|&scope| scope != 0);
-    Ok(Endpoints { port: scope.map(IfIndex), local: ip(&local)?, remote: ip(&remote)? })
+    let port = scope.or(socket.device_index_v4()?.map(u32::from)).map(IfIndex);
+    Ok(Endpoints { port, local: ip(&local)?, remote: ip(&remote)? })
 }
 
 /// Call it on a new connection, before anything is written.

@@ -55,7 +55,9 @@ fn operation(random: &mut Rng, ports: &[Port; 2]) -> Op {
     }
 }
 
-fn sorted(Snapshot { nexthops, routes, mut rules }: Snapshot) -> impl PartialEq + std::fmt::Debug {
+fn sorted(
+    Snapshot { nexthops, routes, mut rules, .. }: Snapshot,
+) -> impl PartialEq + std::fmt::Debug {
     let mut routes = routes.unwrap();
     routes.sort_by_key(|route| (route.prefix, route.place.metric));
     rules.sort();
@@ -77,6 +79,7 @@ fn the_model_refuses_and_forgets_what_linux_does() {
             loopback: false,
             mtu: None,
             speed: None,
+            device: Default::default(),
             table: MAIN_TABLE,
         }
     });

@@ -22,6 +22,7 @@ pub fn graceful_peer(hub: &Hub, n: u32, restart_time: u16, restarting: bool) -> 
         families,
         forwarding,
         notification: false,
+        evpn: None,
     });
     Peer::dial(&hub.far(n), &format!("10.255.{n}.0"), &open)
 }

@@ -291,6 +291,9 @@ impl<'a> Execution<'a> {
             }
             Kind::Unreachable
             | Kind::UnexpectedSession
+            | Kind::TenantFault
+            | Kind::TenantLeak
+            | Kind::TenantRoute
             | Kind::MissingPrefix
             | Kind::NarrowEcmp
             | Kind::UsesDrained => true,

@@ -192,6 +192,9 @@ with_layer! {
         /// Routers outside the fabric, by name.
         #[serde(default)]
         pub external: Entries<Text<Name>, External>,
+        /// Tenants by name, each with a VRF on its switches and EVPN between them.
+        #[serde(default)]
+        pub tenants: Entries<Text<Name>, Tenant>,
         /// A folder of your own templates, relative to this file.
         pub templates: Option<At<PathBuf>>,
     }
@@ -390,6 +393,31 @@ pub struct ExternalLink {
     /// Its address in each family. The default is the other one of a /30, /31 or /127.
     pub peer: Option<List<Text<IpAddr>>>,
     pub speed: Option<Text<Speed>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tenant {
+    /// Its number on the wire, from 1 to 16777215.
+    pub vni: At<u32>,
+    /// Routed hosts and those that speak BGP, by name or by a pattern with `*` and `?`.
+    #[serde(default)]
+    pub hosts: List<At<Text<String>>>,
+    #[serde(default)]
+    pub ports: Vec<At<TenantPort>>,
+    /// Its own ways out: names from `external`.
+    #[serde(default)]
+    pub external: List<At<Text<Name>>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TenantPort {
+    /// Our switch and its port, such as `leaf1:swp9`.
+    pub at: Text<Endpoint>,
+    /// Our addresses there, with their lengths. The port of a routed host has its own.
+    #[serde(default)]
+    pub ip: List<Text<IpNet>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 
 use super::{Cable, Lab, shortest_paths};
-use crate::model::{self, End, Fabric, State, Tier};
+use crate::model::{self, End, Fabric, Nic, State, Tier};
 
 impl Lab {
     /// Checks that each rack's kernel reaches each other rack over all its shortest paths.
@@ -49,13 +49,19 @@ impl Lab {
         Ok(pings)
     }
 
-    /// Pings from each NIC of each routed host to the same NIC of the next. Returns how often.
+    /// Pings from each NIC of each routed host to the same NIC of the next that has its tenant.
+    /// Returns how often.
     pub fn ping_hosts(&self, fabric: &Fabric) -> Result<usize> {
         let (hosts, mut pings) =
             (Vec::from_iter(fabric.servers.iter().filter(|it| it.is_routed)), 0);
-        for (from, to) in hosts.iter().zip(hosts.iter().skip(1)) {
+        for (index, from) in hosts.iter().enumerate() {
             for nic in &from.nics {
-                let far = to.nics.iter().filter(|far| far.position == nic.position);
+                let tenant = |nic: &Nic| fabric.port(nic.leaf).tenant;
+                let mut later = hosts[index + 1..].iter();
+                let to = later.find(|it| it.nics.iter().any(|far| tenant(far) == tenant(nic)));
+                let far = to.into_iter().flat_map(|to| &to.nics);
+                let far =
+                    far.filter(|far| far.position == nic.position && tenant(far) == tenant(nic));
                 for (source, destination) in
                     nic.addresses.iter().zip(far.flat_map(|far| &far.addresses))
                 {

@@ -37,7 +37,9 @@ pub use namespaces::become_privileged;
 pub use nix::sys::signal::Signal;
 pub use node::Node;
 pub use paths::{Cable, shortest_paths};
-pub use routes::{Entry, Hop, Nexthop, Route, Routes, list_routes, routes_in_use};
+pub use routes::{
+    Entry, Hop, Nexthop, Route, Routes, list_routes, nexthops_by_id, resolve_routes, routes_in_use,
+};
 pub use traffic::{Flows, Report, Traffic};
 
 /// Enough for a thousand nodes. FRR sizes its tables by this limit, so it is no higher.

@@ -96,14 +96,20 @@ impl Entry {
 /// Every route, from what `ip -json` prints for each family and for the nexthop objects.
 pub fn list_routes([ipv4, ipv6]: [&str; 2], nexthops: &str) -> Result<Vec<(IpNet, Route)>> {
     let read = |text| serde_json::from_str::<Vec<Entry>>(text).context("cannot read `ip -json`");
-    let nexthops = by_id(read(nexthops)?);
+    resolve_routes([read(ipv4)?, read(ipv6)?], &nexthops_by_id(read(nexthops)?))
+}
+
+pub fn resolve_routes(
+    [ipv4, ipv6]: [Vec<Entry>; 2],
+    nexthops: &BTreeMap<u32, Nexthop>,
+) -> Result<Vec<(IpNet, Route)>> {
     let resolve = |id: u32| -> Vec<Hop> {
         let members = nexthops.get(&id).into_iter().flat_map(|nexthop| &nexthop.members);
         members.chain([&id]).filter_map(|id| nexthops.get(id)?.hop.clone()).collect()
     };
     let mut routes = Vec::new();
     for (table, default) in [(ipv4, "0.0.0.0/0"), (ipv6, "::/0")] {
-        for entry in read(table)? {
+        for entry in table {
             let text = if entry.dst == "default" { default } else { &entry.dst };
             let prefix = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from))?;
             let listed = || entry.nexthops.iter().chain([&entry]).filter_map(Entry::hop).collect();
@@ -126,7 +132,7 @@ pub fn routes_in_use(listed: Vec<(IpNet, Route)>) -> Routes {
     routes
 }
 
-fn by_id(entries: Vec<Entry>) -> BTreeMap<u32, Nexthop> {
+pub fn nexthops_by_id(entries: Vec<Entry>) -> BTreeMap<u32, Nexthop> {
     let nexthops = entries.into_iter().map(|entry| {
         let members = entry.group.iter().map(|member| member.id).collect();
         (entry.id, Nexthop { members, hop: entry.hop() })
@@ -143,7 +149,7 @@ impl Node {
     }
 
     pub fn nexthops(&self) -> Result<BTreeMap<u32, Nexthop>> {
-        self.ip_json(&["nexthop"]).map(by_id)
+        self.ip_json(&["nexthop"]).map(nexthops_by_id)
     }
 
     /// The objects that `ip -json ARGS` lists.

@@ -113,6 +113,14 @@ pub fn questions(daemon: Daemon, wanted: &str, patience: Duration) -> Vec<(&'sta
         Daemon::Frr => &[
             ("sessions", "vtysh -c 'show bgp neighbors json'"),
             ("config", "vtysh -c 'show running-config'"),
+            (
+                "vrf sessions",
+                if wanted.contains("\nvrf ") {
+                    "vtysh -c 'show bgp vrf all neighbors json'"
+                } else {
+                    "echo {}"
+                },
+            ),
         ],
         Daemon::Bird => &[
             ("sessions", "birdc show protocols"),
@@ -254,7 +262,16 @@ struct FrrNeighbor {
 }
 
 fn frr(answers: &Answers, wanted: &str) -> Result<Speaker> {
-    let neighbors: BTreeMap<String, FrrNeighbor> = answers.json("sessions")?;
+    let mut neighbors: BTreeMap<String, FrrNeighbor> = answers.json("sessions")?;
+    let vrfs: BTreeMap<String, BTreeMap<String, serde_json::Value>> =
+        answers.json("vrf sessions")?;
+    for (vrf, entries) in vrfs.into_iter().filter(|(name, _)| name != "default") {
+        // The VRF's own name and number stand among its neighbors.
+        for (name, entry) in entries.into_iter().filter(|(_, entry)| entry.is_object()) {
+            let name = if name.parse::<IpAddr>().is_ok() { format!("{name}%{vrf}") } else { name };
+            neighbors.insert(name, serde_json::from_value(entry)?);
+        }
+    }
     let session = |(name, neighbor): (String, FrrNeighbor)| {
         let FrrNeighbor { bgp_state, remote_as: asn, hostname, admin_shut_down, .. } = neighbor;
         let last = neighbor.last_notification_reason.map(|it| format!(", last with {it}"));
@@ -273,8 +290,10 @@ fn frr(answers: &Answers, wanted: &str) -> Result<Speaker> {
 /// FRR prints its config in its own order and without its defaults, so only the lines that decide
 /// routing are compared, each with the block that it stands in.
 fn frr_routing_lines(config: &str) -> BTreeSet<String> {
-    const BLOCKS: [&str; 3] = ["router bgp ", "address-family ", "route-map "];
-    const COMPARED: [&str; 15] = [
+    const BLOCKS: [&str; 4] = ["vrf ", "router bgp ", "address-family ", "route-map "];
+    const COMPARED: [&str; 17] = [
+        "advertise",
+        "vni ",
         "router bgp ",
         "route-map ",
         "bgp router-id ",

@@ -40,7 +40,8 @@ impl<'a> Expected<'a> {
             origins: BTreeMap::new(),
             summaries: HashMap::new(),
         };
-        for link in &fabric.links {
+        // A tenant's hosts and routers are no part of the underlay.
+        for link in fabric.links.iter().filter(|link| fabric.port(link.a).tenant.is_none()) {
             expected.cables[link.a.node].push((link.a.port, link.b.node));
             expected.cables[link.b.node].push((link.b.port, link.a.node));
         }
@@ -84,7 +85,7 @@ impl<'a> Expected<'a> {
     pub fn external_prefixes(&self) -> Vec<(NodeId, IpNet)> {
         let accepted = |end: End| {
             let port = self.fabric.port(end);
-            let Far::External(index) = port.far else { return None };
+            let (Far::External(index), None) = (port.far, port.tenant) else { return None };
             let carried = |prefix: &&IpNet| {
                 let mut families = port.addresses.iter().map(Family::of);
                 port.addresses.is_empty() || families.any(|family| family == Family::of(prefix))

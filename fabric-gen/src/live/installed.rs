@@ -104,6 +104,8 @@ pub fn read(
             mac: state.mac.clone(),
             addresses: state.global_addresses().collect(),
             is_bridged: state.master.as_deref() == Some(BRIDGE),
+            vrf: state.master.clone().filter(|it| it != BRIDGE),
+            is_made: false,
             routes: routes.iter().filter(|(_, route)| is_ours(route)).map(|it| it.0).collect(),
             metric: None,
             has_rules: wanted.iter().flat_map(|it| &it.addresses).all(|it| has_rule(it.addr()))

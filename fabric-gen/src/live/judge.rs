@@ -98,6 +98,13 @@ impl<'a> Judge<'a> {
         }
         findings
             .extend(speaker.drift.iter().map(|drift| finding(Kind::ConfigDrift, drift.clone())));
+        for vrf in speaker.running.iter().flat_map(|it| &it.status.vrfs) {
+            findings.extend(
+                vrf.fault
+                    .iter()
+                    .map(|it| Finding::new(Kind::TenantFault, &node.name, Some(&vrf.name), it)),
+            );
+        }
         let is_drained = speaker.running.as_ref().is_some_and(|it| it.status.drained_by_command);
         if node.state == State::Live && is_drained {
             findings.push(finding(Kind::DrainedByCommand, "the intent has it live".into()));

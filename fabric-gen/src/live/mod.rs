@@ -12,6 +12,7 @@ mod judge;
 mod port_state;
 mod survey;
 mod sysctls;
+mod tenants;
 mod via;
 
 use std::collections::{BTreeMap, HashSet};
@@ -178,6 +179,12 @@ impl<'a> Live<'a> {
         let seen: Seen = machines.iter().copied().zip(seen).collect();
         let mut findings = findings.concat();
         findings.extend(missing_external_prefixes(routed_as, &expected, &external, &held));
+        let tables =
+            seen.iter().filter_map(|(machine, observation)| match (machine, observation) {
+                (&Machine::Node(id), Ok(observation)) => Some((id, &observation.tenant_tables)),
+                _ => None,
+            });
+        findings.extend(tenants::judge(fabric, &tables.collect()));
         let judge = Judge::new(fabric, &seen);
         findings.extend(machines.iter().flat_map(|&machine| judge.machine(machine)));
         findings.sort_by_key(|finding| finding.kind);

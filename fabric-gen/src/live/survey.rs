@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::answers::Answers;
 use super::daemons::{self, Speaker};
 use super::port_state::PortState;
+use super::tenants::{self, Tables};
 use super::via::Via;
 use super::{Finding, Kind, discard_routes, installed, sysctls};
 use crate::lab::{Routes, list_routes, routes_in_use};
@@ -36,6 +37,7 @@ pub struct Observation {
     pub setup_findings: Vec<Finding>,
     /// None for a server.
     pub speaker: Option<Result<Speaker>>,
+    pub tenant_tables: Tables,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +74,7 @@ impl Surveyor<'_> {
         ];
         questions.extend(of_kernel.map(|(name, command)| (name, command.to_owned())));
         if let Machine::Node(id) = machine {
+            questions.extend(tenants::questions(&fabric.nodes[id]));
             questions.extend(daemons::questions(
                 fabric.nodes[id].daemon,
                 &wanted.config,
@@ -92,6 +95,7 @@ impl Surveyor<'_> {
             adjustments: Vec::new(),
             setup_findings: Vec::new(),
             speaker: None,
+            tenant_tables: Tables::default(),
         };
         let mut earlier = Earlier::of_server();
         if let Machine::Node(id) = machine {
@@ -117,7 +121,11 @@ impl Surveyor<'_> {
         }
         observation.setup_findings.extend(findings);
         observation.adjustments = adjustments;
-        Ok((observation, routes_in_use(routes)))
+        let routes = routes_in_use(routes);
+        if let Machine::Node(id) = machine {
+            observation.tenant_tables = Tables::read(fabric, &fabric.nodes[id], &answers, &routes)?;
+        }
+        Ok((observation, routes))
     }
 
     /// A port with fixed addresses and the wrong cable hears nobody, and nor does one to an idle
@@ -131,7 +139,7 @@ impl Surveyor<'_> {
                 continue;
             };
             if state.heard.is_empty() && !port.addresses.is_empty() {
-                targets.push(format!("-6 -L ff02::1%{}", port.name));
+                targets.push(format!("-6 -L -I {0} ff02::1%{0}", port.name));
             } else if state.heard.is_empty() && !port.is_routed() && self.hosts == HostChoice::All {
                 targets.push(format!("-6 -L ff02::1%{BRIDGE}"));
             }

@@ -8,6 +8,7 @@ mod reflection;
 mod server;
 mod stand_in;
 mod steering;
+mod tenants;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -26,6 +27,7 @@ pub use node::{
 pub use reflection::{LOOPBACKS_POLICY, OverlayRole, OverlaySession, Reflection};
 pub use server::{HostRoutes, Nic, Server};
 pub use steering::{CapacityFloor, Scheme, Steering};
+pub use tenants::{Tenant, TenantId, TenantPort};
 
 /// A position in [`Fabric::nodes`].
 pub type NodeId = usize;
@@ -54,6 +56,7 @@ pub struct Fabric {
     /// The same for numbered links, even if there are none.
     pub link_pools: Vec<IpNet>,
     pub externals: Vec<External>,
+    pub tenants: Vec<Tenant>,
     /// The names of the absent nodes, whose numbers and ports stay reserved.
     pub absent: Vec<String>,
     /// How far each count can grow before ports, capacity or a pool run out.
@@ -132,6 +135,8 @@ pub struct Session<'a> {
     pub families: Vec<Family>,
     pub bfd: Option<Bfd>,
     pub md5_key_file: Option<&'a str>,
+    /// The VRF that it is in, at this end.
+    pub vrf: Option<&'a str>,
 }
 
 impl Session<'_> {
@@ -284,8 +289,9 @@ impl Fabric {
             peer_asn,
             addresses: None,
             families,
-            bfd,
+            bfd: bfd.filter(|_| port.tenant.is_none()),
             md5_key_file,
+            vrf: node.tenant_at(port).map(|tenant| self.tenants[tenant].name.as_str()),
         })
     }
 }
@@ -296,6 +302,7 @@ pub fn session_name(daemon: Daemon, session: &Session) -> String {
     match (daemon, session.addresses, session.is_numbered()) {
         (Daemon::Bird, _, true) => format!("{}:{port}:{}", session.role, session.families[0]),
         (Daemon::Bird, ..) => format!("{}:{port}", session.role),
+        (_, Some((_, address)), true) if let Some(vrf) = session.vrf => format!("{address}%{vrf}"),
         (_, Some((_, address)), true) => address.to_string(),
         (Daemon::Fabricbgpd, Some((_, address)), false) => format!("{address}%{port}"),
         _ => port.clone(),

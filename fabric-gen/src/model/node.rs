@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bfd, End, Speed};
+use super::{Bfd, End, Speed, TenantId, TenantPort};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -46,6 +46,7 @@ pub struct Node {
     pub ports: Vec<Port>,
     /// The members of the bridge `rack`: the ports that have a server, or are kept for one.
     pub rack_ports: Vec<String>,
+    pub tenant_ports: Vec<TenantPort>,
     /// How many ports the intent names and leaves without a cable, down and up. None where the
     /// ports have their default names, which never run out.
     pub spare_ports: [Option<usize>; 2],
@@ -83,6 +84,7 @@ impl Node {
             summaries: Vec::new(),
             ports: Vec::new(),
             rack_ports: Vec::new(),
+            tenant_ports: Vec::new(),
             spare_ports: [None; 2],
             breakout: [None; 2],
             settings: Settings::default(),
@@ -253,12 +255,14 @@ pub struct Port {
     pub peer_addresses: Vec<IpAddr>,
     /// Set at both ends of a drained link.
     pub is_drained: bool,
+    /// Set at a switch's port that is in a VRF, and at the far end if that is a node.
+    pub tenant: Option<TenantId>,
 }
 
 impl Port {
     pub fn new(name: String, role: Role, far: Far, speed: Option<Speed>) -> Port {
         let (addresses, peer_addresses) = Default::default();
-        Port { name, role, far, speed, addresses, peer_addresses, is_drained: false }
+        Port { name, role, far, speed, addresses, peer_addresses, is_drained: false, tenant: None }
     }
 
     /// Whether it is routed, and not a member of the bridge `rack`.

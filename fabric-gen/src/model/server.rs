@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{End, Fabric, Far, Node};
+use super::{End, Fabric, Far, Node, TenantId};
 
 /// Each of its NICs has an address in the rack of its leaf.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,11 +49,17 @@ type Rail = (Option<u32>, Option<u32>);
 pub struct HostRoutes {
     has_rails: bool,
     by_rail: BTreeMap<Rail, Vec<IpNet>>,
+    /// What only the hosts of one tenant can reach.
+    by_tenant: BTreeMap<TenantId, Vec<IpNet>>,
 }
 
 impl HostRoutes {
     pub fn new(fabric: &Fabric) -> HostRoutes {
-        let mut routes = HostRoutes { has_rails: fabric.has_rails, by_rail: BTreeMap::new() };
+        let mut routes = HostRoutes {
+            has_rails: fabric.has_rails,
+            by_rail: BTreeMap::new(),
+            by_tenant: BTreeMap::new(),
+        };
         let mut by_plane: BTreeMap<Option<u32>, Vec<IpNet>> = BTreeMap::new();
         for node in fabric.nodes.iter().filter(|node| !node.is_stand_in) {
             let dial_in = node.dial_in.iter().flat_map(|it| &it.ranges);
@@ -61,8 +67,14 @@ impl HostRoutes {
             others.extend(node.networks.iter().chain(&node.ranges).chain(dial_in));
             for port in &node.ports {
                 if let Far::External(index) = port.far {
-                    others.extend(&fabric.externals[index].accept);
+                    let reached = port
+                        .tenant
+                        .map_or(&mut *others, |it| routes.by_tenant.entry(it).or_default());
+                    reached.extend(&fabric.externals[index].accept);
                 }
+            }
+            for port in &node.tenant_ports {
+                routes.by_tenant.entry(port.tenant).or_default().extend(&port.addresses);
             }
             if !node.racks.is_empty() {
                 routes.by_rail.entry(routes.rail_of(node)).or_default().extend(&node.racks);
@@ -78,6 +90,7 @@ impl HostRoutes {
             prefixes.sort();
             prefixes.dedup();
         }
+        routes.by_tenant.values_mut().for_each(|prefixes| *prefixes = IpNet::aggregate(prefixes));
         routes
     }
 
@@ -87,6 +100,9 @@ impl HostRoutes {
 
     pub fn of<'a>(&'a self, leaf: &Node, nic: &'a Nic) -> impl Iterator<Item = IpNet> + use<'a> {
         let is_connected = |prefix: &IpNet| nic.addresses.iter().any(|it| it.trunc() == *prefix);
-        self.by_rail[&self.rail_of(leaf)].iter().copied().filter(move |it| !is_connected(it))
+        let of_rail = &self.by_rail[&self.rail_of(leaf)];
+        let of_tenant = leaf.ports[nic.leaf.port].tenant.and_then(|it| self.by_tenant.get(&it));
+        let of_tenant = of_tenant.into_iter().flatten().filter(|it| !of_rail.contains(it));
+        of_rail.iter().chain(of_tenant).copied().filter(move |it| !is_connected(it))
     }
 }

@@ -7,6 +7,7 @@ mod node_context;
 mod reflection_context;
 mod server_context;
 mod templates;
+mod tenant_context;
 
 use std::fs::Permissions;
 use std::io::Write;

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::reflection_context::ReflectionContext;
+use super::tenant_context::{self, TenantContext};
 use crate::model::{
     self, Daemon, Fabric, Far, NodeId, Place, Platform, Role, State, Steering, Tier, Timers,
     session_name,
@@ -30,6 +31,9 @@ pub struct Context<'a> {
     steering: Steering,
     pins: Vec<pins::Entry>,
     reflection: ReflectionContext<'a>,
+    tenants: Vec<TenantContext<'a>>,
+    /// Those in a VRF, which are not among `sessions`.
+    tenant_sessions: Vec<Session<'a>>,
 }
 
 #[derive(Serialize)]
@@ -82,7 +86,7 @@ pub struct Node<'a> {
     mtu: Option<u16>,
     hash_seed: u32,
     rack_ports: &'a [String],
-    /// The routed ports.
+    /// The routed ports, but for those of tenants.
     ports: Vec<Port<'a>>,
 }
 
@@ -112,6 +116,7 @@ struct Session<'a> {
     drained: bool,
     /// The name of its entry in `host_filters`.
     host_filter: Option<String>,
+    vrf: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -147,6 +152,8 @@ struct Group<'a> {
     transit: bool,
     /// Whether it leads down or sideways to switches, which have the rest from their reflectors.
     loopbacks_only: bool,
+    /// Whether it carries EVPN, beside its `families`.
+    evpn: bool,
     external: Option<&'a model::External>,
     dial_in: Option<DialIn>,
 }
@@ -190,11 +197,19 @@ impl<'a> Context<'a> {
             },
             pins: pins(fabric, id),
             reflection: ReflectionContext::new(fabric, id),
+            tenants: tenant_context::tenants(fabric, id),
+            tenant_sessions: Vec::new(),
         };
         for session in fabric.sessions(id) {
             let group = Group::of(fabric, &fabric.nodes[id], &session);
             let host_filter = context.add_host_filter(fabric, session.port.far);
-            context.sessions.push(Session {
+            let list = if session.vrf.is_some() {
+                &mut context.tenant_sessions
+            } else {
+                &mut context.sessions
+            };
+            list.push(Session {
+                vrf: session.vrf,
                 port: &session.port.name,
                 port_pattern: Ports::escape(&session.port.name),
                 role: session.role,
@@ -261,7 +276,8 @@ fn pins(fabric: &Fabric, id: NodeId) -> Vec<pins::Entry> {
 
 impl<'a> Node<'a> {
     fn new(node: &'a model::Node) -> Self {
-        let routed = node.ports.iter().filter(|port| port.is_routed());
+        let routed =
+            node.ports.iter().filter(|port| port.is_routed() && node.tenant_at(port).is_none());
         let port = |port: &'a model::Port| {
             let addresses = if port.has_fixed_link_local() { &[] } else { &port.addresses[..] };
             Port { name: &port.name, addresses, mac: port.fixed_mac() }
@@ -367,6 +383,11 @@ impl<'a> Group<'a> {
             md5_key_file: session.md5_key_file,
             transit,
             loopbacks_only,
+            evpn: fabric.links_carry_evpn()
+                && node.is_switch()
+                && transit
+                && external.is_none()
+                && session.families.contains(&Family::Ipv4),
             external,
             dial_in: None,
         }
@@ -384,6 +405,7 @@ impl<'a> Group<'a> {
             md5_key_file: dial_in.md5_key_file.as_deref(),
             transit: false,
             loopbacks_only: false,
+            evpn: false,
             external: None,
             dial_in: Some(DialIn { prefix, asn, most_neighbors, host_filter: DIAL_IN_FILTER }),
         }

@@ -36,6 +36,7 @@ const BUILT_IN: &[(&str, &str)] = &built_in![
     "setup.sh.j2",
     "start.sh.j2",
     "sysctl.conf.j2",
+    "tenants.sh.j2",
     "topology.dot.j2",
     "traffic.html.j2",
 ];

@@ -12,7 +12,7 @@ use super::{Checked, Planner};
 use crate::model::{Daemon, Far, HostChoice, Node, NodeId, Role, Tier};
 
 /// The set-up script owns these.
-const RESERVED_PORTS: [&str; 4] = ["lo", "rack", "all", "default"];
+pub(super) const RESERVED_PORTS: [&str; 4] = ["lo", "rack", "all", "default"];
 
 impl Planner<'_> {
     pub(super) fn check(&mut self) -> Checked<()> {
@@ -192,12 +192,18 @@ impl Planner<'_> {
                 }
                 used.extend(prefixes.iter().map(|&prefix| (prefix, id, line.flatten())));
             }
-            // Each link counts once, at the end with the lower id. A server's is part of its rack.
+            // Each link counts once, at the end with the lower id. A server's is part of its rack,
+            // and that of a tenant's external router is the tenant's affair.
             let ports = node
                 .ports
                 .iter()
                 .filter(|port| !matches!(port.far, Far::Node(far) if far.node < id))
-                .filter(|port| !matches!(port.far, Far::Server(_)));
+                .filter(|port| {
+                    !matches!(
+                        (port.far, port.tenant),
+                        (Far::Server(_), _) | (Far::External(_), Some(_))
+                    )
+                });
             used.extend(ports.flat_map(|port| &port.addresses).map(|it| (it.trunc(), id, None)));
         }
         used.sort_unstable();

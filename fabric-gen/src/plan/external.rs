@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::cables::other_address;
 use super::pools::is_routable;
-use super::{Checked, Planner, settings};
+use super::{Checked, Planner, settings, tenants};
 use crate::intent::ExternalLink;
 use crate::model::{Daemon, External, Far, NodeId};
 
@@ -37,6 +37,10 @@ impl Planner<'_> {
                     .extend(self.add_external_link(index, link)?.map(|node| (node, index, link)));
             }
         }
+        // Those for a tenant's external router are made in its VRF.
+        borders.retain(|&(_, index, _)| {
+            tenants::of_external(self.intent, &self.fabric.externals[index].name).is_none()
+        });
         self.add_border_aggregates(&borders)
     }
 
@@ -100,15 +104,17 @@ impl Planner<'_> {
         if borders.is_empty() {
             return Ok(());
         }
-        let Planner { fabric, .. } = self;
+        let Planner { fabric, intent, .. } = self;
+        let is_shared = |it: &&External| tenants::of_external(intent, &it.name).is_none();
         let own =
             fabric.nodes.iter().flat_map(|node| node.announced().chain(node.summaries.clone()));
-        let learned = fabric.externals.iter().flat_map(|external| external.accept.clone());
+        let learned =
+            fabric.externals.iter().filter(is_shared).flat_map(|external| external.accept.clone());
         let carried: BTreeSet<IpNet> = own.chain(learned).collect();
         let dial_in = fabric.nodes.iter().flat_map(|node| &node.dial_in).flat_map(|it| &it.ranges);
         let ranges: BTreeSet<IpNet> =
             fabric.nodes.iter().flat_map(|node| &node.ranges).chain(dial_in).copied().collect();
-        for external in &fabric.externals {
+        for external in fabric.externals.iter().filter(is_shared) {
             for prefix in &external.announce {
                 let overlaps = |range: &IpNet| range.contains(prefix) || prefix.contains(range);
                 if !carried.range(prefix..).next().is_some_and(|next| prefix.contains(next))

@@ -20,6 +20,7 @@ mod settings;
 mod shape;
 mod sonic;
 mod steering;
+mod tenants;
 mod warnings;
 
 use std::collections::{HashMap, HashSet};
@@ -65,6 +66,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     planner.fabric.warnings.extend(planner.overrides.warnings());
     planner.add_steering()?;
     reflection::plan(&mut planner.fabric, intent, planner.pools.whole_loopbacks())?;
+    tenants::plan(&mut planner.fabric, intent)?;
     planner.check()?;
     planner.fabric.warnings.extend(warnings::of(&planner.fabric));
     planner.fix_link_locals();

@@ -154,7 +154,7 @@ impl<'a> Overrides<'a> {
 }
 
 /// `*` stands for any text and `?` for one character.
-fn matches(pattern: &str, name: &str) -> bool {
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
     let fits = |piece: &str, text: &[u8]| {
         piece.len() == text.len() && piece.bytes().zip(text).all(|(a, &b)| a == b'?' || a == b)
     };

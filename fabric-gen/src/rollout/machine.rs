@@ -84,6 +84,9 @@ impl MachinePlan {
                 Step::JoinBridge | Step::LeaveBridge | Step::RemoveBridge => {
                     notes.may_lose("those of its servers, until they have their new addresses")
                 }
+                Step::ChangeVrf { .. } | Step::ShutPort => {
+                    notes.may_lose(format!("those of {port}, which changes its tenant"))
+                }
                 Step::RemoveRoutes { metric: Some(_), .. } => {
                     notes.may_lose("those to the prefixes that it no longer has routes to")
                 }

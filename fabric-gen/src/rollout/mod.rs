@@ -72,7 +72,7 @@ impl Plan {
             };
             if present.setup.sets_mtu && !has_mtu(fabric, machine) {
                 match is_lab {
-                    true => present.adjustments.extend(back_to_default_mtu(&present.setup)),
+                    true => present.adjustments.extend(back_to_default_mtu(fabric, &present.setup)),
                     false => notes.about(name).leaves(
                         "the intent no longer sets an MTU, so its ports keep theirs until a reboot",
                     ),
@@ -155,11 +155,11 @@ fn has_mtu(fabric: &Fabric, machine: Machine) -> bool {
 }
 
 /// Only in the lab is it known what a port has when it is left alone.
-fn back_to_default_mtu(setup: &Setup) -> Vec<Adjustment> {
-    let ports = setup
-        .ports
-        .iter()
-        .filter(|(name, port)| *name != LOOPBACK && port.is_up && port.mtu != Some(DEFAULT_MTU));
+fn back_to_default_mtu(fabric: &Fabric, setup: &Setup) -> Vec<Adjustment> {
+    let is_of_a_tenant = |name| fabric.tenants.iter().any(|it| it.devices().contains(name));
+    let ports = setup.ports.iter().filter(|(name, port)| {
+        *name != LOOPBACK && !is_of_a_tenant(name) && port.is_up && port.mtu != Some(DEFAULT_MTU)
+    });
     let adjustment = |(name, port): (&String, &PortSetup)| Adjustment {
         port: Some(name.clone()),
         step: Step::Mtu { from: port.mtu, to: DEFAULT_MTU },

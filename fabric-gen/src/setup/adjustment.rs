@@ -5,6 +5,7 @@ use std::fmt;
 use ipnet::IpNet;
 
 use super::{BRIDGE, LOOPBACK};
+use crate::live::quote;
 use crate::wording::some_of;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +34,15 @@ pub enum Step {
     JoinBridge,
     LeaveBridge,
     RemoveBridge,
+    /// `None` is the fabric's own table.
+    ChangeVrf {
+        from: Option<String>,
+        to: Option<String>,
+    },
+    /// The port was a tenant's, and is nobody's now.
+    ShutPort,
+    /// With the names of its devices.
+    RemoveTenant([String; 3]),
     AddRoutes(Vec<IpNet>),
     RemoveRoutes {
         prefixes: Vec<IpNet>,
@@ -62,7 +72,10 @@ impl Adjustment {
     /// Whether it waits until the change is confirmed, since a rollback would need what it removes.
     pub fn comes_last(&self) -> bool {
         match self.step {
-            Step::RemoveAddress(_) | Step::RemoveBridge => true,
+            Step::RemoveAddress(_)
+            | Step::RemoveBridge
+            | Step::ShutPort
+            | Step::RemoveTenant(_) => true,
             Step::RemoveRoutes { metric, .. } => metric.is_some(),
             _ => self.is_of_a_file(),
         }
@@ -73,7 +86,18 @@ impl Adjustment {
         let port = self.port.as_deref().unwrap_or_default();
         Some(match &self.step {
             Step::Mtu { to, .. } => format!("ip link set dev {port} mtu {to}"),
-            Step::LeaveBridge => format!("ip link set dev {port} nomaster"),
+            Step::LeaveBridge | Step::ChangeVrf { to: None, .. } => {
+                format!("ip link set dev {port} nomaster")
+            }
+            Step::ShutPort => {
+                format!("ip link set dev {port} down nomaster; ip address flush dev {port}")
+            }
+            Step::RemoveTenant(devices) => {
+                let delete = |name| {
+                    format!("[ ! -d /proc/sys/net/ipv4/conf/{name} ] || ip link delete dev {name}")
+                };
+                Vec::from_iter(devices.iter().rev().map(delete)).join("\n")
+            }
             Step::RemoveAddress(address) => remove_address(port, address),
             Step::RemoveBridge => format!("ip link delete dev {BRIDGE}"),
             Step::RemoveRoutes { prefixes, metric: Some(metric) } => {
@@ -95,7 +119,12 @@ impl Adjustment {
         Some(match &self.step {
             Step::Mtu { from: Some(from), .. } => format!("ip link set dev {port} mtu {from}"),
             Step::AddAddress(address) => remove_address(port, address),
-            Step::JoinBridge => format!("ip link set dev {port} nomaster"),
+            Step::JoinBridge | Step::ChangeVrf { from: None, .. } => {
+                format!("ip link set dev {port} nomaster")
+            }
+            Step::ChangeVrf { from: Some(vrf), .. } => {
+                format!("ip link set dev {port} master {}", quote(vrf))
+            }
             Step::LeaveBridge => format!("ip link set dev {port} master {BRIDGE}"),
             _ => return None,
         })
@@ -139,6 +168,10 @@ impl fmt::Display for Adjustment {
             Step::JoinBridge => write!(f, "{port} joins the bridge"),
             Step::LeaveBridge => write!(f, "{port} leaves the bridge"),
             Step::RemoveBridge => write!(f, "the bridge is removed"),
+            Step::ChangeVrf { to: Some(vrf), .. } => write!(f, "{port} joins the tenant {vrf}"),
+            Step::ChangeVrf { to: None, .. } => write!(f, "{port} leaves its tenant"),
+            Step::ShutPort => write!(f, "{port} leaves its tenant and is shut"),
+            Step::RemoveTenant([name, ..]) => write!(f, "the devices of {name} are removed"),
             Step::AddRoutes(prefixes) => write!(f, "{routes} to {} added", some_of(prefixes, 2)),
             Step::RemoveRoutes { prefixes, .. } => {
                 write!(f, "{routes} to {} removed", some_of(prefixes, 2))

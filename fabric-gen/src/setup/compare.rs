@@ -5,11 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use fabric_core::settings::Config;
+use fabric_core::settings::{Config, Evpn};
 use ipnet::IpNet;
 
 use super::{Adjustment, BRIDGE, File, LOOPBACK, PortSetup, Setup, Step};
-use crate::model::{Fabric, NodeId};
+use crate::model::{Fabric, NodeId, Tenant};
 use crate::output::NETWORKD_FOLDER;
 
 const HASH_SEED: &str = "net/ipv4/fib_multipath_hash_seed";
@@ -28,6 +28,9 @@ pub struct Earlier {
     owns_nics: bool,
     /// The ports for which it has a neighbor already.
     configured_ports: BTreeSet<String>,
+    /// The devices of each tenant that it has now, with the VRF first, and those tenants' ports.
+    tenants: Vec<[String; 3]>,
+    tenant_ports: BTreeSet<String>,
 }
 
 impl Earlier {
@@ -43,6 +46,12 @@ impl Earlier {
         if let Some((running, wanted)) = configs {
             earlier.addresses.extend(running.kernel.preferred_source.0.iter().flatten());
             earlier.addresses.extend(running.neighbors.iter().filter_map(|it| it.local_address));
+            for vrf in &running.vrfs {
+                let tenant = |it: &Evpn| Tenant { name: vrf.name.clone(), vni: it.vni, table: 0 };
+                earlier.tenants.extend(vrf.evpn.as_ref().map(|it| tenant(it).devices()));
+                let ports = vrf.connected.iter().flat_map(|it| it.interfaces.iter().flatten());
+                earlier.tenant_ports.extend(ports.cloned());
+            }
             let dropped = running.networks.iter().filter(|it| !wanted.networks.contains(it));
             earlier.racks.extend(dropped.filter(|it| it.prefix_len() < it.max_prefix_len()));
         }
@@ -66,6 +75,9 @@ impl Earlier {
             // A VIP, as Kubernetes or keepalived add one, is a single address.
             return is_wanted_port && !is_host;
         }
+        if self.tenant_ports.contains(port) {
+            return true;
+        }
         let is_pair = address.prefix_len() + 1 == address.max_prefix_len();
         let is_of = |rack: &IpNet| match port {
             LOOPBACK | BRIDGE => {
@@ -79,16 +91,16 @@ impl Earlier {
     }
 }
 
-/// A wanted port that `found` lacks is passed over, but for the bridge, which can be made.
+/// A wanted port that `found` lacks is passed over, but for those that the set-up makes.
 pub fn adjustments(found: &Setup, wanted: &Setup, earlier: &Earlier) -> Vec<Adjustment> {
     let mut all = Vec::new();
     let mut new_ports = BTreeSet::new();
     for (name, wanted) in &wanted.ports {
         let steps = match found.ports.get(name) {
             Some(found) if found.is_up || earlier.has_set_up(name, found, wanted) => {
-                port_steps(found, wanted)
+                port_steps(found, wanted, earlier)
             }
-            None if name != BRIDGE => continue,
+            None if !wanted.is_made => continue,
             _ => {
                 new_ports.insert(name.as_str());
                 vec![Step::SetUp]
@@ -109,6 +121,7 @@ pub fn adjustments(found: &Setup, wanted: &Setup, earlier: &Earlier) -> Vec<Adju
         }
         all.extend(steps.into_iter().map(|step| Adjustment { port: Some(name.clone()), step }));
     }
+    all.extend(tenant_removals(found, wanted, earlier));
     let is_of_a_new_port =
         |it: &Adjustment| it.port.as_deref().is_some_and(|it| new_ports.contains(it));
     all.extend(sysctl_adjustments(found, wanted).filter(|it| !is_of_a_new_port(it)));
@@ -117,8 +130,29 @@ pub fn adjustments(found: &Setup, wanted: &Setup, earlier: &Earlier) -> Vec<Adju
     all
 }
 
-fn port_steps(found: &PortSetup, wanted: &PortSetup) -> Vec<Step> {
+/// A port that stayed up without its VRF would lead from a tenant straight into the fabric.
+fn tenant_removals(found: &Setup, wanted: &Setup, earlier: &Earlier) -> Vec<Adjustment> {
+    let gone =
+        Vec::from_iter(earlier.tenants.iter().filter(|[vrf, ..]| !wanted.ports.contains_key(vrf)));
+    let is_left_behind = |&(name, port): &(&String, &PortSetup)| {
+        let loses_its_vrf =
+            gone.iter().any(|[vrf, bridge, _]| port.vrf.as_ref() == Some(vrf) && name != bridge);
+        !wanted.ports.contains_key(name) && (loses_its_vrf || earlier.tenant_ports.contains(name))
+    };
+    let ports = found.ports.iter().filter(is_left_behind);
+    let shut = ports.map(|(name, _)| Adjustment { port: Some(name.clone()), step: Step::ShutPort });
+    let removed = gone
+        .iter()
+        .map(|&devices| Adjustment { port: None, step: Step::RemoveTenant(devices.clone()) });
+    shut.chain(removed).collect()
+}
+
+fn port_steps(found: &PortSetup, wanted: &PortSetup, earlier: &Earlier) -> Vec<Step> {
     let mut steps = Vec::new();
+    let is_a_tenants = earlier.tenants.iter().any(|[vrf, ..]| found.vrf.as_ref() == Some(vrf));
+    if found.vrf != wanted.vrf && (wanted.vrf.is_some() || is_a_tenants) {
+        steps.push(Step::ChangeVrf { from: found.vrf.clone(), to: wanted.vrf.clone() });
+    }
     if let Some(to) = wanted.mtu.filter(|&mtu| found.mtu != Some(mtu)) {
         steps.push(Step::Mtu { from: found.mtu, to });
     }

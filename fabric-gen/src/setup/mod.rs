@@ -39,6 +39,10 @@ pub struct PortSetup {
     pub mac: Option<String>,
     pub addresses: BTreeSet<IpNet>,
     pub is_bridged: bool,
+    /// The VRF that it is in. Of a live port, any master but the bridge.
+    pub vrf: Option<String>,
+    /// Whether the set-up makes it, as it does the bridge and a tenant's devices.
+    pub is_made: bool,
     /// A server's routes through this NIC. On the loopback port, a node's discard routes.
     pub routes: BTreeSet<IpNet>,
     /// Of a server's NIC: the metric of those routes.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use fabricbgpd::config::digest;
 
-use super::{BRIDGE, File, LOOPBACK, PortSetup, Setup};
-use crate::model::{Fabric, HostRoutes, Machine, Node, Server};
+use super::{BRIDGE, DEFAULT_MTU, File, LOOPBACK, PortSetup, Setup};
+use crate::model::{Fabric, HostRoutes, Machine, Node, Server, Tenant, TenantId};
 use crate::output::{Renderer, SYSCTL_FILE};
 
 /// What `setup.sh` sets on each routed port, and `verify` can tell from any other value.
@@ -24,7 +24,7 @@ impl Setup {
                     let path = |key| format!("net/ipv4/conf/{}/{key}", port.name);
                     sysctls.extend(PORT_SYSCTLS.map(|(key, value)| (path(key), value.to_owned())));
                 }
-                (node_ports(node), sysctls)
+                (node_ports(fabric, node), sysctls)
             }
             Machine::Server(index) => {
                 let file = texts.iter().find(|(name, _)| name == SYSCTL_FILE);
@@ -35,13 +35,16 @@ impl Setup {
         let file = |(name, text): (String, String)| {
             (name.clone(), File { path: name, digest: digest(&text) })
         };
-        let sets_mtu = ports.values().any(|port| port.mtu.is_some());
+        let sets_mtu = ports
+            .iter()
+            .any(|(name, port)| port.mtu.is_some() && (!port.is_made || name == BRIDGE));
         Ok(Setup { ports, sysctls, files: texts.into_iter().map(file).collect(), sets_mtu })
     }
 }
 
-fn node_ports(node: &Node) -> BTreeMap<String, PortSetup> {
+fn node_ports(fabric: &Fabric, node: &Node) -> BTreeMap<String, PortSetup> {
     let plain = PortSetup { is_up: true, mtu: node.settings.mtu, ..PortSetup::default() };
+    let vrf = |tenant: TenantId| fabric.tenants[tenant].name.clone();
     let loopback = PortSetup {
         mtu: None,
         addresses: node.own_addresses().into_iter().collect(),
@@ -52,16 +55,35 @@ fn node_ports(node: &Node) -> BTreeMap<String, PortSetup> {
     if node.has_bridge() {
         ports.insert(
             BRIDGE.into(),
-            PortSetup { addresses: node.gateways().collect(), ..plain.clone() },
+            PortSetup { addresses: node.gateways().collect(), is_made: true, ..plain.clone() },
         );
         let member = PortSetup { is_bridged: true, ..plain.clone() };
         ports.extend(node.rack_ports.iter().map(|name| (name.clone(), member.clone())));
     }
     for port in node.ports.iter().filter(|port| port.is_routed()) {
         let addresses = port.addresses.iter().copied().filter(|_| !port.has_fixed_link_local());
-        let setup =
-            PortSetup { mac: port.fixed_mac(), addresses: addresses.collect(), ..plain.clone() };
+        let setup = PortSetup {
+            mac: port.fixed_mac(),
+            addresses: addresses.collect(),
+            vrf: node.tenant_at(port).map(vrf),
+            ..plain.clone()
+        };
         ports.insert(port.name.clone(), setup);
+    }
+    for port in &node.tenant_ports {
+        let addresses = port.addresses.iter().copied().collect();
+        ports.insert(
+            port.name.clone(),
+            PortSetup { addresses, vrf: Some(vrf(port.tenant)), ..plain.clone() },
+        );
+    }
+    for tenant in node.tenants() {
+        let device = PortSetup { is_up: true, is_made: true, ..PortSetup::default() };
+        let mtu = Some(node.settings.mtu.unwrap_or(DEFAULT_MTU) - Tenant::OVERHEAD);
+        let [own, bridge, vxlan] = fabric.tenants[tenant].devices();
+        ports.insert(vxlan, PortSetup { mtu, ..device.clone() });
+        ports.insert(bridge, PortSetup { mtu, vrf: Some(vrf(tenant)), ..device.clone() });
+        ports.insert(own, device);
     }
     ports
 }

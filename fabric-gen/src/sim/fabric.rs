@@ -17,6 +17,7 @@ use ipnet::IpNet;
 use super::Reach;
 use super::parts::Part;
 use super::reach::{self, Endpoints};
+use super::tenants::{self, Tunnels};
 use crate::model::{Daemon, End, Fabric, Far, Machine, NodeId, State, Tier};
 use crate::output::Renderer;
 
@@ -82,8 +83,9 @@ impl<'a> Simulation<'a> {
     ) -> Result<Self> {
         let failing: HashSet<Machine> = failing.flat_map(|part| part.machines(fabric)).collect();
         let mut by_leaves = HashMap::new();
-        let guests =
-            (0..fabric.nodes.len()).filter(|&id| !fabric.nodes[id].is_switch()).filter(|&id| {
+        let guests = (0..fabric.nodes.len())
+            .filter(|&id| !fabric.nodes[id].is_switch() && fabric.tenant_of_guest(id).is_none())
+            .filter(|&id| {
                 let node = &fabric.nodes[id];
                 let leaves = node.ports.iter().filter_map(|port| {
                     if let Far::Node(far) = port.far { Some(far.node) } else { None }
@@ -146,8 +148,9 @@ impl<'a> Simulation<'a> {
             loopbacks,
             ..Topology::default()
         };
-        let network = Network::new(topology, Delays::default(), seed);
-        let endpoints = Endpoints::of(fabric, nodes, &network);
+        let mut network = Network::new(topology, Delays::default(), seed);
+        let tunnels = Tunnels::set_up(fabric, nodes, &mut network)?;
+        let endpoints = Endpoints::of(fabric, nodes, &network, tunnels);
         let cable_ids = links.into_iter().zip(0..).collect();
         Ok(Simulation { fabric, switch_ids, cable_ids, failed: HashSet::new(), network, endpoints })
     }
@@ -232,10 +235,12 @@ impl Calls {
     }
 }
 
-/// Only reflection needs one.
+/// Only reflection and tenants need one.
 fn loopbacks(fabric: &Fabric, id: NodeId) -> impl Iterator<Item = IpNet> {
     let node = &fabric.nodes[id];
-    (fabric.has_reflectors() && node.is_switch()).then(|| node.router_id.host_route()).into_iter()
+    (fabric.has_reflectors() && node.is_switch() || !node.tenants().is_empty())
+        .then(|| node.router_id.host_route())
+        .into_iter()
 }
 
 fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
@@ -243,6 +248,7 @@ fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
     config.networks =
         reach::prefix_of(fabric, id).into_iter().chain(loopbacks(fabric, id)).collect();
     config.networks.sort();
+    tenants::merge(&mut config);
     // One network serves case after case, and no case may be held against a cable in the next.
     config.neighbors.iter_mut().for_each(|neighbor| neighbor.quarantine = false);
     // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up

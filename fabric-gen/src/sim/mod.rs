@@ -6,6 +6,7 @@ mod parts;
 mod reach;
 mod report;
 mod sweep;
+mod tenants;
 mod traffic;
 
 pub use command::{Args, run};

@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::parts::Part;
+use super::tenants::Tunnels;
 use crate::model::{Fabric, Machine, Node, NodeId, Tier};
 
 /// How many unreachable pairs are listed by name.
@@ -81,6 +82,7 @@ pub(super) struct Endpoints {
     all: Vec<Endpoint>,
     /// The fabric's switches, which are the first in the network and alone carry transit.
     switches: Vec<NodeId>,
+    tunnels: Tunnels,
 }
 
 /// For each switch that is on, the first of the switches that working cables join it to.
@@ -88,7 +90,7 @@ type Islands = Vec<Option<SwitchId>>;
 
 impl Endpoints {
     /// `nodes` are those of the network, in its order.
-    pub fn of(fabric: &Fabric, nodes: &[NodeId], network: &Network) -> Endpoints {
+    pub fn of(fabric: &Fabric, nodes: &[NodeId], network: &Network, tunnels: Tunnels) -> Endpoints {
         let switches: Vec<NodeId> =
             nodes.iter().copied().filter(|&id| fabric.nodes[id].is_switch()).collect();
         let endpoint = |(switch, &node): (SwitchId, &NodeId)| {
@@ -101,7 +103,11 @@ impl Endpoints {
                 intact: is_switch.then(intact),
             })
         };
-        Endpoints { all: nodes.iter().enumerate().filter_map(endpoint).collect(), switches }
+        Endpoints {
+            all: nodes.iter().enumerate().filter_map(endpoint).collect(),
+            switches,
+            tunnels,
+        }
     }
 
     fn racks(&self) -> impl Iterator<Item = (&Endpoint, &Vec<Option<usize>>)> {
@@ -144,6 +150,16 @@ impl Endpoints {
                     }
                 }
             }
+        }
+        let are_cabled =
+            |a: SwitchId, b: SwitchId| islands[a].is_some() && islands[a] == islands[b];
+        for (tenant, ends) in self.tunnels.broken(fabric, network, are_cabled) {
+            let [from, to] = ends
+                .map(|id| format!("{} on {}", fabric.tenants[tenant].name, fabric.nodes[id].name));
+            reach.unreachable_pairs += 1;
+            reach
+                .unreachable
+                .extend((reach.unreachable.len() < LISTED).then_some(Pair { from, to }));
         }
         reach
     }

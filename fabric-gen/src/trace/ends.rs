@@ -8,7 +8,7 @@ use fabric_core::types::Family;
 use fabricbgpd::text::closest;
 use ipnet::IpNet;
 
-use crate::model::{End, Fabric, HostChoice, Machine, Nic, Node};
+use crate::model::{End, Fabric, HostChoice, Machine, Nic, Node, TenantId};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint {
@@ -23,10 +23,21 @@ pub enum Place {
     Server(usize, End),
     /// Somewhere on this leaf's bridge.
     Rack(usize),
+    /// Somewhere on a subnet of this switch and of this of its `tenant_ports`.
+    TenantPort(usize, usize),
     Elsewhere,
 }
 
 impl Endpoint {
+    pub fn tenant(&self, fabric: &Fabric) -> Option<TenantId> {
+        match self.place {
+            Place::Node(id) => fabric.tenant_of_guest(id),
+            Place::Server(_, leaf) => fabric.port(leaf).tenant,
+            Place::TenantPort(node, port) => Some(fabric.nodes[node].tenant_ports[port].tenant),
+            Place::Rack(_) | Place::Elsewhere => None,
+        }
+    }
+
     pub fn describe(&self, fabric: &Fabric) -> String {
         match self.place {
             Place::Node(id) => format!("{} ({})", fabric.nodes[id].name, self.address),
@@ -34,13 +45,27 @@ impl Endpoint {
                 let nic = fabric.nic_at(leaf).map(|(_, nic)| nic.name.as_str()).unwrap_or_default();
                 format!("{}:{nic} ({})", fabric.servers[index].name, self.address)
             }
-            Place::Rack(_) | Place::Elsewhere => self.address.to_string(),
+            Place::Rack(_) | Place::TenantPort(..) | Place::Elsewhere => self.address.to_string(),
         }
     }
 }
 
 /// A server that is named without a NIC takes the one on the other end's rail.
-pub fn resolve(fabric: &Fabric, typed: [&str; 2], prefers_ipv6: bool) -> Result<[Endpoint; 2]> {
+/// An address is looked for first among the subnets of `tenant`.
+pub fn resolve(
+    fabric: &Fabric,
+    typed: [&str; 2],
+    prefers_ipv6: bool,
+    tenant: Option<&str>,
+) -> Result<[Endpoint; 2]> {
+    let find_tenant = |name| {
+        fabric
+            .tenants
+            .iter()
+            .position(|it| it.name == name)
+            .with_context(|| format!("{} has no tenant {name}", fabric.name))
+    };
+    let tenant = tenant.map(find_tenant).transpose()?;
     let addresses = typed.map(|text| text.parse::<IpAddr>().ok());
     if let Some(address) = addresses.into_iter().flatten().find(|&it| !is_routable(&it.into())) {
         bail!("{address} is not routed: it is link-local, multicast or of the loopback");
@@ -52,7 +77,12 @@ pub fn resolve(fabric: &Fabric, typed: [&str; 2], prefers_ipv6: bool) -> Result<
     let usual = if prefers_ipv6 { Family::Ipv6 } else { fabric.families[0] };
     let family = addresses.into_iter().flatten().next().map_or(usual, Family::of_address);
     let find = |side: usize, position| match addresses[side] {
-        Some(address) => Ok(Endpoint { address, place: place_of(fabric, address) }),
+        Some(address) => Ok(Endpoint {
+            address,
+            place: tenant
+                .and_then(|it| place_in_tenant(fabric, it, address))
+                .unwrap_or_else(|| place_of(fabric, address)),
+        }),
         None => named(fabric, typed[side], family, position),
     };
     let position = |end: Endpoint| match end.place {
@@ -69,15 +99,25 @@ pub fn resolve(fabric: &Fabric, typed: [&str; 2], prefers_ipv6: bool) -> Result<
     );
     ensure!(
         from.place != Place::Elsewhere,
-        "no node or host of {} has the address {}: start at one of them, such as a border",
+        "no node or host of {} has the address {}: start at one of them, such as a border{}",
         fabric.name,
-        from.address
+        from.address,
+        if fabric.has_tenants() && tenant.is_none() { ", or name its --tenant" } else { "" }
     );
     Ok([from, to])
 }
 
 fn nics(fabric: &Fabric) -> impl Iterator<Item = (usize, &Nic)> {
     (0..).zip(&fabric.servers).flat_map(|(index, it)| it.nics.iter().map(move |nic| (index, nic)))
+}
+
+fn place_in_tenant(fabric: &Fabric, tenant: TenantId, address: IpAddr) -> Option<Place> {
+    fabric.nodes.iter().enumerate().find_map(|(id, node)| {
+        let has_it = |port: &crate::model::TenantPort| {
+            port.tenant == tenant && port.addresses.iter().any(|it| it.contains(&address))
+        };
+        Some(Place::TenantPort(id, node.tenant_ports.iter().position(has_it)?))
+    })
 }
 
 fn place_of(fabric: &Fabric, address: IpAddr) -> Place {

@@ -56,11 +56,13 @@ struct Neighbor {
 }
 
 impl Lookup {
+    /// `table` is that of the VRF in which the packet arrives, or the main one.
     pub fn ask(
         via: &Via,
         name: &str,
         packet: Packet,
         ingresses: &BTreeSet<Ingress>,
+        table: u32,
     ) -> Result<Lookup> {
         let (family, sysctls, forwarding) = match packet.source {
             IpAddr::V4(_) => ("-4", "/proc/sys/net/ipv4", "ip_forward"),
@@ -72,7 +74,7 @@ impl Lookup {
             ("nexthops".into(), "ip -json nexthop".into()),
             (
                 "covering".into(),
-                format!("ip -json {family} route show match {}", packet.destination),
+                format!("ip -json {family} route show table {table} match {}", packet.destination),
             ),
             ("forwarding".into(), format!("cat {sysctls}/{forwarding}")),
             ("policy".into(), format!("cat {sysctls}/fib_multipath_hash_policy")),

@@ -9,6 +9,7 @@ mod hash;
 mod lookup;
 mod walk;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -18,8 +19,10 @@ use fabric_core::types::printable;
 use fabricbgpd::text::table;
 use serde::Serialize;
 
+use self::ends::{Endpoint, Place};
 use self::walk::{Fate, Step};
 use crate::live::{Access, Live};
+use crate::model::{Fabric, Machine, NodeId};
 use crate::wording::{count, say};
 
 #[derive(clap::Args)]
@@ -56,6 +59,9 @@ pub struct Args {
     /// Take the IPv6 addresses of what is given by name
     #[arg(long, short = '6')]
     ipv6: bool,
+    /// The tenant whose `ports` have these addresses. A host's own tenant needs no naming
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -93,6 +99,11 @@ struct Trace {
     unknown: f64,
     steps: Vec<Step>,
     notes: Vec<String>,
+    /// For a tenant: the ways of its packets from one switch to another, once they are wrapped.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tunnels: Vec<Trace>,
+    #[serde(skip)]
+    ends: [String; 2],
 }
 
 /// Where paths end: how, with what share of the flows, and how many paths.
@@ -110,30 +121,34 @@ fn is_delivered(fate: &Fate) -> bool {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let fabric = crate::load::load_and_warn(&args.intent)?;
-    let [from, to] = ends::resolve(&fabric, [&args.from, &args.to].map(|it| it.trim()), args.ipv6)?;
+    let [from, to] = ends::resolve(
+        &fabric,
+        [&args.from, &args.to].map(|it| it.trim()),
+        args.ipv6,
+        args.tenant.as_deref(),
+    )?;
     let live = Live::new(&fabric, &args.intent, &args.access)?;
     let Args { protocol, destination_port, .. } = args;
     let flow = args.source_port.map(|source_port| Flow { protocol, source_port, destination_port });
-    let packet = Packet { source: from.address, destination: to.address, flow };
-    let steps = walk::walk(&live, [from, to], packet);
-    let share = |is_meant: fn(&Fate) -> bool| {
-        let sum = fates(&steps).filter(|it| is_meant(it.0)).fold(0.0, |sum, it| sum + it.1);
-        (sum * 1e6_f64).round() / 1e6
-    };
-    let trace = Trace {
-        packet,
-        paths: fates(&steps).fold(0, |sum: u64, it| sum.saturating_add(it.2)),
-        delivered: share(is_delivered),
-        unknown: share(|fate| matches!(fate, Fate::Unknown(_))),
-        notes: explain::notes(&live, &steps, to, flow.is_some()),
-        steps,
-    };
+    let trace = Trace::new(&live, [from, to], flow);
     match args.json {
         true => say(serde_json::to_string_pretty(&trace)?),
-        false => say(trace.text(&from.describe(&fabric), &to.describe(&fabric)).trim_end()),
+        false => say(trace.text().trim_end()),
     }
-    let is_whole = fates(&trace.steps).all(|it| is_delivered(it.0));
-    Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if trace.is_whole() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Both ends of each tunnel that the packets enter.
+fn tunnel_ends(fabric: &Fabric, steps: &[Step]) -> Vec<[Endpoint; 2]> {
+    let pairs = steps.iter().flat_map(|step| {
+        let near = if let Machine::Node(id) = step.machine { Some(id) } else { None };
+        step.out.iter().filter_map(move |exit| Some([near?, exit.tunnel?]))
+    });
+    let end = |id: NodeId| Endpoint {
+        address: fabric.nodes[id].router_id.0.into(),
+        place: Place::Node(id),
+    };
+    BTreeSet::from_iter(pairs).into_iter().map(|pair| pair.map(end)).collect()
 }
 
 fn percent(share: f64) -> String {
@@ -150,8 +165,52 @@ fn words(fate: &Fate) -> String {
 }
 
 impl Trace {
-    fn text(&self, from: &str, to: &str) -> String {
+    fn new(live: &Live, [from, to]: [Endpoint; 2], flow: Option<Flow>) -> Trace {
+        let (fabric, packet) =
+            (live.fabric, Packet { source: from.address, destination: to.address, flow });
+        let steps = walk::walk(live, [from, to], packet);
+        let share = |is_meant: fn(&Fate) -> bool| {
+            let sum = fates(&steps).filter(|it| is_meant(it.0)).fold(0.0, |sum, it| sum + it.1);
+            (sum * 1e6_f64).round() / 1e6
+        };
+        let owner = |end: Endpoint| {
+            end.tenant(fabric)
+                .map_or("no tenant".into(), |it| format!("the tenant {}", fabric.tenants[it].name))
+        };
+        let notes = match (from.tenant(fabric), to.tenant(fabric)) {
+            (None, None) => explain::notes(live, &steps, to, flow.is_some()),
+            (near, far) if near == far || to.place == Place::Elsewhere => Vec::new(),
+            _ => vec![format!(
+                "{} belongs to {}, and {} to {}",
+                from.address,
+                owner(from),
+                to.address,
+                owner(to)
+            )],
+        };
+        // The outer source port is a hash that the kernel does not reveal, so a tunnel has no one flow.
+        let tunnels =
+            tunnel_ends(fabric, &steps).into_iter().map(|ends| Trace::new(live, ends, None));
+        Trace {
+            packet,
+            paths: fates(&steps).fold(0, |sum: u64, it| sum.saturating_add(it.2)),
+            delivered: share(is_delivered),
+            unknown: share(|fate| matches!(fate, Fate::Unknown(_))),
+            notes,
+            tunnels: tunnels.collect(),
+            ends: [from, to].map(|it| it.describe(fabric)),
+            steps,
+        }
+    }
+
+    fn is_whole(&self) -> bool {
+        fates(&self.steps).all(|it| is_delivered(it.0)) && self.tunnels.iter().all(Trace::is_whole)
+    }
+
+    fn text(&self) -> String {
+        let [from, to] = &self.ends;
         let verdict = match (self.paths, self.delivered, self.unknown) {
+            (_, 1.0, _) if !self.is_whole() => "but a tunnel on the way loses packets".into(),
             (1, 1.0, _) => "which gets there".into(),
             (_, 1.0, _) => "which all get there".into(),
             (_, 0.0, 0.0) => "and nothing gets there".into(),
@@ -182,8 +241,10 @@ impl Trace {
             }
         }
         let notes: String = self.notes.iter().map(|note| printable(note) + "\n").collect();
+        let tunnels: String =
+            self.tunnels.iter().map(|it| format!("The tunnel from {}", it.text())).collect();
         format!(
-            "{from} to {to}: {}, {verdict}.\n\n{}\n{notes}",
+            "{from} to {to}: {}, {verdict}.\n\n{}\n{notes}{tunnels}",
             count(self.paths as usize, "path"),
             table(rows)
         )

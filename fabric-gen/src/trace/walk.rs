@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use fabric_core::settings::MAIN_TABLE;
 use serde::Serialize;
 
 use super::Packet;
 use super::ends::{Endpoint, Place};
 use super::lookup::{Decision, Forwarding, Ingress, Lookup, Member};
 use crate::live::Live;
-use crate::model::{End, Far, Machine, Nic};
+use crate::model::{End, Far, Machine, Nic, NodeId, Tenant};
 use crate::parallel;
 use crate::setup::BRIDGE;
 
@@ -40,6 +41,9 @@ pub struct Exit {
     /// The cable's other end, as `spine1:down1`, or else whom the packets are handed to.
     pub to: String,
     pub fate: Option<Fate>,
+    /// The switch at the far end, if it leads into a tenant's tunnel.
+    #[serde(skip)]
+    pub tunnel: Option<NodeId>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -77,17 +81,22 @@ type Frontier = BTreeMap<Machine, BTreeMap<Ingress, Inflow>>;
 struct Walk<'a> {
     live: &'a Live<'a>,
     to: Endpoint,
+    tenant: Option<&'a Tenant>,
     steps: Vec<Step>,
     next: Frontier,
 }
 
 pub fn walk(live: &Live, [from, to]: [Endpoint; 2], packet: Packet) -> Vec<Step> {
-    let mut walk = Walk { live, to, steps: Vec::new(), next: Frontier::new() };
+    let tenant = from.tenant(live.fabric).map(|it| &live.fabric.tenants[it]);
+    let mut walk = Walk { live, to, tenant, steps: Vec::new(), next: Frontier::new() };
     let (machine, ingress) = match from.place {
         Place::Server(index, _) if walk.is_asked(index) => (Machine::Server(index), None),
         Place::Server(_, leaf) => (Machine::Node(leaf.node), Some(walk.ingress_at(leaf))),
         Place::Rack(leaf) => (Machine::Node(leaf), Some(BRIDGE.to_owned())),
         Place::Node(id) => (Machine::Node(id), None),
+        Place::TenantPort(id, port) => {
+            (Machine::Node(id), Some(live.fabric.nodes[id].tenant_ports[port].name.clone()))
+        }
         Place::Elsewhere => return Vec::new(),
     };
     walk.next
@@ -101,11 +110,14 @@ pub fn walk(live: &Live, [from, to]: [Endpoint; 2], packet: Packet) -> Vec<Step>
         }
         let lookups = parallel::map(frontier.len(), live.jobs, |index| {
             let (machine, inflows) = &frontier[index];
+            let is_switch =
+                matches!(*machine, Machine::Node(id) if live.fabric.nodes[id].is_switch());
             Lookup::ask(
                 &live.via,
                 live.fabric.name_of(*machine),
                 packet,
                 &inflows.keys().cloned().collect(),
+                tenant.filter(|_| is_switch).map_or(MAIN_TABLE, |it| it.table),
             )
         });
         for ((machine, inflows), lookup) in frontier.into_iter().zip(lookups) {
@@ -210,10 +222,17 @@ impl Walk<'_> {
                 share,
                 to,
                 fate: next.err(),
+                tunnel: self.tunnel_end(member),
             });
         }
         exits.sort_by_key(|exit| (exit.port.len(), exit.port.clone()));
         exits
+    }
+
+    fn tunnel_end(&self, member: &Member) -> Option<NodeId> {
+        let vtep = member.hop.gateway?.to_canonical();
+        self.tenant.filter(|tenant| tenant.bridge() == member.hop.port)?;
+        self.live.fabric.nodes.iter().position(|node| node.router_id.0 == vtep)
     }
 
     /// Whom a port leads to by the intent, and where the packets go on or what becomes of them.
@@ -240,6 +259,14 @@ impl Walk<'_> {
                 return nic.map_or_else(astray, on);
             }
         };
+        if let Some(far) = self.tunnel_end(member) {
+            return (
+                format!("{}:{port}", fabric.nodes[far].name),
+                Ok((Machine::Node(far), port.clone())),
+            );
+        } else if fabric.nodes[node].tenant_ports.iter().any(|it| it.name == *port) {
+            return (target, Err(Fate::HandedOver));
+        }
         let end = match self.to.place {
             Place::Server(_, leaf) if port == BRIDGE && leaf.node == node => leaf,
             _ if port == BRIDGE => return (target, Err(Fate::HandedOver)),

@@ -6,6 +6,7 @@ mod fold;
 mod quarantine;
 mod routes;
 mod show;
+mod tenants;
 mod wait;
 
 use std::io::{self, Write};
@@ -66,9 +67,12 @@ impl Control {
                 self.show(&self.neighbor(&name)?, show::neighbor)
             }
             Command::Routes(arguments) => routes::list(self, arguments),
-            Command::Explain { target, all } => {
-                self.show(&client.explain(target)?, |it| routes::explanation(it, Detail::of(all)))
-            }
+            Command::Vrfs => self.show(&client.status()?.vrfs[..], tenants::vrfs),
+            Command::Evpn => self.show(&client.evpn_routes()?[..], tenants::evpn_routes),
+            Command::Explain { target, all, vrf } => self
+                .show(&client.in_vrf(vrf.as_deref()).explain(target)?, |it| {
+                    routes::explanation(it, Detail::of(all))
+                }),
             Command::Events(arguments) => events::list(self, &arguments),
             Command::Wait(arguments) => {
                 self.show(&wait::until_ready(client, &arguments)?, show::ready)
@@ -172,10 +176,6 @@ impl Control {
                 bail!("{typed} has several sessions: name one of {}", names.join(", "))
             }
         }
-    }
-
-    fn name(&self, typed: Option<String>) -> Result<Option<String>> {
-        typed.map(|typed| Ok(self.neighbor(&typed)?.name)).transpose()
     }
 
     fn reload(

@@ -23,10 +23,11 @@ const MOST_NAMED: usize = 4;
 const ALIGNED_ROWS: usize = 10_000;
 
 pub fn list(control: &Control, arguments: Routes) -> Result<()> {
-    let view = match (control.name(arguments.received)?, control.name(arguments.advertised)?) {
-        (Some(neighbor), _) => View::Received(neighbor),
-        (_, Some(neighbor)) => View::Advertised(neighbor),
-        (None, None) => View::Table,
+    let find = |typed: Option<String>| typed.map(|it| control.neighbor(&it)).transpose();
+    let (view, neighbors_vrf) = match (find(arguments.received)?, find(arguments.advertised)?) {
+        (Some(neighbor), _) => (View::Received(neighbor.name), neighbor.vrf),
+        (_, Some(neighbor)) => (View::Advertised(neighbor.name), neighbor.vrf),
+        (None, None) => (View::Table, None),
     };
     let select = match (arguments.target, arguments.longer) {
         (None, _) => Select::All,
@@ -34,7 +35,7 @@ pub fn list(control: &Control, arguments: Routes) -> Result<()> {
         (Some(target), _) => Select::One(target),
     };
     let query = RouteQuery { view: view.clone(), select, cursor: None };
-    let client = &control.client;
+    let client = &control.client.in_vrf(arguments.vrf.or(neighbors_vrf).as_deref());
     if control.json {
         return print_json(client, query);
     }

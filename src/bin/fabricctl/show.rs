@@ -132,7 +132,8 @@ pub fn neighbors(neighbors: &[Neighbor]) -> String {
 
 pub fn neighbor(it: &Neighbor) -> String {
     let Neighbor { prefixes, counters, .. } = it;
-    let families: Vec<String> = it.families.iter().map(ToString::to_string).collect();
+    let evpn = it.evpn.filter(|it| it.negotiated).map(|_| "evpn".into());
+    let families = Vec::from_iter(it.families.iter().map(ToString::to_string).chain(evpn));
     let negotiated = format!(
         "{}; hold {}s; graceful restart {}",
         families.join(", "),
@@ -152,6 +153,7 @@ pub fn neighbor(it: &Neighbor) -> String {
         ("Neighbor", Some(it.name.clone() + if it.dynamic { " (dynamic)" } else { "" })),
         ("Description", it.description.clone()),
         ("Role", Some(it.role.to_string())),
+        ("VRF", it.vrf.clone()),
         ("Port", it.interface.clone()),
         ("Address", it.address.map(|address| address.to_string())),
         ("Host", it.hostname.clone()),
@@ -166,6 +168,10 @@ pub fn neighbor(it: &Neighbor) -> String {
         ("Negotiated", (it.state == State::Established).then_some(negotiated)),
         ("BFD", Some(word(it.bfd))),
         ("Prefixes", Some(prefixes)),
+        (
+            "EVPN routes",
+            it.evpn.map(|it| format!("{} received, {} advertised", it.received, it.advertised)),
+        ),
         ("Updates", Some(updates)),
         ("Flaps", Some(counters.flaps.to_string())),
         ("Link", Some(link(&it.link))),

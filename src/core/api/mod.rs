@@ -5,6 +5,7 @@
 //! also what `fabricctl --json` prints, so their fields may be added to but never changed.
 
 mod link;
+mod tenants;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -14,6 +15,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::link::{Fault, Link, Mtus, Quarantine, Sign};
+pub use self::tenants::{EvpnCounts, EvpnPage, EvpnRoute, Vrf};
 use crate::types::{Asn, Family, Role, RouterId, parse_prefix};
 use crate::wire;
 
@@ -36,6 +38,15 @@ pub enum Request {
         prefixes: Vec<IpNet>,
     },
     Explain(Lookup),
+    /// Asks one of the four above about the routes of a VRF.
+    InVrf {
+        vrf: String,
+        request: Box<Request>,
+    },
+    /// The EVPN table, from 0 or from the last page's `next`.
+    Evpn {
+        cursor: u32,
+    },
     /// The events that are still kept and whose sequence number is above `after`.
     Events {
         after: u64,
@@ -106,6 +117,7 @@ pub enum Response {
     Routes(RoutePage),
     Prefixes(PrefixPage),
     Explain(Box<Explanation>),
+    Evpn(EvpnPage),
     Events(Vec<Event>),
     Reload(Reload),
     Config(String),
@@ -156,6 +168,8 @@ pub struct Status {
     pub adaptive: Option<Adaptive>,
     #[serde(default)]
     pub bmp: Vec<Collector>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vrfs: Vec<Vrf>,
     /// The pinned destinations whose path is in use.
     pub pinned_routes: usize,
     /// The prefixes that are advertised as drained because of `capacity_floor`.
@@ -310,6 +324,11 @@ pub struct Neighbor {
     /// Only for an uplink under `adaptive_weights`.
     pub adaptive: Option<AdaptiveUplink>,
     pub prefixes: PrefixCounts,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vrf: Option<String>,
+    /// `None` unless its `families` have EVPN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evpn: Option<EvpnCounts>,
     pub counters: SessionCounts,
 }
 

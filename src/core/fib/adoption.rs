@@ -55,6 +55,7 @@ pub(super) fn adopt(mirror: &mut Mirror, snapshot: &Snapshot) {
             mirror.routes.schedule(id, Priority::Routine);
         }
     }
+    mirror.gateways.tunnels_read(&snapshot.tunnels);
     audit::reconcile(mirror, &nexthops);
     // This finds the routes that are at another place or have another source than they should.
     if let Some(routes) = snapshot.routes.clone() {

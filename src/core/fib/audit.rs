@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::backend::{Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op};
+use super::backend::{Audit, KernelNexthop, KernelRoute, NexthopId, NexthopKind, Op};
 use super::gateways::Ids;
 use super::groups::{Condition, Form};
 use super::mirror::Mirror;
@@ -160,7 +160,7 @@ impl Comparison<'_> {
             };
             if actual.kind != NexthopKind::Gateway(gateway) || actual.protocol != protocol {
                 self.faults += 1;
-                mirror.pipeline.push(Op::Gateway { id, gateway, protocol, mode: Mode::Replace });
+                mirror.gateways.rewrite(id, gateway, protocol, &mut mirror.pipeline);
             }
             self.gateways.insert(id, gateway);
         }

@@ -1,11 +1,12 @@
 //! What the FIB asks of its back end, such as the Linux kernel, and what it is told in return.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
 use crate::nexthop::Gateway;
+use crate::types::{Family, IfIndex, Mac};
 
 /// What a back end can do. The FIB makes up for what it cannot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +68,9 @@ impl Place {
     /// The best that both families have: IPv6 would store a metric of 0 as 1024.
     pub const OVERRIDE_METRIC: u32 = 1;
 
+    /// That of our routes in the table of a VRF. It tells them from those of an earlier main table.
+    pub const VRF_METRIC: u32 = 186;
+
     /// Where static routes and pins go, which win over BGP's route to the same prefix.
     pub fn for_overrides(self) -> Place {
         Place { metric: Place::OVERRIDE_METRIC, ..self }
@@ -123,10 +127,39 @@ pub struct Rule {
     pub protocol: u8,
 }
 
-/// One netlink request. Deleting what is already gone counts as success.
+/// What Linux needs to route to another switch's VTEP: an ARP and an ND entry that give its router's
+/// MAC address, and an entry in the VXLAN device's FDB that leads from that back to the VTEP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tunnel {
+    /// The port that routes name. It is the VXLAN device, or its bridge, which then has an entry too.
+    pub port: IfIndex,
+    pub vtep: Ipv4Addr,
+    pub vxlan: IfIndex,
+    pub mac: Mac,
+}
+
+impl Tunnel {
+    /// An IPv6 route needs an IPv6 gateway, so for those the VTEP is in IPv4-mapped form.
+    pub fn gateway(&self, family: Family) -> Gateway {
+        let address = match family {
+            Family::Ipv4 => self.vtep.into(),
+            Family::Ipv6 => self.vtep.to_ipv6_mapped().into(),
+        };
+        Gateway { port: self.port, address }
+    }
+}
+
+/// One netlink request, or a few for a tunnel. Deleting what is already gone counts as success.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
     Gateway {
+        id: NexthopId,
+        gateway: Gateway,
+        protocol: u8,
+        mode: Mode,
+    },
+    /// The same for the gateway of a [`Tunnel`], which is on no subnet of its port.
+    TunnelGateway {
         id: NexthopId,
         gateway: Gateway,
         protocol: u8,
@@ -156,12 +189,24 @@ pub enum Op {
     /// Adding one that is there already counts as success too.
     Rule(Rule),
     DeleteRule(Rule),
+    /// Makes or replaces its entries.
+    Tunnel {
+        tunnel: Tunnel,
+        protocol: u8,
+    },
+    DeleteTunnel(Tunnel),
 }
 
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Op::Gateway { gateway, .. } => write!(f, "the gateway {}", gateway.address),
+            Op::Tunnel { tunnel, .. } => write!(f, "the entries for the VTEP {}", tunnel.vtep),
+            Op::DeleteTunnel(tunnel) => {
+                write!(f, "deletion of the entries for the VTEP {}", tunnel.vtep)
+            }
+            Op::Gateway { gateway, .. } | Op::TunnelGateway { gateway, .. } => {
+                write!(f, "the gateway {}", gateway.address)
+            }
             Op::Group { id, .. } => write!(f, "group {}", id.0),
             Op::DeleteNexthop(id) => write!(f, "deletion of nexthop {}", id.0),
             Op::Route { prefix, .. } => write!(f, "route {prefix}"),
@@ -198,6 +243,8 @@ pub struct Snapshot {
     pub routes: Option<Vec<KernelRoute>>,
     /// Those with one of our protocol numbers. Read only together with the routes.
     pub rules: Vec<Rule>,
+    /// Likewise, each with whether all its entries are there.
+    pub tunnels: Vec<(Tunnel, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

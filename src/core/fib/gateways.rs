@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::backend::{Mode, NexthopId, Op};
+use super::backend::{Mode, NexthopId, Tunnel};
 use super::pipeline::{Batch, Pipeline};
+use super::tunnels::Tunnels;
 use crate::nexthop::Gateway;
 
 /// Hands out nexthop ids, far above those that people, the kernel and FRR choose.
@@ -57,6 +58,7 @@ enum State {
 pub(super) struct Gateways {
     states: BTreeMap<Gateway, State>,
     maybe_unused: bool,
+    pub tunnels: Tunnels,
 }
 
 impl Gateways {
@@ -74,7 +76,8 @@ impl Gateways {
             let state = self.states.entry(gateway).or_insert_with(|| {
                 self.maybe_unused = true;
                 let id = ids.allocate();
-                let op = Op::Gateway { id, gateway, protocol, mode: Mode::Create };
+                let op =
+                    self.tunnels.prepare_gateway(id, gateway, protocol, Mode::Create, pipeline);
                 State::Made { id, created: pipeline.push(op), groups: 0 }
             });
             if let State::Made { created, .. } = state {
@@ -139,13 +142,37 @@ impl Gateways {
                 _ => true,
             });
         }
+        self.tunnels.may_be_unused |= !unused.is_empty();
         unused
+    }
+
+    pub fn delete_unused_tunnels(&mut self, pipeline: &mut Pipeline) {
+        let is_made = |it: &Gateway| matches!(self.states.get(it), Some(State::Made { .. }));
+        self.tunnels.delete_unused(is_made, pipeline);
+    }
+
+    /// Returns how many tunnels were missing or altered.
+    pub fn tunnels_read(&mut self, found: &[(Tunnel, bool)]) -> u64 {
+        self.tunnels.audited(found, |it| matches!(self.states.get(it), Some(State::Made { .. })))
+    }
+
+    /// Writes a gateway's object again.
+    pub fn rewrite(
+        &mut self,
+        id: NexthopId,
+        gateway: Gateway,
+        protocol: u8,
+        pipeline: &mut Pipeline,
+    ) {
+        let op = self.tunnels.prepare_gateway(id, gateway, protocol, Mode::Replace, pipeline);
+        pipeline.push(op);
     }
 
     /// Returns the object to delete, if there is one.
     pub fn invalidate(&mut self, gateway: Gateway) -> Option<NexthopId> {
         let id = self.id(&gateway);
         self.states.insert(gateway, State::Invalid);
+        self.tunnels.may_be_unused = true;
         id
     }
 
@@ -164,11 +191,13 @@ impl Gateways {
         let current = self.id(&gateway) == Some(id);
         if current {
             self.states.insert(gateway, State::Refused);
+            self.tunnels.may_be_unused = true;
         }
         current
     }
 
     pub fn forget(&mut self, gateway: Gateway) {
+        self.tunnels.may_be_unused = true;
         self.states.remove(&gateway);
     }
 

@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::backend::{Capabilities, Mode, Op, Place, Replaces, Spread};
 use super::gateways::{Gateways, Ids};
 use super::groups::{self, Condition, Form, Group, Groups};
@@ -14,7 +16,7 @@ use super::routes::{GroupId, Membership, Presence, Priority, RouteId, Routes, St
 use super::tables::{Places, Table};
 use super::usage::{Budget, Usage};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets, weights};
-use crate::types::{IfIndex, PerFamily};
+use crate::types::{Family, IfIndex, PerFamily};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -36,6 +38,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// A tenant's packets must not leave with an address of the fabric.
+    pub(super) fn source(&self, table: Table, prefix: &IpNet) -> Option<IpAddr> {
+        self.sources[Family::of(prefix)].filter(|_| !matches!(table, Table::Vrf(_)))
+    }
+
     /// The form that the groups of a table should have.
     pub(super) fn form(&self, table: Table) -> Form {
         match table {
@@ -43,6 +50,7 @@ impl Settings {
                 Form::Weighted
             }
             Table::Override if !self.resilient_overrides => Form::Weighted,
+            Table::Vrf(_) => Form::Weighted,
             _ => Form::with_buckets(self.buckets),
         }
     }

@@ -29,6 +29,7 @@ mod rules;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod tunnels;
 mod usage;
 mod writer;
 
@@ -39,7 +40,7 @@ use ipnet::IpNet;
 pub use self::acknowledgements::Acknowledgements;
 use self::audit::Auditor;
 use self::backend::{
-    Audit, Capabilities, KernelNexthop, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot,
+    Audit, Capabilities, KernelNexthop, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot, Tunnel,
 };
 use self::groups::Form;
 use self::mirror::Mirror;
@@ -51,7 +52,7 @@ use self::reports::Reports;
 pub use self::routes::Priority;
 use self::routes::{Presence, Route, RouteId};
 use self::rules::PolicyRules;
-pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, Table};
+pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, Table, VrfTable};
 pub use self::usage::{Budget, Usage};
 use self::writer::Writer;
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets, Tag};
@@ -139,9 +140,10 @@ impl Fib {
         mirror.places.earlier.insert(old.place);
         if old.place.protocol != settings.place.protocol {
             let protocol = settings.place.protocol;
-            for (gateway, id) in mirror.gateways.objects() {
-                mirror.pipeline.push(Op::Gateway { id, gateway, protocol, mode: Mode::Replace });
+            for (gateway, id) in Vec::from_iter(mirror.gateways.objects()) {
+                mirror.gateways.rewrite(id, gateway, protocol, &mut mirror.pipeline);
             }
+            mirror.gateways.tunnels.rewrite_all();
             for id in mirror.groups.ids(|group| group.form != Form::Single) {
                 mirror.write_group(id, Mode::Replace);
             }
@@ -327,6 +329,16 @@ impl Fib {
         self.mirror.ids.skip_to(number);
     }
 
+    /// Says what a gateway to that VTEP needs. Call it before any route names one.
+    pub fn describe_tunnel(&mut self, tunnel: Tunnel) {
+        self.mirror.gateways.tunnels.describe(tunnel);
+    }
+
+    /// No route will name its gateways again.
+    pub fn forget_tunnel(&mut self, tunnel: &Tunnel) {
+        self.mirror.gateways.tunnels.forget(tunnel);
+    }
+
     pub fn set_policy_rules(&mut self, rules: BTreeSet<Rule>) {
         self.rules.set(rules);
     }
@@ -433,6 +445,7 @@ impl Fib {
     fn fill_batch(&mut self, now: Time, busy: bool) {
         let mirror = &mut self.mirror;
         if mirror.pipeline.outstanding() < REPAIR_WINDOW {
+            mirror.gateways.tunnels.mend(mirror.settings.place.protocol, &mut mirror.pipeline);
             mirror.usable_gateways(&std::mem::take(&mut self.refusals.probes));
             self.repair.review_groups(now, mirror, busy);
         }
@@ -464,6 +477,7 @@ impl Fib {
                 for id in mirror.gateways.take_unused() {
                     mirror.pipeline.push(Op::DeleteNexthop(id));
                 }
+                mirror.gateways.delete_unused_tunnels(&mut mirror.pipeline);
             }
         }
     }
@@ -512,7 +526,10 @@ impl Fib {
     pub fn routes_read(&mut self, now: Time, snapshot: Snapshot) {
         self.rules.audited(&snapshot, &self.mirror.places);
         match snapshot.routes {
-            Some(routes) => self.auditor.routes_read(routes),
+            Some(routes) => {
+                self.counters.repairs += self.mirror.gateways.tunnels_read(&snapshot.tunnels);
+                self.auditor.routes_read(routes);
+            }
             None => {
                 self.auditor.routes.end(now);
                 self.mirror.pipeline.written = None;
@@ -605,6 +622,7 @@ impl Fib {
         self.forwards_as_wanted()
             && self.mirror.groups.first_in(groups::State::Empty).is_none()
             && !self.mirror.routes.leftovers_are_due
+            && !self.mirror.gateways.tunnels.has_work()
     }
 
     /// Whether, beyond that, the kernel refuses nothing.
@@ -676,7 +694,11 @@ impl Fib {
     }
 
     pub fn has_entries(&self) -> bool {
-        self.route_count(|_| true) + self.group_count() + self.gateway_count() > 0
+        self.route_count(|_| true)
+            + self.group_count()
+            + self.gateway_count()
+            + self.mirror.gateways.tunnels.count()
+            > 0
             || !self.mirror.routes.leftovers.is_empty()
     }
 

@@ -75,7 +75,8 @@ impl Refusals {
                     self.hold_back(mirror, id, target);
                 }
             }
-            Op::Gateway { id, gateway, mode, .. } => {
+            Op::Tunnel { .. } | Op::DeleteTunnel(_) => self.audit_at_retry(Audit::Everything),
+            Op::Gateway { id, gateway, mode, .. } | Op::TunnelGateway { id, gateway, mode, .. } => {
                 if mode == Mode::Create && mirror.gateways.refuse(gateway, id) {
                     self.gateways.insert(gateway);
                 }

@@ -76,7 +76,7 @@ impl RouteAudit {
             (Some(Forwarding::Discard), _) => Some((Target::Discard, None)),
             (Some(Forwarding::Via(_)), Some(group)) => Some((
                 Target::Nexthop(mirror.groups[group].nexthop),
-                mirror.settings.sources[Family::of(&actual.prefix)],
+                mirror.settings.source(table, &actual.prefix),
             )),
             _ => None,
         };

@@ -17,6 +17,22 @@ pub enum Table {
     LastResort,
     /// One that policy rules lead to, counted from 0.
     Policy(u8),
+    Vrf(VrfTable),
+}
+
+/// The kernel's number for the table of a VRF. As two bytes, it makes no route larger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct VrfTable([u8; 2]);
+
+impl VrfTable {
+    /// `None` if the number is too large.
+    pub fn new(number: u32) -> Option<VrfTable> {
+        Some(VrfTable(u16::try_from(number).ok()?.to_be_bytes()))
+    }
+
+    pub fn number(self) -> u32 {
+        u16::from_be_bytes(self.0).into()
+    }
 }
 
 impl Table {
@@ -24,6 +40,7 @@ impl Table {
     pub fn place(self, main: Place) -> Place {
         match self {
             Table::Main => main,
+            Table::Vrf(table) => Place { table: table.number(), metric: Place::VRF_METRIC, ..main },
             Table::Override => main.for_overrides(),
             Table::LastResort => main.for_discards(),
             Table::Policy(index) => Place { table: FIRST_POLICY_TABLE + u32::from(index), ..main },
@@ -55,6 +72,12 @@ impl Places {
 
     /// The table that a route of ours at this place belongs to.
     pub fn table_at(&self, place: Place) -> Table {
+        if place.metric == Place::VRF_METRIC
+            && !self.all().any(|it| it.has_key_of(place))
+            && let Some(table) = VrfTable::new(place.table)
+        {
+            return Table::Vrf(table);
+        }
         let is_last_resort = !place.has_key_of(self.present)
             && self.all().any(|main| main.for_discards().has_key_of(place));
         let is_override =

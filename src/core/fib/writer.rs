@@ -9,7 +9,6 @@ use super::mirror::Mirror;
 use super::pipeline::Batch;
 use super::routes::{GroupId, Presence, RouteId, State};
 use crate::nexthop::{Forwarding, NextHopSet};
-use crate::types::Family;
 
 /// Queue entries to look at for each write of a batch, since most may turn out to need none.
 const LOOKS_PER_WRITE: usize = 32;
@@ -90,7 +89,7 @@ impl Writer {
         let owns_key = mirror.routes.reclaim_leftover(id, place) || mirror.routes[id].is_present();
         let mode = if owns_key { Mode::Replace } else { Mode::Create };
         let source = match target {
-            Target::Nexthop(_) => mirror.settings.sources[Family::of(&prefix)],
+            Target::Nexthop(_) => mirror.settings.source(mirror.routes[id].table, &prefix),
             Target::Discard => None,
         };
         let batch = mirror.pipeline.push(Op::Route { prefix, place, target, source, mode });

@@ -241,7 +241,7 @@ impl Fpm {
             None => HashSet::new(),
         };
         let nexthops = self.translator.hand_over(&groups, BGP);
-        let snapshot = Snapshot { nexthops, routes: Some(routes), rules: Vec::new() };
+        let snapshot = Snapshot { nexthops, routes: Some(routes), ..Snapshot::default() };
         let backend = capabilities(&settings);
         self.fib = Fib::new(fib_settings(&settings), backend, self.sets.clone(), &snapshot, &[]);
         // fpmsyncd ignores a new meaning for an id that it knows.

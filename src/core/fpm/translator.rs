@@ -146,7 +146,11 @@ impl Translator {
                 self.delete_if_unused(old);
             }
             // A config that needs rules is refused.
-            Op::Rule(_) | Op::DeleteRule(_) => {}
+            Op::Rule(_)
+            | Op::DeleteRule(_)
+            | Op::TunnelGateway { .. }
+            | Op::Tunnel { .. }
+            | Op::DeleteTunnel(_) => {}
         }
         false
     }

@@ -12,6 +12,6 @@ mod set;
 mod table;
 pub mod weights;
 
-pub use self::ports::{Address, Gateway, Port, Ports};
+pub use self::ports::{Address, Device, DeviceKind, Gateway, Port, Ports};
 pub use self::set::{Forwarding, Installation, NextHopSet, NextHopSets, Tag};
 pub use self::table::{Link, NextHop, NextHops, Resolution, UnderlayRoute, WeakNextHop};

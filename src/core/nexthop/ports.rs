@@ -5,11 +5,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use crate::types::{Endpoints, Family, IfIndex, PerFamily, Speed, is_link_local, link_local};
+use crate::types::{Endpoints, Family, IfIndex, Mac, PerFamily, Speed, is_link_local, link_local};
 use crate::wire::NextHopField;
 
 /// A directly connected router: what a next hop resolves to, and what the kernel forwards to.
@@ -34,6 +34,28 @@ pub struct Port {
     pub mtu: Option<u32>,
     /// The routing table of its connected routes: the main one, or that of its VRF.
     pub table: u32,
+    pub device: Device,
+}
+
+/// What tenants need to know of a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Device {
+    pub kind: DeviceKind,
+    /// The bridge or VRF that it belongs to.
+    pub master: Option<IfIndex>,
+    pub mac: Option<Mac>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeviceKind {
+    #[default]
+    Other,
+    Vrf,
+    Vxlan {
+        vni: u32,
+        /// The source of its packets, if it has a fixed one.
+        local: Option<Ipv4Addr>,
+    },
 }
 
 /// One of a port's addresses that is usable, so not tentative and not failed.

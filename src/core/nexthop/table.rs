@@ -100,6 +100,23 @@ impl WeakNextHop {
 }
 
 impl NextHop {
+    /// One that belongs to no session. Its owner keeps its resolution up to date.
+    pub fn apart(resolution: Resolution, routed_address: Option<IpAddr>) -> NextHop {
+        let (bandwidth, is_outdated, underlay) = Default::default();
+        NextHop(Rc::new(State {
+            resolution: resolution.into(),
+            bandwidth,
+            is_outdated,
+            routed_address,
+            underlay,
+        }))
+    }
+
+    /// For one that is [apart](NextHop::apart). Returns whether that is a change.
+    pub fn set_resolution(&self, resolution: Resolution) -> bool {
+        self.0.resolution.replace(resolution) != resolution
+    }
+
     pub fn resolution(&self) -> Resolution {
         self.0.resolution.get()
     }
@@ -134,8 +151,8 @@ impl NextHop {
         WeakNextHop(Rc::downgrade(&self.0))
     }
 
-    /// Whether anything but the table holds it.
-    fn is_in_use(&self) -> bool {
+    /// Whether anything but its owner holds it.
+    pub fn is_in_use(&self) -> bool {
         Rc::strong_count(&self.0) > 1
     }
 }
@@ -402,6 +419,7 @@ mod tests {
             loopback: false,
             mtu: None,
             speed: None,
+            device: Default::default(),
             table: 254,
         };
         let ports = Ports::new(vec![port(1), port(2)], vec![address(1), address(2)]);

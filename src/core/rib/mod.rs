@@ -37,8 +37,10 @@ mod tests;
 mod verdicts;
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::rc::Rc;
 
+use hashbrown::HashSet;
 use ipnet::IpNet;
 
 pub use self::adj_in::AdjRibIn;
@@ -69,13 +71,16 @@ use self::selection::Selector;
 pub use self::settings::{Aggregate, CapacityFloor, LocalAs, Settings};
 pub use self::table::Table;
 use self::table::{Replaced, Usage};
-use crate::nexthop::{Forwarding, Gateway, Installation, NextHop, NextHopSets};
+use crate::nexthop::{Forwarding, Gateway, Installation, NextHop, NextHopSets, Resolution};
 use crate::store::{Interned, PrefixId, PrefixSet};
 use crate::types::{Family, NeighborId, Pace, PerFamily, RouterId, Time};
 use crate::wire::{Attributes, NextHopField, Update};
 
 /// Slices of prefixes to encode in one go. That is so much cheaper than selecting.
 const CHEAP_SLICES: usize = 4;
+
+/// Stands for a neighbor where a next hop is only [watched](Rib::watch).
+const WATCHER: NeighborId = NeighborId(u32::MAX);
 
 /// What selection needs of the rest of the speaker.
 pub trait Surroundings {
@@ -105,6 +110,7 @@ pub struct Rib {
     aggregates: Aggregates,
     adoption: Adoption,
     recursion: Recursion,
+    has_watched_moved: bool,
     held_loopbacks: HeldLoopbacks,
     pub feed: Feed,
     /// The neighbors that may have paths to remove or to select again, in their turn.
@@ -161,6 +167,7 @@ impl Rib {
             aggregates: Aggregates::default(),
             adoption,
             recursion,
+            has_watched_moved: false,
             held_loopbacks: HeldLoopbacks::default(),
             feed: Feed::default(),
             with_invalid_paths: Rota::default(),
@@ -419,10 +426,34 @@ impl Rib {
     fn follow_underlay(&mut self) {
         let moved = self.recursion.resolve(&underlay(&self.selector, &self.table, &self.hunting));
         for (neighbor, next_hops) in moved {
-            self.selector.invalidate();
-            self.adj_in[neighbor.index()].reselect_behind(&next_hops, &self.table);
-            self.queue_invalid_paths(neighbor);
+            match neighbor {
+                WATCHER => self.has_watched_moved = true,
+                _ => self.next_hops_changed(neighbor, &next_hops),
+            }
         }
+    }
+
+    /// Just these of the neighbor's next hops resolve otherwise than before.
+    pub fn next_hops_changed(&mut self, neighbor: NeighborId, next_hops: &HashSet<NextHop>) {
+        self.selector.invalidate();
+        self.adj_in[neighbor.index()].reselect_behind(next_hops, &self.table);
+        self.queue_invalid_paths(neighbor);
+    }
+
+    /// Follows the route to an address, for as long as the result is held.
+    pub fn watch(&mut self, address: IpAddr) -> NextHop {
+        let next_hop = NextHop::apart(Resolution::Recursive, Some(address));
+        self.recursion.track(
+            WATCHER,
+            &next_hop,
+            &underlay(&self.selector, &self.table, &self.hunting),
+        );
+        next_hop
+    }
+
+    /// Whether the route to any such address has changed since the last call.
+    pub fn take_watched_moved(&mut self) -> bool {
+        std::mem::take(&mut self.has_watched_moved)
     }
 
     fn queue_invalid_paths(&mut self, neighbor: NeighborId) {

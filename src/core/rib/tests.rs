@@ -103,6 +103,7 @@ impl Switch {
                 loopback: false,
                 mtu: None,
                 speed: None,
+                device: Default::default(),
                 table: 254,
             }),
         );

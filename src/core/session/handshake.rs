@@ -45,7 +45,8 @@ impl Session {
         else {
             return true;
         };
-        let can_restart = negotiated.graceful_restart.is_some_and(|it| it.families.any());
+        let can_restart =
+            negotiated.graceful_restart.is_some_and(|it| it.families.any() || it.evpn.is_some());
         can_restart && now - since >= COLLISION_WINDOW
     }
 
@@ -87,7 +88,7 @@ impl Session {
         }
         let (local, remote) = (&ours.capabilities, theirs.capabilities);
         let codec = Codec::negotiate(local, &remote, internal);
-        if !codec.families.any() {
+        if !codec.families.any() && !codec.evpn {
             return Err(Cause::Sent(local.no_common_family()));
         }
         let hold = Duration::from_secs(ours.hold_time.min(theirs.hold_time).into());

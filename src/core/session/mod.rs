@@ -280,11 +280,17 @@ impl Session {
             (State::OpenSent, Message::Open(open)) => self.open_received(now, index, open),
             (State::OpenConfirm, Message::Keepalive) => self.open_confirmed(now, index),
             (State::Established, Message::Keepalive) => {}
-            (State::Established, message @ (Message::Update(_) | Message::RouteRefresh(_))) => {
+            (
+                State::Established,
+                message @ (Message::Update(_) | Message::RouteRefresh(_) | Message::EvpnRefresh),
+            ) => {
                 self.deliver(message);
             }
             // The neighbor has settled on this connection, so there is nothing to yield to.
-            (_, message @ (Message::Update(_) | Message::RouteRefresh(_))) if is_confirmed => {
+            (
+                _,
+                message @ (Message::Update(_) | Message::RouteRefresh(_) | Message::EvpnRefresh),
+            ) if is_confirmed => {
                 self.establish(now, index);
                 self.deliver(message);
             }
@@ -307,6 +313,7 @@ impl Session {
                 self.counters.malformed_updates += u64::from(update.malformed.is_some());
                 self.events.push_back(Event::Update(update));
             }
+            Message::EvpnRefresh => self.events.push_back(Event::EvpnRefresh),
             Message::RouteRefresh(Some(refresh)) => {
                 self.events.push_back(Event::RouteRefresh(refresh));
             }

@@ -30,6 +30,10 @@ pub struct Settings {
 pub struct ConnectionKey(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most are UPDATEs, and a box would allocate for each"
+)]
 pub enum Event {
     /// Connect, and answer with `connected` or `closed`.
     Dial(ConnectionKey),
@@ -41,6 +45,7 @@ pub enum Event {
     Established(ConnectionKey, Box<Negotiated>),
     Update(Update),
     RouteRefresh(RouteRefresh),
+    EvpnRefresh,
     /// The established session has ended.
     Down {
         cause: Cause,

@@ -1,11 +1,15 @@
 //! Sending routes on an established session.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
 use super::MessageCounts;
 use super::connection::Connection;
 use crate::types::{Family, Time};
-use crate::wire::{Attributes, MessageType, NextHopField, PathId, RouteRefresh, TooLarge};
+use crate::wire::{
+    Attributes, EvpnRoute, MessageType, NextHopField, PathId, RouteKey, RouteRefresh, TooLarge,
+};
 
 /// Appends messages to the established connection's output, and counts them.
 pub struct Writer<'a> {
@@ -40,6 +44,30 @@ impl Writer<'_> {
     pub fn end_of_rib(&mut self, family: Family) {
         self.connection.write(self.now, |codec, out| codec.end_of_rib(out, family));
         self.counts.add(MessageType::Update, 1);
+    }
+
+    pub fn announce_evpn(
+        &mut self,
+        attributes: &Attributes,
+        next_hop: IpAddr,
+        routes: &[EvpnRoute],
+    ) -> Result<(), TooLarge> {
+        let count = self
+            .connection
+            .write(self.now, |codec, out| codec.announce_evpn(out, attributes, next_hop, routes))?;
+        self.counts.add(MessageType::Update, count);
+        Ok(())
+    }
+
+    /// With no routes, it is the End-of-RIB marker.
+    pub fn withdraw_evpn(&mut self, keys: &[RouteKey]) {
+        let count = self.connection.write(self.now, |codec, out| codec.withdraw_evpn(out, keys));
+        self.counts.add(MessageType::Update, count);
+    }
+
+    pub fn evpn_refresh(&mut self) {
+        self.connection.write(self.now, |codec, out| codec.evpn_refresh(out));
+        self.counts.add(MessageType::RouteRefresh, 1);
     }
 
     pub fn route_refresh(&mut self, refresh: RouteRefresh) {

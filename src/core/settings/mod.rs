@@ -7,6 +7,7 @@ mod chip;
 mod neighbor;
 mod secret;
 mod steering;
+mod vrf;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -24,6 +25,7 @@ pub use self::secret::Secret;
 pub use self::steering::{
     CapacityFloor, FIRST_PIN_TABLE, MAX_PIN_SETS, MAX_PIN_SOURCES, Pins, Steering,
 };
+pub use self::vrf::{Evpn, MAX_VNI, MAX_VRFS, Vrf};
 use crate::fib::Table;
 use crate::fib::backend::Place;
 use crate::policy::Policy;
@@ -70,6 +72,10 @@ pub struct Config {
     pub announce: Announce,
     /// Sorted by prefix.
     pub aggregates: Vec<Aggregate>,
+    /// Sorted by name. Their neighbors are among `neighbors`.
+    pub vrfs: Vec<Vrf>,
+    /// The VRF in which metrics are served and collectors are dialed.
+    pub management_vrf: Option<String>,
     /// Where to serve Prometheus metrics.
     pub metrics: Option<SocketAddr>,
     /// Sorted by address, each address once.
@@ -259,6 +265,8 @@ impl Config {
             max_paths: 256,
             anchor: None,
             resolve_via_default: false,
+            vrfs: Vec::new(),
+            management_vrf: None,
             offer_rules: true,
             detours: true,
             settle_time: Duration::from_millis(100),

@@ -19,6 +19,11 @@ pub enum Peer {
     /// Whoever sends router advertisements on this port.
     Interface(String),
     Address(IpAddr),
+    /// Tenants may have the same addresses.
+    InVrf {
+        vrf: String,
+        address: IpAddr,
+    },
     LinkLocal {
         interface: String,
         address: Ipv6Addr,
@@ -42,7 +47,15 @@ impl Peer {
     pub fn port_name(&self) -> Option<&str> {
         match self {
             Peer::Interface(name) | Peer::LinkLocal { interface: name, .. } => Some(name),
-            Peer::Address(_) | Peer::Range { .. } => None,
+            Peer::Address(_) | Peer::InVrf { .. } | Peer::Range { .. } => None,
+        }
+    }
+
+    /// Its address, if that is fixed and not link-local.
+    pub fn routable_address(&self) -> Option<IpAddr> {
+        match *self {
+            Peer::Address(address) | Peer::InVrf { address, .. } => Some(address),
+            _ => None,
         }
     }
 }
@@ -52,6 +65,7 @@ impl fmt::Display for Peer {
         match self {
             Peer::Interface(interface) => f.write_str(interface),
             Peer::Address(address) => address.fmt(f),
+            Peer::InVrf { vrf, address } => write!(f, "{address}%{vrf}"),
             Peer::LinkLocal { interface, address } => write!(f, "{address}%{interface}"),
             Peer::Range { prefix, .. } => prefix.fmt(f),
         }
@@ -107,6 +121,8 @@ impl DefaultRoute {
 pub struct Neighbor {
     pub peer: Peer,
     pub role: Role,
+    /// The VRF whose routes it exchanges.
+    pub vrf: Option<String>,
     /// None takes any ASN but our own. Our own makes the session iBGP.
     pub remote_asn: Option<Asn>,
     pub local_as: Option<LocalAs>,
@@ -124,6 +140,7 @@ pub struct Neighbor {
     pub add_path: bool,
     pub passive: bool,
     pub families: PerFamily<bool>,
+    pub evpn: bool,
     pub timers: Timers,
     pub bfd: Option<Bfd>,
     /// With None, an external neighbor gets nothing through and any other everything.
@@ -171,6 +188,8 @@ impl Neighbor {
             expect_host: None,
             local_address: None,
             passive: dynamic,
+            vrf: None,
+            evpn: false,
             families: PerFamily([true; 2]),
             timers: Timers::default(),
             bfd: None,
@@ -218,6 +237,8 @@ impl Neighbor {
             add_path: self.add_path,
             passive: self.passive,
             families: self.families,
+            evpn: self.evpn,
+            vrf: self.vrf.clone(),
             timers: self.timers,
             md5_key: self.md5_key.clone(),
             ttl_security: self.ttl_security,

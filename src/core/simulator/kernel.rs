@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use super::Refusing;
 use crate::fib::backend::{
     Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Place, Refusal, Rule,
-    Snapshot, Target,
+    Snapshot, Target, Tunnel,
 };
 use crate::nexthop::{Address, Gateway, Port, weights};
 use crate::settings::{FIRST_PIN_TABLE, MAX_PIN_SETS};
@@ -22,7 +22,7 @@ const NO_IPV4: &str = "IPv6 routes can not use an IPv4 nexthop";
 
 /// Whether a route there is no pin: it needs no rule of ours, and does not override BGP's.
 pub(super) fn is_ordinary(place: Place) -> bool {
-    !needs_rule(place.table) && place.metric != Place::OVERRIDE_METRIC
+    !needs_rule(place.table) && ![Place::OVERRIDE_METRIC, Place::VRF_METRIC].contains(&place.metric)
 }
 
 fn needs_rule(table: u32) -> bool {
@@ -45,6 +45,7 @@ pub struct Kernel {
     /// By prefix, table and metric.
     routes: BTreeMap<(IpNet, u32, u32), KernelRoute>,
     rules: BTreeSet<Rule>,
+    tunnels: BTreeSet<Tunnel>,
     refusing: Option<Refusing>,
 }
 
@@ -53,6 +54,7 @@ impl Kernel {
     pub fn set_port(&mut self, port: Port) {
         if !port.up {
             self.delete_gateways_on(port.index);
+            self.tunnels.retain(|tunnel| tunnel.port != port.index);
         }
         self.ports.insert(port.index, port);
     }
@@ -105,6 +107,7 @@ impl Kernel {
         self.nexthops.clear();
         self.routes.clear();
         self.rules.clear();
+        self.tunnels.clear();
     }
 
     pub fn apply(&mut self, ops: Vec<Op>) -> Vec<Refusal> {
@@ -129,6 +132,7 @@ impl Kernel {
             nexthops: self.nexthops.iter().map(nexthop).collect(),
             routes: (audit == Audit::Everything).then(|| self.routes.values().copied().collect()),
             rules: self.rules.iter().copied().collect(),
+            tunnels: self.tunnels.iter().map(|&tunnel| (tunnel, true)).collect(),
         }
     }
 
@@ -138,6 +142,10 @@ impl Kernel {
             Some(Target::Nexthop(id)) => self.gateways(id),
             Some(Target::Discard) | None => Vec::new(),
         }
+    }
+
+    pub fn has_route_in(&self, table: u32, prefix: IpNet) -> bool {
+        self.longest_match(prefix, |place| place.table == table).is_some()
     }
 
     /// Where a packet goes once the rules have had their say, with each gateway's weight.
@@ -154,7 +162,11 @@ impl Kernel {
     pub fn group_for(&self, tables: &[u32], to: IpAddr) -> Option<NexthopId> {
         let pinned =
             tables.iter().find_map(|&table| self.longest_match(to.into(), |it| it.table == table));
-        match pinned.or_else(|| self.longest_match(to.into(), |it| !needs_rule(it.table)))? {
+        match pinned.or_else(|| {
+            self.longest_match(to.into(), |it| {
+                !needs_rule(it.table) && it.metric != Place::VRF_METRIC
+            })
+        })? {
             Target::Nexthop(id) => Some(id),
             Target::Discard => None,
         }
@@ -207,6 +219,18 @@ impl Kernel {
                     NexthopKind::Group(members.to_vec(), spread.clone()),
                     mode,
                 )
+            }
+            Op::TunnelGateway { id, gateway, protocol, mode } => {
+                self.ports
+                    .get(&gateway.port)
+                    .filter(|port| port.up)
+                    .ok_or("Carrier for nexthop device is down")?;
+                self.put_nexthop(id, protocol, NexthopKind::Gateway(gateway), mode)
+            }
+            Op::Tunnel { tunnel, .. } | Op::DeleteTunnel(tunnel) => {
+                self.tunnels.retain(|it| (it.port, it.vtep) != (tunnel.port, tunnel.vtep));
+                self.tunnels.extend(matches!(op, Op::Tunnel { .. }).then_some(tunnel));
+                Ok(())
             }
             Op::Rule(rule) => {
                 self.rules.insert(rule);

@@ -202,7 +202,7 @@ impl Drain {
         actions: &mut Actions,
     ) {
         let has_been_told = |neighbor: &Neighbor| match neighbor.is_established() {
-            true => routing.rib.adj_out(neighbor.id).is_reviewed(),
+            true => neighbor.adj_out(routing).is_reviewed(),
             // One that is restarting goes on forwarding through us until it is back.
             false => {
                 !(neighbor.is_restarting()

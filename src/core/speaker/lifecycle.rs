@@ -178,9 +178,7 @@ impl Lifecycle {
     }
 
     fn may_yet_connect(&self, neighbor: &Neighbor) -> bool {
-        self.awaits_absent
-            && (neighbor.location.cabled_port().is_some() || neighbor.location.ends().is_ok())
-            && neighbor.shutdown.is_none()
+        self.awaits_absent && neighbor.may_connect()
     }
 
     /// The tables that a far switch's loopback has to wait for.
@@ -225,7 +223,10 @@ impl Lifecycle {
         let role = neighbor.settings.role;
         // The clients of a reflector that has restarted still hold what the others had sent it.
         let is_below = role == Role::Downlink || role == Role::Client && self.is_warm;
-        if self.phase == Phase::Cold && !is_below || neighbor.bfd.has_failed() {
+        if self.phase == Phase::Cold && !is_below
+            || neighbor.attachment.vrf.is_some()
+            || neighbor.bfd.has_failed()
+        {
             return false;
         }
         match (neighbor.established(), &neighbor.negotiated) {

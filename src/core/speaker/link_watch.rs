@@ -22,7 +22,7 @@ pub(super) fn errors_counted(
 ) {
     for id in neighbors.ids(|_| true) {
         neighbors.run(id, context, |neighbor, context| {
-            let port = neighbor.port(context.routing.ports());
+            let port = neighbor.port(context.routing.ports_in(neighbor.attachment.vrf));
             if let Some(&received) = port.and_then(|port| counters.ports.get(&port.name)) {
                 neighbor.health.counters_read(context.now, received);
             }
@@ -150,7 +150,12 @@ fn set_quarantined(neighbor: &mut Neighbor, is_out: bool, context: &mut Context)
     neighbor.is_quarantined = is_out;
     neighbor.quarantines += u64::from(is_out);
     let name = Some(neighbor.name.as_str());
-    let link = describe(neighbor, context.now, context.routing.ports(), context.drains);
+    let link = describe(
+        neighbor,
+        context.now,
+        context.routing.ports_in(neighbor.attachment.vrf),
+        context.drains,
+    );
     match link.quarantine_text() {
         Some(text) => context.actions.warn(Topic::Quarantine, name, text),
         None => context.actions.note(Topic::Quarantine, name, "back in use"),

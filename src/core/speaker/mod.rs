@@ -23,6 +23,7 @@ mod redistribution;
 mod report;
 mod routing;
 mod static_routes;
+mod tenants;
 #[cfg(test)]
 mod tests;
 pub mod watch;
@@ -36,16 +37,17 @@ use self::discovery::Discovery;
 use self::drain::Drain;
 use self::event::{Action, ConnectionId, Drains, Event, Exit, Start};
 use self::lifecycle::Lifecycle;
-use self::neighbors::{Context, Neighbors, NodeState};
+use self::neighbors::{Context, Markers, Neighbors, NodeState};
 use self::redistribution::Redistribution;
 pub use self::report::Report;
 use self::routing::Routing;
+use self::tenants::{Owner, TenantRestart};
 use self::watch::{LocalEntry, Watch};
 use crate::fib::backend::Place;
 use crate::fpm::record::Record;
 use crate::nexthop::{Address, Port};
 use crate::settings::{self, Config};
-use crate::types::{Endpoints, IfIndex, Time};
+use crate::types::{Endpoints, IfIndex, NeighborId, Time};
 
 pub struct Speaker {
     config: Arc<Config>,
@@ -54,6 +56,7 @@ pub struct Speaker {
     routing: Routing,
     redistribution: Redistribution,
     lifecycle: Lifecycle,
+    tenant_restart: TenantRestart,
     drain: Drain,
     adaptive_weights: AdaptiveWeights,
     bmp: Bmp,
@@ -71,6 +74,7 @@ impl Speaker {
             neighbors: Neighbors::new(now, start.seed),
             discovery: Discovery::default(),
             lifecycle: Lifecycle::new(now, &config, start.warm, &mut routing, &mut actions),
+            tenant_restart: TenantRestart::new(now, &config, is_warm),
             redistribution: Redistribution::new(config.clone(), &mut routing),
             drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
             adaptive_weights: AdaptiveWeights::default(),
@@ -81,6 +85,10 @@ impl Speaker {
             actions,
         };
         speaker.bmp.configure(&speaker.config, &mut speaker.routing.rib);
+        speaker.reassign_ports(now);
+        if speaker.tenant_restart.is_over() {
+            speaker.routing.tenants.end_hold(now, &mut speaker.routing.fib);
+        }
         for entry in start.local_entries {
             speaker.handle(now, Event::LocalEntry { entry, present: true });
         }
@@ -193,16 +201,60 @@ impl Speaker {
     }
 
     fn port_changed(&mut self, now: Time, index: IfIndex, port: Option<Port>) {
-        if let Some(change) = self.routing.set_port(index, port) {
+        let has_other_vrfs =
+            self.routing.tenants.note_port(now, index, port.as_ref(), &mut self.routing.fib);
+        self.assign_port(now, index, port);
+        match has_other_vrfs {
+            true => self.reassign_ports(now),
+            false => self.routing.tenants.follow_devices(&mut self.routing.fib),
+        }
+    }
+
+    /// Gives the port to its rightful owner. One that changes hands takes its addresses along.
+    fn assign_port(&mut self, now: Time, index: IfIndex, port: Option<Port>) {
+        let present = self.routing.owner_of(index);
+        let rightful = port.as_ref().map(|port| self.routing.tenants.rightful_owner(port));
+        let mut addresses = Vec::new();
+        if let Some((owner, ports)) = present.filter(|&(owner, _)| Some(owner) != rightful) {
+            addresses.extend(ports.addresses_of(index));
+            self.set_port(now, owner, index, None);
+        }
+        if let Some(owner) = rightful {
+            self.set_port(now, owner, index, port);
+            addresses.into_iter().for_each(|address| self.address_changed(now, address, true));
+        }
+    }
+
+    /// The VRFs, or their devices, have changed.
+    fn reassign_ports(&mut self, now: Time) {
+        let all = self
+            .routing
+            .ports_by_owner()
+            .flat_map(|(owner, ports)| ports.iter().map(move |it| (owner, it)));
+        let misplaced =
+            all.filter(|(owner, port)| self.routing.tenants.rightful_owner(port) != *owner);
+        for port in Vec::from_iter(misplaced.map(|(_, port)| port.clone())) {
+            self.assign_port(now, port.index, Some(port));
+        }
+        self.routing.tenants.follow_devices(&mut self.routing.fib);
+    }
+
+    fn set_port(&mut self, now: Time, owner: Owner, index: IfIndex, port: Option<Port>) {
+        if let Some(change) = self.routing.set_port(owner, index, port) {
             self.with_neighbors(now, |all, context| all.port_changed(&change, context));
-            self.redistribution.port_changed(index, &change.addresses, &mut self.routing);
+            if owner == Owner::Fabric {
+                self.redistribution.port_changed(index, &change.addresses, &mut self.routing);
+            }
         }
     }
 
     fn address_changed(&mut self, now: Time, address: Address, present: bool) {
-        self.routing.set_address(address, present);
+        let owner = self.routing.owner_of(address.port).map_or(Owner::Fabric, |(owner, _)| owner);
+        self.routing.set_address(owner, address, present);
         self.with_neighbors(now, |all, context| all.address_changed(&address, context));
-        self.redistribution.address_changed(address, &mut self.routing);
+        if owner == Owner::Fabric {
+            self.redistribution.address_changed(address, &mut self.routing);
+        }
     }
 
     /// Takes an incoming connection. `None` means that it should just be dropped.
@@ -219,11 +271,25 @@ impl Speaker {
     /// The bytes to write next. Report how many were taken with [`Speaker::sent`], and call again
     /// until there are none.
     pub fn transmit(&mut self, now: Time, connection: ConnectionId) -> &[u8] {
-        let id = connection.neighbor;
-        let may_end = self.neighbors.owes_end_of_rib(id)
-            && self.lifecycle.allows_end_of_rib(id, &self.neighbors, &self.routing);
+        let may_end = self.may_end(connection.neighbor);
         self.with_neighbors(now, |all, context| all.fill_output(connection, may_end, context));
         self.neighbors.output(connection)
+    }
+
+    /// Which End-of-RIB markers may follow the neighbor's table now.
+    fn may_end(&self, id: NeighborId) -> Markers {
+        let (neighbors, routing) = (&self.neighbors, &self.routing);
+        let owed = neighbors.owed_markers(id);
+        let has_tenant_routes =
+            || neighbors[id].attachment.vrf.is_none() || self.tenant_restart.is_over();
+        Markers {
+            unicast: owed.unicast
+                && has_tenant_routes()
+                && self.lifecycle.allows_end_of_rib(id, neighbors, routing),
+            evpn: owed.evpn
+                && !self.lifecycle.node_state().is_exiting
+                && self.tenant_restart.allows_evpn_end_of_rib(id, neighbors, routing),
+        }
     }
 
     pub fn sent(&mut self, now: Time, connection: ConnectionId, count: usize) {
@@ -249,6 +315,7 @@ impl Speaker {
             &mut self.routing,
             &mut self.actions,
         );
+        self.tenant_restart.advance(now, &self.neighbors, &mut self.routing);
         if self.routing.chip.fpm.as_ref().is_some_and(|fpm| fpm.awaits_table()) {
             let heard = self.lifecycle.heard(&self.neighbors, &self.routing);
             self.routing.chip.fpm.iter_mut().for_each(|fpm| fpm.heard(now, heard));
@@ -259,7 +326,7 @@ impl Speaker {
         self.routing.release_memory(&mut self.actions);
 
         let mut ending = self.neighbors.ready_for_end_of_rib(&self.routing);
-        ending.retain(|&id| self.lifecycle.allows_end_of_rib(id, &self.neighbors, &self.routing));
+        ending.retain(|&id| self.may_end(id).any());
         self.with_neighbors(now, |all, context| {
             all.request_writes(ending, context);
             all.free_retired(context);
@@ -284,6 +351,7 @@ impl Speaker {
             self.lifecycle.next_deadline(&self.config),
             self.drain.next_deadline(&self.config, &self.neighbors),
             self.drain.start_deadline(),
+            self.tenant_restart.next_deadline(),
             self.adaptive_weights.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
@@ -298,6 +366,7 @@ impl Speaker {
         let old = std::mem::replace(&mut self.config, config.clone());
         self.is_between_clients = config.is_between_clients();
         self.routing.configure(now, config.clone());
+        self.reassign_ports(now);
         self.redistribution.configure(config.clone(), &mut self.routing);
         self.with_neighbors(now, |all, context| all.reconfigure(&old, context));
         self.drain.reconfigure(&old, &config);
@@ -375,6 +444,7 @@ impl Speaker {
     /// What operators can ask.
     pub fn report(&self, now: Time) -> Report<'_> {
         Report {
+            vrf: None,
             now,
             is_converged: self.is_converged(),
             config: &self.config,
@@ -391,6 +461,7 @@ impl Speaker {
     /// what follows from that.
     pub fn is_converged(&self) -> bool {
         self.lifecycle.has_started()
+            && self.tenant_restart.is_over()
             && !self.redistribution.is_rescanning()
             && self.routing.is_settled()
             && self.neighbors.have_exchanged_tables(&self.routing)
@@ -418,8 +489,9 @@ impl Speaker {
 
     /// Each port, with its addresses.
     pub fn ports(&self) -> impl Iterator<Item = (&Port, Vec<Address>)> {
-        let ports = self.routing.ports();
-        ports.iter().map(|port| (port, ports.addresses_of(port.index).collect()))
+        self.routing.ports_by_owner().flat_map(|(_, ports)| {
+            ports.iter().map(|port| (port, ports.addresses_of(port.index).collect()))
+        })
     }
 
     /// The settings of the neighbor that a connection belongs to.

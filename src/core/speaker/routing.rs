@@ -19,6 +19,7 @@ use super::default_conditions::DefaultConditions;
 use super::discards::Discards;
 use super::event::{Action, Offload, Start, Topic};
 use super::static_routes::StaticRoutes;
+use super::tenants::{Attachment, Owner, Tenants, VrfId};
 use crate::fib::backend::{Audit, KernelNexthop, Refusal};
 use crate::fib::{self, Fib, Request, Table};
 use crate::fpm::{self, Sources};
@@ -55,10 +56,11 @@ pub(super) struct Routing {
     pub static_routes: StaticRoutes,
     pub default_conditions: DefaultConditions,
     pub chip: Chip,
+    pub tenants: Tenants,
     sets: NextHopSets,
     seed: u64,
     /// The gateways that have failed with each lost neighbor, until no route names them any more.
-    invalidated: BTreeMap<NeighborId, Vec<Gateway>>,
+    invalidated: BTreeMap<Attachment, Vec<Gateway>>,
     refusal_warnings: WarningLimit,
     /// Of the table, since memory was last given back.
     largest_size: usize,
@@ -165,6 +167,7 @@ impl Routing {
             config: config.clone(),
             pace,
             is_frozen: false,
+            tenants: Tenants::new(config.clone(), pace, sets.clone(), &ports, &fib),
             ports,
             next_hops: NextHops::default(),
             rib: Rib::new(rib_settings(&config), pace, sets.clone(), adopted),
@@ -206,8 +209,9 @@ impl Routing {
         self.static_routes = StaticRoutes::new(config.clone(), self.sets.clone());
         self.pins.configure(now, &config.steering.pins, &mut self.fib);
         self.discards.configure(&config);
+        self.tenants.configure(now, config.clone(), &mut self.fib);
         self.fib.retain(now, |table, prefix| {
-            table == Table::Main
+            matches!(table, Table::Main | Table::Vrf(_))
                 || self.static_routes.has(table, prefix)
                 || self.pins.has(table, prefix)
                 || self.discards.has(table, prefix)
@@ -239,6 +243,31 @@ impl Routing {
         &self.ports
     }
 
+    /// Those of a VRF, or with `None` of the fabric.
+    pub fn ports_in(&self, vrf: Option<VrfId>) -> &Ports {
+        vrf.map_or(&self.ports, |id| &self.tenants[id].ports)
+    }
+
+    pub fn rib_in(&self, vrf: Option<VrfId>) -> &Rib {
+        vrf.map_or(&self.rib, |id| &self.tenants[id].rib)
+    }
+
+    pub fn rib_in_mut(&mut self, vrf: Option<VrfId>) -> &mut Rib {
+        match vrf {
+            Some(id) => &mut self.tenants[id].rib,
+            None => &mut self.rib,
+        }
+    }
+
+    pub fn ports_by_owner(&self) -> impl Iterator<Item = (Owner, &Ports)> {
+        std::iter::once((Owner::Fabric, &self.ports)).chain(self.tenants.ports())
+    }
+
+    /// Whose the port is at present, with all that owner's ports.
+    pub fn owner_of(&self, index: IfIndex) -> Option<(Owner, &Ports)> {
+        self.ports_by_owner().find(|(_, ports)| ports.get(index).is_some())
+    }
+
     pub fn next_hops(&self) -> &NextHops {
         &self.next_hops
     }
@@ -251,8 +280,52 @@ impl Routing {
         }
     }
 
+    /// The same in a VRF, or with `None` in the fabric.
+    fn with_next_hops_in(
+        &mut self,
+        vrf: Option<VrfId>,
+        change: impl FnOnce(&mut NextHops, &Ports),
+    ) {
+        let Some(vrf) = vrf.map(|id| &mut self.tenants[id]) else {
+            return self.with_next_hops(change);
+        };
+        change(&mut vrf.next_hops, &vrf.ports);
+        vrf.follow_next_hops();
+    }
+
     /// Returns the change, if there is one.
-    pub fn set_port(&mut self, index: IfIndex, new: Option<Port>) -> Option<PortChange> {
+    pub fn set_port(
+        &mut self,
+        owner: Owner,
+        index: IfIndex,
+        new: Option<Port>,
+    ) -> Option<PortChange> {
+        let ports = match owner {
+            Owner::Fabric => return self.set_fabric_port(index, new),
+            Owner::Tenant(id) => &mut self.tenants[id].ports,
+            Owner::Nobody => &mut self.tenants.unowned_ports,
+        };
+        let addresses = Vec::from_iter(ports.addresses_of(index));
+        let old = ports.replace(index, new.clone());
+        if let Owner::Tenant(id) = owner {
+            // A port that goes down also loses the entries of its tunnels.
+            let has_tunnels = self.tenants[id].overlay.end().is_some_and(|end| end.port == index);
+            if self.fib.has_gateway_on(index) {
+                self.fib.request_audit(if has_tunnels {
+                    Audit::Everything
+                } else {
+                    Audit::Nexthops
+                });
+            }
+            self.tenants[id].follow_ports(
+                addresses.iter().flat_map(|it| it.prefixes()).collect(),
+                &self.config,
+            );
+        }
+        (old != new).then_some(PortChange { old, new, addresses })
+    }
+
+    fn set_fabric_port(&mut self, index: IfIndex, new: Option<Port>) -> Option<PortChange> {
         // Linux drops nexthops with a carrier, and IPv6 discard routes with the loopback, and tells
         // nobody. Either may have gone and come back since the last notification.
         let has_discards = !self.config.aggregates.is_empty()
@@ -270,15 +343,32 @@ impl Routing {
         self.ports_changed(&addresses);
         let old = self.ports.replace(index, new.clone());
         self.with_next_hops(NextHops::port_changed);
+        self.tenants.follow_vteps(&self.ports, &mut self.fib);
         self.fib.configure(fib_settings(&self.config, &self.ports, self.pace));
         Some(PortChange { old, new, addresses })
     }
 
-    pub fn set_address(&mut self, address: Address, present: bool) {
+    pub fn set_address(&mut self, owner: Owner, address: Address, present: bool) {
+        let ports = match owner {
+            Owner::Fabric => &mut self.ports,
+            Owner::Tenant(id) => &mut self.tenants[id].ports,
+            Owner::Nobody => &mut self.tenants.unowned_ports,
+        };
         match present {
-            true => self.ports.add_address(address),
-            false => self.ports.remove_address(address),
+            true => ports.add_address(address),
+            false => ports.remove_address(address),
         }
+        match owner {
+            Owner::Fabric => self.fabric_address_changed(address),
+            Owner::Tenant(id) => {
+                self.tenants[id].follow_ports(address.prefixes().collect(), &self.config)
+            }
+            Owner::Nobody => {}
+        }
+    }
+
+    fn fabric_address_changed(&mut self, address: Address) {
+        self.tenants.follow_vteps(&self.ports, &mut self.fib);
         self.with_next_hops(|next_hops, ports| next_hops.address_changed(ports, &address));
         self.ports_changed(&[address]);
         if self.config.kernel.preferred_source.0.contains(&Some(address.local)) {
@@ -297,29 +387,53 @@ impl Routing {
 
     // Neighbors.
 
-    pub fn set_link(&mut self, neighbor: NeighborId, link: Link) {
-        self.with_next_hops(|next_hops, ports| next_hops.set_link(neighbor, link, ports));
+    /// Makes room for a neighbor. One in a VRF has empty Adj-RIBs in the main RIB too.
+    pub fn add_neighbor(&mut self, neighbor: NeighborId, vrf: Option<&str>) -> Attachment {
+        self.rib.add_neighbor(neighbor);
+        let vrf = vrf.map(|name| self.tenants.named(name).expect("a neighbor's VRF is configured"));
+        Attachment { vrf, id: vrf.map_or(neighbor, |id| self.tenants[id].add_member(neighbor)) }
+    }
+
+    pub fn remove_neighbor(&mut self, neighbor: Attachment) {
+        if let Some(vrf) = neighbor.vrf {
+            self.tenants[vrf].remove_member(neighbor.id);
+        }
+    }
+
+    pub fn set_link(&mut self, neighbor: Attachment, link: Link) {
+        self.with_next_hops_in(neighbor.vrf, |next_hops, ports| {
+            next_hops.set_link(neighbor.id, link, ports)
+        });
     }
 
     pub fn receive(
         &mut self,
-        from: NeighborId,
+        from: Attachment,
         sender: &Rc<Sender>,
         families: PerFamily<bool>,
         update: &Update,
     ) {
-        let mut resolve = |from, field| self.next_hops.track(from, field, &self.ports);
-        self.rib.receive(from, sender, families, update, &mut resolve);
+        let (rib, next_hops, ports) = match from.vrf.map(|id| &mut self.tenants[id]) {
+            Some(vrf) => (&mut vrf.rib, &mut vrf.next_hops, &vrf.ports),
+            None => (&mut self.rib, &mut self.next_hops, &self.ports),
+        };
+        rib.receive(from.id, sender, families, update, &mut |from, field| {
+            next_hops.track(from, field, ports)
+        });
     }
 
     /// Stops forwarding to the neighbor at once, and removes its paths a slice at a time.
     ///
     /// This is the local repair: one request to the kernel takes the neighbor's gateway out of
     /// every group, however many routes there are.
-    pub fn lose_neighbor(&mut self, now: Time, neighbor: NeighborId, actions: &mut Actions) {
-        self.with_next_hops(|next_hops, _| next_hops.remove_link(neighbor));
+    pub fn lose_neighbor(&mut self, now: Time, neighbor: Attachment, actions: &mut Actions) {
+        let mut failed = Vec::new();
+        self.with_next_hops_in(neighbor.vrf, |next_hops, _| {
+            next_hops.remove_link(neighbor.id);
+            failed = next_hops.take_failed();
+        });
         let kept = self.static_routes.gateways(&self.ports);
-        for (neighbor, gateway) in self.next_hops.take_failed() {
+        for (_, gateway) in failed {
             if kept.contains(&gateway) {
                 continue;
             }
@@ -327,15 +441,20 @@ impl Routing {
             self.chip.fpm.iter_mut().for_each(|fpm| fpm.invalidate(gateway));
             self.invalidated.entry(neighbor).or_default().push(gateway);
         }
-        self.rib.stop_advertising(neighbor);
+        let rib = self.rib_in_mut(neighbor.vrf);
+        rib.stop_advertising(neighbor.id);
         let families_to_keep = PerFamily([false; 2]);
-        self.rib.mark_stale(neighbor, families_to_keep);
+        rib.mark_stale(neighbor.id, families_to_keep);
         self.write_to_kernel(now, actions);
     }
 
     /// Whether no route refers to a lost neighbor any more.
-    pub fn is_rid_of(&self, neighbor: NeighborId) -> bool {
-        !self.rib.adj_in(neighbor).is_flushing() && !self.invalidated.contains_key(&neighbor)
+    pub fn is_rid_of(&self, neighbor: Attachment) -> bool {
+        !self.is_flushing(neighbor) && !self.invalidated.contains_key(&neighbor)
+    }
+
+    fn is_flushing(&self, neighbor: Attachment) -> bool {
+        self.rib_in(neighbor.vrf).adj_in(neighbor.id).is_flushing()
     }
 
     // The work.
@@ -350,15 +469,17 @@ impl Routing {
         let mut around =
             AroundRib { now, ports, next_hops, fib, pins, discards, default_conditions, chip };
         self.rib.work(now, &mut around);
+        self.tenants.work(now, &mut self.rib, &self.ports, &mut self.fib);
         self.report_installations(now);
         self.pins.work(now, self.pace.slice, &self.rib, &mut self.fib, name_of);
         self.discards.work(now, self.pace.slice, &self.rib, &mut self.fib);
 
         // Until the pins and the recursive paths have followed, they may name a gateway that has failed.
         if !self.pins.has_work() && !self.rib.is_following_underlay() {
-            let flushed =
-                self.invalidated.extract_if(.., |&id, _| !self.rib.adj_in(id).is_flushing());
-            for gateway in flushed.flat_map(|(_, gateways)| gateways) {
+            let flushed = Vec::from_iter(
+                self.invalidated.keys().copied().filter(|&it| !self.is_flushing(it)),
+            );
+            for gateway in flushed.iter().filter_map(|it| self.invalidated.remove(it)).flatten() {
                 self.fib.revalidate(gateway);
                 self.chip.fpm.iter_mut().for_each(|fpm| fpm.revalidate(gateway));
             }
@@ -389,6 +510,10 @@ impl Routing {
                 }
                 Some((Table::Main, prefix, _)) => {
                     (prefix, self.chip.installation(&prefix, &self.fib))
+                }
+                Some((Table::Vrf(table), prefix, installation)) => {
+                    self.tenants.set_installation(now, table, &prefix, installation);
+                    continue;
                 }
                 Some(_) => continue,
                 None => match self.chip.poll_report() {
@@ -435,7 +560,7 @@ impl Routing {
             }
             self.fib.set_needed_gateways(needed);
         }
-        let busy = !self.is_frozen && self.rib.is_busy();
+        let busy = !self.is_frozen && (self.rib.is_busy() || self.tenants.is_busy());
         while let Some(request) = self.fib.plan(now, busy) {
             actions.push(match request {
                 Request::Apply(ops) => {
@@ -517,6 +642,11 @@ impl Routing {
         }
     }
 
+    /// A neighbor that has come to have something to be sent.
+    pub fn poll_woken(&mut self) -> Option<NeighborId> {
+        self.rib.poll_woken().or_else(|| self.tenants.poll_woken())
+    }
+
     /// Whether routes are being selected, and by the present policies.
     pub fn is_selecting(&self) -> bool {
         !self.is_frozen && !self.rib.is_reimporting()
@@ -529,6 +659,7 @@ impl Routing {
     /// Whether another turn would get further at once.
     pub fn has_work(&self) -> bool {
         let can_select = self.rib.has_work()
+            || self.tenants.has_work()
             || self.fib.has_reports()
             || self.chip.has_reports()
             || self.has_routes_to_derive();
@@ -538,14 +669,17 @@ impl Routing {
     /// Whether the data planes and the Adj-RIBs-Out hold all that follows from the paths.
     pub fn is_settled(&self) -> bool {
         self.rib.is_settled()
+            && self.tenants.is_settled()
+            && !self.tenants.is_holding()
             && !self.has_routes_to_derive()
             && self.fib.is_right()
             && self.chip.is_right()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let rib = if self.is_frozen { None } else { self.rib.next_deadline() };
-        [rib, self.fib.next_deadline(), self.chip.next_deadline(self.is_frozen)]
+        let [rib, tenants] = [self.rib.next_deadline(), self.tenants.next_deadline()]
+            .map(|it| it.filter(|_| !self.is_frozen));
+        [rib, tenants, self.fib.next_deadline(), self.chip.next_deadline(self.is_frozen)]
             .into_iter()
             .flatten()
             .min()

@@ -28,6 +28,7 @@ fn leaf_after_close() -> (Speaker, Endpoints) {
         loopback: false,
         mtu: None,
         speed: None,
+        device: Default::default(),
         table: 254,
     };
     let start = Start {

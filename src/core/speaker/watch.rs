@@ -32,6 +32,8 @@ pub struct Watch {
     /// The table whose routes are redistributed.
     pub table: Option<u32>,
     pub hosts: bool,
+    /// The ARP, ND and FDB entries of tunnels have to be guarded.
+    pub tunnels: bool,
     /// The driver that is sent other programs' routes.
     pub hops_for: Option<SocketAddr>,
     /// Sorted.
@@ -48,6 +50,7 @@ impl Watch {
         Watch {
             table: config.announce.kernel.as_ref().map(|from| from.table),
             hosts: config.announce.hosts.is_some(),
+            tunnels: config.vrfs.iter().any(|vrf| vrf.evpn.is_some()),
             hops_for: config.fpm_address(),
             networks: config.networks.as_slice().into(),
             ours: earlier.into_iter().chain([place]).collect(),

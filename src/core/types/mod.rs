@@ -195,6 +195,9 @@ impl<T> std::ops::IndexMut<Family> for PerFamily<T> {
     }
 }
 
+/// An Ethernet address.
+pub type Mac = [u8; 6];
+
 /// The kernel's index of a network interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct IfIndex(pub u32);
@@ -203,7 +206,7 @@ pub struct IfIndex(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Endpoints {
     /// The scope of link-local addresses. When dialling and for BFD, `None` means multihop. For an
-    /// accepted connection, it is `None` unless that is link-local.
+    /// accepted connection, it is `None` unless that is link-local or in a VRF.
     pub port: Option<IfIndex>,
     pub local: IpAddr,
     pub remote: IpAddr,

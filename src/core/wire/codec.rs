@@ -3,6 +3,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::as_path::Width;
+use super::evpn;
 use super::frame::{HEADER, MAX_EXTENDED_MESSAGE, MAX_MESSAGE, frame};
 use super::nlri::{UNICAST, afi};
 use super::{AddPath, Capabilities, ErrorCode, MessageType, Notification, RouteRefresh};
@@ -12,6 +13,7 @@ use crate::types::PerFamily;
 pub struct Codec {
     /// Routes of other families are ignored.
     pub families: PerFamily<bool>,
+    pub evpn: bool,
     pub four_byte_asn: bool,
     /// An iBGP session.
     pub internal: bool,
@@ -25,6 +27,7 @@ impl Default for Codec {
     fn default() -> Self {
         Codec {
             families: PerFamily([true; 2]),
+            evpn: false,
             four_byte_asn: true,
             internal: false,
             sends_extended: false,
@@ -38,6 +41,7 @@ impl Codec {
     pub fn negotiate(ours: &Capabilities, theirs: &Capabilities, internal: bool) -> Self {
         Codec {
             families: PerFamily::from_fn(|family| ours.families[family] && theirs.families[family]),
+            evpn: ours.evpn && theirs.evpn,
             four_byte_asn: ours.four_byte_asn && theirs.four_byte_asn,
             internal,
             sends_extended: ours.extended_message && theirs.extended_message,
@@ -63,6 +67,13 @@ impl Codec {
         frame(out, MessageType::RouteRefresh, |out| {
             out.put_u16(afi(refresh.family));
             out.put_slice(&[refresh.kind as u8, UNICAST]);
+        });
+    }
+
+    pub fn evpn_refresh(&self, out: &mut BytesMut) {
+        frame(out, MessageType::RouteRefresh, |out| {
+            out.put_u16(evpn::AFI);
+            out.put_slice(&[0, evpn::SAFI]);
         });
     }
 

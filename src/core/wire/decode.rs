@@ -1,5 +1,6 @@
 //! Takes messages off a stream of bytes. UPDATEs, the hard part, are in `decode_update`.
 
+use super::evpn;
 use super::frame::{HEADER, MARKER, MAX_EXTENDED_MESSAGE, MAX_MESSAGE};
 use super::nlri::family_of;
 use super::{
@@ -45,6 +46,11 @@ impl Codec {
                 Message::Notification(Notification::with_data(ErrorCode(*code, *subcode), data))
             }
             (MessageType::Notification, _) => return Err(bad_length()),
+            (MessageType::RouteRefresh, &[high, low, 0, evpn::SAFI, ..])
+                if self.evpn && u16::from_be_bytes([high, low]) == evpn::AFI =>
+            {
+                Message::EvpnRefresh
+            }
             (MessageType::RouteRefresh, _) => Message::RouteRefresh(self.decode_refresh(message)?),
         }))
     }

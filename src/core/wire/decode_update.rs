@@ -15,7 +15,7 @@ use super::frame::HEADER;
 use super::{
     Aggregator, AsPath, Codec, Community, ErrorCode, ErrorHandling, ExtendedCommunity,
     LargeCommunity, Malformed, NextHopField, Notification, Origin, Parsed, PathId, RareAttributes,
-    UnknownAttribute, Update, UpdateError, nlri, parse_all,
+    UnknownAttribute, Update, UpdateError, evpn, nlri, parse_all,
 };
 use crate::types::{Asn, Family, RouterId};
 
@@ -40,6 +40,7 @@ pub(super) fn decode(codec: &Codec, message: &[u8]) -> Result<Update, Notificati
     reader.read_attributes(attributes);
     if !is_bare || reader.attribute_count > 1 {
         reader.update.end_of_rib = None;
+        reader.update.evpn.iter_mut().for_each(|evpn| evpn.is_end_of_rib = false);
     }
     reader.announce(Family::Ipv4, reader.next_hop, announced, code::NEXT_HOP);
     reader.finish(message)
@@ -239,6 +240,18 @@ impl<'a> Reader<'a> {
             let next_hop = NextHopField::decode(next_hop, family)?;
             let nlri = Nlri::decode(self.codec, prefixes, family)?;
             self.announce(family, next_hop, nlri, code::MP_REACH_NLRI);
+        } else if self.is_evpn(afi, safi) {
+            let (next_hop, announced) = (evpn::decode_next_hop(next_hop)?, evpn::decode(prefixes)?);
+            if next_hop.is_none() {
+                self.fault(
+                    ErrorHandling::Withdraw,
+                    ErrorCode::INVALID_NEXT_HOP,
+                    code::MP_REACH_NLRI,
+                    &[],
+                );
+            }
+            let update = self.update.evpn.get_or_insert_default();
+            (update.next_hop, update.announced) = (next_hop, announced);
         }
         Some(())
     }
@@ -250,8 +263,16 @@ impl<'a> Reader<'a> {
             let nlri = Nlri::decode(self.codec, prefixes, family)?;
             self.update.withdrawn.extend(nlri.prefixes);
             self.update.path_ids.withdrawn.extend(nlri.path_ids);
+        } else if self.is_evpn(afi, safi) {
+            let withdrawn = evpn::decode(prefixes)?.into_iter().map(|route| route.key).collect();
+            let update = self.update.evpn.get_or_insert_default();
+            (update.withdrawn, update.is_end_of_rib) = (withdrawn, prefixes.is_empty());
         }
         Some(())
+    }
+
+    fn is_evpn(&self, afi: u16, safi: u8) -> bool {
+        self.codec.evpn && (afi, safi) == (evpn::AFI, evpn::SAFI)
     }
 
     fn family(&self, afi: u16, safi: u8) -> Option<Family> {
@@ -303,6 +324,9 @@ impl<'a> Reader<'a> {
                 update.withdrawn.extend(&prefixes);
                 update.announced.clear();
                 update.path_ids.withdrawn.append(&mut update.path_ids.announced);
+                if let Some(evpn) = &mut update.evpn {
+                    evpn.withdrawn.extend(evpn.announced.drain(..).map(|route| route.key));
+                }
             }
             // With nothing to withdraw, the prefixes may be what we failed to find (RFC 7606 5.2).
             ErrorHandling::Withdraw | ErrorHandling::Reset => {

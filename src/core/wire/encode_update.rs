@@ -128,7 +128,11 @@ impl Codec {
     }
 
     /// In the order of their type codes (RFC 4271 5).
-    fn encode_attributes(&self, attributes: &Attributes, next_hop: Option<Ipv4Addr>) -> Vec<u8> {
+    pub(super) fn encode_attributes(
+        &self,
+        attributes: &Attributes,
+        next_hop: Option<Ipv4Addr>,
+    ) -> Vec<u8> {
         let none = RareAttributes::default();
         let rare = attributes.rare.as_deref().unwrap_or(&none);
         let mut writer = Writer { out: Vec::with_capacity(128), rare };
@@ -251,7 +255,7 @@ fn family_field(family: Family) -> [u8; 3] {
 }
 
 /// Appends a two-byte length and what `write` appends.
-fn with_length(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
+pub(super) fn with_length(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
     let start = out.len();
     out.put_u16(0);
     write(out);

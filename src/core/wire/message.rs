@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::{Attributes, Malformed, MessageType, NextHopField, Notification, Open};
+use super::{Attributes, EvpnUpdate, Malformed, MessageType, NextHopField, Notification, Open};
 use crate::types::Family;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum Message {
     Keepalive,
     /// None for a family or subtype that is not in use, which is to be ignored.
     RouteRefresh(Option<RouteRefresh>),
+    /// A request for the EVPN routes.
+    EvpnRefresh,
 }
 
 impl Message {
@@ -23,7 +25,7 @@ impl Message {
             Message::Update(_) => MessageType::Update,
             Message::Notification(_) => MessageType::Notification,
             Message::Keepalive => MessageType::Keepalive,
-            Message::RouteRefresh(_) => MessageType::RouteRefresh,
+            Message::RouteRefresh(_) | Message::EvpnRefresh => MessageType::RouteRefresh,
         }
     }
 }
@@ -37,6 +39,7 @@ pub struct Update {
     /// Each list is of one family, and not empty.
     pub announced: SmallVec<[(NextHopField, Vec<IpNet>); 1]>,
     pub path_ids: PathIds,
+    pub evpn: Option<Box<EvpnUpdate>>,
     pub end_of_rib: Option<Family>,
     /// What was wrong with it, for the log.
     pub malformed: Option<Box<Malformed>>,

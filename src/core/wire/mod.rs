@@ -9,6 +9,7 @@ mod community;
 mod decode;
 mod decode_update;
 mod encode_update;
+mod evpn;
 mod frame;
 mod malformed;
 mod message;
@@ -24,6 +25,7 @@ pub use attributes::{Aggregator, Attributes, Origin, RareAttributes, UnknownAttr
 pub use codec::Codec;
 pub use community::{Community, ExtendedCommunity, LargeCommunity};
 pub use encode_update::TooLarge;
+pub use evpn::{Details, EvpnRoute, EvpnUpdate, RouteDistinguisher, RouteKey, RouteTarget};
 pub use frame::MessageType;
 pub use malformed::{ErrorHandling, Malformed, UpdateError};
 pub use message::{Message, PathId, PathIds, RefreshKind, RouteRefresh, Update};

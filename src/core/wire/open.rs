@@ -6,6 +6,7 @@ use nom::multi::{length_data, many0};
 use nom::number::complete::{be_u8, be_u16, be_u32};
 
 use super::as_path::Width;
+use super::evpn;
 use super::frame::frame;
 use super::nlri::{UNICAST, afi, family_of};
 use super::{ErrorCode, MessageType, Notification, Parsed, parse_all};
@@ -48,6 +49,8 @@ pub struct Open {
 pub struct Capabilities {
     /// RFC 4760. A speaker that names no family at all speaks IPv4.
     pub families: PerFamily<bool>,
+    /// RFC 7432.
+    pub evpn: bool,
     /// RFC 6793.
     pub four_byte_asn: bool,
     /// RFC 8950: it takes IPv4 routes with an IPv6 next hop.
@@ -77,6 +80,8 @@ pub struct GracefulRestart {
     pub families: PerFamily<bool>,
     /// The F bits: those of `families` that it went on forwarding.
     pub forwarding: PerFamily<bool>,
+    /// The same for EVPN: `None` unless its routes should be kept, and then its F bit.
+    pub evpn: Option<bool>,
 }
 
 /// RFC 7911: the families in which a speaker sends, and takes, several paths to one prefix.
@@ -124,6 +129,7 @@ impl Open {
         match code {
             MULTIPROTOCOL => {
                 let (afi, _, safi) = parse_all((be_u16, be_u8, be_u8), value)?;
+                capabilities.evpn |= (afi, safi) == (evpn::AFI, evpn::SAFI);
                 if let Some(family) = family_of(afi, safi) {
                     capabilities.families[family] = true;
                 }
@@ -220,7 +226,8 @@ impl Capabilities {
 
     fn encode_families(&self) -> Vec<u8> {
         let capability = |family| [MULTIPROTOCOL, 4, 0, afi(family) as u8, 0, UNICAST];
-        self.families.iter().flat_map(capability).collect()
+        let evpn = self.evpn.then_some([MULTIPROTOCOL, 4, 0, evpn::AFI as u8, 0, evpn::SAFI]);
+        self.families.iter().map(capability).chain(evpn).flatten().collect()
     }
 }
 
@@ -242,6 +249,8 @@ impl GracefulRestart {
             if let Some(family) = family_of(afi, safi) {
                 restart.families[family] = true;
                 restart.forwarding[family] = flags & Self::FORWARDING != 0;
+            } else if (afi, safi) == (evpn::AFI, evpn::SAFI) {
+                restart.evpn = Some(flags & Self::FORWARDING != 0);
             }
         }
         Some(restart)
@@ -257,6 +266,10 @@ impl GracefulRestart {
         for family in self.families.iter() {
             out.put_u16(afi(family));
             out.extend([UNICAST, u8::from(self.forwarding[family]) * Self::FORWARDING]);
+        }
+        if let Some(forwarding) = self.evpn {
+            out.put_u16(evpn::AFI);
+            out.extend([evpn::SAFI, u8::from(forwarding) * Self::FORWARDING]);
         }
         out
     }

@@ -4,6 +4,7 @@
 //! at a time, queues notifications without bound and drops those about nexthops.
 
 pub mod address;
+pub mod link;
 pub mod message;
 pub mod neighbor;
 pub mod nexthop;
@@ -11,6 +12,7 @@ pub mod route;
 pub mod rule;
 #[cfg(test)]
 mod tests;
+pub mod tunnel;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};

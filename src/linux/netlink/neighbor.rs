@@ -14,11 +14,19 @@ use super::message::{Message, Request, address, attributes, family_code, write_f
 /// The size of `struct ndmsg`.
 pub const HEADER: usize = 12;
 
+/// Names the bridge whose table holds an entry. The libc crate lacks it for musl.
+pub const NDA_MASTER: u16 = 9;
+
 pub struct Entry {
     pub port: IfIndex,
     pub address: IpAddr,
     pub mac: Option<[u8; 6]>,
     pub state: NeighbourState,
+}
+
+pub fn header(family: u8, port: IfIndex, state: u16, flags: u8) -> [u8; HEADER] {
+    let ([a, b, c, d], [low, high]) = (port.0.to_ne_bytes(), state.to_ne_bytes());
+    [family, 0, 0, 0, a, b, c, d, low, high, flags, 0]
 }
 
 pub fn attribute(message: Message<'_>, wanted: u16) -> Option<&[u8]> {
@@ -45,10 +53,8 @@ pub fn dump<T>(netlink: &mut Netlink, keep: impl Fn(Entry) -> Option<T>) -> io::
 
 /// Makes a permanent entry, or with no MAC address deletes one.
 pub fn put(out: &mut Vec<u8>, gateway: Gateway, mac: Option<[u8; 6]>) {
-    let mut header = [0; HEADER];
-    header[0] = family_code(Family::of_address(gateway.address));
-    header[4..8].copy_from_slice(&gateway.port.0.to_ne_bytes());
-    header[8..10].copy_from_slice(&libc::NUD_PERMANENT.to_ne_bytes());
+    let family = family_code(Family::of_address(gateway.address));
+    let header = header(family, gateway.port, libc::NUD_PERMANENT, 0);
     let mut request = match mac {
         Some(_) => Request::new(out, libc::RTM_NEWNEIGH, write_flags(Mode::Replace), &header),
         None => Request::new(out, libc::RTM_DELNEIGH, 0, &header),

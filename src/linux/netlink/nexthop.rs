@@ -27,6 +27,7 @@ const NHA_RES_GROUP_BUCKETS: u16 = 1;
 const NHA_RES_GROUP_IDLE_TIMER: u16 = 2;
 const NHA_RES_GROUP_UNBALANCED_TIMER: u16 = 3;
 const NEXTHOP_GRP_TYPE_RES: u16 = 1;
+const RTNH_F_ONLINK: u32 = 4;
 
 /// A member that joins a resilient group gets the buckets that have been idle for a second, and
 /// its whole share after a minute. In hundredths of a second.
@@ -50,7 +51,24 @@ fn flags(mode: Mode) -> libc::c_int {
 }
 
 pub fn put_gateway(out: &mut Vec<u8>, id: NexthopId, gateway: Gateway, protocol: u8, mode: Mode) {
-    let header = header(family_code(Family::of_address(gateway.address)), protocol);
+    put_with_flags(out, id, gateway, protocol, mode, 0);
+}
+
+/// For a gateway that is on no subnet of its port.
+pub fn put_onlink(out: &mut Vec<u8>, id: NexthopId, gateway: Gateway, protocol: u8, mode: Mode) {
+    put_with_flags(out, id, gateway, protocol, mode, RTNH_F_ONLINK);
+}
+
+fn put_with_flags(
+    out: &mut Vec<u8>,
+    id: NexthopId,
+    gateway: Gateway,
+    protocol: u8,
+    mode: Mode,
+    of_nexthop: u32,
+) {
+    let mut header = header(family_code(Family::of_address(gateway.address)), protocol);
+    header[4..].copy_from_slice(&of_nexthop.to_ne_bytes());
     Request::new(out, RTM_NEWNEXTHOP, flags(mode), &header)
         .u32(NHA_ID, id.0)
         .u32(NHA_OIF, gateway.port.0)

@@ -15,7 +15,7 @@ use schedule::Schedule;
 use socket2::{Protocol, SockFilter, Socket, Type};
 
 use super::datagram;
-use super::monitor::Mac;
+use fabric_core::types::Mac;
 
 /// Longer than any advertisement: one may not be fragmented (RFC 6980).
 const LONGEST_PACKET: usize = 16 << 10;

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use crate::linux::monitor::Mac;
+use fabric_core::types::Mac;
 
 pub const SOLICITATION: u8 = 133;
 pub const ADVERTISEMENT: u8 = 134;

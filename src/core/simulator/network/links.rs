@@ -88,7 +88,7 @@ impl Network {
         self.report_ports(cable);
     }
 
-    fn report_ports(&mut self, cable: CableId) {
+    pub(super) fn report_ports(&mut self, cable: CableId) {
         for (switch, port) in self.cables[cable].ends.clone() {
             self.switches[switch].kernel.set_port(port.clone());
             self.notify(switch, Event::Port(port));

@@ -72,6 +72,14 @@ pub enum Change {
     CountErrors(SwitchId, ErrorCounters),
     /// A switchdev driver flags a route.
     Flag(SwitchId, IpNet, Offload),
+    /// A port with no cable, such as a VRF or a VXLAN device, appears or changes.
+    Device(SwitchId, Port),
+    /// The port of this cable joins the VRF that has the table. Linux sets it down and up for that.
+    Enslave {
+        switch: SwitchId,
+        cable: CableId,
+        table: u32,
+    },
 }
 
 /// What the fabric has done since it was last asked.
@@ -191,8 +199,16 @@ impl Network {
                 }
                 let index = IfIndex(switch.ports.len() as u32);
                 let (name, table) = (plug.port, MAIN_TABLE);
-                let port =
-                    Port { index, name, up: false, loopback: false, mtu: None, speed: None, table };
+                let port = Port {
+                    index,
+                    name,
+                    up: false,
+                    loopback: false,
+                    mtu: None,
+                    device: Default::default(),
+                    speed: None,
+                    table,
+                };
                 switch.kernel.set_port(port.clone());
                 for address in plug.addresses {
                     switch.kernel.add_address(Address::plain(index, address));
@@ -212,6 +228,7 @@ impl Network {
                 loopback: true,
                 mtu: None,
                 speed: None,
+                device: Default::default(),
                 table: MAIN_TABLE,
             });
             for address in addresses {
@@ -248,6 +265,18 @@ impl Network {
             Change::Silence(cable) => self.set_cable(cable, false, true),
             Change::Mend(cable) => self.set_cable(cable, false, false),
             Change::Blink(cable) => self.blink(cable),
+            Change::Device(switch, port) => {
+                self.switches[switch].kernel.set_port(port.clone());
+                self.notify(switch, Event::Port(port));
+            }
+            Change::Enslave { switch, cable, table } => {
+                let Wire { cut, silent, .. } = self.cables[cable];
+                self.set_cable(cable, true, false);
+                let ends = self.cables[cable].ends.iter_mut().filter(|end| end.0 == switch);
+                ends.for_each(|(_, port)| port.table = table);
+                self.report_ports(cable);
+                self.set_cable(cable, cut, silent);
+            }
             Change::PowerOff(switch) => {
                 self.set_power(switch, false);
                 self.end_daemon(switch, false);

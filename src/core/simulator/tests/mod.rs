@@ -14,6 +14,7 @@ mod quarantine;
 mod reflection;
 mod story;
 mod switchdev;
+mod tenants;
 
 use std::sync::Arc;
 use std::time::Duration;

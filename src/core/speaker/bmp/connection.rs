@@ -95,7 +95,9 @@ impl Connection {
         settings: &Collector,
         rib: &Rib,
     ) -> Option<Monitored> {
-        let (key, negotiated) = neighbor.session.established()?;
+        // A collector would take a tenant's routes for the fabric's.
+        let (key, negotiated) =
+            neighbor.session.established().filter(|_| neighbor.attachment.vrf.is_none())?;
         let (ends, transport) = (neighbor.location.ends().ok()?, neighbor.session.transport(key));
         let is_taken = self.sessions.values().any(|it| it.peer.address == ends.remote);
         let peer = Peer {

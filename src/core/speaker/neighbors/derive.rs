@@ -1,10 +1,12 @@
 //! What a neighbor's settings come to for its session, for import and for export.
 
 use super::context::Context;
+use crate::evpn;
 use crate::rib::{ExportSettings, ImportSettings};
 use crate::session::{self, Negotiated};
 use crate::settings::{self, Peer};
-use crate::types::{Endpoints, Family, NeighborId, PerFamily};
+use crate::speaker::tenants::Attachment;
+use crate::types::{Endpoints, Family, PerFamily};
 use crate::wire::{AddPath, Capabilities, GracefulRestart};
 
 /// `was_up` says that this process has had a session with the neighbor before.
@@ -26,6 +28,7 @@ pub(super) fn session(
         } else {
             PerFamily::default()
         },
+        evpn: settings.evpn.then_some(node.has_kept_forwarding || was_up),
     });
     session::Settings {
         asn: settings.local_as.map_or(config.asn, |local| local.asn),
@@ -38,8 +41,9 @@ pub(super) fn session(
         send_hold,
         capabilities: Capabilities {
             families,
+            evpn: settings.evpn,
             four_byte_asn: true,
-            extended_next_hop: !matches!(peer, Peer::Address(address) if address.is_ipv4()),
+            extended_next_hop: !peer.routable_address().is_some_and(|it| it.is_ipv4()),
             extended_message: true,
             route_refresh: true,
             enhanced_route_refresh: false,
@@ -70,16 +74,22 @@ pub(super) fn import(
 }
 
 pub(super) fn export(
-    id: NeighborId,
+    at: Attachment,
     settings: &settings::Neighbor,
     ends: Endpoints,
     session: &Negotiated,
     drained: bool,
     context: &Context,
 ) -> ExportSettings {
-    let before =
-        context.routing.rib.adj_out(id).settings().map(|it| it.next_hops).unwrap_or_default();
-    let next_hops = context.routing.ports().own_next_hops(ends, session.extended_next_hop, before);
+    let before = context
+        .routing
+        .rib_in(at.vrf)
+        .adj_out(at.id)
+        .settings()
+        .map(|it| it.next_hops)
+        .unwrap_or_default();
+    let next_hops =
+        context.routing.ports_in(at.vrf).own_next_hops(ends, session.extended_next_hop, before);
     ExportSettings {
         role: settings.role,
         asn: session.asn,
@@ -101,6 +111,27 @@ pub(super) fn export(
             originates_default(settings, family, context)
         }),
     }
+}
+
+/// The drain of a link says nothing about a tenant's routes, so only that of the node counts.
+pub(super) fn evpn_export(
+    settings: &settings::Neighbor,
+    session: &Negotiated,
+    context: &Context,
+) -> evpn::ExportSettings {
+    let config = context.config;
+    evpn::ExportSettings {
+        role: settings.role,
+        asn: session.asn,
+        internal: settings.is_internal(session.asn, config.asn),
+        local_asn: settings.local_as.map_or(config.asn, |local| local.asn),
+        check_peer_asn_in_path: settings.check_peer_asn_in_path,
+        drained: config.drained || context.drains.node || context.node.starts_drained,
+    }
+}
+
+pub(super) fn identity(context: &Context) -> evpn::Identity {
+    evpn::Identity { asn: context.config.asn, router_id: context.config.router_id }
 }
 
 fn originates_default(settings: &settings::Neighbor, family: Family, context: &Context) -> bool {

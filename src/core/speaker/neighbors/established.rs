@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use crate::evpn;
 use crate::rib::{Sender, Updates};
 use crate::session::{ConnectionKey, Writer};
 use crate::types::{Family, PerFamily, Time};
@@ -16,6 +17,19 @@ const SILENCE: Duration = Duration::from_secs(3);
 /// One that never falls silent is given this long.
 const LONGEST_TABLE: Duration = Duration::from_secs(60);
 
+/// A choice among the End-of-RIB markers. Those of IPv4 and IPv6 go together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Markers {
+    pub unicast: bool,
+    pub evpn: bool,
+}
+
+impl Markers {
+    pub fn any(self) -> bool {
+        self.unicast || self.evpn
+    }
+}
+
 pub struct Established {
     pub(super) key: ConnectionKey,
     pub(super) sender: Rc<Sender>,
@@ -25,7 +39,9 @@ pub struct Established {
     /// The families whose End-of-RIB has yet to come.
     awaited: PerFamily<bool>,
     has_sent_table: bool,
-    pub(super) is_owed_end_of_rib: bool,
+    awaits_evpn: bool,
+    has_sent_evpn: bool,
+    pub(super) owed: Markers,
     /// An `Action::Writable` is outstanding.
     pub(super) is_write_requested: bool,
 }
@@ -36,6 +52,7 @@ impl Established {
         key: ConnectionKey,
         sender: Sender,
         families: PerFamily<bool>,
+        evpn: bool,
     ) -> Established {
         Established {
             key,
@@ -44,8 +61,10 @@ impl Established {
             since: now,
             last_update: now,
             awaited: families,
-            has_sent_table: false,
-            is_owed_end_of_rib: true,
+            has_sent_table: !families.any(),
+            awaits_evpn: evpn,
+            has_sent_evpn: !evpn,
+            owed: Markers { unicast: true, evpn },
             is_write_requested: false,
         }
     }
@@ -57,6 +76,20 @@ impl Established {
 
     pub fn awaits_end_of_rib(&self) -> bool {
         self.awaited.any()
+    }
+
+    pub fn has_sent_evpn_table(&self) -> bool {
+        self.has_sent_evpn
+    }
+
+    pub fn awaits_evpn_end_of_rib(&self) -> bool {
+        self.awaits_evpn
+    }
+
+    /// Returns whether it was still awaited.
+    pub(super) fn evpn_end_of_rib_received(&mut self) -> bool {
+        self.has_sent_evpn = true;
+        std::mem::take(&mut self.awaits_evpn)
     }
 
     pub(super) fn update_received(&mut self, now: Time) {
@@ -71,16 +104,37 @@ impl Established {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        (!self.has_sent_table).then(|| (self.last_update + SILENCE).min(self.since + LONGEST_TABLE))
+        (!self.has_sent_table || !self.has_sent_evpn)
+            .then(|| (self.last_update + SILENCE).min(self.since + LONGEST_TABLE))
     }
 
     pub(super) fn tick(&mut self, now: Time) {
-        self.has_sent_table |= self.next_deadline().is_some_and(|at| at <= now);
+        if self.next_deadline().is_some_and(|at| at <= now) {
+            (self.has_sent_table, self.has_sent_evpn) = (true, true);
+        }
     }
 
-    pub(super) fn write_end_of_rib(&mut self, writer: &mut Writer) {
-        self.is_owed_end_of_rib = false;
-        self.families.iter().for_each(|family| writer.end_of_rib(family));
+    /// Writes those of `markers` that are still owed.
+    pub(super) fn write_end_of_rib(&mut self, markers: Markers, writer: &mut Writer) {
+        if markers.unicast && std::mem::take(&mut self.owed.unicast) {
+            self.families.iter().for_each(|family| writer.end_of_rib(family));
+        }
+        if markers.evpn && std::mem::take(&mut self.owed.evpn) {
+            writer.withdraw_evpn(&[]);
+        }
+    }
+}
+
+pub(super) fn write_evpn_updates(updates: evpn::Updates, writer: &mut Writer) {
+    let mut withdrawn = updates.withdrawn;
+    for (attributes, next_hop, routes) in updates.announced {
+        if writer.announce_evpn(&attributes, next_hop, &routes).is_err() {
+            // RFC 8654 4: an earlier announcement must not stand in its place.
+            withdrawn.extend(routes.into_iter().map(|route| route.key));
+        }
+    }
+    if !withdrawn.is_empty() {
+        writer.withdraw_evpn(&withdrawn);
     }
 }
 

@@ -67,7 +67,8 @@ impl Helper {
         }
         let forwarding = new.graceful_restart.unwrap_or_default().forwarding;
         let kept = PerFamily::from_fn(|family| new.families[family] && forwarding[family]);
-        if old.asn != new.asn || !kept.any() {
+        let keeps_evpn = new.graceful_restart.is_some_and(|it| it.evpn == Some(true));
+        if old.asn != new.asn || !kept.any() && !keeps_evpn {
             return Comeback::LostForwarding;
         }
         self.stale_until = Some(*self.limit.get_or_insert(deadline));

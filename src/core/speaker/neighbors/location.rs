@@ -77,7 +77,7 @@ impl Location {
     /// Whether the address is or could be our end of the session.
     pub(super) fn could_use(&self, address: &Address, settings: &settings::Neighbor) -> bool {
         settings.local_address.or(self.local_in_use) == Some(address.local)
-            || matches!(self.peer, Peer::Address(remote) if address.subnet.contains(&remote))
+            || self.peer.routable_address().is_some_and(|remote| address.subnet.contains(&remote))
             || settings.multihop.is_some()
                 && self.ends().ok().is_none_or(|ends| ends.local == address.local)
     }
@@ -132,7 +132,7 @@ impl Location {
             (&Peer::Address(remote), None) if settings.multihop.is_some() => self
                 .multihop_end(ports, settings, router_id, remote)
                 .map(|local| Endpoints { port: None, local, remote }),
-            (&Peer::Address(remote), None) => self
+            (&Peer::Address(remote) | &Peer::InVrf { address: remote, .. }, None) => self
                 .numbered_end(ports, settings, remote, has_routes)
                 .map(|(port, local)| ends(port, local, remote)),
             (_, None) => Err("a range is not a neighbor".into()),

@@ -19,10 +19,12 @@ use std::ops::Index;
 use slab::Slab;
 
 pub use self::context::{Context, NodeState};
+pub use self::established::Markers;
 use self::location::Location;
 pub use self::neighbor::Neighbor;
 use super::event::{ConnectionId, Topic};
 use super::routing::{PortChange, Routing};
+use super::tenants::Owner;
 use crate::bfd::BfdChange;
 use crate::nexthop::{Address, Gateway, Port};
 use crate::rib::Links;
@@ -118,7 +120,7 @@ impl Neighbors {
         }
         self.has_changed |= self[id].health.sign() != sign;
         self.set_timer(id, context);
-        match self[id].established().is_some_and(|it| it.is_owed_end_of_rib) {
+        match self[id].established().is_some_and(|it| it.owed.any()) {
             true => self.owed_end_of_rib.insert(id),
             false => self.owed_end_of_rib.remove(&id),
         };
@@ -138,7 +140,9 @@ impl Neighbors {
         }
         if let Event::Update(update) = event {
             self.last_update = context.now;
-            if context.routing.rib.adoption().waiting_count() > 0 {
+            if context.routing.rib.adoption().waiting_count() > 0
+                && self[id].attachment.vrf.is_none()
+            {
                 self.confirm_adopted(id, update, context.routing);
             }
         }
@@ -215,9 +219,11 @@ impl Neighbors {
             self.made,
             self.seed,
         );
-        let neighbor = Neighbor::new(context.now, id, settings.clone(), location, session);
+        let attachment = context.routing.add_neighbor(id, settings.vrf.as_deref());
+        let neighbor =
+            Neighbor::new(context.now, id, attachment, settings.clone(), location, session);
         self.slots.insert(Slot { neighbor, timer: None });
-        context.routing.rib.add_neighbor(id);
+
         self.change(id, context, |neighbor, context| {
             neighbor.reconcile(context);
             act(neighbor)
@@ -254,7 +260,8 @@ impl Neighbors {
         id: NeighborId,
     ) -> Option<&'a settings::Neighbor> {
         let peer = &self[id].location.peer;
-        let own = config.neighbor(peer);
+        // One that moves to another VRF is another neighbor.
+        let own = config.neighbor(peer).filter(|it| it.vrf == self[id].settings.vrf);
         let (None, &Peer::Address(address)) = (own, peer) else { return own };
         // When a range's cap is lowered, those with the lowest ids keep their places.
         let (range, max) = config.range_for(address)?;
@@ -268,9 +275,16 @@ impl Neighbors {
     }
 
     /// Frees the slots of the retired neighbors that no route refers to any more.
-    pub fn free_retired(&mut self, context: &Context) {
-        for id in self.retired.extract_if(.., |&id| context.routing.is_rid_of(id)) {
-            if let Some(at) = self.slots.remove(id.index()).timer {
+    pub fn free_retired(&mut self, context: &mut Context) {
+        let (slots, routing) = (&self.slots, &*context.routing);
+        let is_rid_of = |&id: &NeighborId| {
+            routing.is_rid_of(slots[id.index()].neighbor.attachment)
+                && routing.tenants.evpn.received_count(id) == 0
+        };
+        for id in Vec::from_iter(self.retired.extract_if(.., is_rid_of)) {
+            let Slot { neighbor, timer } = self.slots.remove(id.index());
+            context.routing.remove_neighbor(neighbor.attachment);
+            if let Some(at) = timer {
                 self.timers.remove(&(at, id));
             }
         }
@@ -305,7 +319,11 @@ impl Neighbors {
     }
 
     pub fn address_changed(&mut self, address: &Address, context: &mut Context) {
-        let port = context.routing.ports().get(address.port).cloned();
+        let port = context
+            .routing
+            .owner_of(address.port)
+            .and_then(|(_, it)| it.get(address.port))
+            .cloned();
         self.reconcile_where(context, |it| {
             port.as_ref().is_some_and(|port| it.location.is_on(port))
                 || it.location.could_use(address, &it.settings)
@@ -323,7 +341,7 @@ impl Neighbors {
         });
         if let Some(id) = unnumbered
             && self[id].location.router() != Some(router)
-            && !context.routing.ports().has_on(port, router.into())
+            && !context.routing.ports_in(self[id].attachment.vrf).has_on(port, router.into())
         {
             self.change(id, context, |it, context| it.router_advertised(router, context.actions));
         }
@@ -336,8 +354,15 @@ impl Neighbors {
     }
 
     /// Gives an incoming connection to its neighbor. `None` means that it should just be dropped.
+    ///
+    /// Its port, if it has one, tells which VRF it has come to.
     pub fn accept(&mut self, ends: Endpoints, context: &mut Context) -> Option<ConnectionId> {
-        if let (None, Some(port), IpAddr::V6(router)) = (self.caller(ends), ends.port, ends.remote)
+        let owner = ends
+            .port
+            .and_then(|port| context.routing.owner_of(port))
+            .map_or(Owner::Fabric, |it| it.0);
+        if let (None, Some(port), IpAddr::V6(router)) =
+            (self.caller(ends, owner), ends.port, ends.remote)
             && is_link_local(ends.remote)
         {
             // Its connection shows where it is as well as an advertisement would.
@@ -346,11 +371,11 @@ impl Neighbors {
         let now = context.now;
         let may_call =
             |it: &settings::Neighbor| it.local_address.is_none_or(|local| local == ends.local);
-        match (self.caller(ends), self.range_with_room(ends.remote, context.config)) {
+        match (self.caller(ends, owner), self.range_with_room(ends.remote, context.config)) {
             (Some(id), _) if may_call(&self[id].settings) => {
                 self.run(id, context, |it, _| it.accept(now, ends.local))
             }
-            (None, Some(range)) if may_call(range) => {
+            (None, Some(range)) if may_call(range) && owner == Owner::Fabric => {
                 let location = Location::new(Peer::Address(ends.remote), Some(ends.local));
                 self.add(range, location, context, |it| it.accept(now, ends.local))
             }
@@ -361,11 +386,14 @@ impl Neighbors {
         }
     }
 
-    fn caller(&self, call: Endpoints) -> Option<NeighborId> {
+    fn caller(&self, call: Endpoints, owner: Owner) -> Option<NeighborId> {
         let is_at = |ends: Endpoints| {
             ends.remote == call.remote && (ends.port == call.port || !is_link_local(call.remote))
         };
-        self.find(|neighbor| neighbor.location.ends().is_ok_and(is_at))
+        self.find(|it| {
+            it.location.ends().is_ok_and(is_at)
+                && it.attachment.vrf.map_or(Owner::Fabric, Owner::Tenant) == owner
+        })
     }
 
     /// The dynamic range that takes a new neighbor at this address.
@@ -405,14 +433,19 @@ impl Neighbors {
 
     /// Asks the caller to write to these neighbors, and to all whose Adj-RIB-Out has changed.
     pub fn request_writes(&mut self, ids: Vec<NeighborId>, context: &mut Context) {
-        for id in ids.into_iter().chain(std::iter::from_fn(|| context.routing.rib.poll_woken())) {
+        for id in ids.into_iter().chain(std::iter::from_fn(|| context.routing.poll_woken())) {
             if let Some(slot) = self.slots.get_mut(id.index()) {
                 slot.neighbor.request_write(context.actions);
             }
         }
     }
 
-    pub fn fill_output(&mut self, connection: ConnectionId, may_end: bool, context: &mut Context) {
+    pub fn fill_output(
+        &mut self,
+        connection: ConnectionId,
+        may_end: Markers,
+        context: &mut Context,
+    ) {
         let ConnectionId { neighbor: id, key } = connection;
         if self.get(id).is_some()
             && self.run(id, context, |it, context| it.fill_output(key, may_end, context))
@@ -425,19 +458,21 @@ impl Neighbors {
         self.get(connection.neighbor).map_or(&[], |it| it.session.output(connection.key))
     }
 
-    pub fn owes_end_of_rib(&self, id: NeighborId) -> bool {
-        self.owed_end_of_rib.contains(&id)
+    pub fn owed_markers(&self, id: NeighborId) -> Markers {
+        self.get(id).and_then(Neighbor::established).map(|it| it.owed).unwrap_or_default()
     }
 
+    /// For the fabric's own routes.
     pub fn owe_any_end_of_rib(&self) -> bool {
-        !self.owed_end_of_rib.is_empty()
+        self.owed_end_of_rib
+            .iter()
+            .any(|&id| self.owed_markers(id).unicast && self[id].attachment.vrf.is_none())
     }
 
     /// Those that have been sent our whole table, but not End-of-RIB.
     pub fn ready_for_end_of_rib(&self, routing: &Routing) -> Vec<NeighborId> {
-        let is_ready = |&id: &NeighborId| {
-            !self[id].bfd.has_failed() && routing.rib.adj_out(id).is_up_to_date()
-        };
+        let is_ready =
+            |&id: &NeighborId| !self[id].bfd.has_failed() && self[id].is_up_to_date(routing);
         self.owed_end_of_rib.iter().copied().filter(is_ready).collect()
     }
 
@@ -516,7 +551,7 @@ impl Neighbors {
     pub fn have_exchanged_tables(&self, routing: &Routing) -> bool {
         self.iter().all(|neighbor| {
             neighbor.established().is_none_or(|it| {
-                it.has_sent_table() && routing.rib.adj_out(neighbor.id).is_up_to_date()
+                it.has_sent_table() && it.has_sent_evpn_table() && neighbor.is_up_to_date(routing)
             })
         })
     }
@@ -527,7 +562,7 @@ impl Neighbors {
         if !config.steering.needs_bandwidths() {
             return links;
         }
-        for neighbor in self.iter() {
+        for neighbor in self.iter().filter(|it| it.attachment.vrf.is_none()) {
             let bits = neighbor.bandwidth().map_or(0, Speed::bits);
             links.in_use += if neighbor.has_routes() { bits } else { 0 };
             if let Some(session) = &neighbor.negotiated {

@@ -8,19 +8,21 @@ use super::bfd::BfdClient;
 use super::context::Context;
 use super::derive;
 use super::diagnosis::Diagnosis;
-use super::established::{self, Established};
+use super::established::{self, Established, Markers};
 use super::helper::{Comeback, Helper};
 use super::location::Location;
 use crate::api::same_host;
 use crate::bfd::BfdChange;
 use crate::nexthop::{Link, Port, Ports};
 use crate::quarantine::LinkHealth;
-use crate::rib::Sender;
+use crate::rib::{AdjRibIn, AdjRibOut, Rib, Sender};
 use crate::session::{Cause, ConnectionKey, Event, Negotiated, Session, State};
 use crate::settings::{self, Config, Peer};
 use crate::speaker::actions::{Actions, WarningLimit};
 use crate::speaker::discovery::Need;
 use crate::speaker::event::{Action, ConnectionId, Drains, Topic};
+use crate::speaker::routing::Routing;
+use crate::speaker::tenants::Attachment;
 use crate::types::{Family, NeighborId, PerFamily, Role, Speed, Time};
 use crate::wire::{ErrorCode, Notification, RefreshKind, RouteRefresh, Update};
 
@@ -41,6 +43,7 @@ fn cease(code: ErrorCode) -> Cause {
 
 pub struct Neighbor {
     pub id: NeighborId,
+    pub attachment: Attachment,
     pub name: String,
     pub settings: settings::Neighbor,
     pub location: Location,
@@ -73,12 +76,14 @@ impl Neighbor {
     pub(super) fn new(
         now: Time,
         id: NeighborId,
+        attachment: Attachment,
         settings: settings::Neighbor,
         location: Location,
         session: Session,
     ) -> Neighbor {
         Neighbor {
             id,
+            attachment,
             name: location.peer.to_string(),
             settings,
             location,
@@ -125,6 +130,35 @@ impl Neighbor {
 
     pub fn port<'a>(&self, ports: &'a Ports) -> Option<&'a Port> {
         ports.get(self.location.last_port()?)
+    }
+
+    /// Whether nothing that we know of keeps it from having a session.
+    pub fn may_connect(&self) -> bool {
+        (self.location.cabled_port().is_some() || self.location.ends().is_ok())
+            && self.shutdown.is_none()
+    }
+
+    pub fn adj_in<'a>(&self, routing: &'a Routing) -> &'a AdjRibIn {
+        routing.rib_in(self.attachment.vrf).adj_in(self.attachment.id)
+    }
+
+    pub fn adj_out<'a>(&self, routing: &'a Routing) -> &'a AdjRibOut {
+        routing.rib_in(self.attachment.vrf).adj_out(self.attachment.id)
+    }
+
+    /// Whether it has been told all that can be decided now.
+    pub fn is_up_to_date(&self, routing: &Routing) -> bool {
+        self.adj_out(routing).is_up_to_date() && routing.tenants.evpn.is_up_to_date(self.id)
+    }
+
+    /// The RIB that has its routes, and its id there.
+    fn rib<'a>(&self, context: &'a mut Context) -> (&'a mut Rib, NeighborId) {
+        (context.routing.rib_in_mut(self.attachment.vrf), self.attachment.id)
+    }
+
+    fn resend(&self, families: PerFamily<bool>, context: &mut Context) {
+        let (rib, id) = self.rib(context);
+        rib.resend(id, families);
     }
 
     pub fn is_dynamic(&self) -> bool {
@@ -176,7 +210,7 @@ impl Neighbor {
         match self.is_retired {
             true => self.location.clear(),
             false => self.location.update(
-                context.routing.ports(),
+                context.routing.ports_in(self.attachment.vrf),
                 &self.settings,
                 context.config.router_id,
                 self.has_routes(),
@@ -191,7 +225,8 @@ impl Neighbor {
                 }
                 Err(reason) => reason.to_owned(),
             };
-            let old_port = old.port.and_then(|port| context.routing.ports().get(port));
+            let old_port =
+                old.port.and_then(|port| context.routing.ports_in(self.attachment.vrf).get(port));
             if old_port.is_some_and(|port| !port.up) {
                 self.health.failed(context.now);
             }
@@ -253,25 +288,33 @@ impl Neighbor {
                 None
             },
         };
-        context.routing.set_link(self.id, link);
+        context.routing.set_link(self.attachment, link);
         let drained = self.is_drained(context.drains) || self.is_quarantined;
         let import = derive::import(&self.settings, drained, context);
-        context.routing.rib.set_import(self.id, import);
+        let (rib, id) = self.rib(context);
+        rib.set_import(id, import);
         if self.bfd.has_failed() {
             return;
         }
         let drained = context.node.starts_drained
             || self.is_sent_drained_routes(context.config, context.drains);
-        let export = derive::export(self.id, &self.settings, ends, session, drained, context);
-        context.routing.rib.set_export(self.id, export);
+        let export =
+            derive::export(self.attachment, &self.settings, ends, session, drained, context);
+        let (rib, id) = self.rib(context);
+        rib.set_export(id, export);
         if self.established().is_some_and(Established::has_sent_table) {
-            context.routing.rib.allow_detours(self.id);
+            rib.allow_detours(id);
+        }
+        if session.codec.evpn && self.is_established() {
+            let export = derive::evpn_export(&self.settings, session, context);
+            context.routing.tenants.evpn.set_export(self.id, export);
         }
     }
 
     fn drop_routes(&mut self, context: &mut Context) {
         self.helper.end();
-        context.routing.lose_neighbor(context.now, self.id, context.actions);
+        context.routing.tenants.evpn.session_ended(self.id, false);
+        context.routing.lose_neighbor(context.now, self.attachment, context.actions);
     }
 
     // The session's events.
@@ -291,8 +334,9 @@ impl Neighbor {
             Event::Established(key, ref negotiated) => self.session_up(key, negotiated, context),
             Event::Update(ref update) => self.update_received(update, context),
             Event::RouteRefresh(RouteRefresh { family, kind: RefreshKind::Request }) => {
-                context.routing.rib.resend(self.id, PerFamily::from_fn(|other| other == family));
+                self.resend(PerFamily::from_fn(|other| other == family), context);
             }
+            Event::EvpnRefresh => context.routing.tenants.evpn.resend(self.id),
             Event::Down { ref cause, graceful } => self.session_down(cause, graceful, context),
             Event::Failed(ref cause) if cause.code().is_some() => {
                 context.actions.warn(
@@ -312,8 +356,11 @@ impl Neighbor {
         if let Some(old) = self.negotiated.replace(session.clone()) {
             let deadline =
                 context.now + context.config.graceful_restart.unwrap_or_default().stale_time;
-            let rib = &mut context.routing.rib;
-            if self.helper.session_returned(self.id, &old, session, deadline, rib)
+            if session.graceful_restart.is_none_or(|it| it.evpn != Some(true)) {
+                context.routing.tenants.evpn.expire_stale(self.id);
+            }
+            let (rib, id) = self.rib(context);
+            if self.helper.session_returned(id, &old, session, deadline, rib)
                 == Comeback::LostForwarding
             {
                 self.drop_routes(context);
@@ -332,7 +379,8 @@ impl Neighbor {
             address: ends.remote,
             port: ends.port,
         };
-        self.established = Some(Established::new(context.now, key, sender, session.families));
+        self.established =
+            Some(Established::new(context.now, key, sender, session.families, session.codec.evpn));
         (self.since, self.has_warned_of_second_router) = (context.now, false);
 
         let host = session.hostname.clone().unwrap_or(ends.remote.to_string());
@@ -350,14 +398,17 @@ impl Neighbor {
                 format!("expected {expected}, found {found}"),
             );
         }
-        let (port, family) = (self.port(context.routing.ports()), Family::of_address(ends.remote));
+        let (port, family) = (
+            self.port(context.routing.ports_in(self.attachment.vrf)),
+            Family::of_address(ends.remote),
+        );
         self.diagnosis =
             Diagnosis::of_new_session(port, family, self.session.transport(key).segment_size);
         if let Some(text) = self.diagnosis.mtus(port).difference() {
             context.actions.warn(Topic::Link, Some(&self.name), text);
         }
         // After a graceful restart its Adj-RIB-Out is still there, and has to be sent again.
-        context.routing.rib.resend(self.id, PerFamily([true; 2]));
+        self.resend(PerFamily([true; 2]), context);
         self.request_write(context.actions);
     }
 
@@ -373,12 +424,10 @@ impl Neighbor {
         }
         let text = match &self.negotiated {
             Some(session) if graceful => {
-                let wait = self.helper.session_lost(
-                    context.now,
-                    self.id,
-                    session,
-                    &mut context.routing.rib,
-                );
+                let keeps_evpn = session.graceful_restart.is_some_and(|it| it.evpn.is_some());
+                context.routing.tenants.evpn.session_ended(self.id, keeps_evpn);
+                let (now, (rib, id)) = (context.now, self.rib(context));
+                let wait = self.helper.session_lost(now, id, session, rib);
                 format!("down: {cause}; its routes are kept for up to {} s", wait.as_secs())
             }
             _ => {
@@ -401,7 +450,16 @@ impl Neighbor {
             let text = format!("{malformed}; the UPDATE was {}", malformed.message_in_hex());
             context.actions.warn(Topic::Session, Some(&self.name), text);
         }
-        context.routing.receive(self.id, &established.sender, established.families, update);
+        context.routing.receive(self.attachment, &established.sender, established.families, update);
+        if let Some(evpn) = &update.evpn {
+            let (from, own) = ((self.id, &established.sender), derive::identity(context));
+            let table = &mut context.routing.tenants.evpn;
+            table.receive(from, evpn, &update.attributes, own, self.settings.allowas_in);
+            if evpn.is_end_of_rib && established.evpn_end_of_rib_received() {
+                table.expire_stale(self.id);
+                self.end_restart_if_done(context);
+            }
+        }
         if let Some(family) = update.end_of_rib {
             self.end_of_rib_received(family, context);
         }
@@ -411,23 +469,25 @@ impl Neighbor {
     fn end_of_rib_received(&mut self, family: Family, context: &mut Context) {
         let Some(established) = &mut self.established else { return };
         if established.end_of_rib_received(family) {
-            context.routing.rib.expire_stale(self.id, PerFamily::from_fn(|other| other == family));
-            if !established.awaits_end_of_rib() && self.helper.end() {
-                context.actions.note(
-                    Topic::Restart,
-                    Some(&self.name),
-                    "it has finished restarting",
-                );
-            }
+            let (rib, id) = self.rib(context);
+            rib.expire_stale(id, PerFamily::from_fn(|other| other == family));
+            self.end_restart_if_done(context);
+        }
+    }
+
+    fn end_restart_if_done(&mut self, context: &mut Context) {
+        let is_done = |it: &Established| !it.awaits_end_of_rib() && !it.awaits_evpn_end_of_rib();
+        if self.established().is_some_and(is_done) && self.helper.end() {
+            context.actions.note(Topic::Restart, Some(&self.name), "it has finished restarting");
         }
     }
 
     /// Detours do not count towards `max_prefixes`. They come when the fabric is short of paths,
     /// which is the worst time to end a session, and there can be as many as it has prefixes.
     fn enforce_prefix_limit(&mut self, context: &Context) {
-        let adj_in = context.routing.rib.adj_in(self.id);
+        let adj_in = self.adj_in(context.routing);
         let limit = self.settings.max_prefixes.unwrap_or(DEFAULT_MAX_PREFIXES);
-        let all = adj_in.current_count();
+        let all = adj_in.current_count() + context.routing.tenants.evpn.current_count(self.id);
         let accepts_more =
             |limit| adj_in.accepts_more_of_a_family_than(limit + adj_in.detour_count());
         if all.saturating_sub(adj_in.detour_count()) > limit
@@ -452,23 +512,34 @@ impl Neighbor {
     }
 
     /// Encodes the next lot of the Adj-RIB-Out, once the socket has taken the last. End-of-RIB
-    /// follows the table, if `may_end`. Returns whether any route was encoded.
+    /// follows the table, as far as `may_end` allows. Returns whether any route was encoded.
     pub(super) fn fill_output(
         &mut self,
         key: ConnectionKey,
-        may_end: bool,
+        may_end: Markers,
         context: &mut Context,
     ) -> bool {
         let Some(established) = self.established.as_mut().filter(|it| it.key == key) else {
             return false;
         };
-        let (rib, mut has_written) = (&mut context.routing.rib, false);
+        let (own, routing, mut has_written) =
+            (derive::identity(context), &mut *context.routing, false);
         while self.session.output(key).is_empty()
             && let Some(mut writer) = self.session.writer(context.now)
         {
-            let Some(updates) = rib.take_updates(self.id) else {
-                if may_end && !self.bfd.has_failed() && rib.adj_out(self.id).is_up_to_date() {
-                    established.write_end_of_rib(&mut writer);
+            let rib = routing.rib_in_mut(self.attachment.vrf);
+            let Some(updates) = rib.take_updates(self.attachment.id) else {
+                // The fabric's own routes go first, since the tenants' depend on them.
+                let is_up_to_date = rib.adj_out(self.attachment.id).is_up_to_date();
+                if let Some(updates) =
+                    routing.tenants.evpn.take_updates(self.id, routing.pace.slice(), own)
+                {
+                    established::write_evpn_updates(updates, &mut writer);
+                    has_written = true;
+                    continue;
+                }
+                if !self.bfd.has_failed() && is_up_to_date {
+                    established.write_end_of_rib(may_end, &mut writer);
                 }
                 break;
             };
@@ -562,7 +633,9 @@ impl Neighbor {
         if self.helper.stale_until().is_some_and(|at| at <= now) {
             let text = if self.is_established() {
                 self.helper.end();
-                context.routing.rib.expire_stale(self.id, PerFamily([true; 2]));
+                context.routing.tenants.evpn.expire_stale(self.id);
+                let (rib, id) = self.rib(context);
+                rib.expire_stale(id, PerFamily([true; 2]));
                 "it sent no End-of-RIB in time, so its stale routes are removed"
             } else {
                 self.drop_routes(context);
@@ -615,7 +688,11 @@ impl Neighbor {
                 writer.route_refresh(RouteRefresh { family, kind: RefreshKind::Request });
             }
         }
-        context.routing.rib.resend(self.id, PerFamily([true; 2]));
+        if session.route_refresh && session.codec.evpn {
+            writer.evpn_refresh();
+        }
+        self.resend(PerFamily([true; 2]), context);
+        context.routing.tenants.evpn.resend(self.id);
         self.request_write(context.actions);
         true
     }

@@ -3,6 +3,7 @@
 mod chip;
 mod neighbor;
 mod routes;
+mod tenants;
 
 use ipnet::IpNet;
 
@@ -14,6 +15,7 @@ use super::lifecycle::Lifecycle;
 use super::link_watch;
 use super::neighbors::{Neighbor, Neighbors};
 use super::routing::Routing;
+use super::tenants::VrfId;
 use crate::api::{self, Lookup, RouteQuery, View};
 use crate::fib::Table;
 use crate::rib::MAX_PATHS_RECEIVED;
@@ -21,6 +23,8 @@ use crate::settings::Config;
 use crate::types::{Family, Role, Time};
 
 pub struct Report<'a> {
+    /// Whose routes are meant. `None` for the fabric's.
+    pub(super) vrf: Option<VrfId>,
     pub(super) now: Time,
     pub(super) is_converged: bool,
     pub(super) config: &'a Config,
@@ -36,6 +40,7 @@ impl Report<'_> {
     /// The fields that describe the process are left for the daemon to fill.
     pub fn status(&self) -> api::Status {
         let (config, rib, fib) = (self.config, &self.routing.rib, &self.routing.fib);
+        let vrfs = tenants::vrfs(self.routing);
         let refusal = fib
             .latest_refusal()
             .map(|it| format!("the kernel refuses {}: {}; retrying", it.op, it.reason));
@@ -85,6 +90,7 @@ impl Report<'_> {
             chip: chip::status(config, self.routing),
             adaptive: self.adaptive_weights.status(),
             bmp: self.bmp.status(),
+            vrfs: vrfs.clone(),
             pinned_routes: self.routing.pins.count(fib),
             routes_below_floor: rib.below_floor_count(),
             connections_refused: self.neighbors.connections_refused(),
@@ -92,6 +98,10 @@ impl Report<'_> {
                 .into_iter()
                 .chain(chip::warnings(self.now, self.routing))
                 .chain(self.routing.static_routes.warning(self.routing.ports()))
+                .chain(
+                    vrfs.iter()
+                        .filter_map(|it| Some(format!("VRF {}: {}", it.name, it.fault.as_ref()?))),
+                )
                 .chain(wrong_hosts)
                 .chain(self.neighbors.iter().flat_map(|it| self.link_warnings(it)))
                 .chain(self.neighbors.iter().filter_map(|it| self.excess_paths_warning(it)))
@@ -112,7 +122,12 @@ impl Report<'_> {
     }
 
     fn link(&self, neighbor: &Neighbor) -> api::Link {
-        link_watch::describe(neighbor, self.now, self.routing.ports(), self.drain.by_command())
+        link_watch::describe(
+            neighbor,
+            self.now,
+            self.routing.ports_in(neighbor.attachment.vrf),
+            self.drain.by_command(),
+        )
     }
 
     /// What is wrong with the link of a neighbor, but for why its session is down. The MSS of a
@@ -127,23 +142,41 @@ impl Report<'_> {
     }
 
     fn excess_paths_warning(&self, neighbor: &Neighbor) -> Option<String> {
-        let count = self.routing.rib.adj_in(neighbor.id).excess_paths();
+        let count = neighbor.adj_in(self.routing).excess_paths();
         (count > 0).then(|| format!("{}: {count} paths were ignored, since their prefix had {MAX_PATHS_RECEIVED} from it", neighbor.name))
     }
 
+    /// The same report, whose routes are those of a VRF.
+    pub fn in_vrf(self, name: &str) -> Result<Self, String> {
+        let vrf = self
+            .routing
+            .tenants
+            .named(name)
+            .ok_or_else(|| format!("there is no VRF {name:?}: `fabricctl vrfs` lists them"))?;
+        Ok(Report { vrf: Some(vrf), ..self })
+    }
+
+    pub fn evpn_routes(&self, cursor: u32) -> api::EvpnPage {
+        tenants::evpn_page(self.routing, self.neighbors, cursor)
+    }
+
     pub fn routes(&self, query: &RouteQuery) -> Result<api::RoutePage, String> {
-        Routes::new(self.neighbors, self.routing).page(query)
+        Routes::new(self.neighbors, self.routing, self.vrf).page(query)
     }
 
     pub fn prefixes(&self, query: &RouteQuery) -> Result<api::PrefixPage, String> {
-        Routes::new(self.neighbors, self.routing).prefixes(query)
+        Routes::new(self.neighbors, self.routing, self.vrf).prefixes(query)
     }
 
     pub fn routes_to(&self, view: &View, prefixes: &[IpNet]) -> Result<api::RoutePage, String> {
-        Routes::new(self.neighbors, self.routing).page_of(view, prefixes)
+        Routes::new(self.neighbors, self.routing, self.vrf).page_of(view, prefixes)
     }
 
     pub fn explain(&self, lookup: Lookup) -> Result<api::Explanation, String> {
-        Routes::new(self.neighbors, self.routing).explain(self.now, lookup, self.adaptive_weights)
+        Routes::new(self.neighbors, self.routing, self.vrf).explain(
+            self.now,
+            lookup,
+            self.adaptive_weights,
+        )
     }
 }

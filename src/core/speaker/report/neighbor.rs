@@ -1,7 +1,7 @@
 //! A neighbor, as `fabricctl neighbors` shows it.
 
 use crate::session::State;
-use crate::settings::Peer;
+
 use crate::speaker::neighbors::{Neighbor, Neighbors};
 use crate::speaker::routing::Routing;
 use crate::types::{Family, Time};
@@ -31,7 +31,8 @@ pub(super) fn describe(
     link: api::Link,
 ) -> api::Neighbor {
     let Neighbor { settings, session, location, .. } = neighbor;
-    let (counters, adj_in) = (session.counters(), routing.rib.adj_in(neighbor.id));
+    let (counters, adj_in) = (session.counters(), neighbor.adj_in(routing));
+    let (vrf, evpn) = (neighbor.attachment.vrf, &routing.tenants.evpn);
     let latest = neighbor.negotiated.as_ref();
     let present = if neighbor.is_established() { latest } else { None };
     let port_name = location.peer.port_name().map(str::to_owned);
@@ -39,11 +40,17 @@ pub(super) fn describe(
         name: neighbor.name.clone(),
         role: settings.role,
         description: settings.description.clone(),
-        interface: port_name.or_else(|| Some(routing.ports().name(location.port()?))),
-        address: match location.peer {
-            Peer::Address(address) => Some(address),
-            _ => location.ends().ok().map(|ends| ends.remote),
-        },
+        interface: port_name.or_else(|| Some(routing.ports_in(vrf).name(location.port()?))),
+        address: location
+            .peer
+            .routable_address()
+            .or_else(|| location.ends().ok().map(|ends| ends.remote)),
+        vrf: settings.vrf.clone(),
+        evpn: settings.evpn.then(|| api::EvpnCounts {
+            negotiated: present.is_some_and(|it| it.codec.evpn),
+            received: evpn.received_count(neighbor.id),
+            advertised: evpn.sent_count(neighbor.id),
+        }),
         dynamic: neighbor.is_dynamic(),
         shut_down: neighbor.shutdown.is_some(),
         state: match session.state() {
@@ -83,8 +90,9 @@ pub(super) fn describe(
         prefixes: api::PrefixCounts {
             received: adj_in.received().len(),
             accepted: adj_in.accepted_count(),
-            accepted_ipv6: adj_in.accepted_count_among(routing.rib.table().reachable(Family::Ipv6)),
-            advertised: present.map_or(0, |_| routing.rib.adj_out(neighbor.id).advertised().len()),
+            accepted_ipv6: adj_in
+                .accepted_count_among(routing.rib_in(vrf).table().reachable(Family::Ipv6)),
+            advertised: present.map_or(0, |_| neighbor.adj_out(routing).advertised().len()),
             limit: settings.max_prefixes,
         },
         counters: api::SessionCounts {

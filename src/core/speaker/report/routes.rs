@@ -10,6 +10,7 @@ use crate::rib::{Announcement, Decision, Path, Rejection, Rib, Source, Standing,
 use crate::speaker::adaptive_weights::AdaptiveWeights;
 use crate::speaker::neighbors::{Neighbor, Neighbors};
 use crate::speaker::routing::Routing;
+use crate::speaker::tenants::VrfId;
 use crate::steer::pins::PinnedPaths;
 use crate::store::{Interned, PrefixId};
 use crate::types::{NeighborId, RouterId, Time};
@@ -40,12 +41,44 @@ pub(super) struct Routes<'a> {
     fib: &'a Fib,
     pins: &'a PinnedPaths,
     routing: &'a Routing,
+    vrf: Option<VrfId>,
+    /// `None` for a VRF whose device is missing.
+    kernel_table: Option<fib::Table>,
 }
 
 impl<'a> Routes<'a> {
-    pub fn new(neighbors: &'a Neighbors, routing: &'a Routing) -> Routes<'a> {
-        let Routing { rib, fib, pins, .. } = routing;
-        Routes { neighbors, ports: routing.ports(), rib, fib, pins, routing }
+    pub fn new(neighbors: &'a Neighbors, routing: &'a Routing, vrf: Option<VrfId>) -> Routes<'a> {
+        let Routing { fib, pins, .. } = routing;
+        let kernel_table =
+            vrf.map_or(Some(fib::Table::Main), |id| routing.tenants[id].table.map(fib::Table::Vrf));
+        Routes {
+            neighbors,
+            ports: routing.ports_in(vrf),
+            rib: routing.rib_in(vrf),
+            fib,
+            pins,
+            routing,
+            vrf,
+            kernel_table,
+        }
+    }
+
+    /// The neighbor that has this id in the RIB. `None` stands for EVPN.
+    fn neighbor(&self, id: NeighborId) -> Option<&'a Neighbor> {
+        Some(
+            &self.neighbors
+                [self.vrf.map_or(Some(id), |vrf| self.routing.tenants[vrf].member(id))?],
+        )
+    }
+
+    /// The id that a neighbor has in the RIB.
+    fn named(&self, name: &str) -> Result<NeighborId, String> {
+        let neighbor = &self.neighbors[self.neighbors.named(name)?];
+        match &neighbor.settings.vrf {
+            _ if neighbor.attachment.vrf == self.vrf => Ok(neighbor.attachment.id),
+            Some(vrf) => Err(format!("{name} is in the VRF {vrf}: add `--vrf {vrf}`")),
+            None => Err(format!("{name} is in no VRF")),
+        }
     }
 
     fn prefix(&self, id: PrefixId) -> IpNet {
@@ -53,14 +86,14 @@ impl<'a> Routes<'a> {
     }
 
     fn installed(&self, id: PrefixId) -> Option<KernelEntry<'a>> {
-        self.fib.kernel_entry(fib::Table::Main, &self.prefix(id))
+        self.fib.kernel_entry(self.kernel_table?, &self.prefix(id))
     }
 
     fn table(&self, view: &View) -> Result<Table, String> {
         Ok(match view {
             View::Table => Table::Main,
-            View::Received(name) => Table::Received(self.neighbors.named(name)?),
-            View::Advertised(name) => Table::Advertised(self.neighbors.named(name)?),
+            View::Received(name) => Table::Received(self.named(name)?),
+            View::Advertised(name) => Table::Advertised(self.named(name)?),
         })
     }
 
@@ -151,7 +184,9 @@ impl<'a> Routes<'a> {
             Lookup::Prefix(prefix) => prefix,
             Lookup::Address(address) => address.into(),
         };
-        steering.extend(self.pins.describe(within, self.fib));
+        if self.vrf.is_none() {
+            steering.extend(self.pins.describe(within, self.fib));
+        }
         let table = self.rib.table();
         let anchor = table.next_hops(id).and_then(|set| set.anchor());
         let has_route = |it: RouterId| {
@@ -167,11 +202,12 @@ impl<'a> Routes<'a> {
             prefix: self.prefix(id),
             paths: self.paths(id, Detail::Reasons, |_| true),
             kernel: self.kernel_entry(id),
-            chip: chip::entry(self.routing, &self.prefix(id)),
+            chip: chip::entry(self.routing, &self.prefix(id)).filter(|_| self.vrf.is_none()),
             anchor,
             anchor_note: anchor_note.map(str::to_owned),
             offers: neighbor::in_order(self.neighbors)
                 .into_iter()
+                .filter(|to| to.attachment.vrf == self.vrf)
                 .map(|to| self.advertisement(now, to, id))
                 .collect(),
         })
@@ -196,7 +232,7 @@ impl<'a> Routes<'a> {
                 self.paths(id, Detail::AsReceived, |path| path.source == Source::Neighbor(from))
             }
             Table::Advertised(to) => {
-                self.neighbors[to].established()?;
+                let neighbor = self.neighbor(to).filter(|it| it.is_established())?;
                 let describe =
                     |(path, announcement): (Option<Interned<Path>>, Announcement)| api::Path {
                         from: path
@@ -205,10 +241,7 @@ impl<'a> Routes<'a> {
                             .next_hop
                             .global
                             .or(announcement.next_hop.link_local.map(Into::into)),
-                        interface: self.neighbors[to]
-                            .location
-                            .port()
-                            .map(|port| self.ports.name(port)),
+                        interface: neighbor.location.port().map(|port| self.ports.name(port)),
                         selected: true,
                         attributes: (&announcement.attributes).into(),
                         ..api::Path::default()
@@ -217,7 +250,8 @@ impl<'a> Routes<'a> {
             }
         };
         let installed = self.installed(id).is_some()
-            && self.routing.chip.installation(&prefix, self.fib) == Installation::Installed;
+            && (self.vrf.is_some()
+                || self.routing.chip.installation(&prefix, self.fib) == Installation::Installed);
         (!paths.is_empty()).then_some(api::Route { prefix, installed, paths })
     }
 
@@ -255,18 +289,23 @@ impl<'a> Routes<'a> {
     fn source_name(&self, source: Source) -> String {
         match source {
             Source::Local(kind) => kind.to_string(),
-            Source::Neighbor(id) => self.neighbors[id].name.clone(),
+            Source::Neighbor(id) => self.neighbor(id).map_or("evpn".into(), |it| it.name.clone()),
         }
     }
 
     fn reason(&self, id: PrefixId, path: &Path, standing: Standing) -> String {
         let policy = match path.source {
-            Source::Neighbor(from) => self.neighbors[from].settings.import.as_ref(),
+            Source::Neighbor(from) => {
+                self.neighbor(from).and_then(|it| it.settings.import.as_ref())
+            }
             Source::Local(_) => None,
         };
         match (path.rejection(), policy, standing) {
             (Some(Rejection::Policy), Some(policy), _) => {
                 policy.explain(&self.prefix(id), &path.received)
+            }
+            (Some(Rejection::NextHop), ..) if self.source_name(path.source) == "evpn" => {
+                "rejected: there is no route to its VTEP, or the VXLAN device is not ready".into()
             }
             (Some(rejection), ..) => format!("rejected: {rejection}"),
             (.., Standing::Best) => "best".into(),
@@ -277,12 +316,17 @@ impl<'a> Routes<'a> {
 
     fn kernel_entry(&self, id: PrefixId) -> api::KernelEntry {
         let (prefix, installed) = (self.prefix(id), self.installed(id));
-        if let Some(held) = self.fib.kernel_entry(fib::Table::Override, &prefix) {
+        let Some(table) = self.kernel_table else {
+            return chip::describe(None, Some("the VRF's device is missing".into()), self.ports);
+        };
+        if let Some(held) =
+            self.fib.kernel_entry(fib::Table::Override, &prefix).filter(|_| self.vrf.is_none())
+        {
             let note = "a static route or a pin, which wins over BGP".to_owned();
             return chip::describe(Some(held), Some(note), self.ports);
         }
         let best = self.rib.selection(id).best.clone();
-        let note = match (self.fib.installation(fib::Table::Main, &prefix), &installed, best) {
+        let note = match (self.fib.installation(table, &prefix), &installed, best) {
             (Installation::Refused, ..) => Some(match self.fib.latest_refusal() {
                 Some(refusal) => format!("refused, and being retried: {}", refusal.reason),
                 None => "none of its gateways can be used".into(),
@@ -292,7 +336,8 @@ impl<'a> Routes<'a> {
             (_, Some(KernelEntry::Discard), _) => Some("a discard route for the aggregate".into()),
             (_, Some(_), _) => None,
             (_, None, Some(_))
-                if self.fib.kernel_entry(fib::Table::LastResort, &prefix).is_some() =>
+                if self.vrf.is_none()
+                    && self.fib.kernel_entry(fib::Table::LastResort, &prefix).is_some() =>
             {
                 Some("our own prefix; what no other route to it takes is discarded".into())
             }
@@ -309,7 +354,7 @@ impl<'a> Routes<'a> {
     }
 
     fn advertisement(&self, now: Time, neighbor: &Neighbor, id: PrefixId) -> api::Advertisement {
-        let to = neighbor.id;
+        let to = neighbor.attachment.id;
         let advertised =
             neighbor.established().and_then(|_| self.rib.advertised(to, id).into_iter().next());
         let best = self.rib.selection(id).best.clone();

@@ -118,6 +118,7 @@ fn open(tree: &Value) -> Open {
             restart_time,
             families,
             forwarding: PerFamily::from_fn(|family| families[family] && kept),
+            evpn: all::<u16>(tree, "bgp.cap.gr.afi").contains(&25).then_some(kept),
         }
     };
     Open {
@@ -133,6 +134,7 @@ fn open(tree: &Value) -> Open {
             enhanced_route_refresh: has(70),
             graceful_restart: one(tree, "bgp.cap.gr.timers.restart_time").map(restart),
             add_path: add_path(tree),
+            evpn: all::<u16>(tree, "bgp.cap.mp.afi").contains(&25),
             hostname: one(tree, "bgp.cap.orf.fqdn.hostname"),
         },
     }
@@ -156,6 +158,7 @@ fn extended_open() -> Open {
         graceful_restart: Some(GracefulRestart { restart_time: 120, ..GracefulRestart::default() }),
         add_path: AddPath { receives: PerFamily([true; 2]), ..AddPath::NONE },
         hostname: Some("exit1-debian-11".into()),
+        evpn: false,
     };
     Open { asn: Asn(174), hold_time: 180, router_id: RouterId([6; 4].into()), capabilities }
 }

@@ -8,6 +8,7 @@ const NEXT_HOP: &str = "400304 0a000001";
 const NLRI: &str = "18 0a0100";
 const TWO_BYTE: Codec = Codec {
     add_path: AddPath::NONE,
+    evpn: false,
     families: PerFamily([true; 2]),
     four_byte_asn: false,
     internal: false,

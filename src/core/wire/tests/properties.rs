@@ -104,7 +104,7 @@ prop_compose! {
         hold_time in prop_oneof![Just(0), 3u16..],
         id in 1u32..,
         families in sample::select(&[[true, false], [false, true], [true; 2]][..]),
-        flags in any::<[bool; 5]>(),
+        flags in any::<[bool; 6]>(),
         (sends, receives) in any::<([bool; 2], [bool; 2])>(),
         restart in option::of((any::<[bool; 6]>(), 0..4096u16)),
         hostname in option::of("[a-z0-9.-]{1,64}"),
@@ -116,9 +116,10 @@ prop_compose! {
             extended_message: flags[2],
             route_refresh: flags[3],
             enhanced_route_refresh: flags[4],
+            evpn: flags[5],
             graceful_restart: restart.map(|([restarting, notification, a, b, c, d], restart_time)| {
                 let (families, forwarding) = (PerFamily([a, b]), PerFamily([a && c, b && d]));
-                GracefulRestart { restarting, notification, restart_time, families, forwarding }
+                GracefulRestart { restarting, notification, restart_time, families, forwarding, evpn: flags[5].then_some(c) }
             }),
             add_path: AddPath { sends: PerFamily(sends), receives: PerFamily(receives) },
             hostname,
