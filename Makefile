@@ -5,7 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 FABRIC_LAB_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fabricbgpd
 export PATH := $(PATH):$(FABRIC_LAB_CACHE)/tshark/bin
 
-.PHONY: build deb sonic demo peers test kernels matrix chaos bench images interop topologies lint
+.PHONY: build deb sonic demo peers test kernels matrix chaos bench bench-tenants images interop topologies lint
 
 build:
 	@scripts/setup demo
@@ -75,6 +75,11 @@ topologies: build
 # ARGS=--quick takes a few minutes. ARGS=--help lists the rest.
 bench: build peers
 	$(CARGO) bench --locked --bench bench -- $(ARGS)
+
+# The work that needs VRF devices, on Debian's kernel under QEMU.
+bench-tenants: build peers
+	GUEST_SECONDS=3600 $(CARGO) bench --locked --bench bench \
+		--config 'target."cfg(all())".runner = ["$(CURDIR)/scripts/guest", "6.1"]' -- --only tenants,tenants-cut --peers frr10
 
 lint:
 	$(CARGO) fmt --all --check

@@ -3,7 +3,7 @@
 
 use bytes::BytesMut;
 use fabric_core::types::{Family, PerFamily};
-use fabric_core::wire::{AddPath, Codec, Message, Update};
+use fabric_core::wire::{AddPath, Attributes, Codec, EvpnUpdate, Message, Update};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [options, kind, body @ ..] = data else { return };
@@ -13,6 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         add_path: AddPath { sends: with_ids, receives: with_ids },
         four_byte_asn,
         internal,
+        evpn: options & 32 != 0,
         sends_extended: extended,
         takes_extended: extended,
         ..Codec::default()
@@ -33,13 +34,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
 });
 
-fn pass_on(codec: Codec, Update { mut attributes, announced, withdrawn, path_ids, .. }: Update) {
+fn pass_on(codec: Codec, Update { mut attributes, announced, withdrawn, path_ids, evpn, .. }: Update) {
     let counts = [withdrawn.len(), announced.iter().map(|(_, prefixes)| prefixes.len()).sum()];
     let wanted = if codec.add_path.receives.any() { counts } else { [0; 2] };
     assert_eq!([path_ids.withdrawn.len(), path_ids.announced.len()], wanted);
     if codec.internal {
         attributes.local_pref.get_or_insert(100);
     }
+    evpn.into_iter().for_each(|evpn| pass_on_evpn(codec, &attributes, &evpn));
     for (next_hop, prefixes) in announced {
         let (mut out, family) = (BytesMut::new(), Family::of(&prefixes[0]));
         if codec.announce(&mut out, family, &attributes, next_hop, &prefixes).is_err() {
@@ -51,5 +53,23 @@ fn pass_on(codec: Codec, Update { mut attributes, announced, withdrawn, path_ids
             received.extend_from_slice(&update.announced[0].1);
         }
         assert_eq!(received, prefixes);
+    }
+}
+
+fn pass_on_evpn(codec: Codec, attributes: &Attributes, sent: &EvpnUpdate) {
+    let mut out = BytesMut::new();
+    let fits = |next_hop| codec.announce_evpn(&mut out, attributes, next_hop, &sent.announced).is_ok();
+    let announced = if sent.next_hop.is_some_and(fits) { &sent.announced[..] } else { &[] };
+    codec.withdraw_evpn(&mut out, &sent.withdrawn);
+    let (mut unread, mut received) = (&out[..], EvpnUpdate::default());
+    while let Some(Message::Update(update)) = codec.decode(&mut unread).unwrap() {
+        let evpn = update.evpn.unwrap_or_default();
+        received.announced.extend(evpn.announced);
+        received.withdrawn.extend(evpn.withdrawn);
+    }
+    assert_eq!((&received.announced[..], &received.withdrawn), (announced, &sent.withdrawn));
+    for route in announced {
+        _ = (route.key.prefix(), route.details.plain_vni());
+        _ = route.key.distinguisher().map(|it| it.to_string());
     }
 }

@@ -5,6 +5,7 @@ mod fabric;
 mod failure;
 mod floor;
 mod fpm;
+mod overlay;
 mod plan;
 mod probe;
 mod process;
@@ -69,9 +70,16 @@ struct Args {
 
 fn main() -> Result<ExitCode> {
     let args = Args::parse();
-    let works = chosen_works(&args)?;
+    let mut works = chosen_works(&args)?;
     // Gains the privilege to make namespaces, and fetches the peers.
     drop(Net::default());
+    if works.iter().any(plan::needs_vrfs) && !overlay::kernel_has_vrfs() {
+        ensure!(args.only.is_empty(), "this kernel has no VRF devices: use `make bench-tenants`");
+        eprintln!(
+            "This kernel has no VRF devices, so the tenants are left to `make bench-tenants`."
+        );
+        works.retain(|work| !plan::needs_vrfs(work));
+    }
     let peers = PEERS.into_iter().filter(|peer| args.peers.contains(&peer.to_string()));
     if args.baseline {
         let (theirs, ours) = (BASELINE.locate(OURS)?, Daemon::OURS.locate(OURS)?);

@@ -5,7 +5,7 @@ use support::{Daemon, Release};
 use crate::failure::{Cut, Failure};
 use crate::stage::{Flavor, Packing};
 use crate::table::Table;
-use crate::{elephants, fabric, fpm, wide};
+use crate::{elephants, fabric, fpm, overlay, wide};
 
 /// One figure. For all of them, less is better.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -105,6 +105,7 @@ pub fn works() -> Vec<Work> {
     works.extend(scale());
     works.extend(steering());
     works.extend(chips());
+    works.extend(overlays());
     works
 }
 
@@ -277,4 +278,32 @@ fn chips() -> [Work; 2] {
             fpm::measure(daemon, release)
         })
     })
+}
+
+pub fn needs_vrfs(work: &Work) -> bool {
+    work.name.starts_with("tenants")
+}
+
+fn overlays() -> [Work; 3] {
+    let start =
+        |how: &str| format!("16 spines, 20,000 prefixes, {how}: what a leaf receives at the start");
+    let reflection = [
+        measure("reflection-none", &start("no reflectors"), "kB"),
+        measure("reflection-two", &start("2 reflectors"), "kB"),
+        measure("reflection-bare", &start("2 reflectors without ADD-PATH"), "kB"),
+        measure("reflection-cut", "The same, four far links fail: from the reflectors", "UPDATEs"),
+    ];
+    let load = [
+        goal("tenants-cpu", "100 tenants of 1,000 routes: CPU", "ms", 3.0),
+        goal("tenants-memory", "100 tenants of 1,000 routes: memory", "MB", 3.0),
+    ];
+    let cut = [
+        measure("tenants-cut-1", "A far link fails, 1 tenant", "kernel operations"),
+        measure("tenants-cut-100", "A far link fails, 100 tenants", "kernel operations"),
+    ];
+    [
+        fresh("reflection", Field::OursAlone, reflection, |_| overlay::reflection()),
+        fresh("tenants", Field::Beside(Daemon::FRR10), load, overlay::tenants),
+        fresh("tenants-cut", Field::OursAlone, cut, |_| overlay::far_failure()),
+    ]
 }

@@ -34,6 +34,24 @@ fn lines_become_settings() {
         ("bgp graceful-shutdown", "drained: true"),
         ("maximum-paths 16", "max_paths: 16"),
         (
+            "neighbor 10.0.0.2 remote-as internal\nneighbor 10.0.0.2 update-source 10.0.0.1",
+            "multihop: true",
+        ),
+        (
+            "neighbor 10.0.0.2 remote-as 65002\nneighbor 10.0.0.2 ebgp-multihop 3",
+            "multihop: {hops: 3}",
+        ),
+        (
+            "neighbor 10.0.0.2 remote-as internal\nneighbor 10.0.0.2 route-reflector-client",
+            "role: client",
+        ),
+        ("address-family l2vpn evpn\nneighbor swp1 activate", "families: [ipv4, evpn]"),
+        ("vrf red\nvni 7", "red: {vni: 7, export: reject-all}"),
+        (
+            "vrf red\nvni 7\nrouter bgp 65001 vrf red\naddress-family l2vpn evpn\nroute-target both 1:2",
+            "import_targets: [\"1:2\"]",
+        ),
+        (
             "neighbor swp1 description uplink\naggregate-address 10.0.0.0/8 summary-only",
             "{prefix: 10.0.0.0/8, summary_only: true}",
         ),
@@ -49,12 +67,12 @@ fn lines_become_settings() {
 #[test]
 fn what_cannot_be_carried_over_is_named_by_its_line() {
     for line in [
-        "neighbor swp1 route-reflector-client",
+        "neighbor swp1 weight 5",
         "neighbor swp1 some-new-feature",
         "neighbor swp1 timers soon later",
         "bgp confederation identifier 1",
-        "router bgp 65001 vrf red",
-        "address-family l2vpn evpn",
+        "router bgp 65002 vrf red",
+        "address-family ipv4 vpn",
         "ip route 10.1.0.0/16 192.0.2.1 table 7",
     ] {
         let (_, lost) = import_text(&format!("{START}{line}"));
@@ -69,9 +87,10 @@ fn what_would_mean_something_else_here_is_not_carried_over() {
             "neighbor swp1 as-override\naddress-family ipv6\nneighbor swp1 activate",
             "gives it to both",
         ),
+        ("address-family l2vpn evpn\nadvertise-svi-ip", "does not bridge"),
         (
-            "neighbor 10.0.0.2 remote-as internal\nneighbor 10.0.0.2 update-source 10.0.0.1",
-            "between loopbacks",
+            "router bgp 65001 vrf red\naddress-family ipv4\nimport vrf blue",
+            "from one VRF to another",
         ),
         ("aggregate-address 10.0.0.0/8 summary-only", "still get the more specific"),
         ("interface vlan20\n no ipv6 nd suppress-ra", "radvd"),

@@ -43,6 +43,7 @@ mod star;
 mod status;
 mod steered;
 mod steering;
+mod tenants;
 mod trace;
 mod tutorial;
 mod unnumbered;

@@ -19,6 +19,8 @@ fn star(count: usize) -> Net {
     {
         node.add_address("lo", format!("10.0.0.{number}/32"));
         node.add_address("lo", format!("fd00::{number}/128"));
+        node.add_address("lo", format!("10.64.{number}.1/32"));
+        node.add_address("lo", format!("fd00:64:{number}::1/128"));
     }
     for n in 1..=count {
         for (node, port, end) in
@@ -54,8 +56,7 @@ fn configure(net: &Net, n: usize, count: usize, daemon: Daemon, is_anycast: bool
     let peers = if n == 100 { Vec::from_iter(1..=count) } else { vec![100] };
     let mut networks = vec![format!("10.64.{n}.0/24"), format!("fd00:64:{n}::/64")];
     networks.extend(ANYCAST.map(String::from).into_iter().filter(|_| is_anycast));
-    node.add_address("lo", format!("10.64.{n}.1/32"));
-    node.add_address("lo", format!("fd00:64:{n}::1/128"));
+
     let (routes, mut config) = (static_routes(n, count), String::new());
     let families = [("ipv4", false), ("ipv6", true)];
     match daemon.kind {

@@ -5,6 +5,7 @@ mod growth;
 mod hosts;
 mod import;
 mod outputs;
+mod overlay;
 mod refusals;
 mod size;
 mod sonic;

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::path::{Path, PathKey, Source};
 use crate::nexthop::Resolution;
 use crate::store::Interned;
+use crate::types::Role;
 
 /// The steps, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +43,7 @@ impl fmt::Display for Step {
             Step::Origin => "worse ORIGIN",
             Step::Med => "higher MED",
             Step::External => "learned by iBGP",
-            Step::Underlay => "its next hop is further away",
+            Step::Underlay => "another next hop has a better route",
             Step::MaxPaths => "beyond max_paths",
         })
     }
@@ -165,8 +166,12 @@ fn run_contest(
     contest.keep_lowest_meds();
     contest.keep_lowest(Step::External, Path::is_internal);
     if has_recursion {
-        // A next hop on a link has no route, and so comes first.
-        contest.keep_lowest(Step::Underlay, |path| path.underlay().map(|route| route.distance));
+        // A next hop on a link has no route, and so comes first. But an uplink comes last: while
+        // some spines carry only loopbacks, the others would get all the traffic.
+        contest.keep_lowest(Step::Underlay, |path| {
+            let is_of_uplink = path.sender.as_ref().is_some_and(|it| it.role == Role::Uplink);
+            (is_of_uplink, path.underlay().map(|route| route.distance))
+        });
     }
 
     let Contest { mut standings, mut left, .. } = contest;

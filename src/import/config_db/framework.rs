@@ -157,7 +157,7 @@ fn rows<'a>(
         if key.is_none() {
             writer.lose(
                 row.place(""),
-                "fabricbgpd has no VRFs; keep FRR on a switch that needs them",
+                "the routes of a VRF do not reach SONiC's chip; keep FRR on a switch that needs them",
             );
         }
         Some((row, key?))

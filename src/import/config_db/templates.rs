@@ -7,7 +7,8 @@ use ipnet::IpNet;
 
 use super::{Row, Tables, Writer, ip};
 
-const VRFS: &str = "fabricbgpd has no VRFs; keep FRR on a switch that needs them";
+const VRFS: &str =
+    "the routes of a VRF do not reach SONiC's chip; keep FRR on a switch that needs them";
 
 /// Returns the tables that it has read. It ends inside `router bgp`.
 pub(super) fn write(

@@ -8,8 +8,8 @@ use super::{Block, Parsed, UNKNOWN, family, neighbor, number, value};
 use crate::lines::LineId;
 use crate::yaml::Value;
 
-const EVPN: &str =
-    "fabricbgpd carries only IPv4 and IPv6 unicast; keep FRR on a node that needs more";
+const OTHER_FAMILY: &str =
+    "fabricbgpd carries only unicast and EVPN; keep FRR on a node that needs more";
 const BMP: &str = "list the collectors by hand, under the key `bmp`";
 
 pub(super) fn line(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str]) -> Parsed {
@@ -22,7 +22,11 @@ pub(super) fn line(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str])
             *block = Block::Bgp(family(name));
             return Ok(Carried);
         }
-        (["address-family", ..], _) => Block::LostInBgp(EVPN),
+        (["address-family", "l2vpn", "evpn"], _) => {
+            *block = Block::Evpn;
+            return Ok(Carried);
+        }
+        (["address-family", ..], _) => Block::LostInBgp(OTHER_FAMILY),
         (["bmp", "targets", _], _) => Block::LostInBgp(BMP),
         ([first, ..], Block::LostInBgp(BMP)) if *first != "bmp" => Block::Bgp(Family::Ipv4),
         _ => block.clone(),
@@ -120,7 +124,12 @@ fn setting(frr: &mut Frr, id: LineId, words: &[&str]) -> Parsed {
         ["always-compare-med"] => {
             return Ok(Lost("MEDs compare only within one neighboring AS: use `local_pref`"));
         }
-        ["cluster-id" | "route-reflector", ..] => return Ok(Lost(neighbor::REFLECTION)),
+        ["cluster-id", _] => {
+            return Ok(Note(
+                "the cluster id is the router id, so each reflector is a cluster of its own",
+            ));
+        }
+        ["route-reflector", "allow-outbound-policy"] => return Ok(Needless),
         _ => return Ok(Lost(UNKNOWN)),
     }
     Ok(Carried)

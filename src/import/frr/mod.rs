@@ -8,6 +8,7 @@ mod lists;
 mod model;
 mod neighbor;
 mod route_map;
+mod tenants;
 
 use fabric_core::types::{Family, parse_prefix};
 
@@ -43,6 +44,10 @@ enum Block {
     Interface(String),
     /// With the address family, which is IPv4 outside any.
     Bgp(Family),
+    Evpn,
+    /// A `vni` inside that.
+    Bridged,
+    Vrf(String),
     /// One inside `router bgp` of which nothing can be carried over.
     LostInBgp(&'static str),
     RouteMap(String, u32),
@@ -53,7 +58,7 @@ enum Block {
 }
 
 const ONLY_BGP: &str = "fabricbgpd speaks only BGP; keep FRR for this protocol";
-const VRFS: &str = "fabricbgpd has no VRFs; keep FRR on a node that needs them";
+const OF_A_PORT: &str = "fabricbgpd does not set up ports: put it in the port's network config";
 
 pub fn parse(lines: &mut Lines) -> Frr {
     let (mut frr, mut block) = (Frr::default(), Block::Top);
@@ -67,6 +72,10 @@ pub fn parse(lines: &mut Lines) -> Frr {
             Err(cause) => lines.lose(id, cause),
         }
     }
+    for vrf in frr.vrfs.values_mut() {
+        (vrf.bgp.is_datacenter, vrf.bgp.names_profile) = (frr.is_datacenter, frr.names_profile);
+        vrf.bgp.hostname.clone_from(&frr.hostname);
+    }
     frr
 }
 
@@ -76,19 +85,21 @@ fn parse_line(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str]) -> P
             (Block::LostInBgp(_), "exit-vni")
             | (Block::Lost(_), "exit-address-family" | "exit-vni") => block.clone(),
             (_, "end") => Block::Top,
-            (Block::LostInBgp(_), _) | (Block::Bgp(_), "exit-address-family") => {
-                Block::Bgp(Family::Ipv4)
-            }
+            (Block::Bridged, "exit-vni" | "exit") => Block::Evpn,
+            (Block::LostInBgp(_) | Block::Evpn | Block::Bridged, _)
+            | (Block::Bgp(_), "exit-address-family") => Block::Bgp(Family::Ipv4),
             (Block::Bfd(Some(_)), _) => Block::Bfd(None),
             _ => Block::Top,
         };
         return Ok(Outcome::Carried);
     }
-    let is_of_vrf = *block == Block::Lost(VRFS)
-        && matches!(words, ["ip" | "ipv6", "route", ..])
-        && frr.is_in_vrf;
+    let is_of_vrf = matches!(block, Block::Vrf(_))
+        && matches!(words, ["ip" | "ipv6", "route" | "protocol" | "router-id", ..]);
     if !is_of_vrf && let Some(parsed) = parse_top(frr, id, words) {
-        frr.is_in_vrf = words[0] == "vrf";
+        frr.bgp_of_vrf = match *words {
+            ["router", "bgp", _, "vrf", name] if name != "default" => Some(name.to_owned()),
+            _ => None,
+        };
         let outcome;
         (*block, outcome) = parsed.unwrap_or_else(|cause| (Block::Lost(UNKNOWN), Err(cause)));
         return outcome;
@@ -100,7 +111,23 @@ fn parse_line(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str]) -> P
         Block::Interface(name) => interface(frr, id, &name, words),
         Block::RouteMap(name, sequence) => route_map::line(frr.clause(&name, sequence), id, words),
         Block::Bfd(profile) => bfd(frr, block, profile, words),
-        Block::Bgp(_) | Block::LostInBgp(_) => bgp::line(frr, block, id, words),
+        Block::Vrf(name) => tenants::device(frr.vrfs.entry(name).or_default(), words),
+        Block::Bridged => Ok(Outcome::Lost(tenants::BRIDGING)),
+        Block::Bgp(_) | Block::LostInBgp(_) | Block::Evpn => router_bgp(frr, block, id, words),
+    }
+}
+
+fn router_bgp(frr: &mut Frr, block: &mut Block, id: LineId, words: &[&str]) -> Parsed {
+    let is_of_evpn = *block == Block::Evpn && words[0] != "address-family";
+    if is_of_evpn && words[0] == "vni" {
+        *block = Block::Bridged;
+    }
+    match frr.bgp_of_vrf.clone().map(|name| frr.vrfs.entry(name).or_default()) {
+        Some(vrf) if is_of_evpn => tenants::evpn_of_vrf(vrf, id, words),
+        Some(vrf) => tenants::own_outcome(words)
+            .map_or_else(|| bgp::line(&mut vrf.bgp, block, id, words), Ok),
+        None if is_of_evpn => tenants::evpn(frr, words),
+        None => bgp::line(frr, block, id, words),
     }
 }
 
@@ -109,7 +136,15 @@ fn parse_top(frr: &mut Frr, id: LineId, words: &[&str]) -> Option<Result<(Block,
     let opens = |block| Some(Ok((block, Ok(Outcome::Carried))));
     let loses = |advice| Some(Ok((Block::Lost(advice), Ok(Outcome::Lost(advice)))));
     let parsed = match *words {
-        ["router", "bgp", _, "vrf" | "view", name] if name != "default" => return loses(VRFS),
+        ["router", "bgp", _, "view", _] => return loses("fabricbgpd has no views"),
+        ["router", "bgp", asn, "vrf", name] if name != "default" => {
+            return match frr.asn.is_some_and(|(_, own)| asn.parse() == Ok(own)) {
+                true => opens(Block::Bgp(Family::Ipv4)),
+                false => loses(
+                    "a VRF has the ASN of the `router bgp` above it: use `local_as` for its neighbors",
+                ),
+            };
+        }
         ["router", "bgp", asn, ..] => {
             return Some(value(asn, "an ASN").map(|asn| {
                 frr.asn = Some((id, asn));
@@ -117,7 +152,8 @@ fn parse_top(frr: &mut Frr, id: LineId, words: &[&str]) -> Option<Result<(Block,
             }));
         }
         ["router", ..] => return loses(ONLY_BGP),
-        ["vrf", _] | ["interface", _, "vrf", _] => return loses(VRFS),
+        ["vrf", name] => return opens(Block::Vrf(name.to_owned())),
+        ["interface", _, "vrf", _] => return loses(OF_A_PORT),
         ["key", "chain", ..]
         | ["rpki" | "segment-routing"]
         | ["mpls" | "nexthop-group" | "pbr-map", ..] => {
@@ -209,7 +245,7 @@ fn interface(frr: &mut Frr, id: LineId, name: &str, words: &[&str]) -> Parsed {
         }
         ["ip" | "ipv6", "ospf" | "ospf6" | "router" | "rip" | "pim" | "igmp", ..]
         | ["isis", ..] => Outcome::Lost(ONLY_BGP),
-        _ => Outcome::Lost("fabricbgpd does not set up ports: put it in the port's network config"),
+        _ => Outcome::Lost(OF_A_PORT),
     })
 }
 
@@ -239,7 +275,7 @@ fn static_route(frr: &mut Frr, line: LineId, prefix: &str, words: &[&str]) -> Pa
     let prefix = parse_prefix(prefix)
         .map_err(|_| "write its prefix as ADDRESS/LENGTH, with no host bits")?;
     if words.contains(&"vrf") || words.contains(&"nexthop-vrf") {
-        return Ok(Outcome::Lost(VRFS));
+        return Ok(Outcome::Lost("a VRF has no static routes: add this one with `ip route`"));
     }
     let (distance, words) = match words.split_last() {
         Some((last, rest))

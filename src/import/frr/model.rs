@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use fabric_core::policy::PrefixRange;
 use fabric_core::types::{Asn, Family, PerFamily};
+use fabric_core::wire::RouteDistinguisher;
 use ipnet::IpNet;
 
 use crate::lines::LineId;
@@ -15,8 +16,9 @@ pub struct Frr {
     pub is_datacenter: bool,
     /// Otherwise the profile is the one that FRR was built or started with.
     pub names_profile: bool,
-    /// The latest block at the top is a `vrf`.
-    pub(super) is_in_vrf: bool,
+    /// The VRF whose `router bgp` is the latest block at the top.
+    pub(super) bgp_of_vrf: Option<String>,
+    pub vrfs: BTreeMap<String, Vrf>,
     pub hostname: Option<String>,
     pub asn: Option<(LineId, Asn)>,
     pub router_id: Option<Ipv4Addr>,
@@ -55,6 +57,18 @@ pub struct Frr {
     pub lists: BTreeMap<(&'static str, String), List<Option<Vec<String>>>>,
     /// The lists that pick out the marks of anchors, as `fabric-gen` writes them.
     pub lists_of_marks: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Vrf {
+    pub vni: Option<u32>,
+    /// Its own `router bgp`.
+    pub bgp: Frr,
+    pub distinguisher: Option<RouteDistinguisher>,
+    pub import_targets: Vec<String>,
+    pub export_targets: Vec<String>,
+    /// The families that go into EVPN.
+    pub advertised: PerFamily<Option<Applied>>,
 }
 
 impl Frr {
@@ -146,6 +160,9 @@ pub struct Peer {
     pub bfd: Option<BfdTimers>,
     pub bfd_profile: Option<Named>,
     pub checks_peer_asn: bool,
+    pub has_evpn: Option<bool>,
+    /// We are its route reflector.
+    pub is_client: bool,
     /// What needs no more translation, under our keys.
     pub settings: Map,
     pub families: PerFamily<PeerFamily>,
@@ -202,6 +219,8 @@ impl Peer {
             bfd: self.bfd.or(group.bfd),
             bfd_profile: or(&self.bfd_profile, &group.bfd_profile),
             checks_peer_asn: self.checks_peer_asn || group.checks_peer_asn,
+            has_evpn: self.has_evpn.or(group.has_evpn),
+            is_client: self.is_client || group.is_client,
             settings,
             families,
             ..self.clone()
@@ -219,6 +238,16 @@ pub struct Clause {
     pub call: Option<Named>,
     /// Of `on-match next`.
     pub goes_on: Option<LineId>,
+}
+
+impl Clause {
+    /// Whether it denies by a tag, or permits all and sets nothing but a tag.
+    pub fn has_only_tags(&self) -> bool {
+        let denies_a_tag = !self.permits && matches!(self.matches[..], [(_, Match::Tag(_))]);
+        let sets_only_tags = self.sets.iter().all(|it| matches!(it.1, Set::Tag(_)));
+        denies_a_tag
+            || self.permits && self.matches.is_empty() && self.call.is_none() && sets_only_tags
+    }
 }
 
 #[derive(PartialEq)]

@@ -10,10 +10,8 @@ use super::{Parsed, UNKNOWN, number, value};
 use crate::lines::LineId;
 use crate::yaml::{Map, Value};
 
-pub(super) const REFLECTION: &str =
-    "fabricbgpd reflects no routes; use eBGP, or keep FRR on the reflectors";
 const MULTIHOP: &str =
-    "a neighbor has to be on a connected subnet; if this one is, nothing is needed";
+    "only the routes of BGP, `static_routes` and connected subnets lead to its next hops";
 
 /// `is_on` is false after `no`.
 pub(super) fn line(
@@ -97,9 +95,7 @@ fn session(peer: &mut Peer, id: LineId, words: &[&str]) -> Result<Option<super::
         ["update-source", source] => match source.parse::<IpAddr>() {
             Ok(address) => settings.set("local_address", Value::text(address)),
             Err(_) => {
-                return Ok(Some(Lost(
-                    "write that port's address as `local_address`. The neighbor has to be on a connected subnet",
-                )));
+                return Ok(Some(Lost("write that port's address as `local_address`")));
             }
         },
         ["bfd"] => _ = peer.bfd.get_or_insert_default(),
@@ -112,10 +108,17 @@ fn session(peer: &mut Peer, id: LineId, words: &[&str]) -> Result<Option<super::
             });
         }
         ["sender-as-path-loop-detection"] => peer.checks_peer_asn = true,
-        ["ebgp-multihop", ..]
-        | ["disable-connected-check" | "enforce-multihop"]
-        | ["ttl-security", ..] => {
-            return Ok(Some(Lost(MULTIHOP)));
+        ["ebgp-multihop" | "disable-connected-check" | "enforce-multihop"] => {
+            settings.set_some("multihop", settings.get("multihop").is_none().then_some(true));
+            return Ok(Some(Note(MULTIHOP)));
+        }
+        ["ebgp-multihop", hops] | ["ttl-security", "hops", hops] => {
+            settings.set(
+                "multihop",
+                Map::default().with("hops", Value::plain(value::<u8>(hops, "a count of hops")?)),
+            );
+            settings.set_some("ttl_security", (words[0] == "ttl-security").then_some(true));
+            return Ok(Some(Note(MULTIHOP)));
         }
         ["advertisement-interval", "0"]
         | ["capability", "extended-nexthop" | "dynamic" | "software-version" | "fqdn"]
@@ -185,7 +188,12 @@ fn of_family(peer: &mut Peer, family: Family, id: LineId, words: &[&str]) -> Par
         ["soft-reconfiguration", "inbound"] | ["next-hop-self" | "send-community", ..] => {
             return Ok(Needless);
         }
-        ["route-reflector-client"] => return Ok(Lost(REFLECTION)),
+        ["route-reflector-client"] => peer.is_client = true,
+        ["addpath-tx-all-paths"] => {
+            return Ok(Note(
+                "a `client` or `reflector` gets a path for each next hop, and others get the best",
+            ));
+        }
         ["weight", _] => return Ok(Lost("set `local_pref` in its import policy")),
         ["distribute-list", ..] => return Ok(Lost("match a prefix list in its policy")),
         _ => return Ok(Lost(UNKNOWN)),

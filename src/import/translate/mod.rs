@@ -6,6 +6,7 @@ mod policies;
 mod prefix_ranges;
 pub mod roles;
 mod rule;
+mod tenants;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -92,11 +93,13 @@ pub fn config(
         keys,
     };
     let (groups, neighbors) = translator.translate(&members);
+    let vrfs = tenants::vrfs(&frr.vrfs, &mut translator);
     let keys = translator.keys;
     config.set_some("weighted_ecmp", policies.weighs_paths.then_some(true));
     policies.finish(&mut config, lines);
     config.set_some("groups", Some(groups));
     config.set("neighbors", Value::List(neighbors.into_iter().map(Value::from).collect()));
+    config.set_some("vrfs", Some(vrfs));
     Ok((config, keys))
 }
 

@@ -103,7 +103,7 @@ impl Neighbors<'_, '_> {
         (groups, entries.into_iter().map(|(_, entry)| entry).collect())
     }
 
-    fn entry(&mut self, member: &Member) -> Option<Map> {
+    pub fn entry(&mut self, member: &Member) -> Option<Map> {
         let peer = &member.peer;
         let default = |family| self.frr.has_by_default(family);
         let families =
@@ -112,11 +112,10 @@ impl Neighbors<'_, '_> {
             self.lines.lose(peer.line, "a neighbor needs an address or a port, and a remote-as, so all of this one is left out");
             return None;
         };
-        if !families.any() {
-            self.lines.note(
-                peer.line,
-                "it carries neither IPv4 nor IPv6 unicast, so all of it is left out",
-            );
+        let has_evpn = peer.has_evpn == Some(true);
+        if !families.any() && !has_evpn {
+            self.lines
+                .note(peer.line, "it carries neither unicast nor EVPN, so all of it is left out");
             return None;
         }
         let remote_asn = match remote_as {
@@ -132,8 +131,17 @@ impl Neighbors<'_, '_> {
         entry.set_some("description", peer.description.as_ref().map(Value::text));
         entry.set_some(
             "families",
-            (families != PerFamily([true; 2])).then(|| Value::texts(families.iter())),
+            (families != PerFamily([true; 2]) || has_evpn).then(|| {
+                Value::texts(
+                    families.iter().map(|it| it.to_string()).chain(has_evpn.then(|| "evpn".into())),
+                )
+            }),
         );
+        let own_id = self.frr.router_id.map(Value::text);
+        let is_between_loopbacks = is_internal
+            && own_id.is_some()
+            && peer.settings.get("local_address") == own_id.as_ref();
+        entry.set_some("multihop", (is_between_loopbacks && !role.is_overlay()).then_some(true));
         entry.set_some("shutdown", self.frr.is_shut_down.then_some(true));
         peer.settings.0.iter().for_each(|(key, value)| entry.set(key, value.clone()));
         entry.set_some("bandwidth", self.bandwidth(member).map(Value::text));
@@ -181,13 +189,7 @@ impl Neighbors<'_, '_> {
         if families == PerFamily([true; 2]) && ipv4 != ipv6 {
             lines.lose(peer.line, "only one of its families has allowas-in or as-override, and the config gives it to both");
         }
-        if self
-            .frr
-            .router_id
-            .is_some_and(|id| peer.settings.get("local_address") == Some(&Value::text(id)))
-        {
-            lines.lose(peer.line, "a session between loopbacks cannot come up: a neighbor has to be on a connected subnet");
-        }
+
         for &(line, _) in self.frr.aggregates.values().filter(|it| it.1 && role == Role::Lateral) {
             lines.lose(line, "`lateral` neighbors still get the more specific routes: make them `uplink` or `external`");
         }
@@ -223,6 +225,13 @@ impl Neighbors<'_, '_> {
         let peer = &member.peer;
         if let Some(&role) = self.extras.roles.get(&member.name) {
             return role;
+        }
+        // A reflector passes its clients' routes to its other iBGP neighbors too.
+        if is_internal && self.frr.peers.values().any(|it| it.is_client) {
+            return if peer.is_client { Role::Client } else { Role::Reflector };
+        } else if peer.is_client {
+            self.lines
+                .lose(peer.line, "only an iBGP neighbor can be a route-reflector-client in FRR");
         }
         if self.has_valley_tag && roles::valley_tag(self.frr, peer).is_some() {
             return Role::Uplink;
@@ -365,7 +374,7 @@ impl Neighbors<'_, '_> {
 
     fn changes_on_import(&self, peer: &Peer) -> impl Iterator<Item = &Set> {
         let names = peer.families.0.iter().filter_map(|it| it.filters[0].route_map.as_ref());
-        let maps = names.filter_map(|map| self.frr.route_maps.get(&map.name));
+        let maps = names.filter_map(|map| self.policies.frr.route_maps.get(&map.name));
         maps.flat_map(|map| map.values()).flat_map(|clause| &clause.sets).map(|it| &it.1)
     }
 }

@@ -35,7 +35,7 @@ struct Condition {
 }
 
 pub struct Policies<'a> {
-    frr: &'a Frr,
+    pub frr: &'a Frr,
     own_asn: Asn,
     /// The tag that `detours: false` stands in for.
     valley_tag: Option<u32>,

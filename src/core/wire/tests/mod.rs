@@ -1,6 +1,7 @@
 //! The codec against bytes written by hand, against itself, and against tshark.
 
 mod captures;
+mod dissector;
 mod errors;
 mod properties;
 
