@@ -62,3 +62,9 @@ pub fn some_of(items: &[impl Display], most: usize) -> String {
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// One shell word. A NUL is let through, and then refused as part of a command.
+pub fn quote(text: &str) -> String {
+    let quoted = shlex::Quoter::new().allow_nul(true).quote(text);
+    quoted.expect("only a NUL cannot be quoted").into_owned()
+}

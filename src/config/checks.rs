@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
-use fabric_core::settings::Secret;
+use fabric_core::settings::{MAIN_TABLE, Secret};
 use humantime::format_duration;
 
 use super::file::Name;
@@ -102,4 +102,13 @@ pub fn look_up<'a, T>(
         Some(meant) => format!("there is no {kind} `{name}`: did you mean `{meant}`?"),
         None => format!("there is no {kind} `{name}`"),
     })
+}
+
+pub fn table(written: Option<At<u32>>) -> Checked<u32> {
+    match written {
+        Some(at @ At { value: 0 | 255, .. }) => {
+            Err(at.problem("tables 0 and 255 are the kernel's own; the main table is 254"))
+        }
+        _ => Ok(written.map_or(MAIN_TABLE, |at| at.value)),
+    }
 }

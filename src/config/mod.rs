@@ -9,6 +9,7 @@ pub mod deferred;
 mod diff;
 mod file;
 mod neighbors;
+mod origination;
 mod policies;
 mod resolve;
 mod static_routes;

@@ -4,23 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fabric_core::settings::{
-    Aggregate, Announce, BGP_PORT, Collector, Config, FromPorts, FromTable, GracefulRestart,
-    Kernel, Listen, Log, MAIN_TABLE, Quarantine, Source,
+    BGP_PORT, Collector, Config, GracefulRestart, Kernel, Listen, Log, Quarantine, Source,
 };
 use fabric_core::types::{Family, RouterId, is_link_local};
 
 use super::checks::{
-    Checked, HOUR, MAX_NAME, ReadKey, SECOND, number, seconds, sorted, span, switched, text,
+    Checked, HOUR, MAX_NAME, ReadKey, SECOND, number, seconds, sorted, span, switched, table, text,
 };
 use super::file::{self, File};
 use super::neighbors;
+use super::origination::{aggregates, announce};
 use super::policies::Policies;
-use crate::ports::Ports;
-use crate::yaml::{AddressAndPort, At, List, Problem, ShortOr, Text};
+use crate::yaml::{AddressAndPort, At, Problem, ShortOr, Text};
 
 const MAX_LISTENERS: usize = 64;
 const MAX_COLLECTORS: usize = 8;
-const MAX_ANNOUNCED_PORTS: usize = 65_536;
 
 pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
     let Text(router_id) = file.router_id.value;
@@ -185,62 +183,4 @@ pub fn collectors(
         }
     }
     Ok(collectors.into_values().collect())
-}
-
-fn table(written: Option<At<u32>>) -> Checked<u32> {
-    match written {
-        Some(at @ At { value: 0 | 255, .. }) => {
-            Err(at.problem("tables 0 and 255 are the kernel's own; the main table is 254"))
-        }
-        _ => Ok(written.map_or(MAIN_TABLE, |at| at.value)),
-    }
-}
-
-fn port_names(written: &At<List<Text<String>>>) -> Checked<BTreeSet<String>> {
-    let mut names = Vec::new();
-    for Text(ranges) in &written.0 {
-        let ports: Ports = ranges.parse().map_err(|cause: String| written.problem(cause))?;
-        names.extend_from_slice(ports.names());
-        if names.len() > MAX_ANNOUNCED_PORTS {
-            return Err(written.problem(format!("that is more than {MAX_ANNOUNCED_PORTS} ports")));
-        }
-    }
-    Ok(names.into_iter().collect())
-}
-
-pub fn from_ports(written: &file::FromPorts, policies: &Policies) -> Checked<FromPorts> {
-    let interfaces = written.interfaces.as_ref().map(port_names).transpose()?;
-    Ok(FromPorts { interfaces, policy: policies.find(written.policy.as_ref())? })
-}
-
-fn announce(written: &file::Announce, policies: &Policies) -> Checked<Announce> {
-    let from_ports = |written: &file::FromPorts| from_ports(written, policies);
-    let from_table = |written: &file::FromTable| {
-        let policy = policies.find(written.policy.as_ref())?;
-        Ok(FromTable { table: table(written.table)?, policy })
-    };
-    let filtered = |written: &file::Filtered| policies.find(written.policy.as_ref());
-    let announce = Announce {
-        static_routes: written.r#static.as_ref().map_or(Ok(None), |it| switched(it, filtered))?,
-        connected: written.connected.as_ref().map_or(Ok(None), |it| switched(it, from_ports))?,
-        kernel: written.kernel.as_ref().map_or(Ok(None), |it| switched(it, from_table))?,
-        hosts: written.hosts.as_ref().map_or(Ok(None), |it| switched(it, from_ports))?,
-    };
-    match (&written.hosts, &announce.hosts) {
-        (Some(at), Some(FromPorts { interfaces: None, .. })) => {
-            Err(at.problem("name the ports that face hosts, as in `hosts: {interfaces: swp1-24}`"))
-        }
-        _ => Ok(announce),
-    }
-}
-
-pub fn aggregates(written: &[At<file::Aggregate>]) -> Checked<Vec<Aggregate>> {
-    let mut aggregates = BTreeMap::new();
-    for at in written {
-        let aggregate = Aggregate { prefix: at.prefix.0, summary_only: at.summary_only };
-        if aggregates.insert(aggregate.prefix, aggregate).is_some() {
-            return Err(at.problem(format!("the aggregate {} appears twice", aggregate.prefix)));
-        }
-    }
-    Ok(aggregates.into_values().collect())
 }

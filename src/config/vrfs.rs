@@ -7,8 +7,8 @@ use fabric_core::wire::{ExtendedCommunity, RouteDistinguisher, RouteTarget};
 
 use super::checks::{Checked, number, sorted, switched};
 use super::file::{self, File};
+use super::origination::{aggregates, from_ports};
 use super::policies::Policies;
-use super::resolve::{aggregates, from_ports};
 use crate::ports::check_port_name;
 use crate::yaml::{At, List, ShortOr, Text};
 

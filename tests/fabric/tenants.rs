@@ -147,8 +147,8 @@ fn two_tenants_with_the_same_addresses_stay_apart_with_frr_as_leaf_and_as_spine(
 
 const CLOUD: &str = "name: t
 spines: 2
-leaves: 2
-hosts: [{kind: gpu, count: 2, routed: true}, {kind: store, count: 1, dual_homed: true}]
+leaves: 4
+hosts: [{kind: gpu, count: 2, routed: true, leaves: 1-2}, {kind: store, count: 1, dual_homed: true, leaves: 3-4}]
 external:
   isp: {asn: 64900, accept: [198.51.100.0/24], announce: [10.64.0.0/16], links: [{at: 'leaf2:wan', ip: [192.0.2.0/31]}]}
 ";
@@ -163,28 +163,28 @@ fn apply_adds_moves_and_removes_tenants_and_disturbs_no_other() {
             )
         };
         let site = Site::up(&intent(""));
-        let (_net, [one, two]) = site.machines(["leaf1-gpu1", "leaf2-gpu1"]);
+        let (_net, [one, two]) = site.machines(["rack1-gpu1", "rack2-gpu1"]);
         let traffic = one.send_traffic("10.64.0.3", &two, "10.64.1.3");
         let trace = |ends: &str| site.run(&format!("trace intent.yaml {ends}"));
-        assert_has(trace("leaf1-gpu1 leaf2-gpu1").unwrap(), "The tunnel from leaf1");
-        assert_has(trace("leaf1-gpu1 198.51.100.7").unwrap(), "isp, handed over");
-        assert_has(trace("leaf1-gpu1 leaf2-gpu2").unwrap_err(), "belongs to the tenant red");
+        assert_has(trace("rack1-gpu1 rack2-gpu1").unwrap(), "The tunnel from leaf1");
+        assert_has(trace("rack1-gpu1 198.51.100.7").unwrap(), "isp, handed over");
+        assert_has(trace("rack1-gpu1 rack2-gpu2").unwrap_err(), "belongs to the tenant red");
 
         site.apply(&intent("  blue: {vni: 200, hosts: ['*gpu2', '*store*']}"));
         site.expect_verified();
-        trace("leaf1-gpu2 leaf2-gpu2").unwrap();
-        trace("leaf1-gpu2 198.51.100.7").unwrap_err();
-        site.apply(&intent("  blue: {vni: 200, hosts: [leaf1-gpu2]}\n  green: {vni: 300, hosts: [leaf2-gpu2, '*store*']}"));
-        trace("leaf1-gpu2 leaf2-gpu2").unwrap_err();
-        site.shell("leaf1", "ip link set dev vni300 down");
+        trace("rack1-gpu2 rack2-gpu2").unwrap();
+        trace("rack1-gpu2 198.51.100.7").unwrap_err();
+        site.apply(&intent("  blue: {vni: 200, hosts: [rack1-gpu2]}\n  green: {vni: 300, hosts: [rack2-gpu2, '*store*']}"));
+        trace("rack1-gpu2 rack2-gpu2").unwrap_err();
+        site.shell("leaf2", "ip link set dev vni300 down");
         eventually(|| {
             let printed = site.run("status intent.yaml").err().context("all is well")?;
-            printed.find("leaf1:green: VRF: vni300 is down").context(printed)
+            printed.find("leaf2:green: VRF: vni300 is down").context(printed)
         });
-        site.shell("leaf1", "ip link set dev vni300 up");
+        site.shell("leaf2", "ip link set dev vni300 up");
         site.apply(&intent(""));
         site.expect_verified();
-        trace("leaf1-gpu2 leaf2-gpu2").unwrap();
+        trace("rack1-gpu2 rack2-gpu2").unwrap();
         assert_eq!(site.shell("leaf1", "ip -brief link show type vrf | cut -d ' ' -f 1"), "red\n");
         expect_no_loss([traffic]);
     }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use crate::live::{Live, quote};
+use crate::live::Live;
 use crate::model::{Far, Machine, NodeId};
 use crate::parallel;
 use crate::rollout::Plan;
 use crate::wording::listed;
+use crate::wording::quote;
 
 /// By file. None for one that cannot be read, or is empty.
 type Digests<'a> = BTreeMap<&'a str, Option<String>>;

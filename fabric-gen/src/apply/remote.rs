@@ -12,11 +12,12 @@ use anyhow::{Context, Result};
 use fabric_core::api;
 use serde::de::DeserializeOwned;
 
-use crate::live::{Live, quote, writing};
+use crate::live::{Live, writing};
 use crate::model::Machine;
 use crate::output::SETUP_SCRIPT;
 use crate::rollout::MachinePlan;
 use crate::setup::{Adjustment, LOOPBACK, Step};
+use crate::wording::quote;
 
 const IS_UNCONFIRMED: &str = r#"fabricctl --json status | grep -q '"rollback_in_seconds": *[0-9]'"#;
 

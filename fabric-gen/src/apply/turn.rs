@@ -9,8 +9,8 @@ use anyhow::{Result, bail, ensure};
 use fabric_core::api::{self, Drain, State};
 
 use super::remote::Remote;
-use crate::live::quote;
 use crate::setup::Adjustment;
+use crate::wording::quote;
 
 /// `fabricctl` takes 64 clients.
 const WAITS_AT_ONCE: usize = 16;

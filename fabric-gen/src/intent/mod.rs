@@ -167,7 +167,7 @@ with_layer! {
         /// Each spine announces one prefix upwards for all the racks of its pod.
         pub summaries: Option<At<bool>>,
         /// The switches that reflect each prefix to all others, so that the links carry only loopbacks.
-        pub reflectors: Option<At<List<At<Text<Name>>>>>,
+        pub reflectors: Option<At<List<Text<Name>>>>,
         /// The links carry every prefix too. Set it while `reflectors` are added, changed or removed.
         pub links_carry_all: Option<At<bool>>,
         /// Weigh paths by their bandwidth.
@@ -402,12 +402,12 @@ pub struct Tenant {
     pub vni: At<u32>,
     /// Routed hosts and those that speak BGP, by name or by a pattern with `*` and `?`.
     #[serde(default)]
-    pub hosts: List<At<Text<String>>>,
+    pub hosts: At<List<Text<String>>>,
     #[serde(default)]
     pub ports: Vec<At<TenantPort>>,
     /// Its own ways out: names from `external`.
     #[serde(default)]
-    pub external: List<At<Text<Name>>>,
+    pub external: At<List<Text<Name>>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

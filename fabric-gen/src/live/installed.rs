@@ -8,12 +8,12 @@ use serde::Deserialize;
 
 use super::answers::Answers;
 use super::port_state::PortState;
-use super::via::quote;
 use super::{Finding, Kind};
 use crate::lab::Route;
 use crate::model::{Fabric, Machine, Node};
 use crate::output::{NETWORKD_FOLDER, SETUP_SCRIPT, SYSCTL_FILE, networkd_prefix};
 use crate::setup::{Adjustment, BRIDGE, File, LOOPBACK, PortSetup, Setup, Step};
+use crate::wording::quote;
 use crate::wording::some_of;
 
 const NETWORKD: &str = "/etc/systemd/network/";

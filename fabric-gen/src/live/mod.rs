@@ -36,7 +36,7 @@ use judge::{Judge, Seen};
 pub use port_state::PortState;
 pub use survey::Observation;
 use survey::{Surveyor, Wanted};
-pub use via::{Via, quote, writing};
+pub use via::{Via, writing};
 
 const PAUSE: Duration = Duration::from_millis(250);
 

@@ -15,6 +15,8 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
+use crate::wording::quote;
+
 const MAX_OUTPUT: u64 = 256 << 20;
 /// Quoted twice, a piece stays below Linux's 128 KiB for one argument.
 const UPLOAD_PIECE: usize = 16 << 10;
@@ -173,12 +175,6 @@ fn read_aside(pipe: impl Read + Send + 'static) -> mpsc::Receiver<String> {
         sender.send(String::from_utf8_lossy(&bytes).into_owned())
     });
     receiver
-}
-
-/// One shell word. A NUL is let through, and then refused as part of a command.
-pub fn quote(text: &str) -> String {
-    let quoted = shlex::Quoter::new().allow_nul(true).quote(text);
-    quoted.expect("only a NUL cannot be quoted").into_owned()
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fabric_core::types::Family;
 use fabricbgpd::text::closest;
-use fabricbgpd::yaml::{At, Text};
+use fabricbgpd::yaml::Text;
 use ipnet::IpNet;
 
 use super::Checked;
@@ -30,8 +30,8 @@ pub(super) fn plan(
     }
     let has_detours = !fabric.shared_asns
         && fabric.switches().any(|it| it.tier == Tier::Leaf && it.sends_detours());
-    for name in &written.0 {
-        if let Some(reflector) = find(fabric, name)? {
+    for Text(Name(name)) in &written.0 {
+        if let Some(reflector) = find(fabric, name).map_err(|cause| written.problem(cause))? {
             let clients = clients_of(fabric, reflector, has_detours);
             fabric.reflection.clients.insert(reflector, clients);
         }
@@ -73,8 +73,7 @@ fn obstacle(fabric: &Fabric) -> Option<String> {
 }
 
 /// `None` for one that is absent.
-fn find(fabric: &Fabric, written: &At<Text<Name>>) -> Checked<Option<NodeId>> {
-    let name = &written.0.0;
+fn find(fabric: &Fabric, name: &String) -> Result<Option<NodeId>, String> {
     let cause = match fabric.find(name).filter(|&id| fabric.nodes[id].is_switch()) {
         None if fabric.absent.contains(name) => return Ok(None),
         Some(id) if fabric.nodes[id].daemon == Daemon::Fabricbgpd => return Ok(Some(id)),
@@ -86,7 +85,7 @@ fn find(fabric: &Fabric, written: &At<Text<Name>>) -> Checked<Option<NodeId>> {
             None => format!("there is no switch {name}"),
         },
     };
-    Err(written.problem(cause))
+    Err(cause)
 }
 
 /// The switches that have a route to the reflector. Without detours, that goes up and then down.

@@ -40,15 +40,15 @@ pub(super) fn plan(fabric: &mut Fabric, intent: &Intent) -> Checked<()> {
     fabric.tenants = number(&intent.tenants.0)?;
     let mut hosts = Hosts::of(fabric);
     for (tenant, (name, written)) in intent.tenants.0.iter().enumerate() {
-        for pattern in &written.hosts.0 {
-            let ends = hosts.ports_of(fabric, pattern)?;
-            ends.into_iter()
-                .try_for_each(|end| give(fabric, end, tenant))
-                .map_err(|cause| pattern.problem(cause))?;
+        for Text(pattern) in &written.hosts.0 {
+            let ends = hosts.ports_of(fabric, pattern);
+            let give_all =
+                |ends: Vec<End>| ends.into_iter().try_for_each(|end| give(fabric, end, tenant));
+            ends.and_then(give_all).map_err(|cause| written.hosts.problem(cause))?;
         }
         for external in &written.external.0 {
             give_external(fabric, &external.0.0, tenant)
-                .map_err(|cause| external.problem(cause))?;
+                .map_err(|cause| written.external.problem(cause))?;
         }
         for port in &written.ports {
             give_port(fabric, port, tenant).map_err(|cause| port.problem(cause))?;
@@ -137,12 +137,12 @@ impl Hosts {
     }
 
     /// The leaves' ends of the cables of all hosts that fit a name or a pattern.
-    fn ports_of(&mut self, fabric: &Fabric, written: &At<Text<String>>) -> Checked<Vec<End>> {
-        let (text, is_pattern) = (&written.0, written.0.contains(['*', '?']));
+    fn ports_of(&mut self, fabric: &Fabric, text: &str) -> Result<Vec<End>, String> {
+        let is_pattern = text.contains(['*', '?']);
         self.patterns += usize::from(is_pattern);
         let found: Vec<_> = match is_pattern {
             true if self.patterns > MAX_PATTERNS => {
-                return Err(written.problem(format!("the limit is {MAX_PATTERNS} patterns")));
+                return Err(format!("the limit is {MAX_PATTERNS} patterns"));
             }
             true => {
                 self.by_name.iter().filter(|(name, _)| matches(text, name)).map(|it| it.1).collect()
@@ -151,7 +151,7 @@ impl Hosts {
         };
         if found.is_empty() && !fabric.absent.iter().any(|name| matches(text, name)) {
             let hint = suggestion(text, self.by_name.keys().map(String::as_str));
-            return Err(written.problem(format!("`{text}` matches no host{hint}")));
+            return Err(format!("`{text}` matches no host{hint}"));
         }
         let ends = found.into_iter().flat_map(|&machine| match machine {
             Machine::Server(index) => {

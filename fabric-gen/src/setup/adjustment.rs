@@ -5,8 +5,7 @@ use std::fmt;
 use ipnet::IpNet;
 
 use super::{BRIDGE, LOOPBACK};
-use crate::live::quote;
-use crate::wording::some_of;
+use crate::wording::{quote, some_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Adjustment {

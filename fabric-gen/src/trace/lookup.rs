@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::{Flow, Packet, hash};
 use crate::lab::{Entry, Hop};
-use crate::live::{Answers, PortState, Via, quote};
+use crate::live::{Answers, PortState, Via};
+use crate::wording::quote;
 
 /// The other flows by which [`hash`] is checked.
 const SAMPLES: u16 = 16;

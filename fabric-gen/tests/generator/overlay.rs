@@ -4,7 +4,7 @@ use crate::refusals::assert_refused;
 use crate::{Desk, assert_has};
 
 const BASE: &str = "name: t\nspines: 2\nleaves: 3\nhosts: {count: 2, routed: true}\n";
-const RED: &str = "tenants:\n  red: {vni: 100, hosts: [leaf1-host1, leaf2-host1]}\n";
+const RED: &str = "tenants:\n  red: {vni: 100, hosts: [rack1-host1, rack2-host1]}\n";
 
 #[test]
 fn what_cannot_work_or_would_mix_tenants_is_refused() {
@@ -20,8 +20,8 @@ fn what_cannot_work_or_would_mix_tenants_is_refused() {
         (tenant("vni: 100"), ":7: red and blue would both have the VNI 100"),
         (tenant("vni: 16100"), "both have the routing table 1100"),
         (tenant("vni: 0"), "vni must be from 1"),
-        (tenant("vni: 2, hosts: 'leaf1-*'"), "is the tenant red's already"),
-        (tenant("vni: 2, hosts: leaf1-hots2"), "did you mean `leaf1-host2`"),
+        (tenant("vni: 2, hosts: 'rack1-*'"), "is the tenant red's already"),
+        (tenant("vni: 2, hosts: rack1-hots2"), "did you mean `rack1-host2`"),
         (tenant("vni: 2, external: isp"), "there is no external router `isp`"),
         (tenant("vni: 2, ports: [{at: 'leaf1:up1'}]"), "has a cable in the intent"),
         (tenant("vni: 2, ports: [{at: 'leaf1:x'}]"), "needs an `ip`"),
@@ -31,7 +31,7 @@ fn what_cannot_work_or_would_mix_tenants_is_refused() {
             ),
             "overlaps",
         ),
-        (format!("{RED}  up1: {{vni: 2, hosts: leaf1-host2}}"), "has a port up1"),
+        (format!("{RED}  up1: {{vni: 2, hosts: rack1-host2}}"), "has a port up1"),
         (format!("{RED}nodes: {{spine1: {{daemon: bird}}}}"), "has no EVPN"),
         (format!("{RED}families: ipv6"), "need the family ipv4"),
     ] {
@@ -43,7 +43,7 @@ fn what_cannot_work_or_would_mix_tenants_is_refused() {
 #[test]
 fn a_new_tenant_changes_only_the_switches_that_have_it() {
     let before = Desk::built(&format!("{BASE}{RED}")).files();
-    let first = RED.replace("tenants:\n", "tenants:\n  blue: {vni: 7, hosts: 'leaf3-*'}\n");
+    let first = RED.replace("tenants:\n", "tenants:\n  blue: {vni: 7, hosts: 'rack3-*'}\n");
     let after = Desk::built(&format!("{BASE}{first}")).files();
     let changed = after.iter().filter(|(path, text)| before.get(*path) != Some(text));
     let changed =

@@ -19,10 +19,11 @@ use super::rota::Rota;
 use super::selection::Selection;
 use super::settings::Settings;
 use super::table::Table;
+use super::updates::{Announcement, Updates};
 use super::verdicts::Verdicts;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
-use crate::types::{Family, NeighborId, PerFamily, RouterId, Slice, Time};
-use crate::wire::{Attributes, NextHopField, PathId};
+use crate::types::{NeighborId, PerFamily, RouterId, Slice, Time};
+use crate::wire::PathId;
 
 /// What becomes of one prefix for one neighbor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,32 +42,6 @@ pub(super) enum Scope {
     Everyone,
     /// The selection is as before, but this neighbor's session or settings are new.
     Only(NeighborId),
-}
-
-/// Prefixes that go out with the same attributes.
-pub struct Announcement {
-    pub family: Family,
-    pub attributes: Attributes,
-    pub next_hop: NextHopField,
-    pub path_id: PathId,
-    pub prefixes: Vec<IpNet>,
-}
-
-#[derive(Default)]
-pub struct Updates {
-    /// By path identifier, which is 0 for all but reflectors and clients.
-    pub withdrawn: Vec<PerFamily<Vec<IpNet>>>,
-    pub announced: Vec<Announcement>,
-}
-
-impl Updates {
-    pub(super) fn withdraw(&mut self, PathId(path_id): PathId, prefix: IpNet) {
-        let index = path_id as usize;
-        if index >= self.withdrawn.len() {
-            self.withdrawn.resize_with(index + 1, Default::default);
-        }
-        self.withdrawn[index][Family::of(&prefix)].push(prefix);
-    }
 }
 
 #[derive(Default)]

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::advertise::Announcement;
 use super::anchor;
 use super::path::{DEFAULT_LOCAL_PREF, Path};
 use super::selection::Selection;
 use super::settings::{LocalAs, Settings};
+use super::updates::Announcement;
 use crate::policy::{Acceptance, Policy};
 use crate::store::Interned;
 use crate::types::{Asn, Family, PerFamily, Role, RouterId};

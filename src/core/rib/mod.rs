@@ -34,6 +34,7 @@ mod settings;
 mod table;
 #[cfg(test)]
 mod tests;
+mod updates;
 mod verdicts;
 
 use std::collections::BTreeSet;
@@ -46,8 +47,8 @@ use ipnet::IpNet;
 pub use self::adj_in::AdjRibIn;
 pub use self::adj_out::AdjRibOut;
 pub use self::adoption::Adoption;
+pub use self::advertise::Decision;
 use self::advertise::{Advertiser, Scope};
-pub use self::advertise::{Announcement, Decision, Updates};
 use self::aggregate::Aggregates;
 pub use self::best_path::{Standing, Step};
 pub use self::capacity::Links;
@@ -71,6 +72,7 @@ use self::selection::Selector;
 pub use self::settings::{Aggregate, CapacityFloor, LocalAs, Settings};
 pub use self::table::Table;
 use self::table::{Replaced, Usage};
+pub use self::updates::{Announcement, Updates};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHop, NextHopSets, Resolution};
 use crate::store::{Interned, PrefixId, PrefixSet};
 use crate::types::{Family, NeighborId, Pace, PerFamily, RouterId, Time};

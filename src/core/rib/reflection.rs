@@ -18,13 +18,13 @@ use hashbrown::HashMap;
 use ipnet::IpNet;
 
 use super::adj_out::AdjRibOut;
-use super::advertise::{Announcement, Updates};
 use super::anchor;
 use super::best_path::{self, Limits, PerPath, Standing};
 use super::export::{Export, ExportSettings, Offer, Suppression};
 use super::path::{Path, Source};
 use super::selection::Selection;
 use super::settings::Settings;
+use super::updates::{Announcement, Updates};
 use crate::nexthop::Resolution;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
 use crate::types::{Family, NeighborId, PerFamily, Role, RouterId, Slice};

@@ -23,6 +23,7 @@ mod redistribution;
 mod report;
 mod routing;
 mod static_routes;
+mod tenant_restart;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -41,7 +42,8 @@ use self::neighbors::{Context, Markers, Neighbors, NodeState};
 use self::redistribution::Redistribution;
 pub use self::report::Report;
 use self::routing::Routing;
-use self::tenants::{Owner, TenantRestart};
+use self::tenant_restart::TenantRestart;
+use self::tenants::Owner;
 use self::watch::{LocalEntry, Watch};
 use crate::fib::backend::Place;
 use crate::fpm::record::Record;

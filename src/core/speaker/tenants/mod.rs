@@ -12,7 +12,7 @@
 
 mod devices;
 mod overlay;
-mod restart;
+
 mod vrf;
 mod vteps;
 
@@ -25,9 +25,9 @@ use ipnet::IpNet;
 use slab::Slab;
 
 use self::devices::Devices;
+pub use self::overlay::OVERLAY;
 use self::overlay::{NotImported, Remote};
-pub use self::restart::TenantRestart;
-pub use self::vrf::{OVERLAY, Vrf};
+pub use self::vrf::Vrf;
 use self::vteps::Vteps;
 use crate::evpn;
 use crate::fib::{Fib, Table, VrfTable};

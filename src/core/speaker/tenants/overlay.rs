@@ -12,17 +12,19 @@ use std::rc::Rc;
 use hashbrown::HashSet;
 use ipnet::IpNet;
 
-use super::vrf::OVERLAY;
 use crate::evpn;
 use crate::fib::Fib;
 use crate::fib::backend::Tunnel;
 use crate::nexthop::{NextHop, Resolution};
 use crate::rib::{ExportSettings, ImportSettings, Rib, Sender};
 use crate::settings::{Config, Evpn};
-use crate::types::{Family, IfIndex, Mac, PerFamily, Role};
+use crate::types::{Family, IfIndex, Mac, NeighborId, PerFamily, Role};
 use crate::wire::{
     Attributes, Details, ExtendedCommunity, NextHopField, PathId, PathIds, RouteKey, Update,
 };
+
+/// The neighbor that stands for all the other switches in a VRF's RIB.
+pub const OVERLAY: NeighborId = NeighborId(0);
 
 const BOTH: PerFamily<bool> = PerFamily([true; 2]);
 

@@ -4,16 +4,13 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::overlay::Overlay;
+use super::overlay::{OVERLAY, Overlay};
 use crate::fib::{Fib, Table, VrfTable};
 use crate::nexthop::{Forwarding, Installation, NextHop, NextHopSets, NextHops, Ports};
 use crate::rib::{self, Local, Rib, Selection, is_routable};
 use crate::settings::{self, Config};
 use crate::types::{NeighborId, Pace, Time};
 use crate::wire::{Attributes, NextHopField};
-
-/// The neighbor that stands for all the other switches in a VRF's RIB.
-pub const OVERLAY: NeighborId = NeighborId(0);
 
 pub struct Vrf {
     pub settings: settings::Vrf,

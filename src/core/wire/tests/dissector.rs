@@ -62,8 +62,10 @@ fn tshark_reads_a_route_of_type_5_as_we_mean_it() {
             "bgp.ext_com_evpn.esi.router_mac",
         ];
         assert_eq!(fields(&out, &of_path), "10.0.0.1 65001 70200 8 02:00:00:00:00:09");
-        // It takes the VNI's 24 bits for a label, which is their upper 20.
-        assert_eq!(fields(&out, &["bgp.evpn.nlri.mpls_ls1"]), (70_200 >> 4).to_string());
+        assert_eq!(
+            fields(&out, &["bgp.evpn.nlri.vni", "bgp.update.path_attribute.mpls_label_value"]),
+            "70200"
+        );
 
         out.clear();
         codec.withdraw_evpn(&mut out, &[key]);
