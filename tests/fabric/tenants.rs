@@ -126,7 +126,8 @@ fn two_tenants_with_the_same_addresses_stay_apart_with_frr_as_leaf_and_as_spine(
         eventually(|| {
             let entries = leaf.shell("ip neighbor show dev br100 nud noarp proto bgp; bridge fdb show dev vni100; ip route show vrf red proto bgp");
             ensure!(
-                entries.matches(&loopback.to_string()).count() == 4,
+                entries.matches(&loopback.to_string()).count() == 3
+                    && entries.contains("192.168.2.0/24"),
                 "after `{damage}`: {entries}"
             );
             Ok(())

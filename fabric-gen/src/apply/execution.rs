@@ -243,6 +243,12 @@ impl<'a> Execution<'a> {
                 | Kind::Mtu
                 | Kind::PortSetup
                 | Kind::BootFile => false,
+                // A tenant that gains or loses ports is whole only at the end.
+                Kind::TenantRoute | Kind::TenantLeak
+                    if finding.port.as_deref().is_some_and(|it| self.plan.changes_tenant(it)) =>
+                {
+                    false
+                }
                 // A narrow route is better than none.
                 Kind::NarrowEcmp => parts.any(|(_, node, _, prefix)| {
                     !known.contains(&(Kind::MissingPrefix, node, None, prefix))

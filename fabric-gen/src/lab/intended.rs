@@ -172,7 +172,12 @@ fn install(node: &Node, fabric: &Fabric, renderer: &Renderer, machine: Machine) 
     }
     match machine {
         Machine::Node(id) => {
-            node.configure(fabric.nodes[id].daemon.into(), &renderer.config(id)?)?;
+            let daemon = match fabric.nodes[id].daemon {
+                // FRR 8 forgets a VTEP's MAC address when one of two paths to it goes.
+                model::Daemon::Frr if fabric.has_tenants() => Daemon::FRR10,
+                daemon => daemon.into(),
+            };
+            node.configure(daemon, &renderer.config(id)?)?;
             if let Some(script) = renderer.frr_keys_script(id)? {
                 fs::write(node.dir().join(FRR_KEYS_SCRIPT), script)?;
             }

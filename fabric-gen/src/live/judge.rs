@@ -98,6 +98,15 @@ impl<'a> Judge<'a> {
         }
         findings
             .extend(speaker.drift.iter().map(|drift| finding(Kind::ConfigDrift, drift.clone())));
+        for port in node.tenant_ports.iter().filter(|it| !observation.ports.contains_key(&it.name))
+        {
+            findings.push(Finding::new(
+                Kind::PortSetup,
+                &node.name,
+                Some(&port.name),
+                "the port does not exist",
+            ));
+        }
         for vrf in speaker.running.iter().flat_map(|it| &it.status.vrfs) {
             findings.extend(
                 vrf.fault

@@ -111,6 +111,13 @@ impl Plan {
         Ok(Plan { machines, stages, notes })
     }
 
+    pub fn changes_tenant(&self, name: &str) -> bool {
+        let (subject, vrf) = (format!("VRF {name}"), Some(name.to_owned()));
+        let moves_a_port = |it: &Adjustment| matches!(&it.step, Step::ChangeVrf { from, to } if *from == vrf || *to == vrf);
+        let in_config = |plan: &MachinePlan| plan.changes.iter().any(|it| it.subject == subject);
+        self.machines.values().any(|plan| in_config(plan) || plan.adjustments().any(moves_a_port))
+    }
+
     /// Such as `Stage 2 of 5: spine2, spine6`.
     pub fn title(&self, fabric: &Fabric, index: usize) -> String {
         let names = |machines: &[Machine]| {
