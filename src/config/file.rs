@@ -148,7 +148,10 @@ pub struct Vrf {
     pub vni: Option<At<u32>>,
     /// Such as 10.0.0.1:7. Default: the router id, and the low 16 bits of the VNI.
     pub route_distinguisher: Option<Text<RouteDistinguisher>>,
-    /// Take the routes with one of these, such as 65000:7. Default: any whose number is the VNI.
+    /// Such as 65000:7. It stands for both of the next two keys.
+    #[serde(deserialize_with = "given")]
+    pub route_targets: Option<At<List<Text<RouteTarget>>>>,
+    /// Take the routes with one of these. Default: any whose number is the VNI.
     #[serde(deserialize_with = "given")]
     pub import_targets: Option<At<List<Text<RouteTarget>>>>,
     /// What its routes carry. Default: the low 16 bits of our ASN, and the VNI.

@@ -28,6 +28,8 @@ pub fn resolve(file: &File, policies: &Policies) -> Checked<Vec<Vrf>> {
             );
         } else if vrfs.len() == MAX_VRFS {
             return refuse(format!("there are more than {MAX_VRFS} VRFs"));
+        } else if name == "default" {
+            return refuse("what belongs to no VRF stands at the top of the file".into());
         } else if Some(name) == management.as_ref() {
             return refuse(format!("{name} is the management_vrf, so it cannot be a tenant's"));
         }
@@ -63,8 +65,10 @@ pub fn management_vrf(file: &File) -> Checked<Option<String>> {
 
 /// The defaults of the targets are FRR's, so the two agree with none written.
 fn evpn(written: &At<file::Vrf>, file: &File, policies: &Policies) -> Checked<Option<Evpn>> {
+    let [import_targets, export_targets] = [&written.import_targets, &written.export_targets]
+        .map(|own| own.as_ref().or(written.route_targets.as_ref()));
     let Some(vni) = number("vni", written.vni, 1..=MAX_VNI)? else {
-        let has_targets = written.import_targets.is_some() || written.export_targets.is_some();
+        let has_targets = import_targets.is_some() || export_targets.is_some();
         let has_policies = written.import.is_some() || written.export.is_some();
         return match has_targets || has_policies || written.route_distinguisher.is_some() {
             true => Err(written.problem("a route distinguisher, targets, `import` and `export` are for EVPN: give this VRF a `vni`")),
@@ -75,8 +79,8 @@ fn evpn(written: &At<file::Vrf>, file: &File, policies: &Policies) -> Checked<Op
     Ok(Some(Evpn {
         vni,
         distinguisher: written.route_distinguisher.map_or(automatic, |Text(it)| it),
-        import_targets: written.import_targets.as_ref().map(targets).transpose()?,
-        export_targets: match &written.export_targets {
+        import_targets: import_targets.map(targets).transpose()?,
+        export_targets: match export_targets {
             Some(written) => targets(written)?,
             None => vec![ExtendedCommunity::route_target(file.asn.0.0 as u16, vni)],
         },
@@ -107,13 +111,17 @@ mod tests {
 neighbors: [{interface: swp1, role: uplink}, {interface: swp2, role: external}]
 vrfs:
   red: {vni: 70001, neighbors: [{address: 10.1.0.2, role: downlink}]}
-  blue: {vni: 7, export_targets: 'rt:1:2', neighbors: [{address: 10.1.0.2, role: downlink}]}",
+  blue: {vni: 7, route_targets: '1:2', import_targets: 'rt:1:3', neighbors: [{address: 10.1.0.2, role: downlink}]}",
         );
         let [blue, red] = [0, 1].map(|index| config.vrfs[index].evpn.clone().unwrap());
         assert_eq!(red.distinguisher.to_string(), format!("{}:4465", config.router_id));
         assert_eq!(red.export_targets[0].to_string(), format!("rt:{}:70001", config.asn.0 as u16));
         assert!(
             red.imports(&"rt:9:70001".parse().unwrap()) && !red.imports(&blue.export_targets[0])
+        );
+        assert!(
+            blue.imports(&"rt:1:3".parse().unwrap())
+                && blue.export_targets[0].to_string() == "rt:1:2"
         );
         let summary = |it: &fabric_core::settings::Neighbor| (Peer::to_string(&it.peer), it.evpn);
         assert_eq!(

@@ -33,8 +33,8 @@ struct Chaos {
     /// Those of the failed cables that keep their carrier.
     silent: BTreeSet<[String; 2]>,
     drained: Option<String>,
-    /// How often FRR 8 has been found without its end of a BFD session.
-    lost_bfd_sessions: usize,
+    /// How often FRR 8 has been found to have forgotten our address.
+    forgotten_addresses: usize,
 }
 
 pub fn setting(name: &str, default: usize) -> usize {
@@ -57,8 +57,14 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     clos.expect_quiet();
     let traffic = clos.traffic("leaf1", "leaf2");
     let random = fastrand::Rng::with_seed(seed as u64);
-    let mut chaos =
-        Chaos { clos, chips, random, silent: BTreeSet::new(), drained: None, lost_bfd_sessions: 0 };
+    let mut chaos = Chaos {
+        clos,
+        chips,
+        random,
+        silent: BTreeSet::new(),
+        drained: None,
+        forgotten_addresses: 0,
+    };
     let before = chaos.usage();
 
     for fault in 1..=faults {
@@ -75,7 +81,7 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     expect_eq(|| chaos.usage().held, before.held);
     let after = chaos.usage();
     println!("before: {before:?}\nafter: {after:?}");
-    println!("FRR 8 lost its end of a BFD session {} times", chaos.lost_bfd_sessions);
+    println!("FRR 8 forgot our address {} times", chaos.forgotten_addresses);
     assert!(after.most_memory_kib < 2 * before.most_memory_kib);
 }
 
@@ -178,32 +184,40 @@ impl Chaos {
         }
     }
 
-    fn expect_shortest_paths(&self) {
+    fn expect_shortest_paths(&mut self) {
         eventually(|| {
             self.ours().iter().for_each(|node| self.review_quarantines(node));
-            self.clos.check_shortest_paths()
+            self.clos.check_shortest_paths().inspect_err(|_| self.remind_frr8())
         });
     }
 
     fn expect_quiet(&mut self) {
-        eventually(|| self.clos.check_quiet().inspect_err(|_| self.restore_frr8_bfd()));
+        eventually(|| self.clos.check_quiet().inspect_err(|_| self.remind_frr8()));
     }
 
-    /// If we are heard just as its port returns, FRR 8 can forget our address, and register its BFD
-    /// for `::`. It then has no BFD session on that port until the port goes down again.
-    fn restore_frr8_bfd(&mut self) {
+    /// If we are heard just as its port returns, FRR 8 can forget our address. It then has no
+    /// BGP session on that port, or registers its BFD for `::`, until the port goes down again.
+    fn remind_frr8(&mut self) {
         for cable @ [leaf, spine] in &self.clos.cables {
             let [frr, ours] = [leaf, spine].map(|name| self.clos.node(name));
-            let is_stuck = |it: Neighbor| it.state_seconds >= 10 && it.bfd == Bfd::Down;
+            let ask = |question: &str| frr.shell(&format!("vtysh -c 'show {question}'"));
+            let has_forgotten = |it: Neighbor| match (it.state, it.bfd) {
+                _ if it.state_seconds < 10 => false,
+                (State::Established, Bfd::Down) => {
+                    !ask("bfd peers").contains(&format!("interface {spine}\n"))
+                }
+                (State::Established, _) => false,
+                _ => ask(&format!("bgp neighbors {spine} json"))
+                    .contains(r#""bgpNeighborAddr":"none""#),
+            };
             if (frr.daemon(), ours.daemon()) == (Daemon::FRR8, OURS)
                 && !self.clos.failed.contains(cable)
-                && is_stuck(ours.neighbor(leaf))
-                && !frr.shell("vtysh -c 'show bfd peers'").contains(&format!("interface {spine}\n"))
+                && has_forgotten(ours.neighbor(leaf))
             {
                 frr.cut(spine);
                 expect_eq(|| ours.neighbor(leaf).state, State::Idle);
                 frr.restore(spine);
-                self.lost_bfd_sessions += 1;
+                self.forgotten_addresses += 1;
             }
         }
     }

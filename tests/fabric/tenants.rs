@@ -40,6 +40,7 @@ impl Server {
     fn new(net: &mut Net, tenant: &str, leaf: usize) -> Server {
         let name = format!("{tenant}{leaf}");
         let node = net.add(&name);
+        net.node(&format!("leaf{leaf}")).ip(&format!("link delete dev {name}"));
         net.cable(&format!("{name}:eth0"), &format!("leaf{leaf}:{name}"));
         node.restore("eth0");
         net.node(&format!("leaf{leaf}")).shell(&format!("sh /run/setup.sh {name} 2> /dev/null"));
@@ -119,6 +120,7 @@ fn two_tenants_with_the_same_addresses_stay_apart_with_frr_as_leaf_and_as_spine(
     for damage in [
         "ip neighbor flush dev br100 nud noarp",
         "bridge fdb del $(bridge fdb show dev vni100 | grep dst | cut -d ' ' -f 1) dev vni100 self",
+        "bridge fdb replace 02:fa:0a:00:00:03 dev vni100 dst 10.0.0.3 vni 70200 self static",
         "ip route flush vrf red proto bgp",
         "ip link set dev vni100 down && ip link set dev vni100 up",
     ] {
@@ -127,7 +129,8 @@ fn two_tenants_with_the_same_addresses_stay_apart_with_frr_as_leaf_and_as_spine(
             let entries = leaf.shell("ip neighbor show dev br100 nud noarp proto bgp; bridge fdb show dev vni100; ip route show vrf red proto bgp");
             ensure!(
                 entries.matches(&loopback.to_string()).count() == 3
-                    && entries.contains("192.168.2.0/24"),
+                    && entries.contains("192.168.2.0/24")
+                    && !entries.contains("vni 70200"),
                 "after `{damage}`: {entries}"
             );
             Ok(())

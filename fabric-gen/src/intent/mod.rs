@@ -398,8 +398,8 @@ pub struct ExternalLink {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tenant {
-    /// Its number on the wire, from 1 to 16777215.
-    pub vni: At<u32>,
+    /// Its number on the wire, from 1 to 16777215. By default it follows from its name.
+    pub vni: Option<At<u32>>,
     /// Routed hosts and those that speak BGP, by name or by a pattern with `*` and `?`.
     #[serde(default)]
     pub hosts: At<List<Text<String>>>,

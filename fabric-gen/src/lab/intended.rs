@@ -104,6 +104,9 @@ impl Lab {
                 self.planned_cables.insert(ends);
             }
         }
+        for planned in fabric.nodes.iter().filter(|node| !node.tenant_ports.is_empty()) {
+            add_open_ports(self.node(&planned.name)?, planned)?;
+        }
         let set_up = |index: usize| added[index].run("sh", &["/run/setup.sh"]);
         parallel::map(added.len(), rayon::current_num_threads(), set_up)
             .into_iter()
@@ -188,6 +191,18 @@ fn install(node: &Node, fabric: &Fabric, renderer: &Renderer, machine: Machine) 
         }
     }
     set_management(node, fabric.management_of(machine).map(IpNet::from))
+}
+
+/// The intent cables nothing to a tenant's `ports`, so each is a veth whose other end lies idle.
+fn add_open_ports(node: &Node, planned: &model::Node) -> Result<()> {
+    let present: Vec<Addresses> = node.ip_json(&["address", "show"])?;
+    let is_free = |name: &String| present.iter().all(|it| it.ifname != *name);
+    let missing = planned.tenant_ports.iter().map(|port| &port.name).filter(|name| is_free(name));
+    let far_ends = (1..).map(|number| format!("idle{number}")).filter(is_free);
+    let add = |(name, far)| {
+        format!("link add name {name} type veth peer name {far}\nlink set dev {far} up\n")
+    };
+    node.ip(&missing.zip(far_ends).map(add).collect::<String>()).map(drop)
 }
 
 /// A bridge that never had a port has carrier, and one that has lost its last has none.

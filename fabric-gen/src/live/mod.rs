@@ -187,6 +187,7 @@ impl<'a> Live<'a> {
         findings.extend(tenants::judge(fabric, &tables.collect()));
         let judge = Judge::new(fabric, &seen);
         findings.extend(machines.iter().flat_map(|&machine| judge.machine(machine)));
+        tenants::drop_effects_of_faults(&mut findings);
         findings.sort_by_key(|finding| finding.kind);
         Survey { seen, findings }
     }

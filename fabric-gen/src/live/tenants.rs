@@ -122,3 +122,10 @@ pub fn judge(fabric: &Fabric, seen: &BTreeMap<NodeId, &Tables>) -> Vec<Finding> 
     }
     findings
 }
+
+/// While one of a tenant's devices is broken, its missing routes say nothing new.
+pub fn drop_effects_of_faults(findings: &mut Vec<Finding>) {
+    let faults = findings.iter().filter(|it| it.kind == Kind::TenantFault);
+    let broken = BTreeSet::from_iter(faults.map(|it| it.port.clone()));
+    findings.retain(|it| it.kind != Kind::TenantRoute || !broken.contains(&it.port));
+}

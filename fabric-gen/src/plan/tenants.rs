@@ -1,6 +1,7 @@
 //! `tenants`: gives each its ports, and checks that the fabric can keep them apart.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 
 use fabric_core::settings::{MAX_VNI, MAX_VRFS};
 use fabric_core::types::Family;
@@ -19,7 +20,9 @@ use crate::model::{
 };
 
 /// Clear of the kernel's own tables, and of those of pins.
-const TABLES: std::ops::Range<u32> = 1000..17_000;
+const TABLES: Range<u32> = 20_000..65_000;
+/// As many as there are tables, and small enough for a route distinguisher.
+const DEFAULT_VNIS: Range<u32> = 10_000..55_000;
 /// Each is tried on every host.
 const MAX_PATTERNS: usize = 1000;
 
@@ -84,14 +87,28 @@ fn obstacle(fabric: &Fabric) -> Option<String> {
     })
 }
 
-/// A tenant's numbers follow from its VNI alone, so no other tenant can change them.
+/// Names that differ only in the number at their end, as `job7` and `job8` do, never get the same.
+fn default_vni(name: &str) -> u32 {
+    let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
+    let size = DEFAULT_VNIS.len() as u32;
+    let fold = |text: &str, base: u32, zero: u8| {
+        text.bytes().fold(0, |sum, byte| (sum * base + u32::from(byte - zero)) % size)
+    };
+    DEFAULT_VNIS.start + (fold(stem, 8191, 0) + fold(&name[stem.len()..], 10, b'0')) % size
+}
+
+/// A tenant's numbers follow from its own name or VNI alone, so no other tenant can change them.
 fn number(written: &[(At<Text<Name>>, intent::Tenant)]) -> Checked<Vec<Tenant>> {
     let (mut tenants, mut taken) = (Vec::new(), HashMap::new());
     for (key, intent::Tenant { vni, .. }) in written {
         let name = key.0.0.clone();
-        check_port_name(&name).map_err(|cause| {
-            key.problem(format!("a tenant's name is that of its VRF device, but {cause}"))
-        })?;
+        if check_port_name(&name).is_err() || RESERVED_PORTS.contains(&name.as_str()) {
+            let reserved = RESERVED_PORTS.join(", ");
+            return Err(key.problem(format!(
+                "{name} cannot name a VRF device: use up to 15 characters, and none of {reserved}"
+            )));
+        }
+        let vni = vni.unwrap_or(At { value: default_vni(&name), line: key.line });
         if !(1..=MAX_VNI).contains(&vni.value) {
             return Err(vni.problem(format!("vni must be from 1 to {MAX_VNI}")));
         } else if tenants.len() == MAX_VRFS {
@@ -109,7 +126,7 @@ fn number(written: &[(At<Text<Name>>, intent::Tenant)]) -> Checked<Vec<Tenant>> 
         {
             if let Some(other) = taken.insert(claim.clone(), &key.0.0) {
                 return Err(vni.problem(format!(
-                    "{other} and {} would both have {claim}: choose another `vni` or name",
+                    "{other} and {} would both have {claim}: give one of them another `vni`",
                     tenant.name
                 )));
             }
@@ -235,6 +252,12 @@ fn give_port(
             "{label} has a cable in the intent: a routed host's port needs no `ip`, and others go by `hosts` or `external`"
         )),
         (None, Some(unfit)) => Err(format!("{unfit} cannot be routed in this fabric")),
+        _ if let Some(subnet) = addresses
+            .iter()
+            .find(|it| it.addr() == it.network() && it.prefix_len() + 1 < it.max_prefix_len()) =>
+        {
+            Err(format!("{subnet} is a subnet: give the switch's own address in it"))
+        }
         _ if addresses.is_empty() => Err(format!(
             "{label} leads to no host of the intent, so it needs an `ip`, such as 192.168.1.1/24"
         )),
@@ -261,10 +284,8 @@ fn check_switch(fabric: &Fabric, id: NodeId) -> Result<(), (TenantId, String)> {
         return Ok(());
     }
     let of_cables = node.ports.iter().map(|it| it.name.as_str());
-    let ports: HashSet<_> = of_cables
-        .chain(node.tenant_ports.iter().map(|it| it.name.as_str()))
-        .chain(RESERVED_PORTS)
-        .collect();
+    let ports: HashSet<_> =
+        of_cables.chain(node.tenant_ports.iter().map(|it| it.name.as_str())).collect();
     for tenant in node.tenants() {
         let cause = if node.platform == Platform::Sonic {
             "runs SONiC, whose chip would get none of a tenant's routes".into()

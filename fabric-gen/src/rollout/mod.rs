@@ -15,6 +15,7 @@ mod order;
 mod present;
 mod redundancy;
 mod reflection;
+mod tenants;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -56,6 +57,7 @@ impl Plan {
     pub fn new(situation: Situation) -> Result<Plan> {
         let Situation { fabric, mut standings, broken, least_capacity, is_lab } = situation;
         reflection::check(fabric, &standings)?;
+        tenants::check(fabric, &standings)?;
         let (mut machines, mut changing, mut notes) =
             (BTreeMap::new(), Vec::new(), Notes::default());
         for (&machine, standing) in &mut standings {

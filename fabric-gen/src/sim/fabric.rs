@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use fabric_core::settings::{Config, Peer};
+use fabric_core::settings::{Config, Peer, Timers};
 use fabric_core::simulator::{
     Activity, CableId, Change, Delays, Network, Plug, SwitchId, Topology,
 };
@@ -23,6 +23,14 @@ use crate::output::Renderer;
 
 /// Longer than the settle time, and than the wait between two dials.
 const QUIET: Duration = Duration::from_millis(500);
+
+/// A session with a reflector has no carrier to lose, and ends only with its hold time. This is longer
+/// than that, and than the wait until it is dialed again.
+const QUIET_WITH_REFLECTORS: Duration = Duration::from_secs(30);
+
+fn quiet(fabric: &Fabric) -> Duration {
+    if fabric.has_reflectors() { QUIET_WITH_REFLECTORS } else { QUIET }
+}
 
 /// The most that is simulated of prefixes times links, which is about the number of paths to store.
 /// Each takes some 400 bytes.
@@ -55,7 +63,7 @@ pub fn without_drained(fabric: &Fabric, broken: &HashSet<End>) -> Result<Reach> 
             simulation.network.change(Change::Start(switch))?;
         }
     }
-    simulation.network.settle(QUIET)?;
+    simulation.network.settle(quiet(fabric))?;
     Ok(simulation.reach())
 }
 
@@ -157,7 +165,7 @@ impl<'a> Simulation<'a> {
 
     pub fn start(&mut self, watch: impl FnMut(&Network, SwitchId)) -> Result<Activity> {
         self.network.start_all();
-        self.network.settle_watching(QUIET, watch)
+        self.network.settle_watching(quiet(self.fabric), watch)
     }
 
     /// Fails or repairs the parts all at once, and waits for the fabric to fall silent.
@@ -180,7 +188,7 @@ impl<'a> Simulation<'a> {
             };
             change.map(|change| self.network.change(change)).transpose()?;
         }
-        self.network.settle(QUIET)
+        self.network.settle(quiet(self.fabric))
     }
 
     pub fn reach(&self) -> Reach {
@@ -251,6 +259,11 @@ fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
     tenants::merge(&mut config);
     // One network serves case after case, and no case may be held against a cable in the next.
     config.neighbors.iter_mut().for_each(|neighbor| neighbor.quarantine = false);
+    // Every failure of a link shows as a lost carrier, so the long wait needs no keepalives there.
+    for neighbor in config.neighbors.iter_mut().filter(|_| fabric.has_reflectors()) {
+        let hold = if neighbor.role.is_overlay() { Timers::default().hold } else { Duration::ZERO };
+        neighbor.timers = Timers { hold, ..Timers::default() };
+    }
     // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up
     // again. Their end of a drained link is not drained.
     if node.daemon != Daemon::Fabricbgpd {

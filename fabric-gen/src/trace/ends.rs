@@ -104,6 +104,16 @@ pub fn resolve(
         from.address,
         if fabric.has_tenants() && tenant.is_none() { ", or name its --tenant" } else { "" }
     );
+    if let Place::TenantPort(id, port) = from.place {
+        let (node, port) = (&fabric.nodes[id], &fabric.nodes[id].tenant_ports[port]);
+        ensure!(
+            port.addresses.iter().all(|own| own.addr() != from.address),
+            "{} is {}'s own: start at an address that a server on {} would have",
+            from.address,
+            node.name,
+            port.name
+        );
+    }
     Ok([from, to])
 }
 

@@ -188,6 +188,12 @@ impl Kernel<'_> {
         // Of equally long ones the kernel lists the best first, and this finds the last.
         Ok(match covering.iter().rev().max_by_key(length) {
             None => "it has no route".into(),
+            // The last word in every VRF.
+            Some(Entry { kind: Some(kind), dst, .. })
+                if kind == "unreachable" && dst == "default" =>
+            {
+                "it has no route".into()
+            }
             Some(Entry { kind: Some(kind), dst, .. }) => {
                 format!("its best route is a {kind} route to {dst}")
             }

@@ -18,7 +18,7 @@ fn what_cannot_work_or_would_mix_tenants_is_refused() {
         ("reflectors: [spine1]\nnodes: {leaf1: {daemon: bird}}".into(), "leaf1 runs BIRD"),
         ("links_carry_all: false".into(), "the links have to carry all"),
         (tenant("vni: 100"), ":7: red and blue would both have the VNI 100"),
-        (tenant("vni: 16100"), "both have the routing table 1100"),
+        (tenant("vni: 45100"), "both have the routing table 20100"),
         (tenant("vni: 0"), "vni must be from 1"),
         (tenant("vni: 2, hosts: 'rack1-*'"), "is the tenant red's already"),
         (tenant("vni: 2, hosts: rack1-hots2"), "did you mean `rack1-host2`"),
@@ -43,7 +43,7 @@ fn what_cannot_work_or_would_mix_tenants_is_refused() {
 #[test]
 fn a_new_tenant_changes_only_the_switches_that_have_it() {
     let before = Desk::built(&format!("{BASE}{RED}")).files();
-    let first = RED.replace("tenants:\n", "tenants:\n  blue: {vni: 7, hosts: 'rack3-*'}\n");
+    let first = RED.replace("tenants:\n", "tenants:\n  blue: {hosts: 'rack3-*'}\n");
     let after = Desk::built(&format!("{BASE}{first}")).files();
     let changed = after.iter().filter(|(path, text)| before.get(*path) != Some(text));
     let changed =
@@ -69,7 +69,13 @@ fn simulate_finds_the_tenants_that_a_detour_does_not_save_unless_there_are_refle
     let (is_sound, report) = simulate("", CROSSED);
     assert!(!is_sound, "{report}");
     assert_has(&report, "red on leaf1");
-    for (lines, flags) in [("", "--fail spine1"), ("reflectors: [spine1, spine2]", CROSSED)] {
+    let (is_sound, report) = simulate("reflectors: spine1", "--fail spine1");
+    assert!(!is_sound, "a fabric does without its only reflector: {report}");
+    for (lines, flags) in [
+        ("reflectors: [spine1, spine2]", "--sweep 1"),
+        ("", "--fail spine1"),
+        ("reflectors: [spine1, spine2]", CROSSED),
+    ] {
         let (is_sound, report) = simulate(lines, flags);
         assert!(is_sound, "{report}");
     }
@@ -88,4 +94,19 @@ fn the_frr_config_of_a_leaf_with_tenants_imports_to_the_same_vrfs() {
     {
         assert_has(&imported, part);
     }
+}
+
+#[test]
+fn a_tenants_name_gives_it_the_same_vni_in_every_release() {
+    let numbered: String = (1..=1000).map(|number| format!("  job{number}: {{}}\n")).collect();
+    let desk = Desk::built(&format!("{BASE}tenants:\n  red: {{hosts: 'rack1-*'}}\n{numbered}"));
+    assert_has(desk.read("leaf1/fabricbgpd.yaml"), "vni: 10225\n");
+}
+
+#[test]
+fn diff_refuses_a_new_vni() {
+    let desk = Desk::new();
+    desk.write("old.yaml", &format!("{BASE}{RED}"));
+    desk.write("new.yaml", &format!("{BASE}{}", RED.replace("100", "101")));
+    assert_has(desk.run("diff old.yaml new.yaml").unwrap_err(), "remove the tenant first");
 }

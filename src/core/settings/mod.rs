@@ -353,6 +353,14 @@ impl Config {
                 ));
             }
         }
+        if let Some(vrf) = self.vrfs.iter().find(|it| it.evpn.is_some())
+            && !self.neighbors.iter().any(|it| it.evpn)
+        {
+            warnings.push(format!(
+                "the VRF {} has a `vni`, but no neighbor has `evpn` among its `families`",
+                vrf.name
+            ));
+        }
         warnings
     }
 }

@@ -218,8 +218,15 @@ impl Speaker {
         let rightful = port.as_ref().map(|port| self.routing.tenants.rightful_owner(port));
         let mut addresses = Vec::new();
         if let Some((owner, ports)) = present.filter(|&(owner, _)| Some(owner) != rightful) {
+            let has_moved = ports
+                .get(index)
+                .zip(port.as_ref())
+                .is_some_and(|(old, new)| old.table != new.table);
             addresses.extend(ports.addresses_of(index));
             self.set_port(now, owner, index, None);
+            if has_moved {
+                self.routing.drop_adopted_routes_on(now, index);
+            }
         }
         if let Some(owner) = rightful {
             self.set_port(now, owner, index, port);

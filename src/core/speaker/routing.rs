@@ -24,7 +24,8 @@ use crate::fib::backend::{Audit, KernelNexthop, Refusal};
 use crate::fib::{self, Fib, Request, Table};
 use crate::fpm::{self, Sources};
 use crate::nexthop::{
-    Address, Forwarding, Gateway, Installation, Link, NextHop, NextHopSets, NextHops, Port, Ports,
+    Address, Forwarding, Gateway, Installation, Link, NextHop, NextHopSet, NextHopSets, NextHops,
+    Port, Ports,
 };
 use crate::rib::{self, Awaited, Local, Rib, Selection, Sender};
 use crate::settings::{Config, Driver};
@@ -323,6 +324,19 @@ impl Routing {
             );
         }
         (old != new).then_some(PortChange { old, new, addresses })
+    }
+
+    /// The routes that are kept through our restart would be put back on a port that is now in another VRF.
+    pub fn drop_adopted_routes_on(&mut self, now: Time, port: IfIndex) {
+        if self.tenants.is_holding() || self.rib.adoption().waiting_count() > 0 {
+            let is_on_port = |set: &NextHopSet| set.gateways.iter().any(|it| it.port == port);
+            let routes =
+                self.fib.routes().filter(|(.., it)| it.next_hops().is_some_and(is_on_port));
+            for (table, prefix) in Vec::from_iter(routes.map(|(table, prefix, _)| (table, prefix)))
+            {
+                self.fib.set(now, table, prefix, None);
+            }
+        }
     }
 
     fn set_fabric_port(&mut self, index: IfIndex, new: Option<Port>) -> Option<PortChange> {

@@ -12,10 +12,7 @@ use bytes::{BufMut, BytesMut};
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::attributes::{code, flag};
-use super::encode_update::with_length;
-use super::frame::frame;
-use super::{Attributes, Codec, ExtendedCommunity, MessageType, NextHopField, TooLarge};
+use super::{ExtendedCommunity, NextHopField};
 use crate::types::{Family, Mac};
 
 pub(super) const AFI: u16 = 25;
@@ -131,7 +128,7 @@ impl RouteKey {
     }
 
     /// The route as it is withdrawn: with zeros for all that does not name it.
-    fn with_zeros(&self) -> EvpnRoute {
+    pub(super) fn with_zeros(&self) -> EvpnRoute {
         let size = match (self.route_type(), self.prefix()) {
             (_, Some(prefix)) => SEGMENT.len() + usize::from(prefix.max_prefix_len() / 8) + LABEL,
             (ETHERNET_AUTO_DISCOVERY, _) => LABEL,
@@ -198,11 +195,11 @@ impl EvpnRoute {
         })
     }
 
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         1 + self.key.0.len() + self.details.0.len()
     }
 
-    fn write(&self, out: &mut BytesMut) {
+    pub(super) fn write(&self, out: &mut BytesMut) {
         let (route_type, key) = (self.key.route_type(), &self.key.0[1..]);
         let segment = if has_segment_outside_key(route_type) { SEGMENT } else { 0..0 };
         let ((head, rest), (segment, tail)) =
@@ -227,78 +224,6 @@ pub(super) fn decode(mut field: &[u8]) -> Option<Vec<EvpnRoute>> {
 /// `None` if its length is wrong. The inner value is `None` for an address that no host can have.
 pub(super) fn decode_next_hop(field: &[u8]) -> Option<Option<IpAddr>> {
     Some(NextHopField::decode(field, Family::Ipv4)?.global)
-}
-
-impl Codec {
-    /// Appends UPDATEs, and returns their number. On failure nothing is appended.
-    pub fn announce_evpn(
-        &self,
-        out: &mut BytesMut,
-        attributes: &Attributes,
-        next_hop: IpAddr,
-        routes: &[EvpnRoute],
-    ) -> Result<usize, TooLarge> {
-        let address = match next_hop {
-            IpAddr::V4(address) => address.octets().to_vec(),
-            IpAddr::V6(address) => address.octets().to_vec(),
-        };
-        let head = [&[address.len() as u8], &address[..], &[0]].concat();
-        self.evpn_updates(
-            out,
-            code::MP_REACH_NLRI,
-            &head,
-            &self.encode_attributes(attributes, None),
-            routes,
-        )
-    }
-
-    /// With no routes, it is the End-of-RIB marker.
-    pub fn withdraw_evpn(&self, out: &mut BytesMut, keys: &[RouteKey]) -> usize {
-        let routes = Vec::from_iter(keys.iter().map(RouteKey::with_zeros));
-        self.evpn_updates(out, code::MP_UNREACH_NLRI, &[], &[], &routes)
-            .expect("a route has at most 257 bytes")
-    }
-
-    fn evpn_updates(
-        &self,
-        out: &mut BytesMut,
-        code: u8,
-        head: &[u8],
-        attributes: &[u8],
-        mut routes: &[EvpnRoute],
-    ) -> Result<usize, TooLarge> {
-        /// The two length fields, the attribute's header, and the family.
-        const FIXED: usize = 4 + 4 + 3;
-        let room = self.max_body().saturating_sub(FIXED + head.len() + attributes.len());
-        if routes.iter().any(|route| route.size() > room) {
-            return Err(TooLarge);
-        }
-        let mut count = 0;
-        loop {
-            count += 1;
-            let mut left = room;
-            let fitting =
-                routes.iter().map_while(|route| left.checked_sub(route.size()).map(|it| left = it));
-            let these;
-            (these, routes) = routes.split_at(fitting.count());
-            frame(out, MessageType::Update, |out| {
-                out.put_u16(0);
-                with_length(out, |out| {
-                    out.put_slice(&[flag::OPTIONAL | flag::EXTENDED_LENGTH, code]);
-                    with_length(out, |out| {
-                        out.put_u16(AFI);
-                        out.put_u8(SAFI);
-                        out.put_slice(head);
-                        these.iter().for_each(|route| route.write(out));
-                    });
-                    out.put_slice(attributes);
-                });
-            });
-            if routes.is_empty() {
-                return Ok(count);
-            }
-        }
-    }
 }
 
 /// The extended communities that EVPN gives a meaning.

@@ -3,7 +3,9 @@
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::{Attributes, EvpnUpdate, Malformed, MessageType, NextHopField, Notification, Open};
+use super::{
+    Attributes, EvpnUpdate, Malformed, MessageType, NextHopField, Notification, Open, PathId,
+};
 use crate::types::Family;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,10 +46,6 @@ pub struct Update {
     /// What was wrong with it, for the log.
     pub malformed: Option<Box<Malformed>>,
 }
-
-/// Tells apart the paths that one neighbor sends for one prefix (RFC 7911).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct PathId(pub u32);
 
 /// One for each prefix of an UPDATE, in their order, or none on a session without ADD-PATH.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

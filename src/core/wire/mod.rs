@@ -8,6 +8,7 @@ mod codec;
 mod community;
 mod decode;
 mod decode_update;
+mod encode_evpn;
 mod encode_update;
 mod evpn;
 mod frame;
@@ -28,8 +29,9 @@ pub use encode_update::TooLarge;
 pub use evpn::{Details, EvpnRoute, EvpnUpdate, RouteDistinguisher, RouteKey, RouteTarget};
 pub use frame::MessageType;
 pub use malformed::{ErrorHandling, Malformed, UpdateError};
-pub use message::{Message, PathId, PathIds, RefreshKind, RouteRefresh, Update};
+pub use message::{Message, PathIds, RefreshKind, RouteRefresh, Update};
 pub use next_hop::{LinkLocalForm, NextHopField};
+pub use nlri::PathId;
 pub use notification::{ErrorCode, Notification};
 pub use open::{AddPath, Capabilities, GracefulRestart, Open};
 

@@ -5,8 +5,11 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use bytes::{BufMut, BytesMut};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::PathId;
 use crate::types::Family;
+
+/// Tells apart the paths that one neighbor sends for one prefix (RFC 7911).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PathId(pub u32);
 
 pub(super) const UNICAST: u8 = 1;
 

@@ -13,6 +13,8 @@ use super::message::{Message, Request, address, family_code, write_flags};
 use super::neighbor::{self, NDA_MASTER, attribute, header};
 use super::{Netlink, link};
 
+/// An FDB entry has these only where it differs from its device: the UDP port, the VNI, and the port to leave by.
+const NDA_OVERRIDES: [u16; 3] = [6, 7, 8];
 const NDA_PROTOCOL: u16 = 12;
 const BRIDGE: u8 = libc::AF_BRIDGE as u8;
 
@@ -74,7 +76,8 @@ pub fn dump(netlink: &mut Netlink, protocols: &[u8]) -> io::Result<Vec<(Tunnel, 
     let forwarding =
         BTreeSet::from_iter(netlink.dump(libc::RTM_GETNEIGH, &of_all, &[], |message| {
             let vtep = attribute(message, libc::NDA_DST).and_then(address);
-            (vtep.is_some() || attribute(message, NDA_MASTER).is_some()).then_some((
+            let is_plain = NDA_OVERRIDES.iter().all(|&kind| attribute(message, kind).is_none());
+            (vtep.is_some() && is_plain || attribute(message, NDA_MASTER).is_some()).then_some((
                 port_of(message)?,
                 neighbor::mac(message)?,
                 vtep,
@@ -101,10 +104,11 @@ pub fn is_disturbed_by(message: Message, protocol: u8) -> bool {
         return false;
     };
     let is_external = flags & NTF_EXT_LEARNED != 0;
-    let is_by_hand = u16::from_ne_bytes([low, high]) & (NUD_NOARP | NUD_PERMANENT) != 0;
+    let is_static = u16::from_ne_bytes([low, high]) & (NUD_NOARP | NUD_PERMANENT) != 0;
+    let is_by_hand = !is_external && is_static && attribute(message, libc::NDA_DST).is_some();
     match (family, message.kind) {
-        (BRIDGE, libc::RTM_DELNEIGH) => is_external,
-        (BRIDGE, _) => !is_external && is_by_hand && attribute(message, libc::NDA_DST).is_some(),
+        (BRIDGE, libc::RTM_DELNEIGH) => is_external || is_by_hand,
+        (BRIDGE, _) => is_by_hand,
         _ => is_ours(message, &[protocol]),
     }
 }

@@ -190,6 +190,9 @@ fn any_switches_restart_together_and_no_packet_is_lost() {
         fabric.network.run_for(SETTLE_TIME);
         restarting.iter().for_each(|&switch| _ = fabric.change(Change::Start(switch)));
         fabric.settle_without_loss(&all_racks());
+        let report = fabric.network.speaker(2).unwrap().report(fabric.network.now());
+        let paths = report.explain(Lookup::Prefix(rack(0))).unwrap().paths;
+        assert!(paths.iter().all(|path| path.selected), "after {restarting:?}: {paths:?}");
     }
 }
 

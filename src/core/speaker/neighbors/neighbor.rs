@@ -479,6 +479,14 @@ impl Neighbor {
         let is_done = |it: &Established| !it.awaits_end_of_rib() && !it.awaits_evpn_end_of_rib();
         if self.established().is_some_and(is_done) && self.helper.end() {
             context.actions.note(Topic::Restart, Some(&self.name), "it has finished restarting");
+            self.trust_reflector_again(context);
+        }
+    }
+
+    /// While a reflector restarts, its paths lose to those of the others.
+    fn trust_reflector_again(&self, context: &mut Context) {
+        if self.settings.role == Role::Reflector {
+            self.exchange_routes(context);
         }
     }
 
@@ -636,6 +644,7 @@ impl Neighbor {
                 context.routing.tenants.evpn.expire_stale(self.id);
                 let (rib, id) = self.rib(context);
                 rib.expire_stale(id, PerFamily([true; 2]));
+                self.trust_reflector_again(context);
                 "it sent no End-of-RIB in time, so its stale routes are removed"
             } else {
                 self.drop_routes(context);

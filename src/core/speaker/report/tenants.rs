@@ -26,7 +26,11 @@ fn describe(vrf: &Vrf, routing: &Routing) -> api::Vrf {
         imported: vrf.rib.adj_in(OVERLAY).accepted_count(),
         exported: vrf.overlay.exported_count(),
         kernel_routes: routing.fib.route_count(|table| Some(table) == vrf.table.map(Table::Vrf)),
-        fault: routing.tenants.fault(vrf),
+        fault: routing.tenants.fault(vrf).or_else(|| {
+            let vtep = vrf.overlay.end()?.vtep;
+            (!routing.ports().has(vtep.into()))
+                .then(|| format!("its VTEP, {vtep}, is no address of this machine"))
+        }),
     }
 }
 

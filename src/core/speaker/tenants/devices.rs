@@ -25,9 +25,14 @@ impl Devices {
         let device =
             self.0.values().find(|it| it.name == name && it.device.kind == DeviceKind::Vrf);
         let number = device.ok_or_else(|| format!("there is no VRF device {name}"))?.table;
+        let shares_it =
+            |it: &&Port| it.device.kind == DeviceKind::Vrf && it.table == number && it.name != name;
         match VrfTable::new(number) {
             _ if number == config.kernel.table => {
                 Err(format!("its table, {number}, is `kernel.table`"))
+            }
+            _ if let Some(other) = self.0.values().find(shares_it) => {
+                Err(format!("{} has its table, {number}, too", other.name))
             }
             None => Err(format!("its table is {number}, and has to be at most 65535")),
             Some(table) => Ok(table),
@@ -41,14 +46,15 @@ impl Devices {
         config: &Config,
         in_vrf: impl Fn(IfIndex) -> Option<&'a Port>,
     ) -> Result<TunnelEnd, String> {
-        let mut with_vni = self.0.values().filter_map(|port| match port.device.kind {
+        let with_vni = self.0.values().filter_map(|port| match port.device.kind {
             DeviceKind::Vxlan { vni: own, local } if own == vni => Some((port, local)),
             _ => None,
         });
-        let (vxlan, local) =
-            with_vni.next().ok_or_else(|| format!("no VXLAN device has the VNI {vni}"))?;
-        let routed = in_vrf(vxlan.index).or_else(|| in_vrf(vxlan.device.master?));
-        let routed = routed
+        let routed = |vxlan: &Port| in_vrf(vxlan.index).or_else(|| in_vrf(vxlan.device.master?));
+        // On another UDP port, a second device can have the same VNI.
+        let ours = with_vni.max_by_key(|(vxlan, _)| routed(vxlan).is_some());
+        let (vxlan, local) = ours.ok_or_else(|| format!("no VXLAN device has the VNI {vni}"))?;
+        let routed = routed(vxlan)
             .ok_or_else(|| format!("neither {} nor a bridge of it is in the VRF", vxlan.name))?;
         match ([vxlan, routed].into_iter().find(|port| !port.up), routed.device.mac) {
             (Some(down), _) => Err(format!("{} is down", down.name)),

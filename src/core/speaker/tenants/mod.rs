@@ -73,6 +73,9 @@ pub struct Tenants {
     vteps: Vteps,
     /// After our restart, the kernel's routes stay as they are until the tables are in.
     is_holding: bool,
+    /// A config of this run has spoken of VRFs or EVPN. Otherwise every port is taken for the
+    /// fabric's, whatever its table.
+    knows_vrfs: bool,
     /// The VRFs take turns from this one on.
     next_turn: usize,
     woken: Vec<NeighborId>,
@@ -142,6 +145,7 @@ impl Tenants {
             imported,
             vteps,
             is_holding,
+            knows_vrfs: false,
             next_turn: 0,
             woken,
         }
@@ -177,6 +181,9 @@ impl Tenants {
         if before != imports(&self.vrfs) {
             self.evpn.review_all();
         }
+        self.knows_vrfs |= !config.vrfs.is_empty()
+            || config.management_vrf.is_some()
+            || config.neighbors.iter().any(|it| it.evpn);
         self.config = config;
         self.find_tables(now, fib);
         self.remove_routes_of_others(now, fib);
@@ -240,12 +247,12 @@ impl Tenants {
         }
     }
 
-    /// A switch with no VRFs in its config takes every port for the fabric's, whatever its table.
     pub fn rightful_owner(&self, port: &Port) -> Owner {
-        let knows_vrfs = !self.config.vrfs.is_empty() || self.config.management_vrf.is_some();
         match self.by_table.get(&port.table) {
             Some(&id) => Owner::Tenant(id),
-            None if knows_vrfs && ![MAIN_TABLE, self.config.kernel.table].contains(&port.table) => {
+            None if self.knows_vrfs
+                && ![MAIN_TABLE, self.config.kernel.table].contains(&port.table) =>
+            {
                 Owner::Nobody
             }
             None => Owner::Fabric,
@@ -407,7 +414,11 @@ impl Tenants {
 
     /// The VRF that has an EVPN route, or why none has.
     pub fn destination(&self, key: &RouteKey, path: &evpn::Path) -> Result<&Vrf, NotImported> {
-        destination(key, path, &self.by_vni, &self.vrfs).map(|(id, ..)| &self[id])
+        let (id, _, remote) = destination(key, path, &self.by_vni, &self.vrfs)?;
+        if self[id].overlay.end().ok_or(NotImported::NoDevice)?.mac == remote.mac {
+            return Err(NotImported::OwnMac);
+        }
+        self.vteps.is_reachable(remote.vtep).then(|| &self[id]).ok_or(NotImported::NoRouteToVtep)
     }
 
     pub fn is_holding(&self) -> bool {

@@ -48,6 +48,9 @@ pub enum NotImported {
     Target,
     NoRouterMac,
     Ipv6Vtep,
+    NoDevice,
+    OwnMac,
+    NoRouteToVtep,
 }
 
 impl fmt::Display for NotImported {
@@ -60,6 +63,9 @@ impl fmt::Display for NotImported {
             NotImported::Target => "the VRF of its VNI imports none of its route targets",
             NotImported::NoRouterMac => "it has no router's MAC that a host could have",
             NotImported::Ipv6Vtep => "its VTEP is an IPv6 address",
+            NotImported::NoDevice => "the VRF of its VNI lacks a working VXLAN device",
+            NotImported::OwnMac => "its router's MAC is our own",
+            NotImported::NoRouteToVtep => "there is no route to its VTEP",
         })
     }
 }
@@ -295,8 +301,9 @@ impl Far {
     }
 }
 
+/// `None` for one to our own MAC address too, whose entry would replace the bridge's own.
 fn tunnel(end: Option<TunnelEnd>, vtep: Ipv4Addr, mac: Mac) -> Option<Tunnel> {
-    end.filter(|end| end.vtep != vtep).map(|end| Tunnel {
+    end.filter(|end| end.vtep != vtep && end.mac != mac).map(|end| Tunnel {
         port: end.port,
         vxlan: end.vxlan,
         vtep,
