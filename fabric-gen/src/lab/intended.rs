@@ -10,10 +10,10 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::{Daemon, Kind, Lab, Node};
-use crate::model::{self, Fabric, HostChoice, Machine};
+use crate::model::{self, DEFAULT_MTU, Fabric, HostChoice, Machine};
 use crate::output::{FRR_KEYS_SCRIPT, NETWORKD_FOLDER, Renderer, SETUP_SCRIPT, SYSCTL_FILE};
 use crate::parallel;
-use crate::setup::{BRIDGE, DEFAULT_MTU};
+use crate::setup::BRIDGE;
 
 /// Each node costs a daemon and four descriptors, and each cable two veths.
 const MAX_NODES: usize = 1000;

@@ -22,15 +22,21 @@ use serde::{Deserialize, Serialize};
 pub use fabric_core::settings::Bfd;
 pub use fabric_core::types::Speed;
 pub use node::{
-    Daemon, DialIn, Far, Node, Place, Platform, Port, Role, Settings, State, Tier, Timers,
+    Daemon, DialIn, Far, Node, Place, Platform, Port, Role, Settings, State, TenantPort, Tier,
+    Timers,
 };
 pub use reflection::{LOOPBACKS_POLICY, OverlayRole, OverlaySession, Reflection};
 pub use server::{HostRoutes, Nic, Server};
 pub use steering::{CapacityFloor, Scheme, Steering};
-pub use tenants::{Tenant, TenantId, TenantPort};
+pub use tenants::Tenant;
 
 /// A position in [`Fabric::nodes`].
 pub type NodeId = usize;
+/// A position in [`Fabric::tenants`].
+pub type TenantId = usize;
+
+/// What Linux gives an Ethernet port.
+pub const DEFAULT_MTU: u16 = 1500;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fabric {

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bfd, End, Speed, TenantId, TenantPort};
+use super::{Bfd, End, Speed, TenantId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -282,6 +282,14 @@ impl Port {
     pub fn has_fixed_link_local(&self) -> bool {
         matches!(self.addresses[..], [IpNet::V6(only)] if only.addr().is_unicast_link_local())
     }
+}
+
+/// A port to which the intent cables nothing, so that its subnets are the tenant's own affair.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TenantPort {
+    pub name: String,
+    pub tenant: TenantId,
+    pub addresses: Vec<IpNet>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

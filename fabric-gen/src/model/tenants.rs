@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::{Fabric, Far, Node, NodeId, Port};
-
-/// A position in [`Fabric::tenants`].
-pub type TenantId = usize;
+use super::{DEFAULT_MTU, Fabric, Far, Node, NodeId, Port, TenantId};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Tenant {
@@ -19,9 +16,6 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    /// The bytes that VXLAN adds to a packet.
-    pub const OVERHEAD: u16 = 50;
-
     /// The device that its routes to other switches name. FRR needs a bridge there.
     pub fn bridge(&self) -> String {
         format!("br{}", self.vni)
@@ -36,20 +30,17 @@ impl Tenant {
     }
 }
 
-/// A port to which the intent cables nothing, so that its subnets are the tenant's own affair.
-#[derive(Clone, Debug, PartialEq)]
-pub struct TenantPort {
-    pub name: String,
-    pub tenant: TenantId,
-    pub addresses: Vec<IpNet>,
-}
-
 impl Node {
     /// The tenants that it has a VRF for.
     pub fn tenants(&self) -> BTreeSet<TenantId> {
         let of_cables =
             self.ports.iter().filter_map(|port| port.tenant).filter(|_| self.is_switch());
         of_cables.chain(self.tenant_ports.iter().map(|port| port.tenant)).collect()
+    }
+
+    /// The largest packet of a tenant that fits its links, once VXLAN has added 50 bytes.
+    pub fn tunnel_mtu(&self) -> u16 {
+        self.settings.mtu.unwrap_or(DEFAULT_MTU) - 50
     }
 
     /// The VRF that one of its ports is in.

@@ -7,7 +7,6 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use crate::model::{Fabric, Far, NodeId, Tenant, TenantId};
-use crate::setup::DEFAULT_MTU;
 
 #[derive(Serialize)]
 pub struct TenantContext<'a> {
@@ -72,7 +71,7 @@ fn tenant(fabric: &Fabric, id: NodeId, tenant_id: TenantId) -> TenantContext<'_>
         bridge: tenant.bridge(),
         vxlan: tenant.vxlan(),
         mac: format!("02:fa:{a:02x}:{b:02x}:{c:02x}:{d:02x}"),
-        mtu: node.settings.mtu.unwrap_or(DEFAULT_MTU) - Tenant::OVERHEAD,
+        mtu: node.tunnel_mtu(),
         ports: planned.chain(own.map(|it| Port::new(&it.name, &it.addresses, true))).collect(),
         aggregates,
     }

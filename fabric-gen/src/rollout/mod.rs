@@ -21,8 +21,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
-use crate::model::{End, Fabric, Machine, State};
-use crate::setup::{Adjustment, DEFAULT_MTU, LOOPBACK, PortSetup, Setup, Step};
+use crate::model::{DEFAULT_MTU, End, Fabric, Machine, State};
+use crate::setup::{Adjustment, LOOPBACK, PortSetup, Setup, Step};
 use crate::wording::{count, some_of};
 pub use links::Batch;
 pub use machine::MachinePlan;

@@ -16,8 +16,6 @@ pub use compare::{Earlier, adjustments};
 
 pub const LOOPBACK: &str = "lo";
 pub const BRIDGE: &str = "rack";
-/// What Linux gives an Ethernet port.
-pub const DEFAULT_MTU: u16 = 1500;
 
 #[derive(Clone, Debug, Default)]
 pub struct Setup {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use fabricbgpd::config::digest;
 
-use super::{BRIDGE, DEFAULT_MTU, File, LOOPBACK, PortSetup, Setup};
-use crate::model::{Fabric, HostRoutes, Machine, Node, Server, Tenant, TenantId};
+use super::{BRIDGE, File, LOOPBACK, PortSetup, Setup};
+use crate::model::{Fabric, HostRoutes, Machine, Node, Server, TenantId};
 use crate::output::{Renderer, SYSCTL_FILE};
 
 /// What `setup.sh` sets on each routed port, and `verify` can tell from any other value.
@@ -79,7 +79,7 @@ fn node_ports(fabric: &Fabric, node: &Node) -> BTreeMap<String, PortSetup> {
     }
     for tenant in node.tenants() {
         let device = PortSetup { is_up: true, is_made: true, ..PortSetup::default() };
-        let mtu = Some(node.settings.mtu.unwrap_or(DEFAULT_MTU) - Tenant::OVERHEAD);
+        let mtu = Some(node.tunnel_mtu());
         let [own, bridge, vxlan] = fabric.tenants[tenant].devices();
         ports.insert(vxlan, PortSetup { mtu, ..device.clone() });
         ports.insert(bridge, PortSetup { mtu, vrf: Some(vrf(tenant)), ..device.clone() });
