@@ -5,7 +5,7 @@
 //! sets BFD's interval.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use fabric_core::api::{Bfd, Neighbor, State};
@@ -33,7 +33,7 @@ struct Chaos {
     /// Those of the failed cables that keep their carrier.
     silent: BTreeSet<[String; 2]>,
     drained: Option<String>,
-    /// How often FRR 8 has been found to have forgotten our address.
+    /// How often FRR 8 has been found to have forgotten a neighbor's address.
     forgotten_addresses: usize,
 }
 
@@ -81,7 +81,7 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     expect_eq(|| chaos.usage().held, before.held);
     let after = chaos.usage();
     println!("before: {before:?}\nafter: {after:?}");
-    println!("FRR 8 forgot our address {} times", chaos.forgotten_addresses);
+    println!("FRR 8 forgot a neighbor's address {} times", chaos.forgotten_addresses);
     assert!(after.most_memory_kib < 2 * before.most_memory_kib);
 }
 
@@ -185,37 +185,44 @@ impl Chaos {
     }
 
     fn expect_shortest_paths(&mut self) {
-        eventually(|| {
-            self.ours().iter().for_each(|node| self.review_quarantines(node));
-            self.clos.check_shortest_paths().inspect_err(|_| self.remind_frr8())
+        self.expect(|chaos| {
+            chaos.ours().iter().for_each(|node| chaos.review_quarantines(node));
+            chaos.clos.check_shortest_paths()
         });
     }
 
     fn expect_quiet(&mut self) {
-        eventually(|| self.clos.check_quiet().inspect_err(|_| self.remind_frr8()));
+        self.expect(|chaos| chaos.clos.check_quiet());
     }
 
-    /// If we are heard just as its port returns, FRR 8 can forget our address. It then has no
-    /// BGP session on that port, or registers its BFD for `::`, until the port goes down again.
+    /// Waits for a condition, and looks for the one fault that is excused whenever that takes long.
+    fn expect(&mut self, check: impl Fn(&Chaos) -> support::Result<()>) {
+        let mut since = Instant::now();
+        eventually(|| {
+            if since.elapsed() > Duration::from_secs(12) {
+                self.remind_frr8();
+                since = Instant::now();
+            }
+            check(self)
+        });
+    }
+
+    /// If FRR 8 hears of a neighbor, ours or BIRD, just as its port returns, it can forget that address.
+    /// It then has no BGP session on that port, or no BFD session, until the port goes down again.
     fn remind_frr8(&mut self) {
         for cable @ [leaf, spine] in &self.clos.cables {
-            let [frr, ours] = [leaf, spine].map(|name| self.clos.node(name));
-            let ask = |question: &str| frr.shell(&format!("vtysh -c 'show {question}'"));
-            let has_forgotten = |it: Neighbor| match (it.state, it.bfd) {
-                _ if it.state_seconds < 10 => false,
-                (State::Established, Bfd::Down) => {
-                    !ask("bfd peers").contains(&format!("interface {spine}\n"))
-                }
-                (State::Established, _) => false,
-                _ => ask(&format!("bgp neighbors {spine} json"))
-                    .contains(r#""bgpNeighborAddr":"none""#),
+            let frr = self.clos.node(leaf);
+            let ask = |question: String| frr.shell(&format!("vtysh -c 'show {question}'"));
+            let has_forgotten = || {
+                let neighbor = ask(format!("bgp neighbors {spine} json"));
+                neighbor.contains(r#""bgpNeighborAddr":"none""#)
+                    || neighbor.contains(r#""bgpState":"Established""#)
+                        && !ask("bfd peers".into()).contains(&format!("interface {spine}\n"))
             };
-            if (frr.daemon(), ours.daemon()) == (Daemon::FRR8, OURS)
-                && !self.clos.failed.contains(cable)
-                && has_forgotten(ours.neighbor(leaf))
+            if frr.daemon() == Daemon::FRR8 && !self.clos.failed.contains(cable) && has_forgotten()
             {
                 frr.cut(spine);
-                expect_eq(|| ours.neighbor(leaf).state, State::Idle);
+                expect_eq(|| ask(format!("interface {spine}")).contains("is down"), true);
                 frr.restore(spine);
                 self.forgotten_addresses += 1;
             }
