@@ -20,8 +20,16 @@ use super::*;
 use crate::settings::Config;
 use crate::types::PortCounters;
 
-pub fn setting(name: &str, default: u64) -> u64 {
+fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
+}
+
+/// Runs a feature's own random test on a quarter of `SIM_CASES` seeds, and names those that fail.
+pub fn expect_seeds_to_pass(run: fn(u64)) {
+    let (first, cases) = (setting("SIM_SEED", 0), setting("SIM_CASES", 400) / 4 + 1);
+    let fails = |&seed: &u64| catch_unwind(|| run(seed)).is_err();
+    let failed: Vec<_> = (first..first + cases).into_par_iter().filter(fails).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}; run one with SIM_SEED=N SIM_CASES=1");
 }
 
 #[test]

@@ -7,9 +7,8 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use fastrand::Rng;
-use rayon::prelude::*;
 
-use super::chaos::setting;
+use super::chaos::expect_seeds_to_pass;
 use super::design::rack;
 use super::*;
 use crate::api::{Lookup, State};
@@ -255,10 +254,7 @@ fn add_path_shows_each_leaf_of_an_anycast_prefix_and_a_drain_moves_it() {
 
 #[test]
 fn random_fabrics_with_reflectors_end_as_their_twins_without() {
-    let (first, cases) = (setting("SIM_SEED", 0), setting("SIM_CASES", 400) / 4 + 1);
-    let fails = |&seed: &u64| std::panic::catch_unwind(|| run(seed)).is_err();
-    let failed: Vec<_> = (first..first + cases).into_par_iter().filter(fails).collect();
-    assert!(failed.is_empty(), "these seeds fail: {failed:?}; run one with SIM_SEED=N SIM_CASES=1");
+    expect_seeds_to_pass(run);
 }
 
 fn run(seed: u64) {

@@ -8,9 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use fastrand::Rng;
-use rayon::prelude::*;
 
-use super::chaos::setting;
+use super::chaos::expect_seeds_to_pass;
 use super::design::rack;
 use super::*;
 use crate::fib::backend::{Audit, Place, Target};
@@ -367,10 +366,7 @@ fn restarts_and_changes_to_one_tenant_never_touch_the_routes_of_another() {
 
 #[test]
 fn in_random_fabrics_no_route_ever_reaches_another_tenant() {
-    let (first, cases) = (setting("SIM_SEED", 0), setting("SIM_CASES", 400) / 4 + 1);
-    let fails = |&seed: &u64| std::panic::catch_unwind(|| run(seed)).is_err();
-    let failed: Vec<_> = (first..first + cases).into_par_iter().filter(fails).collect();
-    assert!(failed.is_empty(), "these seeds fail: {failed:?}; run one with SIM_SEED=N SIM_CASES=1");
+    expect_seeds_to_pass(run);
 }
 
 fn run(seed: u64) {
