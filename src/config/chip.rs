@@ -101,7 +101,10 @@ fn check_for_fpm(file: &File) -> Checked<()> {
     if let Some(at) = file.kernel.table.filter(|at| at.value != MAIN_TABLE) {
         return Err(at.problem("`fpm` sends only the main table"));
     }
-    for at in file.neighbors.iter().filter_map(|neighbor| neighbor.interface.as_ref()) {
+    let in_vrfs = file.vrfs.values().flat_map(|vrf| vrf.neighbors.iter());
+    for at in
+        file.neighbors.iter().chain(in_vrfs).filter_map(|neighbor| neighbor.interface.as_ref())
+    {
         let ports: Ports = at.0.parse().map_err(|cause: String| at.problem(cause))?;
         if let Some(name) = ports.names().iter().find(|name| !is_on_chip(name)) {
             return Err(

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use fabric_core::fpm::VRF_PREFIX;
 use fabric_core::settings::{Evpn, MAX_VNI, MAX_VRFS, Vrf};
 use fabric_core::wire::{ExtendedCommunity, RouteDistinguisher, RouteTarget};
 
@@ -22,9 +23,13 @@ pub fn resolve(file: &File, policies: &Policies) -> Checked<Vec<Vrf>> {
     for (name, written) in &file.vrfs {
         let refuse = |cause: String| Err(written.problem(cause));
         check_port_name(name).map_err(|cause| written.problem(cause))?;
-        if has_fpm {
+        if has_fpm && !name.starts_with(VRF_PREFIX) {
+            return refuse(format!(
+                "with `fpm`, a VRF's name has to begin with {VRF_PREFIX}: fpmsyncd drops the routes of any other"
+            ));
+        } else if has_fpm && written.vni.is_some() {
             return refuse(
-                "`vrfs` does not work with `fpm`: the chip would get none of their routes".into(),
+                "`vni` does not work with `fpm`: the chip would get none of the EVPN routes".into(),
             );
         } else if vrfs.len() == MAX_VRFS {
             return refuse(format!("there are more than {MAX_VRFS} VRFs"));
@@ -142,7 +147,12 @@ vrfs:
             ("vrfs: {a: {vni: 7, export_targets: 'soo:1:2'}}".into(), "not a route target"),
             ("vrfs: {a-name-that-is-too-long: {}}".into(), "a-name-that-is-too-long"),
             ("management_vrf: a\nvrfs: {a: {}}".into(), "is the management_vrf"),
-            ("fpm: true\nvrfs: {a: {}}".into(), "does not work with `fpm`"),
+            ("fpm: true\nvrfs: {a: {}}".into(), "has to begin with Vrf"),
+            ("fpm: true\nvrfs: {Vrf1: {vni: 7}}".into(), "does not work with `fpm`"),
+            (
+                "fpm: true\nvrfs: {Vrf1: {neighbors: [{interface: eth0, role: downlink}]}}".into(),
+                "off the chip",
+            ),
             (neighbor("prefix: 10.0.0.0/24"), "cannot be a `prefix`"),
             (neighbor("address: 10.0.0.2, bfd: true"), "cannot have BFD"),
             (neighbor("address: 10.0.0.2, multihop: true"), "has to be on a link"),

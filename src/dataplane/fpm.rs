@@ -5,9 +5,8 @@
 use std::io;
 
 use fabric_core::fib::backend::{Mode, Spread};
-use fabric_core::fpm::message::{BGP, Member, Message, Target};
-use fabric_core::types::Family;
-use ipnet::IpNet;
+use fabric_core::fpm::message::{BGP, Key, Member, Message, Target};
+use fabric_core::types::{Family, IfIndex};
 
 use crate::linux::netlink::message::{Request, family_code, messages, write_flags};
 use crate::linux::netlink::{nexthop, route};
@@ -24,7 +23,7 @@ pub fn encode(batch: &[Message]) -> Vec<u8> {
     for (index, message) in batch.iter().enumerate() {
         put(&mut next, message);
         // A deletion that only changes a route's kind must not reach the chip by itself.
-        if matches!((message, batch.get(index + 1)), (Message::DeleteRoute(old), Some(Message::Route { prefix, .. })) if old == prefix)
+        if matches!((message, batch.get(index + 1)), (Message::DeleteRoute(old), Some(Message::Route { key, .. })) if old == key)
         {
             continue;
         }
@@ -61,29 +60,31 @@ fn put(out: &mut Vec<u8>, message: &Message) {
             );
         }
         Message::DeleteNexthop(id) => nexthop::delete(out, id),
-        Message::DeleteRoute(prefix) => {
-            _ = name(out, libc::RTM_DELROUTE, prefix, BGP, libc::RTN_UNICAST)
-        }
-        Message::Route { prefix, protocol, ref target } => {
+        Message::DeleteRoute(key) => _ = name(out, libc::RTM_DELROUTE, key, BGP, libc::RTN_UNICAST),
+        Message::Route { key, protocol, ref target } => {
             let kind =
                 if *target == Target::Discard { libc::RTN_BLACKHOLE } else { libc::RTN_UNICAST };
-            let mut request = name(out, libc::RTM_NEWROUTE, prefix, protocol, kind);
+            let mut request = name(out, libc::RTM_NEWROUTE, key, protocol, kind);
             match target {
                 Target::Discard => {}
                 Target::Group(id) => _ = request.u32(route::RTA_NH_ID, id.0),
-                Target::Inline(members) => put_hops(&mut request, Family::of(&prefix), members),
+                Target::Inline(members) => put_hops(&mut request, Family::of(&key.prefix), members),
             }
         }
     }
 }
 
-/// The table is 0, which fpmsyncd takes for the default VRF. It drops a route in table 254.
-fn name(out: &mut Vec<u8>, message: u16, prefix: IpNet, protocol: u8, kind: u8) -> Request<'_> {
+/// fpmsyncd takes table 0 for the default VRF, and any other for the index of a VRF's device.
+fn name(out: &mut Vec<u8>, message: u16, key: Key, protocol: u8, kind: u8) -> Request<'_> {
+    let Key { vrf, prefix } = key;
     let family = Family::of(&prefix);
     let header =
         route::header(family, prefix.prefix_len(), protocol, libc::RT_SCOPE_UNIVERSE, kind);
     let mut request = Request::new(out, message, write_flags(Mode::Replace), &header);
     request.address(libc::RTA_DST, prefix.addr());
+    if let Some(device) = vrf {
+        request.u32(libc::RTA_TABLE, device.0);
+    }
     request
 }
 
@@ -127,8 +128,8 @@ fn gateway_attribute(family: Family, member: &Member) -> Option<(u16, Vec<u8>)> 
 }
 
 /// Takes the whole frames out of `received`, and returns the routes that they acknowledge.
-pub fn take_answers(received: &mut Vec<u8>) -> io::Result<Vec<IpNet>> {
-    let (mut rest, mut prefixes) = (&received[..], Vec::new());
+pub fn take_answers(received: &mut Vec<u8>) -> io::Result<Vec<Key>> {
+    let (mut rest, mut keys) = (&received[..], Vec::new());
     while let Some(&[version, kind, high, low]) = rest.first_chunk() {
         let length = usize::from(u16::from_be_bytes([high, low]));
         if [version, kind] != FRAME_START || length < FRAME_HEADER {
@@ -137,12 +138,14 @@ pub fn take_answers(received: &mut Vec<u8>) -> io::Result<Vec<IpNet>> {
         let Some((frame, after)) = rest.split_at_checked(length) else { break };
         let routes = messages(&frame[FRAME_HEADER..]).filter(|it| it.kind == libc::RTM_NEWROUTE);
         let routes = routes.filter_map(|message| route::parse(message.payload));
-        prefixes
-            .extend(routes.filter(|it| it.is_offloaded && it.place.table == 0).map(|it| it.prefix));
+        for route in routes.filter(|it| it.is_offloaded) {
+            let vrf = (route.place.table != 0).then_some(IfIndex(route.place.table));
+            keys.push(Key { vrf, prefix: route.prefix });
+        }
         rest = after;
     }
     received.drain(..received.len() - rest.len());
-    Ok(prefixes)
+    Ok(keys)
 }
 
 #[cfg(test)]
@@ -151,9 +154,12 @@ mod tests {
 
     use fabric_core::fib::backend::NexthopId;
     use fabric_core::nexthop::Gateway;
-    use fabric_core::types::IfIndex;
 
     use super::*;
+
+    fn key() -> Key {
+        Key { vrf: None, prefix: "10.1.0.0/24".parse().unwrap() }
+    }
 
     fn bytes(hex: &str) -> Vec<u8> {
         let digits = Vec::from_iter(hex.chars().filter_map(|digit| digit.to_digit(16)));
@@ -162,8 +168,7 @@ mod tests {
 
     fn route(members: impl Iterator<Item = Gateway>) -> Message {
         let members = members.map(|gateway| Member { id: NexthopId(1), gateway, weight: 1 });
-        let prefix = "10.1.0.0/24".parse().unwrap();
-        Message::Route { prefix, protocol: BGP, target: Target::Inline(members.collect()) }
+        Message::Route { key: key(), protocol: BGP, target: Target::Inline(members.collect()) }
     }
 
     #[test]
@@ -175,7 +180,7 @@ mod tests {
             let mut received = frame[..cut].to_vec();
             assert_eq!(take_answers(&mut received).unwrap(), []);
             received.extend(&frame[cut..]);
-            assert_eq!(take_answers(&mut received).unwrap(), ["10.1.0.0/24".parse().unwrap()]);
+            assert_eq!(take_answers(&mut received).unwrap(), [key()]);
             assert_eq!(received, [0; 0]);
         }
         assert!(take_answers(&mut b"HTTP/1.1 400".to_vec()).is_err());
@@ -184,8 +189,7 @@ mod tests {
     #[test]
     fn the_widest_inline_route_shares_one_short_frame_with_its_deletion() {
         let gateway = |port| Gateway { port: IfIndex(port), address: Ipv6Addr::LOCALHOST.into() };
-        let (wide, deletion) =
-            (route((1..=120).map(gateway)), Message::DeleteRoute("10.1.0.0/24".parse().unwrap()));
+        let (wide, deletion) = (route((1..=120).map(gateway)), Message::DeleteRoute(key()));
         let one = encode(&[deletion.clone(), wide.clone()]);
         assert_eq!(usize::from(u16::from_be_bytes([one[2], one[3]])), one.len());
         assert!(one.len() <= LONGEST_FRAME);

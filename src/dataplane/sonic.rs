@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use fabric_core::fpm::message::Kind;
+use fabric_core::fpm::{Found, VRF_PREFIX};
 use ipnet::IpNet;
 use redis::{Commands, Connection, ConnectionAddr, IntoConnectionInfo, RedisResult};
 
@@ -117,13 +118,16 @@ pub fn set_table_sent(state: &mut Connection, is_sent: bool) -> RedisResult<()> 
     redis::pipe().hset(key("IPv4"), "state", word).hset(key("IPv6"), "state", word).exec(state)
 }
 
-/// The routes of the default VRF that have come by FPM, from us or from FRR before us.
-pub fn routes(application: &mut Connection) -> RedisResult<Vec<(IpNet, Kind)>> {
+/// The routes that have come by FPM, from us or from FRR before us.
+pub fn routes(application: &mut Connection) -> RedisResult<Vec<Found>> {
     let mut routes = Vec::new();
     // fpmsyncd stages a route under the second name, until orchagent takes it.
     for table in ["ROUTE_TABLE:", "_ROUTE_TABLE:"] {
         for (key, fields) in hashes(application, &format!("{table}*"), |_| true)? {
-            let name = &key[table.len()..];
+            let (vrf, name) = match key[table.len()..].split_once(':') {
+                Some((vrf, name)) if vrf.starts_with(VRF_PREFIX) => (Some(vrf), name),
+                _ => (None, &key[table.len()..]),
+            };
             let prefix = name.parse().or_else(|_| name.parse::<IpAddr>().map(IpNet::from));
             let has = |field| fields.get(field).is_some_and(|it| !it.is_empty() && it != "false");
             let kinds = [
@@ -134,9 +138,8 @@ pub fn routes(application: &mut Connection) -> RedisResult<Vec<(IpNet, Kind)>> {
             if let Ok(prefix) = prefix
                 && (has("protocol") || has("blackhole"))
             {
-                routes.extend(
-                    kinds.into_iter().filter(|it| has(it.0)).map(|(_, kind)| (prefix, kind)),
-                );
+                let found = |(_, kind)| Found { vrf: vrf.map(str::to_owned), prefix, kind };
+                routes.extend(kinds.into_iter().filter(|it| has(it.0)).map(found));
             }
         }
     }

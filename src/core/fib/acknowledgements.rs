@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use ipnet::IpNet;
 
+use super::Destination;
 use crate::nexthop::Installation;
 use crate::types::Time;
 
@@ -22,13 +22,13 @@ struct Awaited {
 
 pub struct Acknowledgements {
     pub timeout: Duration,
-    awaited: HashMap<IpNet, Awaited>,
+    awaited: HashMap<Destination, Awaited>,
     /// The writes, oldest first. Some have been answered or repeated since.
-    writes: VecDeque<(Time, IpNet)>,
+    writes: VecDeque<(Time, Destination)>,
     /// No wait runs out before this time, or with `None` at all.
     counts_from: Option<Time>,
     missing: usize,
-    changed: VecDeque<IpNet>,
+    changed: VecDeque<Destination>,
 }
 
 impl Acknowledgements {
@@ -49,51 +49,56 @@ impl Acknowledgements {
         self.counts_from = time;
     }
 
-    pub fn written(&mut self, now: Time, prefix: IpNet) {
-        let earlier = self.awaited.get(&prefix);
+    pub fn written(&mut self, now: Time, destination: Destination) {
+        let earlier = self.awaited.get(&destination);
         let is_missing = earlier.is_some_and(|it| it.is_missing);
-        self.awaited
-            .insert(prefix, Awaited { written: now, is_ambiguous: earlier.is_some(), is_missing });
-        self.writes.push_back((now, prefix));
+        self.awaited.insert(
+            destination,
+            Awaited { written: now, is_ambiguous: earlier.is_some(), is_missing },
+        );
+        self.writes.push_back((now, destination));
     }
 
     /// The route has been written again just as it was.
-    pub fn repeated(&mut self, now: Time, prefix: IpNet) {
-        if let Some(awaited) = self.awaited.get_mut(&prefix) {
+    pub fn repeated(&mut self, now: Time, destination: Destination) {
+        if let Some(awaited) = self.awaited.get_mut(&destination) {
             (awaited.written, awaited.is_ambiguous) = (now, false);
-            self.writes.push_back((now, prefix));
+            self.writes.push_back((now, destination));
         }
     }
 
     /// Whether an answer for the prefix could be for an earlier write than the latest.
-    pub fn is_ambiguous(&self, prefix: &IpNet) -> bool {
-        self.awaited.get(prefix).is_some_and(|it| it.is_ambiguous)
+    pub fn is_ambiguous(&self, destination: &Destination) -> bool {
+        self.awaited.get(destination).is_some_and(|it| it.is_ambiguous)
     }
 
     /// The chip has the route, or it has been deleted.
-    pub fn settle(&mut self, prefix: IpNet) {
-        if let Some(awaited) = self.awaited.remove(&prefix) {
+    pub fn settle(&mut self, destination: Destination) {
+        if let Some(awaited) = self.awaited.remove(&destination) {
             self.missing -= usize::from(awaited.is_missing);
-            self.changed.push_back(prefix);
+            self.changed.push_back(destination);
         }
     }
 
     /// The chip does not have the route.
-    pub fn refuse(&mut self, now: Time, prefix: IpNet) {
+    pub fn refuse(&mut self, now: Time, destination: Destination) {
         let fresh = Awaited { written: now, is_ambiguous: false, is_missing: false };
-        if !std::mem::replace(&mut self.awaited.entry(prefix).or_insert(fresh).is_missing, true) {
+        if !std::mem::replace(
+            &mut self.awaited.entry(destination).or_insert(fresh).is_missing,
+            true,
+        ) {
             self.missing += 1;
-            self.changed.push_back(prefix);
+            self.changed.push_back(destination);
         }
     }
 
     pub fn expire(&mut self, now: Time) {
-        while let Some(&(written, prefix)) = self.writes.front() {
-            if self.awaited.get(&prefix).is_some_and(|it| it.written == written) {
+        while let Some(&(written, destination)) = self.writes.front() {
+            if self.awaited.get(&destination).is_some_and(|it| it.written == written) {
                 if self.next_deadline().is_none_or(|at| at > now) {
                     return;
                 }
-                self.refuse(now, prefix);
+                self.refuse(now, destination);
             }
             self.writes.pop_front();
         }
@@ -105,8 +110,8 @@ impl Acknowledgements {
         Some(self.writes.front()?.0.max(self.counts_from?) + self.timeout)
     }
 
-    pub fn installation(&self, prefix: &IpNet) -> Installation {
-        match self.awaited.get(prefix) {
+    pub fn installation(&self, destination: &Destination) -> Installation {
+        match self.awaited.get(destination) {
             None => Installation::Installed,
             Some(awaited) if awaited.is_missing => Installation::Refused,
             Some(_) => Installation::Pending,
@@ -114,7 +119,7 @@ impl Acknowledgements {
     }
 
     /// A route whose [`installation`](Self::installation) has changed other than by a write.
-    pub fn poll_changed(&mut self) -> Option<IpNet> {
+    pub fn poll_changed(&mut self) -> Option<Destination> {
         self.changed.pop_front()
     }
 
@@ -134,7 +139,7 @@ impl Acknowledgements {
     /// What to tell an operator, if any route is missing.
     pub fn fault(&self) -> Option<String> {
         let missing = self.awaited.iter().filter(|(_, it)| it.is_missing);
-        let example = missing.take(self.missing).map(|(prefix, _)| prefix).min()?;
+        let example = missing.take(self.missing).map(|(destination, _)| destination).min()?;
         Some(format!(
             "the chip has not taken {} routes, such as {example}, so they are not advertised; \
              check whether its tables are full",

@@ -16,6 +16,7 @@ mod anchors;
 mod audit;
 pub mod backend;
 mod budget;
+mod destination;
 mod gateways;
 mod groups;
 mod mirror;
@@ -42,6 +43,7 @@ use self::audit::Auditor;
 use self::backend::{
     Audit, Capabilities, KernelNexthop, Mode, NexthopId, Op, Place, Refusal, Rule, Snapshot, Tunnel,
 };
+pub use self::destination::Destination;
 use self::groups::Form;
 use self::mirror::Mirror;
 pub use self::mirror::Settings;
@@ -96,8 +98,8 @@ pub struct Fib {
     rules: PolicyRules,
     reports: Reports,
     counters: Counters,
-    /// The prefixes that have changed in any table but the main one. `Some` has them recorded.
-    pub side_changes: Option<BTreeSet<IpNet>>,
+    /// What has changed other than by a selection of BGP's. `Some` has it recorded.
+    pub side_changes: Option<BTreeSet<Destination>>,
 }
 
 impl Fib {
@@ -241,10 +243,10 @@ impl Fib {
         // The kernel may take the route as it is now.
         mirror.routes.lift_refusal(id);
         let route = &mirror.routes[id];
-        if route.table != Table::Main
+        if !matches!(route.table, Table::Main | Table::Vrf(_))
             && let Some(changes) = &mut self.side_changes
         {
-            changes.insert(route.prefix);
+            changes.insert(route.prefix.into());
         }
         if route.table == Table::Main
             && let Some(anchor) = RouterId::of_host_route(&route.prefix)
@@ -281,6 +283,10 @@ impl Fib {
     pub fn retain(&mut self, now: Time, keep: impl Fn(Table, &IpNet) -> bool) {
         let is_unwanted = |it: &Route| it.forwarding.is_some() && !keep(it.table, &it.prefix);
         for id in self.mirror.routes.ids(is_unwanted) {
+            if let Some(changes) = &mut self.side_changes {
+                let route = &self.mirror.routes[id];
+                changes.insert(Destination::of(route.table, route.prefix));
+            }
             self.writer.narrowed.forget(id);
             self.change(now, id, None);
         }

@@ -10,7 +10,8 @@ use hashbrown::HashMap;
 use ipnet::IpNet;
 
 use super::message::{ALIAS, BGP, KERNEL, STATIC};
-use crate::fib::{Fib, Table};
+use super::vrfs::{VRF_PREFIX, Vrfs};
+use crate::fib::{Destination, Fib, Table, VrfTable};
 use crate::nexthop::{Forwarding, Gateway, NextHopSet, NextHopSets, NextHops, Port, Ports};
 use crate::types::{Family, IfIndex, PerFamily, is_link_local};
 
@@ -23,7 +24,7 @@ pub struct ForeignHop {
     pub via: Option<(Gateway, u16)>,
 }
 
-/// What the chip's routes are made from.
+/// What the chip's routes in one VRF, or in the default one, are made from.
 #[derive(Clone, Copy)]
 pub struct Sources<'a> {
     pub kernel: &'a Fib,
@@ -31,10 +32,14 @@ pub struct Sources<'a> {
     pub next_hops: &'a NextHops,
 }
 
+/// Finds them for a VRF that is configured, or with `None` for the default one.
+pub type AllSources<'f, 'a> = &'f dyn Fn(Option<VrfTable>) -> Option<Sources<'a>>;
+
 /// Whether SONiC has this port in the chip. orchagent drops a route with a next hop on any other.
 pub fn is_on_chip(name: &str) -> bool {
     !["eth0", "docker0", "eth1-midplane", "usb0", "lo"].contains(&name)
         && !name.starts_with("Loopback")
+        && !name.starts_with(VRF_PREFIX)
 }
 
 #[derive(Default)]
@@ -45,7 +50,7 @@ pub(super) struct Merger {
     width: usize,
     foreign: BTreeMap<IpNet, BTreeSet<ForeignHop>>,
     /// Those of the routes that are not BGP's.
-    protocols: HashMap<IpNet, u8>,
+    protocols: HashMap<Destination, u8>,
     /// The neighbor that [`ALIAS`] stands for on each port.
     aliases: BTreeMap<IfIndex, IpAddr>,
     pub aliases_have_changed: bool,
@@ -74,32 +79,50 @@ impl Merger {
         }
     }
 
-    /// The prefixes that may have a route, in order.
-    pub fn prefixes(&self, sources: Sources) -> Vec<IpNet> {
-        let ours = sources.kernel.routes().map(|(_, prefix, _)| prefix);
-        let others = sources.ports.subnets().chain(self.foreign.keys().copied());
-        Vec::from_iter(ours.chain(others).collect::<BTreeSet<_>>())
+    /// All that may have a route, in order.
+    pub fn destinations(&self, vrfs: &Vrfs, sources: AllSources) -> Vec<Destination> {
+        let mut all = BTreeSet::from_iter(self.foreign.keys().map(|&prefix| prefix.into()));
+        for vrf in vrfs.configured() {
+            let Some(Sources { kernel, ports, .. }) = sources(vrf) else { continue };
+            all.extend(ports.subnets().map(|prefix| Destination { vrf, prefix }));
+            if vrf.is_none() {
+                all.extend(
+                    kernel.routes().map(|(table, prefix, _)| Destination::of(table, prefix)),
+                );
+            }
+        }
+        Vec::from_iter(all)
     }
 
-    pub fn route(&mut self, prefix: IpNet, sources: Sources) -> Option<Forwarding> {
-        let mut best = self.connected(prefix, sources).or_else(|| self.routed(prefix, sources));
+    /// `sources` are those of its VRF, if that is configured.
+    pub fn route(
+        &mut self,
+        destination: Destination,
+        sources: Option<Sources>,
+    ) -> Option<Forwarding> {
+        let mut best = sources.and_then(|sources| {
+            self.connected(destination, sources).or_else(|| self.routed(destination, sources))
+        });
         let withheld =
             best.take_if(|(_, it)| self.withholds_discards && *it == Forwarding::Discard);
         self.has_withheld_a_discard |= withheld.is_some();
         match best {
-            Some((protocol, _)) if protocol != BGP => _ = self.protocols.insert(prefix, protocol),
-            _ => _ = self.protocols.remove(&prefix),
+            Some((protocol, _)) if protocol != BGP => {
+                _ = self.protocols.insert(destination, protocol)
+            }
+            _ => _ = self.protocols.remove(&destination),
         }
         Some(best?.1)
     }
 
-    pub fn protocol(&self, prefix: &IpNet) -> u8 {
-        self.protocols.get(prefix).copied().unwrap_or(BGP)
+    pub fn protocol(&self, destination: &Destination) -> u8 {
+        self.protocols.get(destination).copied().unwrap_or(BGP)
     }
 
-    fn connected(&self, prefix: IpNet, sources: Sources) -> Option<(u8, Forwarding)> {
-        let is_routed =
-            |port: &&Port| port.table == sources.kernel.place().table && is_on_chip(&port.name);
+    fn connected(&self, destination: Destination, sources: Sources) -> Option<(u8, Forwarding)> {
+        let prefix = destination.prefix;
+        let table = destination.table().place(sources.kernel.place()).table;
+        let is_routed = |port: &&Port| port.table == table && is_on_chip(&port.name);
         let port = sources.ports.connected(&prefix).filter(is_routed)?.index;
         // orchagent makes the routes to the switch's own addresses by itself.
         let is_own = prefix == prefix.addr().into() && sources.ports.has(prefix.addr());
@@ -108,7 +131,12 @@ impl Merger {
             .then(|| (KERNEL, Forwarding::Via(self.sets.even([gateway], None))))
     }
 
-    fn routed(&mut self, prefix: IpNet, sources: Sources) -> Option<(u8, Forwarding)> {
+    fn routed(&mut self, destination: Destination, sources: Sources) -> Option<(u8, Forwarding)> {
+        let prefix = destination.prefix;
+        if destination.vrf.is_some() {
+            let ours = sources.kernel.forwarding(destination.table(), &prefix)?;
+            return Some((BGP, self.adapt(Family::of(&prefix), ours, sources)?));
+        }
         let mut foreign = self.foreign_route(prefix, sources);
         for (table, protocol) in
             [(Table::Override, STATIC), (Table::Main, BGP), (Table::LastResort, STATIC)]

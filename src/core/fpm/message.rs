@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fib::backend::NexthopId;
 use crate::nexthop::Gateway;
+use crate::types::IfIndex;
 
 /// The protocol numbers that routes are sent with.
 pub const KERNEL: u8 = 2;
@@ -25,11 +26,25 @@ pub enum Message {
     /// Of a single next hop or a group.
     DeleteNexthop(NexthopId),
     Route {
-        prefix: IpNet,
+        key: Key,
         protocol: u8,
         target: Target,
     },
-    DeleteRoute(IpNet),
+    DeleteRoute(Key),
+}
+
+/// How fpmsyncd is told which route is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    /// The device of its VRF. `None` for the default one.
+    pub vrf: Option<IfIndex>,
+    pub prefix: IpNet,
+}
+
+impl From<IpNet> for Key {
+    fn from(prefix: IpNet) -> Key {
+        Key { vrf: None, prefix }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

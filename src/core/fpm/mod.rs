@@ -13,6 +13,7 @@ pub mod message;
 mod pacer;
 pub mod record;
 mod translator;
+mod vrfs;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -21,17 +22,18 @@ use hashbrown::HashSet;
 use ipnet::IpNet;
 
 use self::merger::Merger;
-pub use self::merger::{ForeignHop, Sources, is_on_chip};
-use self::message::{ALIAS, BGP, Kind, Message};
+pub use self::merger::{AllSources, ForeignHop, Sources, is_on_chip};
+use self::message::{ALIAS, BGP, Key, Message};
 use self::pacer::Pacer;
 use self::record::{Entry, Held, Record};
 use self::translator::Translator;
+pub use self::vrfs::{Found, VRF_PREFIX, VrfDevice};
 use crate::fib::backend::{Capabilities, KernelRoute, Op, Place, Replaces, Snapshot, Target};
-use crate::fib::{self, Acknowledgements, Budget, Fib, Priority, Request, Table};
+use crate::fib::{self, Acknowledgements, Budget, Destination, Fib, Priority, Request, VrfTable};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSets};
 use crate::types::{RouterId, Time};
 
-/// The chip has one table and no metrics, so any place will do.
+/// That of the default VRF. The chip has no metrics, so any will do.
 const PLACE: Place = Place { table: 0, metric: 20, protocol: BGP };
 
 /// How long routes from before our start stay for neighbors that have not connected. In a warm
@@ -65,7 +67,7 @@ pub enum Event {
     /// The socket has taken an [`Action::Send`].
     Written,
     /// fpmsyncd has answered these routes.
-    Answered(Vec<IpNet>),
+    Answered(Vec<Key>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -73,7 +75,7 @@ pub struct Connection {
     /// What earlier runs have sent. It counts only the first time.
     pub record: Record,
     /// The routes in APPL_DB, if that can be read.
-    pub found: Vec<(IpNet, Kind)>,
+    pub found: Vec<Found>,
     /// fpmsyncd is in a warm restart, and passes nothing on before [`Action::TableSent`].
     pub is_warm: bool,
     /// It is known to answer only once orchagent has: `suppress-fib-pending`.
@@ -129,10 +131,10 @@ pub struct Fpm {
     translator: Translator,
     acknowledgements: Acknowledgements,
     /// Routes that an earlier run has sent, and that the chip may never have taken.
-    unconfirmed: HashSet<IpNet>,
-    /// Prefixes to choose the route of again, and to report.
-    due: BTreeSet<IpNet>,
-    reports: Vec<IpNet>,
+    unconfirmed: HashSet<Destination>,
+    /// Destinations to choose the route of again, and to report.
+    due: BTreeSet<Destination>,
+    reports: Vec<Destination>,
     progress: Progress,
     link: Link,
     /// When a warm fpmsyncd will have reconciled.
@@ -141,6 +143,15 @@ pub struct Fpm {
     messages: u64,
     connections: u64,
     actions: VecDeque<Action>,
+}
+
+/// Of a route in the chip's FIB.
+fn destination(prefix: IpNet, place: Place) -> Destination {
+    Destination { vrf: VrfTable::new(place.table).filter(|_| place.table != PLACE.table), prefix }
+}
+
+fn destinations(fib: &Fib) -> impl Iterator<Item = Destination> {
+    fib.routes().map(|(table, prefix, _)| Destination::of(table, prefix))
 }
 
 fn fib_settings(settings: &Settings) -> fib::Settings {
@@ -193,13 +204,13 @@ impl Fpm {
         }
     }
 
-    pub fn configure(&mut self, now: Time, settings: Settings, sources: Sources) {
+    pub fn configure(&mut self, now: Time, settings: Settings, sources: AllSources) {
         let old = std::mem::replace(&mut self.settings, settings);
         if old == settings {
             return;
         }
         if self.progress == Progress::Unknown {
-            return self.reports.extend(self.merger.prefixes(sources));
+            return self.reports.extend(self.merger.destinations(self.translator.vrfs(), sources));
         }
         if old == (Settings { budget: old.budget, ..settings }) {
             return self.fib.configure(fib_settings(&settings));
@@ -212,32 +223,34 @@ impl Fpm {
 
     /// Makes the FIB anew from the kernel's. Routes that the record shows to be right keep their
     /// groups, so a restart changes nothing in the chip.
-    fn start_over(&mut self, now: Time, sources: Sources) {
+    fn start_over(&mut self, now: Time, sources: AllSources) {
         let settings = self.settings;
         self.merger.configure(self.sets.clone(), &settings);
         self.translator.uses_groups = settings.groups;
-        let prefixes = self.merger.prefixes(sources).into_iter();
-        let wanted = Vec::from_iter(prefixes.map(|it| (it, self.merger.route(it, sources))));
+        let destinations = self.merger.destinations(self.translator.vrfs(), sources).into_iter();
+        let wanted =
+            Vec::from_iter(destinations.map(|it| (it, self.merger.route(it, sources(it.vrf)))));
 
         let (mut groups, mut routes) = (BTreeSet::new(), Vec::new());
-        for &(prefix, ref forwarding) in &wanted {
+        for &(destination, ref forwarding) in &wanted {
             let record = self.translator.record();
-            match (record.routes.get(&prefix), forwarding) {
+            match (record.routes.get(&destination), forwarding) {
                 (Some(&Held::Group(id)), Some(Forwarding::Via(set)))
                     if settings.groups && record.has_group(id, set) =>
                 {
                     groups.insert(id);
                     let target = Target::Nexthop(id);
-                    routes.push(KernelRoute { prefix, place: PLACE, target, source: None });
+                    let (prefix, place) = (destination.prefix, destination.table().place(PLACE));
+                    routes.push(KernelRoute { prefix, place, target, source: None });
                 }
                 // The last run may have ended before it could record the route.
-                (None, Some(_)) => self.translator.enter(Entry::Doubt(prefix, None)),
+                (None, Some(_)) => self.translator.enter(Entry::Doubt(destination, None)),
                 _ => {}
             }
         }
         self.acknowledgements = Acknowledgements::new(settings.timeout.unwrap_or_default());
         self.unconfirmed = match settings.timeout {
-            Some(_) => routes.iter().map(|route| route.prefix).collect(),
+            Some(_) => routes.iter().map(|route| destination(route.prefix, route.place)).collect(),
             None => HashSet::new(),
         };
         let nexthops = self.translator.hand_over(&groups, BGP);
@@ -247,13 +260,13 @@ impl Fpm {
         // fpmsyncd ignores a new meaning for an id that it knows.
         self.fib.number_nexthops_from(self.random.u32(..));
         self.pacer.disown_batches();
-        for (prefix, forwarding) in wanted {
-            self.fib.set(now, Table::Main, prefix, forwarding.as_ref());
-            self.reports.push(prefix);
+        for (destination, forwarding) in wanted {
+            self.fib.set(now, destination.table(), destination.prefix, forwarding.as_ref());
+            self.reports.push(destination);
         }
     }
 
-    fn resend(&mut self, now: Time, found: Vec<(IpNet, Kind)>, is_warm: bool) {
+    fn resend(&mut self, now: Time, found: Vec<Found>, is_warm: bool) {
         self.link = Link::Resending { is_warm };
         self.acknowledgements.expect_from((!is_warm).then_some(now));
         self.reconciled_at = None;
@@ -261,7 +274,7 @@ impl Fpm {
         self.fib.rewrite_all();
     }
 
-    pub fn handle(&mut self, now: Time, event: Event, sources: Sources) {
+    pub fn handle(&mut self, now: Time, event: Event, sources: AllSources) {
         match event {
             Event::Connected(connection) => {
                 let Connection { record, found, is_warm, waits_for_chip } = *connection;
@@ -269,7 +282,7 @@ impl Fpm {
                 if self.progress == Progress::Unknown {
                     let absence = if is_warm { WARM_ABSENCE } else { ABSENCE };
                     self.progress = Progress::Partial(Some(now + absence));
-                    self.translator = Translator::new(record);
+                    self.translator.restore(record);
                     self.start_over(now, sources);
                 }
                 (self.connections, self.aged_at) = (self.connections + 1, now);
@@ -277,7 +290,7 @@ impl Fpm {
             }
             Event::Disconnected(reason) => {
                 if self.is_connected() && self.settings.timeout.is_none() {
-                    self.reports.extend(self.fib.routes().map(|(_, prefix, _)| prefix));
+                    self.reports.extend(destinations(&self.fib));
                 }
                 (self.link, self.reconciled_at) = (Link::Down(reason), None);
                 self.actions
@@ -285,67 +298,89 @@ impl Fpm {
                 (0..self.pacer.give_up()).for_each(|_| self.fib.answered(now, Vec::new()));
             }
             Event::Written => self.pacer.written(),
-            Event::Answered(prefixes) => prefixes.into_iter().for_each(|it| self.answered(now, it)),
+            Event::Answered(keys) => keys.into_iter().for_each(|it| self.answered(now, it)),
         }
     }
 
     /// Up to release 202411, orchagent's answer to a discard route has an empty protocol, on which
     /// fpmsyncd ends.
-    fn withhold_discards(&mut self, now: Time, withholds: bool, sources: Sources) {
+    fn withhold_discards(&mut self, now: Time, withholds: bool, sources: AllSources) {
         if std::mem::replace(&mut self.merger.withholds_discards, withholds) != withholds {
             self.merger.has_withheld_a_discard = false;
-            for prefix in self.merger.prefixes(sources) {
-                self.update(now, prefix, sources, &|_| false);
+            for destination in self.merger.destinations(self.translator.vrfs(), sources) {
+                self.update(now, destination, sources(destination.vrf), &|_| false);
             }
         }
     }
 
-    fn answered(&mut self, now: Time, prefix: IpNet) {
-        let sent = self.pacer.answered(&prefix);
+    fn answered(&mut self, now: Time, key: Key) {
+        let sent = self.pacer.answered(&key);
         if matches!(self.link, Link::Up) && sent.is_some_and(|sent| sent >= self.aged_at + AGE) {
             self.aged_at = now;
             self.translator.enter(Entry::Age);
         }
-        if self.acknowledgements.is_ambiguous(&prefix) {
+        let Some(destination) = self.translator.vrfs().destination(key) else { return };
+        if self.acknowledgements.is_ambiguous(&destination) {
             // Whatever answers come after this are for the route as it is now.
-            self.fib.rewrite(Table::Main, &prefix);
+            self.fib.rewrite(destination.table(), &destination.prefix);
         } else {
-            self.acknowledgements.settle(prefix);
+            self.acknowledgements.settle(destination);
         }
     }
 
     // What the routes should be.
 
-    /// Follows the kernel's FIB for one prefix. `is_backup` is as for [`Fib::set_with_backups`].
+    /// Follows the kernel's FIB for one destination, with the `sources` of its VRF. `is_backup` is
+    /// as for [`Fib::set_with_backups`].
     pub fn update(
         &mut self,
         now: Time,
-        prefix: IpNet,
-        sources: Sources,
+        destination: Destination,
+        sources: Option<Sources>,
         is_backup: &dyn Fn(&Gateway) -> bool,
     ) {
         if self.progress == Progress::Unknown {
             return;
         }
-        let forwarding = self.merger.route(prefix, sources);
+        let forwarding = self.merger.route(destination, sources);
         let is_backup = |gateway: &Gateway| is_backup(&self.merger.original(*gateway));
-        self.fib.set_with_backups(now, Table::Main, prefix, forwarding.as_ref(), &is_backup);
+        self.fib.set_with_backups(
+            now,
+            destination.table(),
+            destination.prefix,
+            forwarding.as_ref(),
+            &is_backup,
+        );
         if forwarding.is_none() {
             // Until it has gone, its packets do not take the shorter route.
-            self.fib.expedite(Table::Main, &prefix, Priority::Repair);
-            self.acknowledgements.settle(prefix);
-            self.unconfirmed.remove(&prefix);
+            self.fib.expedite(destination.table(), &destination.prefix, Priority::Repair);
+            self.acknowledgements.settle(destination);
+            self.unconfirmed.remove(&destination);
         }
     }
 
     /// A route other than BGP's has changed.
-    pub fn review(&mut self, prefix: IpNet) {
-        self.due.insert(prefix);
+    pub fn review(&mut self, destination: Destination) {
+        self.due.insert(destination);
     }
 
     pub fn set_foreign(&mut self, hop: ForeignHop, is_present: bool) {
         self.merger.set_foreign(hop, is_present);
-        self.review(hop.prefix);
+        self.review(hop.prefix.into());
+    }
+
+    /// Takes all VRF devices that there are.
+    pub fn set_vrfs(&mut self, devices: Vec<VrfDevice>) {
+        let renewed = self.translator.set_vrfs(devices);
+        let is_renewed = |it: &Destination| it.vrf.is_some_and(|vrf| renewed.contains(&vrf));
+        if !renewed.is_empty() {
+            for destination in Vec::from_iter(destinations(&self.fib).filter(is_renewed)) {
+                self.fib.rewrite(destination.table(), &destination.prefix);
+            }
+        }
+        if matches!(self.link, Link::Up) && self.translator.has_strays() {
+            self.link = Link::Resending { is_warm: false };
+        }
     }
 
     pub fn ports_changed(&mut self) {
@@ -371,7 +406,7 @@ impl Fpm {
 
     /// The kernel's FIB has been emptied for good. Connected routes and other programs' stay.
     pub fn stop(&mut self) {
-        self.due.extend(self.fib.routes().map(|(_, prefix, _)| prefix));
+        self.due.extend(destinations(&self.fib));
         self.merger.remove_aliases();
         if let Progress::Partial(_) = self.progress {
             self.progress = Progress::Complete;
@@ -393,19 +428,19 @@ impl Fpm {
     }
 
     /// `busy` says that more changes are about to come.
-    pub fn work(&mut self, now: Time, slice: usize, busy: bool, sources: Sources) {
+    pub fn work(&mut self, now: Time, slice: usize, busy: bool, sources: AllSources) {
         for _ in 0..slice {
-            let Some(prefix) = self.due.pop_first() else { break };
-            self.update(now, prefix, sources, &|_| false);
+            let Some(destination) = self.due.pop_first() else { break };
+            self.update(now, destination, sources(destination.vrf), &|_| false);
             // It may be a pin, which has to change before the route that it lies in.
-            self.fib.expedite(Table::Main, &prefix, Priority::Override);
-            self.reports.push(prefix);
+            self.fib.expedite(destination.table(), &destination.prefix, Priority::Override);
+            self.reports.push(destination);
         }
         self.acknowledgements.expire(now);
         if self.reconciled_at.take_if(|at| *at <= now).is_some() {
             // Up to release 202411 it has not counted discard routes as sent again, and has deleted them.
-            for prefix in [self.discard_routes(), self.translator.reconciled()].concat() {
-                self.fib.rewrite(Table::Main, &prefix);
+            for destination in [self.discard_routes(), self.translator.reconciled()].concat() {
+                self.fib.rewrite(destination.table(), &destination.prefix);
             }
         }
         if !matches!(self.link, Link::Down(_)) {
@@ -419,9 +454,9 @@ impl Fpm {
         }
     }
 
-    fn discard_routes(&self) -> Vec<IpNet> {
+    fn discard_routes(&self) -> Vec<Destination> {
         let discards = self.fib.routes().filter(|(_, _, it)| **it == Forwarding::Discard);
-        discards.map(|(_, prefix, _)| prefix).collect()
+        discards.map(|(table, prefix, _)| Destination::of(table, prefix)).collect()
     }
 
     /// Returns whether it got any further.
@@ -435,34 +470,41 @@ impl Fpm {
             return self.pacer.next_deadline().is_some_and(|at| at <= now);
         };
         for op in &ops {
-            let has_changed = self.translator.translate(op, |prefix| self.merger.protocol(prefix));
-            if let Op::Route { prefix, target, .. } = *op {
-                self.await_answer(now, prefix, target, has_changed);
+            let has_changed =
+                self.translator.translate(op, |destination| self.merger.protocol(destination));
+            if let Op::Route { prefix, place, target, .. } = *op {
+                self.await_answer(now, destination(prefix, place), target, has_changed);
             }
         }
         self.send(now, ends_batch);
         true
     }
 
-    fn await_answer(&mut self, now: Time, prefix: IpNet, target: Target, has_changed: bool) {
-        let was_unconfirmed = self.unconfirmed.remove(&prefix);
+    fn await_answer(
+        &mut self,
+        now: Time,
+        destination: Destination,
+        target: Target,
+        has_changed: bool,
+    ) {
+        let was_unconfirmed = self.unconfirmed.remove(&destination);
         // Up to release 202411 a discard route may get no answer.
         let gets_answer = target != Target::Discard
-            && self.merger.protocol(&prefix) == BGP
-            && self.fib.forwarding(Table::Main, &prefix).is_some();
+            && self.merger.protocol(&destination) == BGP
+            && self.fib.forwarding(destination.table(), &destination.prefix).is_some();
         if self.settings.timeout.is_none() || !gets_answer {
-            self.acknowledgements.settle(prefix);
+            self.acknowledgements.settle(destination);
         } else if has_changed || was_unconfirmed {
-            self.acknowledgements.written(now, prefix);
+            self.acknowledgements.written(now, destination);
         } else {
-            self.acknowledgements.repeated(now, prefix);
+            self.acknowledgements.repeated(now, destination);
         }
     }
 
     fn send(&mut self, now: Time, ends_batch: bool) {
         let messages = std::mem::take(&mut self.translator.messages);
         let routes = messages.iter().filter_map(|message| match message {
-            Message::Route { prefix, .. } => Some(*prefix),
+            Message::Route { key, .. } => Some(*key),
             _ => None,
         });
         self.pacer.sent(now, messages.len(), routes.collect(), ends_batch);
@@ -483,7 +525,10 @@ impl Fpm {
         let mut strays = Vec::from_iter(self.translator.strays().take(pacer::BATCH));
         strays.dedup();
         if !strays.is_empty() {
-            let delete = |prefix| Op::DeleteRoute { prefix, place: PLACE };
+            let delete = |it: Destination| Op::DeleteRoute {
+                prefix: it.prefix,
+                place: it.table().place(PLACE),
+            };
             return self.pacer.push(strays.into_iter().map(delete).collect(), false);
         }
         if self.translator.delete_stray_groups(pacer::BATCH) {
@@ -501,14 +546,15 @@ impl Fpm {
         self.actions.pop_front()
     }
 
-    /// A prefix whose [`installation`](Self::installation) may have changed.
-    pub fn poll_report(&mut self) -> Option<IpNet> {
-        let of_fib = self.fib.poll_report().map(|(_, prefix, _)| prefix);
+    /// A destination whose [`installation`](Self::installation) may have changed.
+    pub fn poll_report(&mut self) -> Option<Destination> {
+        let of_fib =
+            self.fib.poll_report().map(|(table, prefix, _)| Destination::of(table, prefix));
         of_fib.or_else(|| self.acknowledgements.poll_changed()).or_else(|| self.reports.pop())
     }
 
-    pub fn report_later(&mut self, prefix: &IpNet) {
-        self.fib.report_later(Table::Main, prefix);
+    pub fn report_later(&mut self, destination: &Destination) {
+        self.fib.report_later(destination.table(), &destination.prefix);
     }
 
     pub fn has_reports(&self) -> bool {
@@ -538,15 +584,17 @@ impl Fpm {
 
     // Questions.
 
-    /// For a prefix that has a route in the kernel's FIB.
-    pub fn installation(&self, prefix: &IpNet) -> Installation {
+    /// For a destination that has a route in the kernel's FIB.
+    pub fn installation(&self, destination: &Destination) -> Installation {
         if self.settings.timeout.is_none() && !self.is_connected() {
             return Installation::Installed;
         }
-        if self.progress == Progress::Unknown || self.unconfirmed.contains(prefix) {
+        if self.progress == Progress::Unknown || self.unconfirmed.contains(destination) {
             return Installation::Pending;
         }
-        self.fib.installation(Table::Main, prefix).max(self.acknowledgements.installation(prefix))
+        self.fib
+            .installation(destination.table(), &destination.prefix)
+            .max(self.acknowledgements.installation(destination))
     }
 
     pub fn is_connected(&self) -> bool {

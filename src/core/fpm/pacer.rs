@@ -8,8 +8,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
+use super::message::Key;
 use crate::fib::backend::Op;
 use crate::types::Time;
 
@@ -26,7 +25,7 @@ const PATIENCE: Duration = Duration::from_millis(250);
 
 struct Slice {
     messages: usize,
-    routes: Vec<IpNet>,
+    routes: Vec<Key>,
     sent: Time,
     ends_batch: bool,
     /// The socket has taken it.
@@ -67,7 +66,7 @@ impl Pacer {
         (!ops.is_empty()).then_some((ops, ends_batch))
     }
 
-    pub fn sent(&mut self, now: Time, messages: usize, routes: Vec<IpNet>, ends_batch: bool) {
+    pub fn sent(&mut self, now: Time, messages: usize, routes: Vec<Key>, ends_batch: bool) {
         let is_written = messages == 0;
         let slice =
             Slice { messages, routes, sent: now, ends_batch, is_written, is_answered: false };
@@ -82,9 +81,9 @@ impl Pacer {
     }
 
     /// Returns when the slice was sent that this is the first answer for, if it is.
-    pub fn answered(&mut self, prefix: &IpNet) -> Option<Time> {
+    pub fn answered(&mut self, key: &Key) -> Option<Time> {
         self.is_silent = false;
-        let has_it = |slice: &Slice| !slice.is_answered && slice.routes.contains(prefix);
+        let has_it = |slice: &Slice| !slice.is_answered && slice.routes.contains(key);
         let index = self.on_the_way.iter().position(has_it)?;
         self.on_the_way.range_mut(..=index).for_each(|slice| slice.is_answered = true);
         Some(self.on_the_way[index].sent)

@@ -8,10 +8,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::message::{Kind, Member};
+use crate::fib::Destination;
 use crate::fib::backend::NexthopId;
 use crate::nexthop::NextHopSet;
 
@@ -20,10 +20,10 @@ use crate::nexthop::NextHopSet;
 pub enum Entry {
     Group(NexthopId, Vec<Member>),
     DeleteGroup(NexthopId),
-    Route(IpNet, Held),
-    DeleteRoute(IpNet),
+    Route(Destination, Held),
+    DeleteRoute(Destination),
     /// There may be a route of this kind, or with `None` of one that is not known.
-    Doubt(IpNet, Option<Kind>),
+    Doubt(Destination, Option<Kind>),
     /// All that came before the last `Age` has arrived.
     Age,
 }
@@ -56,13 +56,13 @@ pub(super) struct Group {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Doubts {
-    pub routes: BTreeSet<(IpNet, Option<Kind>)>,
+    pub routes: BTreeSet<(Destination, Option<Kind>)>,
     pub groups: BTreeMap<NexthopId, Vec<Member>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Record {
-    pub(super) routes: HashMap<IpNet, Held>,
+    pub(super) routes: HashMap<Destination, Held>,
     pub(super) groups: BTreeMap<NexthopId, Group>,
     /// From before the last [`Entry::Age`], and from after it.
     pub(super) doubts: [Doubts; 2],
@@ -72,13 +72,13 @@ impl Record {
     pub fn apply(&mut self, entry: &Entry) {
         let newer = &mut self.doubts[1];
         let old = match *entry {
-            Entry::Route(prefix, held) => {
+            Entry::Route(destination, held) => {
                 self.count_use(held, 1);
-                self.routes.insert(prefix, held)
+                self.routes.insert(destination, held)
             }
-            Entry::DeleteRoute(prefix) => {
-                let old = self.routes.remove(&prefix);
-                newer.routes.insert((prefix, old.map(Held::kind)));
+            Entry::DeleteRoute(destination) => {
+                let old = self.routes.remove(&destination);
+                newer.routes.insert((destination, old.map(Held::kind)));
                 old
             }
             Entry::Group(id, ref members) => {
@@ -87,8 +87,8 @@ impl Record {
             Entry::DeleteGroup(id) => {
                 return newer.groups.extend(self.groups.remove(&id).map(|it| (id, it.members)));
             }
-            Entry::Doubt(prefix, kind) => {
-                newer.routes.insert((prefix, kind));
+            Entry::Doubt(destination, kind) => {
+                newer.routes.insert((destination, kind));
                 return;
             }
             Entry::Age => return self.doubts = [std::mem::take(newer), Doubts::default()],
@@ -116,13 +116,17 @@ impl Record {
         let mut entries = Vec::new();
         for doubts in &self.doubts {
             entries.push(Entry::Age);
-            entries.extend(doubts.routes.iter().map(|&(prefix, kind)| Entry::Doubt(prefix, kind)));
+            entries.extend(
+                doubts.routes.iter().map(|&(destination, kind)| Entry::Doubt(destination, kind)),
+            );
             for (&id, members) in &doubts.groups {
                 entries.extend([Entry::Group(id, members.clone()), Entry::DeleteGroup(id)]);
             }
         }
         entries.extend(self.groups.iter().map(|(&id, it)| Entry::Group(id, it.members.clone())));
-        entries.extend(self.routes.iter().map(|(&prefix, &held)| Entry::Route(prefix, held)));
+        entries.extend(
+            self.routes.iter().map(|(&destination, &held)| Entry::Route(destination, held)),
+        );
         entries
     }
 }

@@ -13,7 +13,9 @@ use ipnet::IpNet;
 
 use super::message::{BGP, Kind, Member, Message, Target};
 use super::record::{Entry, Held, Record};
+use super::vrfs::{Found, VrfDevice, Vrfs};
 use crate::fib::backend::{self, KernelNexthop, NexthopId, NexthopKind, Op, Spread};
+use crate::fib::{Destination, VrfTable};
 use crate::nexthop::{Gateway, weights};
 use crate::types::Family;
 
@@ -25,8 +27,9 @@ pub(super) struct Translator {
     pub uses_groups: bool,
     /// A warm fpmsyncd keeps only the last message for each route, so a deletion before it is lost.
     /// `Some` until it has reconciled, with the kinds whose fields may then be left over.
-    left_over: Option<BTreeSet<(IpNet, Kind)>>,
+    left_over: Option<BTreeSet<(Destination, Kind)>>,
     record: Record,
+    vrfs: Vrfs,
     /// The FIB's gateways and groups.
     gateways: BTreeMap<NexthopId, Gateway>,
     groups: BTreeMap<NexthopId, Arc<[Member]>>,
@@ -34,7 +37,7 @@ pub(super) struct Translator {
     defined: BTreeSet<NexthopId>,
     used: BTreeSet<NexthopId>,
     /// What the chip may hold from before this connection, and it has not written since.
-    strays: BTreeSet<(IpNet, Option<Kind>)>,
+    strays: BTreeSet<(Destination, Option<Kind>)>,
     /// Likewise, the groups whose deletion may have been lost.
     stray_groups: BTreeMap<NexthopId, Vec<Member>>,
     /// These two are for the caller to take.
@@ -43,8 +46,21 @@ pub(super) struct Translator {
 }
 
 impl Translator {
-    pub fn new(record: Record) -> Translator {
-        Translator { record, ..Translator::default() }
+    /// Takes what earlier runs have sent.
+    pub fn restore(&mut self, record: Record) {
+        self.record = record;
+    }
+
+    pub fn vrfs(&self) -> &Vrfs {
+        &self.vrfs
+    }
+
+    /// Returns the tables that have got another device.
+    pub fn set_vrfs(&mut self, devices: Vec<VrfDevice>) -> Vec<VrfTable> {
+        let renewed = self.vrfs.replace(devices);
+        let found = self.vrfs.claim(Vec::new());
+        self.strays.extend(found.into_iter().map(|(destination, kind)| (destination, Some(kind))));
+        renewed
     }
 
     pub fn record(&self) -> &Record {
@@ -81,7 +97,8 @@ impl Translator {
     }
 
     /// `found` are routes that the chip is known to have, whoever has written them.
-    pub fn begin_connection(&mut self, mut found: Vec<(IpNet, Kind)>, is_warm: bool) {
+    pub fn begin_connection(&mut self, found: Vec<Found>, is_warm: bool) {
+        let mut found = self.vrfs.claim(found);
         found.extend(
             std::mem::replace(&mut self.left_over, is_warm.then(BTreeSet::new))
                 .into_iter()
@@ -89,20 +106,20 @@ impl Translator {
         );
         (self.defined, self.used) = Default::default();
         let Record { routes, doubts, .. } = &self.record;
-        let held = routes.iter().map(|(&prefix, held)| (prefix, held.kind()));
-        self.strays.extend(held.chain(found).map(|(prefix, kind)| (prefix, Some(kind))));
+        let held = routes.iter().map(|(&destination, held)| (destination, held.kind()));
+        self.strays.extend(held.chain(found).map(|(destination, kind)| (destination, Some(kind))));
         self.strays.extend(doubts.iter().flat_map(|doubts| &doubts.routes));
         self.stray_groups.extend(doubts.iter().flat_map(|doubts| doubts.groups.clone()));
     }
 
     /// Returns the routes that have to be written again, since they have the fields of two kinds.
-    pub fn reconciled(&mut self) -> Vec<IpNet> {
+    pub fn reconciled(&mut self) -> Vec<Destination> {
         let mut mixed = self.left_over.take().unwrap_or_default();
-        mixed.retain(|(prefix, kind)| {
-            self.record.routes.get(prefix).is_some_and(|it| it.kind() != *kind)
+        mixed.retain(|(destination, kind)| {
+            self.record.routes.get(destination).is_some_and(|it| it.kind() != *kind)
         });
-        self.strays.extend(mixed.iter().map(|&(prefix, kind)| (prefix, Some(kind))));
-        mixed.into_iter().map(|(prefix, _)| prefix).collect()
+        self.strays.extend(mixed.iter().map(|&(destination, kind)| (destination, Some(kind))));
+        mixed.into_iter().map(|(destination, _)| destination).collect()
     }
 
     /// Once no stray route is left. Returns whether there were any.
@@ -121,12 +138,12 @@ impl Translator {
         !self.strays.is_empty() || !self.stray_groups.is_empty()
     }
 
-    pub fn strays(&self) -> impl Iterator<Item = IpNet> {
-        self.strays.iter().map(|&(prefix, _)| prefix)
+    pub fn strays(&self) -> impl Iterator<Item = Destination> {
+        self.strays.iter().map(|&(destination, _)| destination)
     }
 
     /// Returns whether the operation writes a route otherwise than it was.
-    pub fn translate(&mut self, op: &Op, protocol_of: impl Fn(&IpNet) -> u8) -> bool {
+    pub fn translate(&mut self, op: &Op, protocol_of: impl Fn(&Destination) -> u8) -> bool {
         match *op {
             Op::Gateway { id, gateway, .. } => _ = self.gateways.insert(id, gateway),
             Op::Group { id, ref members, ref spread, .. } => self.set_group(id, members, spread),
@@ -136,13 +153,15 @@ impl Translator {
                     self.messages.push(Message::DeleteNexthop(id));
                 }
             }
-            Op::Route { prefix, target, .. } => {
-                return self.write_route(prefix, protocol_of(&prefix), target);
+            Op::Route { prefix, place, target, .. } => {
+                let destination = super::destination(prefix, place);
+                return self.write_route(destination, protocol_of(&destination), target);
             }
-            Op::DeleteRoute { prefix, .. } => {
-                self.take_kinds(prefix);
-                let old = self.record.routes.get(&prefix).copied();
-                self.delete_route(prefix);
+            Op::DeleteRoute { prefix, place } => {
+                let destination = super::destination(prefix, place);
+                self.take_kinds(destination);
+                let old = self.record.routes.get(&destination).copied();
+                self.delete_route(destination);
                 self.delete_if_unused(old);
             }
             // A config that needs rules is refused.
@@ -174,7 +193,12 @@ impl Translator {
         self.messages.push(Message::Group(id, members));
     }
 
-    fn write_route(&mut self, prefix: IpNet, protocol: u8, target: backend::Target) -> bool {
+    fn write_route(
+        &mut self,
+        destination: Destination,
+        protocol: u8,
+        target: backend::Target,
+    ) -> bool {
         let (target, held) = match target {
             backend::Target::Discard => (Target::Discard, Held::Discard),
             backend::Target::Nexthop(id) => {
@@ -183,40 +207,46 @@ impl Translator {
                     if !self.defined.contains(&id) {
                         self.define_group(id, members);
                     }
-                    self.used.insert(id);
+                    if self.vrfs.key(destination).is_some() {
+                        self.used.insert(id);
+                    }
                     (Target::Group(id), Held::Group(id))
                 } else {
                     (Target::Inline(members), Held::Inline(id))
                 }
             }
         };
-        let before = self.record.routes.get(&prefix).copied();
-        if self.take_kinds(prefix).iter().any(|&kind| kind != held.kind()) {
-            self.delete_route(prefix);
+        let before = self.record.routes.get(&destination).copied();
+        if self.take_kinds(destination).iter().any(|&kind| kind != held.kind()) {
+            self.delete_route(destination);
         }
-        if self.record.routes.get(&prefix) != Some(&held) {
-            self.enter(Entry::Route(prefix, held));
+        if self.record.routes.get(&destination) != Some(&held) {
+            self.enter(Entry::Route(destination, held));
         }
-        self.messages.push(Message::Route { prefix, protocol, target });
+        self.messages.extend(self.vrfs.key(destination).map(|key| Message::Route {
+            key,
+            protocol,
+            target,
+        }));
         self.delete_if_unused(before);
         before != Some(held)
     }
 
     /// The kinds that the chip may have of a route, which then is no stray any more.
-    fn take_kinds(&mut self, prefix: IpNet) -> Vec<Kind> {
-        let of_prefix = (prefix, None)..=(prefix, Some(Kind::Discard));
-        let strays = self.strays.extract_if(of_prefix, |_| true).filter_map(|(_, kind)| kind);
+    fn take_kinds(&mut self, destination: Destination) -> Vec<Kind> {
+        let range = (destination, None)..=(destination, Some(Kind::Discard));
+        let strays = self.strays.extract_if(range, |_| true).filter_map(|(_, kind)| kind);
         let kinds =
-            Vec::from_iter(strays.chain(self.record.routes.get(&prefix).map(|it| it.kind())));
+            Vec::from_iter(strays.chain(self.record.routes.get(&destination).map(|it| it.kind())));
         if let Some(left_over) = &mut self.left_over {
-            left_over.extend(kinds.iter().map(|&kind| (prefix, kind)));
+            left_over.extend(kinds.iter().map(|&kind| (destination, kind)));
         }
         kinds
     }
 
-    fn delete_route(&mut self, prefix: IpNet) {
-        self.enter(Entry::DeleteRoute(prefix));
-        self.messages.push(Message::DeleteRoute(prefix));
+    fn delete_route(&mut self, destination: Destination) {
+        self.enter(Entry::DeleteRoute(destination));
+        self.messages.extend(self.vrfs.key(destination).map(Message::DeleteRoute));
     }
 
     fn delete_if_unused(&mut self, left: Option<Held>) {
@@ -232,10 +262,14 @@ impl Translator {
     fn delete_group(&mut self, id: NexthopId, members: &[Member]) {
         if !self.used.remove(&id) {
             let prefix =
-                Family::of_address(members[0].gateway.address).default_route().addr().into();
+                IpNet::from(Family::of_address(members[0].gateway.address).default_route().addr());
             self.define_group(id, members.into());
-            self.messages.push(Message::Route { prefix, protocol: BGP, target: Target::Group(id) });
-            self.delete_route(prefix);
+            self.messages.push(Message::Route {
+                key: prefix.into(),
+                protocol: BGP,
+                target: Target::Group(id),
+            });
+            self.delete_route(prefix.into());
         }
         self.defined.remove(&id);
         self.enter(Entry::DeleteGroup(id));

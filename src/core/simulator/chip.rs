@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::fib::backend::NexthopId;
 use crate::fib::{Budget, Usage};
-use crate::fpm::message::{ALIAS, Message, Target};
+use crate::fpm::message::{ALIAS, Key, Message, Target};
 use crate::nexthop::Gateway;
 use crate::types::IfIndex;
 
@@ -43,11 +43,11 @@ pub struct Chip {
     known: BTreeMap<NexthopId, Known>,
     /// APPL_DB.
     groups: BTreeMap<NexthopId, Hops>,
-    routes: BTreeMap<IpNet, Route>,
+    routes: BTreeMap<Key, Route>,
     /// How many routes there are of each value, which for inline ones is one group in the chip.
     uses: BTreeMap<Route, usize>,
     /// The routes that the chip has had no room for.
-    waiting: BTreeMap<IpNet, Route>,
+    waiting: BTreeMap<Key, Route>,
     /// Groups that have been deleted, and that orchagent keeps while routes are on them.
     deleted: BTreeSet<NexthopId>,
     /// The ARP entries for [`ALIAS`].
@@ -97,16 +97,16 @@ impl Chip {
         self.aliases.extend(neighbors.iter().map(|it| (it.port, *it)));
     }
 
-    /// Returns the prefixes that it answers for.
-    pub fn receive(&mut self, message: Message) -> Vec<IpNet> {
+    /// Returns the routes that it answers for.
+    pub fn receive(&mut self, message: Message) -> Vec<Key> {
         match message {
-            Message::Route { prefix, target, .. } => {
-                let is_taken = self.route_of(target).is_some_and(|it| self.set_route(prefix, it));
-                return Vec::from_iter((is_taken || !self.waits_for_chip).then_some(prefix));
+            Message::Route { key, target, .. } => {
+                let is_taken = self.route_of(target).is_some_and(|it| self.set_route(key, it));
+                return Vec::from_iter((is_taken || !self.waits_for_chip).then_some(key));
             }
-            Message::DeleteRoute(prefix) => {
-                self.waiting.remove(&prefix);
-                let old = self.routes.remove(&prefix);
+            Message::DeleteRoute(key) => {
+                self.waiting.remove(&key);
+                let old = self.routes.remove(&key);
                 self.release(old);
                 return self.retry();
             }
@@ -131,13 +131,13 @@ impl Chip {
     }
 
     /// Takes the routes that there is now room for, and returns those that it answers for.
-    pub fn retry(&mut self) -> Vec<IpNet> {
+    pub fn retry(&mut self) -> Vec<Key> {
         let mut taken = Vec::new();
         while self.routes.len() < self.max_routes
-            && let Some((prefix, route)) = self.waiting.pop_first()
+            && let Some((key, route)) = self.waiting.pop_first()
         {
-            self.set_route(prefix, route);
-            taken.extend(self.waits_for_chip.then_some(prefix));
+            self.set_route(key, route);
+            taken.extend(self.waits_for_chip.then_some(key));
         }
         taken
     }
@@ -198,9 +198,9 @@ impl Chip {
     }
 
     /// Returns whether the chip has taken it.
-    fn set_route(&mut self, prefix: IpNet, route: Route) -> bool {
-        if self.routes.len() >= self.max_routes && !self.routes.contains_key(&prefix) {
-            self.waiting.insert(prefix, route);
+    fn set_route(&mut self, key: Key, route: Route) -> bool {
+        if self.routes.len() >= self.max_routes && !self.routes.contains_key(&key) {
+            self.waiting.insert(key, route);
             return false;
         }
         let uses = self.uses.entry(route.clone()).or_default();
@@ -209,9 +209,9 @@ impl Chip {
             self.overflows += usize::from(!self.limits.holds(self.usage()));
         }
         let kind = std::mem::discriminant(&route);
-        let old = self.routes.insert(prefix, route);
+        let old = self.routes.insert(key, route);
         if old.as_ref().is_some_and(|old| std::mem::discriminant(old) != kind) {
-            self.faults.push(format!("{prefix} changes its kind, and keeps the old fields"));
+            self.faults.push(format!("{key:?} changes its kind, and keeps the old fields"));
         }
         self.release(old);
         true
@@ -247,7 +247,7 @@ impl Chip {
         self.all_groups().fold(Usage::default(), |usage, hops| usage.with(hops.len()))
     }
 
-    pub fn routes(&self) -> &BTreeMap<IpNet, Route> {
+    pub fn routes(&self) -> &BTreeMap<Key, Route> {
         &self.routes
     }
 
@@ -277,7 +277,8 @@ impl Chip {
     /// Where the longest match sends packets. orchagent itself leaves out the ports that are down.
     pub fn lookup(&self, prefix: IpNet, is_up: impl Fn(IfIndex) -> bool) -> Vec<Gateway> {
         let mut covering = std::iter::successors(Some(prefix), IpNet::supernet);
-        let hops = covering.find_map(|it| self.routes.get(&it)).map(|route| self.hops(route));
+        let hops =
+            covering.find_map(|it| self.routes.get(&it.into())).map(|route| self.hops(route));
         hops.into_iter().flatten().map(|(gateway, _)| gateway).filter(|it| is_up(it.port)).collect()
     }
 }

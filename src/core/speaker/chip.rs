@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use super::actions::{Actions, WarningLimit};
 use super::event::{Action, Offload, Topic};
 use crate::fib::backend::{Op, Place};
-use crate::fib::{Acknowledgements, Fib, Table};
-use crate::fpm::{self, Fpm, Sources};
+use crate::fib::{Acknowledgements, Destination, Fib, Table};
+use crate::fpm::{self, AllSources, Fpm, Sources};
 use crate::nexthop::{Gateway, Installation, NextHopSets};
 use crate::settings::{self, Config, Driver};
 use crate::types::Time;
@@ -45,7 +45,7 @@ impl Chip {
         config: &Config,
         sets: &NextHopSets,
         seed: u64,
-        sources: Sources,
+        sources: AllSources,
     ) {
         let Some(settings::Chip { driver, budget, width, timeout }) = config.chip.clone() else {
             return *self = Chip::default();
@@ -76,33 +76,40 @@ impl Chip {
         self.driver.is_some()
     }
 
-    /// The kernel's FIB has been given another route to the prefix.
-    pub fn update(
+    /// The kernel's FIB has been given another route, and is as far with it as `in_kernel` says.
+    /// Returns how far both are.
+    pub fn follow(
         &mut self,
         now: Time,
-        prefix: IpNet,
+        destination: Destination,
+        in_kernel: Installation,
         sources: Sources,
         is_backup: &dyn Fn(&Gateway) -> bool,
-    ) {
+    ) -> Installation {
+        if !self.exists() {
+            return in_kernel;
+        }
         if let Some(fpm) = &mut self.fpm {
-            fpm.update(now, prefix, sources, is_backup);
+            fpm.update(now, destination, Some(sources), is_backup);
         }
         if let Some(switchdev) = &mut self.switchdev
-            && sources.kernel.forwarding(Table::Main, &prefix).is_none()
+            && sources.kernel.forwarding(destination.table(), &destination.prefix).is_none()
         {
-            switchdev.acknowledgements.settle(prefix);
+            switchdev.acknowledgements.settle(destination);
         }
+        self.installation(destination, sources.kernel)
     }
 
     /// How far both the kernel and the chip are with a route of BGP's.
-    pub fn installation(&self, prefix: &IpNet, kernel: &Fib) -> Installation {
+    pub fn installation(&self, destination: Destination, kernel: &Fib) -> Installation {
+        let (table, prefix) = (destination.table(), &destination.prefix);
         let of_chip = match (&self.fpm, &self.switchdev) {
-            _ if kernel.forwarding(Table::Main, prefix).is_none() => Installation::Installed,
-            (Some(fpm), _) => fpm.installation(prefix),
-            (_, Some(switchdev)) => switchdev.acknowledgements.installation(prefix),
+            _ if kernel.forwarding(table, prefix).is_none() => Installation::Installed,
+            (Some(fpm), _) => fpm.installation(&destination),
+            (_, Some(switchdev)) => switchdev.acknowledgements.installation(&destination),
             (None, None) => Installation::Installed,
         };
-        of_chip.max(kernel.installation(Table::Main, prefix))
+        of_chip.max(kernel.installation(table, prefix))
     }
 
     pub fn sent_to_kernel(&mut self, now: Time, ops: &[Op], main: Place) {
@@ -111,7 +118,7 @@ impl Chip {
             if let Op::Route { prefix, place, .. } = *op
                 && place == main
             {
-                switchdev.acknowledgements.written(now, prefix);
+                switchdev.acknowledgements.written(now, prefix.into());
                 switchdev.read_at.get_or_insert(now + READ_INTERVAL);
             }
         }
@@ -128,15 +135,17 @@ impl Chip {
         let Some(Switchdev { acknowledgements, read_at }) = &mut self.switchdev else { return };
         let mut failed = Vec::new();
         for (prefix, offload) in routes {
-            let is_new = acknowledgements.installation(&prefix) == Installation::Installed;
+            let is_new = acknowledgements.installation(&prefix.into()) == Installation::Installed;
             match offload {
                 _ if kernel.forwarding(Table::Main, &prefix).is_none() => {}
-                Offload::Done => acknowledgements.settle(prefix),
+                Offload::Done => acknowledgements.settle(prefix.into()),
                 Offload::Failed => {
-                    acknowledgements.refuse(now, prefix);
+                    acknowledgements.refuse(now, prefix.into());
                     failed.push(prefix);
                 }
-                Offload::NotYet if is_new && is_reading => acknowledgements.written(now, prefix),
+                Offload::NotYet if is_new && is_reading => {
+                    acknowledgements.written(now, prefix.into())
+                }
                 Offload::NotYet => {}
             }
         }
@@ -154,7 +163,7 @@ impl Chip {
         now: Time,
         slice: usize,
         busy: bool,
-        sources: Sources,
+        sources: AllSources,
         actions: &mut Actions,
     ) {
         if let Some(fpm) = &mut self.fpm {
@@ -176,8 +185,8 @@ impl Chip {
         }
     }
 
-    /// A prefix whose installation may have changed.
-    pub fn poll_report(&mut self) -> Option<IpNet> {
+    /// A destination whose installation may have changed.
+    pub fn poll_report(&mut self) -> Option<Destination> {
         match &mut self.fpm {
             Some(fpm) => fpm.poll_report(),
             None => self.switchdev.as_mut()?.acknowledgements.poll_changed(),

@@ -67,10 +67,13 @@ impl Lifecycle {
                 format!("resuming on {routes} routes in the kernel"),
             );
         }
-        let phase =
-            if routing.rib.adoption().waiting_count() > 0 { Phase::Resuming } else { Phase::Cold };
+        let phase = if routing.fabric.rib.adoption().waiting_count() > 0 {
+            Phase::Resuming
+        } else {
+            Phase::Cold
+        };
         if phase == Phase::Resuming {
-            routing.rib.start_aggregating();
+            routing.fabric.rib.start_aggregating();
         }
         // `was_running` is no guide here, since a stop on a full disk cannot be recorded.
         let holds_default =
@@ -149,7 +152,7 @@ impl Lifecycle {
         }
         if self.is_starting() && (now >= any || !self.is_waiting(neighbors, routing)) {
             if self.is_warm {
-                let stale = routing.rib.end_adoption();
+                let stale = routing.fabric.rib.end_adoption();
                 actions.note(
                     Topic::Restart,
                     None,
@@ -157,7 +160,7 @@ impl Lifecycle {
                 );
             }
             if self.phase == Phase::Cold {
-                routing.rib.start_aggregating();
+                routing.fabric.rib.start_aggregating();
             }
             self.phase = Phase::Running;
         }
@@ -173,7 +176,7 @@ impl Lifecycle {
             Some(established) => !established.has_sent_table(),
             None => self.may_yet_connect(neighbor),
         };
-        routing.rib.has_advertised_all()
+        routing.fabric.rib.has_advertised_all()
             && !neighbors.iter().filter(|it| it.settings.role != Role::Downlink).any(is_awaited)
     }
 
@@ -198,8 +201,9 @@ impl Lifecycle {
     pub fn heard(&self, neighbors: &Neighbors, routing: &Routing) -> Heard {
         let is_sending = |it: &Neighbor| it.established().is_some_and(|it| !it.has_sent_table());
         let is_absent = |it: &Neighbor| !it.is_established() && it.shutdown.is_none();
-        let rib = &routing.rib;
-        if rib.adoption().waiting_count() > 0 || rib.is_busy() || neighbors.iter().any(is_sending) {
+        let rib = &routing.fabric.rib;
+        let is_busy = rib.is_busy() || routing.tenants.is_busy();
+        if rib.adoption().waiting_count() > 0 || is_busy || neighbors.iter().any(is_sending) {
             Heard::Part
         } else if !self.has_resumed && (self.is_starting() || neighbors.iter().any(is_absent)) {
             Heard::AllButAbsent
@@ -210,8 +214,10 @@ impl Lifecycle {
 
     fn is_waiting(&self, neighbors: &Neighbors, routing: &Routing) -> bool {
         let has_more_to_say = match self.phase {
-            Phase::Cold => !routing.rib.has_advertised_all(),
-            _ => routing.rib.adoption().waiting_count() > 0 || neighbors.owe_any_end_of_rib(),
+            Phase::Cold => !routing.fabric.rib.has_advertised_all(),
+            _ => {
+                routing.fabric.rib.adoption().waiting_count() > 0 || neighbors.owe_any_end_of_rib()
+            }
         };
         has_more_to_say
             || self.is_warm && self.awaits_dynamic_clients
@@ -312,9 +318,10 @@ impl Lifecycle {
                         && !neighbors.has_other_family_at(gateway)
             }
         };
-        let released = routing.rib.adoption().awaited_gateways().filter(|it| !is_awaited(it));
+        let released =
+            routing.fabric.rib.adoption().awaited_gateways().filter(|it| !is_awaited(it));
         for gateway in released.collect::<Vec<_>>() {
-            routing.rib.stop_awaiting(gateway);
+            routing.fabric.rib.stop_awaiting(gateway);
         }
     }
 
@@ -324,7 +331,7 @@ impl Lifecycle {
         neighbors: &Neighbors,
         routing: &Routing,
     ) -> bool {
-        let rib = &routing.rib;
+        let rib = &routing.fabric.rib;
         match self.phase {
             Phase::Cold | Phase::Stopping | Phase::Restarting => false,
             // End-of-RIB makes the helper drop whatever we have not repeated, so everything has to

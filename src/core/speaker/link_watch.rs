@@ -22,7 +22,7 @@ pub(super) fn errors_counted(
 ) {
     for id in neighbors.ids(|_| true) {
         neighbors.run(id, context, |neighbor, context| {
-            let port = neighbor.port(context.routing.ports_in(neighbor.attachment.vrf));
+            let port = neighbor.port(&context.routing.instance(neighbor.attachment.vrf).ports);
             if let Some(&received) = port.and_then(|port| counters.ports.get(&port.name)) {
                 neighbor.health.counters_read(context.now, received);
             }
@@ -153,7 +153,7 @@ fn set_quarantined(neighbor: &mut Neighbor, is_out: bool, context: &mut Context)
     let link = describe(
         neighbor,
         context.now,
-        context.routing.ports_in(neighbor.attachment.vrf),
+        &context.routing.instance(neighbor.attachment.vrf).ports,
         context.drains,
     );
     match link.quarantine_text() {

@@ -16,6 +16,7 @@ mod discards;
 mod discovery;
 mod drain;
 pub mod event;
+mod instance;
 mod lifecycle;
 mod link_watch;
 mod neighbors;
@@ -86,7 +87,7 @@ impl Speaker {
             routing,
             actions,
         };
-        speaker.bmp.configure(&speaker.config, &mut speaker.routing.rib);
+        speaker.bmp.configure(&speaker.config, &mut speaker.routing.fabric.rib);
         speaker.reassign_ports(now);
         if speaker.tenant_restart.is_over() {
             speaker.routing.tenants.end_hold(now, &mut speaker.routing.fib);
@@ -121,7 +122,7 @@ impl Speaker {
         if self.neighbors.take_changed() {
             link_watch::review(&mut self.neighbors, &mut context);
             self.bmp.neighbors_changed(now, &self.neighbors);
-            self.routing.rib.set_links(self.neighbors.link_capacity(&self.config));
+            self.routing.fabric.rib.set_links(self.neighbors.link_capacity(&self.config));
             self.adaptive_weights.follow_uplinks(
                 now,
                 &self.config,
@@ -203,8 +204,7 @@ impl Speaker {
     }
 
     fn port_changed(&mut self, now: Time, index: IfIndex, port: Option<Port>) {
-        let has_other_vrfs =
-            self.routing.tenants.note_port(now, index, port.as_ref(), &mut self.routing.fib);
+        let has_other_vrfs = self.routing.note_port(now, index, port.as_ref());
         self.assign_port(now, index, port);
         match has_other_vrfs {
             true => self.reassign_ports(now),
@@ -345,7 +345,7 @@ impl Speaker {
         self.adaptive_weights.request_measurement(now, &mut self.actions);
         let pace = self.routing.pace;
         let has_more_for_collectors =
-            self.bmp.work(&self.neighbors, &mut self.routing.rib, pace, &mut self.actions);
+            self.bmp.work(&self.neighbors, &mut self.routing.fabric.rib, pace, &mut self.actions);
         self.routing.has_work() || has_more_for_collectors
     }
 
@@ -379,7 +379,7 @@ impl Speaker {
         self.redistribution.configure(config.clone(), &mut self.routing);
         self.with_neighbors(now, |all, context| all.reconfigure(&old, context));
         self.drain.reconfigure(&old, &config);
-        self.bmp.configure(&config, &mut self.routing.rib);
+        self.bmp.configure(&config, &mut self.routing.fabric.rib);
     }
 
     /// A hard reset ends the session, and forgives a BFD failure or a passed prefix limit. A soft

@@ -48,7 +48,11 @@ impl Redistribution {
         for &network in old.networks.iter().chain(&self.config.networks) {
             let is_configured =
                 self.config.networks.binary_search(&network).is_ok() && is_routable(&network);
-            routing.rib.originate(network, Local::Network, is_configured.then(Attributes::default));
+            routing.fabric.rib.originate(
+                network,
+                Local::Network,
+                is_configured.then(Attributes::default),
+            );
         }
         for &prefix in &self.kernel_routes {
             self.follow_kernel_route(prefix, routing);
@@ -126,8 +130,8 @@ impl Redistribution {
             }
             _ => None,
         };
-        routing.rib.set_connected(subnet, is_connected);
-        routing.rib.originate(subnet, Local::Connected, attributes);
+        routing.fabric.rib.set_connected(subnet, is_connected);
+        routing.fabric.rib.originate(subnet, Local::Connected, attributes);
     }
 
     fn follow_kernel_route(&self, prefix: IpNet, routing: &mut Routing) {
@@ -137,7 +141,7 @@ impl Redistribution {
             Some(from) => self.config.originated(&prefix, &from.policy),
             None => None,
         };
-        routing.rib.originate(prefix, Local::Kernel, attributes);
+        routing.fabric.rib.originate(prefix, Local::Kernel, attributes);
     }
 
     fn follow_host(&self, address: IpAddr, routing: &mut Routing) {
@@ -150,6 +154,6 @@ impl Redistribution {
             }
             _ => None,
         };
-        routing.rib.originate(address.into(), Local::Host, attributes);
+        routing.fabric.rib.originate(address.into(), Local::Host, attributes);
     }
 }

@@ -8,7 +8,7 @@
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -18,20 +18,21 @@ use super::chip::Chip;
 use super::default_conditions::DefaultConditions;
 use super::discards::Discards;
 use super::event::{Action, Offload, Start, Topic};
+use super::instance::Instance;
 use super::static_routes::StaticRoutes;
 use super::tenants::{Attachment, Owner, Tenants, VrfId};
 use crate::fib::backend::{Audit, KernelNexthop, Refusal};
-use crate::fib::{self, Fib, Request, Table};
+use crate::fib::{self, Destination, Fib, Request, Table, VrfTable};
 use crate::fpm::{self, Sources};
 use crate::nexthop::{
     Address, Forwarding, Gateway, Installation, Link, NextHop, NextHopSet, NextHopSets, NextHops,
     Port, Ports,
 };
-use crate::rib::{self, Awaited, Local, Rib, Selection, Sender};
+use crate::rib::{self, Awaited, Local, Rib, Selection};
 use crate::settings::{Config, Driver};
 use crate::steer::pins::{self, PinnedPaths};
 use crate::types::{IfIndex, NeighborId, Pace, PerFamily, Time};
-use crate::wire::{NextHopField, Update};
+use crate::wire::NextHopField;
 
 /// Fewer prefixes and paths than this hold too little memory to be worth giving back.
 const LEAST_RELEASE: usize = 8192;
@@ -48,9 +49,8 @@ pub(super) struct Routing {
     pub pace: Pace,
     /// The process is ending, and nothing more is selected.
     is_frozen: bool,
-    ports: Ports,
-    next_hops: NextHops,
-    pub rib: Rib,
+    /// All that is in no VRF.
+    pub fabric: Instance,
     pub fib: Fib,
     pub pins: PinnedPaths,
     pub discards: Discards,
@@ -100,16 +100,23 @@ impl rib::Surroundings for AroundRib<'_> {
         let is_backup = |gateway: &Gateway| selection.has_path_through(gateway);
         let in_kernel =
             self.fib.set_with_backups(self.now, Table::Main, prefix, forwarding, &is_backup);
-        if !self.chip.exists() {
-            return in_kernel;
-        }
         let sources = Sources { kernel: self.fib, ports: self.ports, next_hops: self.next_hops };
-        self.chip.update(self.now, prefix, sources, &is_backup);
-        self.chip.installation(&prefix, self.fib)
+        self.chip.follow(self.now, prefix.into(), in_kernel, sources, &is_backup)
     }
 
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
         self.next_hops.track(from, field, self.ports)
+    }
+}
+
+fn chip_sources<'a>(
+    kernel: &'a Fib,
+    fabric: &'a Instance,
+    tenants: &'a Tenants,
+) -> impl Fn(Option<VrfTable>) -> Option<Sources<'a>> {
+    move |vrf| match vrf {
+        Some(table) => Some(tenants.with_table(table)?.instance.sources(kernel)),
+        None => Some(fabric.sources(kernel)),
     }
 }
 
@@ -169,9 +176,10 @@ impl Routing {
             pace,
             is_frozen: false,
             tenants: Tenants::new(config.clone(), pace, sets.clone(), &ports, &fib),
-            ports,
-            next_hops: NextHops::default(),
-            rib: Rib::new(rib_settings(&config), pace, sets.clone(), adopted),
+            fabric: Instance::new(
+                ports,
+                Rib::new(rib_settings(&config), pace, sets.clone(), adopted),
+            ),
             fib,
             pins: PinnedPaths::new(sets.clone()),
             discards: Discards::default(),
@@ -190,8 +198,8 @@ impl Routing {
     }
 
     pub fn configure(&mut self, now: Time, config: Arc<Config>) {
-        self.rib.configure(rib_settings(&config));
-        self.fib.configure(fib_settings(&config, &self.ports, self.pace));
+        self.fabric.rib.configure(rib_settings(&config));
+        self.fib.configure(fib_settings(&config, &self.fabric.ports, self.pace));
         // Resilient hashing takes a group for each route, and plain ECMP shares them.
         let has_other_groups =
             self.config.steering.resilient_buckets != config.steering.resilient_buckets;
@@ -199,13 +207,13 @@ impl Routing {
             || has_other_groups
             || self.config.chip != config.chip
         {
-            self.rib.reselect_all();
+            self.fabric.rib.reselect_all();
         }
         for route in
             self.config.static_routes.iter().filter(|it| config.static_route(&it.prefix).is_none())
         {
-            self.rib.originate(route.prefix, Local::Static, None);
-            self.rib.set_static_route(route.prefix, None);
+            self.fabric.rib.originate(route.prefix, Local::Static, None);
+            self.fabric.rib.set_static_route(route.prefix, None);
         }
         self.static_routes = StaticRoutes::new(config.clone(), self.sets.clone());
         self.pins.configure(now, &config.steering.pins, &mut self.fib);
@@ -217,8 +225,14 @@ impl Routing {
                 || self.pins.has(table, prefix)
                 || self.discards.has(table, prefix)
         });
-        let sources = Sources { kernel: &self.fib, ports: &self.ports, next_hops: &self.next_hops };
-        self.chip.configure(now, &config, &self.sets, self.seed, sources);
+        self.chip.configure(
+            now,
+            &config,
+            &self.sets,
+            self.seed,
+            &chip_sources(&self.fib, &self.fabric, &self.tenants),
+        );
+        self.chip.fpm.iter_mut().for_each(|fpm| fpm.set_vrfs(self.tenants.vrf_devices()));
         let side_changes = self.fib.side_changes.take().unwrap_or_default();
         self.fib.side_changes = self.chip.fpm.is_some().then_some(side_changes);
         self.config = config;
@@ -241,27 +255,20 @@ impl Routing {
     // Ports and next hops.
 
     pub fn ports(&self) -> &Ports {
-        &self.ports
+        &self.fabric.ports
     }
 
-    /// Those of a VRF, or with `None` of the fabric.
-    pub fn ports_in(&self, vrf: Option<VrfId>) -> &Ports {
-        vrf.map_or(&self.ports, |id| &self.tenants[id].ports)
+    /// That of a VRF, or with `None` the fabric's.
+    pub fn instance(&self, vrf: Option<VrfId>) -> &Instance {
+        vrf.map_or(&self.fabric, |id| &self.tenants[id].instance)
     }
 
-    pub fn rib_in(&self, vrf: Option<VrfId>) -> &Rib {
-        vrf.map_or(&self.rib, |id| &self.tenants[id].rib)
-    }
-
-    pub fn rib_in_mut(&mut self, vrf: Option<VrfId>) -> &mut Rib {
-        match vrf {
-            Some(id) => &mut self.tenants[id].rib,
-            None => &mut self.rib,
-        }
+    pub fn instance_mut(&mut self, vrf: Option<VrfId>) -> &mut Instance {
+        vrf.map_or(&mut self.fabric, |id| &mut self.tenants[id].instance)
     }
 
     pub fn ports_by_owner(&self) -> impl Iterator<Item = (Owner, &Ports)> {
-        std::iter::once((Owner::Fabric, &self.ports)).chain(self.tenants.ports())
+        std::iter::once((Owner::Fabric, &self.fabric.ports)).chain(self.tenants.ports())
     }
 
     /// Whose the port is at present, with all that owner's ports.
@@ -270,28 +277,24 @@ impl Routing {
     }
 
     pub fn next_hops(&self) -> &NextHops {
-        &self.next_hops
+        &self.fabric.next_hops
     }
 
-    /// The only way to change a next hop. The prefixes that depend on it are selected again.
-    fn with_next_hops(&mut self, change: impl FnOnce(&mut NextHops, &Ports)) {
-        change(&mut self.next_hops, &self.ports);
-        while let Some(neighbor) = self.next_hops.poll_changed() {
-            self.rib.next_hop_changed(neighbor);
+    /// Returns whether some ports may have to be given to another owner.
+    pub fn note_port(&mut self, now: Time, index: IfIndex, port: Option<&Port>) -> bool {
+        let has_other_vrfs = self.tenants.note_port(now, index, port, &mut self.fib);
+        if has_other_vrfs && let Some(fpm) = &mut self.chip.fpm {
+            fpm.set_vrfs(self.tenants.vrf_devices());
         }
+        has_other_vrfs
     }
 
-    /// The same in a VRF, or with `None` in the fabric.
-    fn with_next_hops_in(
-        &mut self,
-        vrf: Option<VrfId>,
-        change: impl FnOnce(&mut NextHops, &Ports),
-    ) {
-        let Some(vrf) = vrf.map(|id| &mut self.tenants[id]) else {
-            return self.with_next_hops(change);
-        };
-        change(&mut vrf.next_hops, &vrf.ports);
-        vrf.follow_next_hops();
+    fn ports_of(&mut self, owner: Owner) -> &mut Ports {
+        match owner {
+            Owner::Fabric => &mut self.fabric.ports,
+            Owner::Tenant(id) => &mut self.tenants[id].instance.ports,
+            Owner::Nobody => &mut self.tenants.unowned_ports,
+        }
     }
 
     /// Returns the change, if there is one.
@@ -301,101 +304,105 @@ impl Routing {
         index: IfIndex,
         new: Option<Port>,
     ) -> Option<PortChange> {
-        let ports = match owner {
-            Owner::Fabric => return self.set_fabric_port(index, new),
-            Owner::Tenant(id) => &mut self.tenants[id].ports,
-            Owner::Nobody => &mut self.tenants.unowned_ports,
-        };
+        self.audit_port(owner, index);
+        let ports = self.ports_of(owner);
+        if ports.get(index) == new.as_ref() {
+            return None;
+        }
         let addresses = Vec::from_iter(ports.addresses_of(index));
         let old = ports.replace(index, new.clone());
-        if let Owner::Tenant(id) = owner {
-            // A port that goes down also loses the entries of its tunnels.
-            let has_tunnels = self.tenants[id].overlay.end().is_some_and(|end| end.port == index);
-            if self.fib.has_gateway_on(index) {
-                self.fib.request_audit(if has_tunnels {
-                    Audit::Everything
-                } else {
-                    Audit::Nexthops
-                });
-            }
-            self.tenants[id].follow_ports(
-                addresses.iter().flat_map(|it| it.prefixes()).collect(),
-                &self.config,
-            );
+        for port in old.iter().chain(&new) {
+            self.review_connected_routes(owner, port.table, &addresses);
         }
-        (old != new).then_some(PortChange { old, new, addresses })
+        match owner {
+            Owner::Fabric => {
+                self.fabric.with_next_hops(NextHops::port_changed);
+                self.follow_fabric_ports(true);
+            }
+            Owner::Tenant(id) => self.tenants[id].follow_ports(&addresses, &self.config),
+            Owner::Nobody => {}
+        }
+        Some(PortChange { old, new, addresses })
+    }
+
+    /// With a carrier, Linux drops a port's nexthops and the entries of its tunnels. With the
+    /// loopback it drops IPv6 discard routes. It tells nobody, and the port may have gone and come
+    /// back since the last notification.
+    fn audit_port(&mut self, owner: Owner, index: IfIndex) {
+        let has_gateways = self.fib.has_gateway_on(index);
+        let loses_more = match owner {
+            Owner::Fabric => {
+                self.ports().get(index).is_some_and(|it| it.loopback) && self.has_discards()
+            }
+            Owner::Tenant(id) => {
+                has_gateways && self.tenants[id].overlay.end().is_some_and(|end| end.port == index)
+            }
+            Owner::Nobody => return,
+        };
+        if loses_more {
+            self.fib.request_audit(Audit::Everything);
+        } else if has_gateways {
+            self.fib.request_audit(Audit::Nexthops);
+        }
+    }
+
+    fn has_discards(&self) -> bool {
+        !self.config.aggregates.is_empty()
+            || self.config.static_routes.iter().any(|route| route.via.is_empty())
+            || self.fib.route_count(|table| table == Table::LastResort) > 0
     }
 
     /// The routes that are kept through our restart would be put back on a port that is now in another VRF.
     pub fn drop_adopted_routes_on(&mut self, now: Time, port: IfIndex) {
-        if self.tenants.is_holding() || self.rib.adoption().waiting_count() > 0 {
+        if self.tenants.is_holding() || self.fabric.rib.adoption().waiting_count() > 0 {
             let is_on_port = |set: &NextHopSet| set.gateways.iter().any(|it| it.port == port);
             let routes =
                 self.fib.routes().filter(|(.., it)| it.next_hops().is_some_and(is_on_port));
-            for (table, prefix) in Vec::from_iter(routes.map(|(table, prefix, _)| (table, prefix)))
-            {
-                self.fib.set(now, table, prefix, None);
-            }
+            let stale = BTreeSet::from_iter(routes.map(|(table, prefix, _)| (table, prefix)));
+            self.fib.retain(now, |table, prefix| !stale.contains(&(table, *prefix)));
         }
-    }
-
-    fn set_fabric_port(&mut self, index: IfIndex, new: Option<Port>) -> Option<PortChange> {
-        // Linux drops nexthops with a carrier, and IPv6 discard routes with the loopback, and tells
-        // nobody. Either may have gone and come back since the last notification.
-        let has_discards = !self.config.aggregates.is_empty()
-            || self.config.static_routes.iter().any(|route| route.via.is_empty())
-            || self.fib.route_count(|table| table == Table::LastResort) > 0;
-        if has_discards && self.ports.get(index).is_some_and(|port| port.loopback) {
-            self.fib.request_audit(Audit::Everything);
-        } else if self.fib.has_gateway_on(index) {
-            self.fib.request_audit(Audit::Nexthops);
-        }
-        if self.ports.get(index) == new.as_ref() {
-            return None;
-        }
-        let addresses = Vec::from_iter(self.ports.addresses_of(index));
-        self.ports_changed(&addresses);
-        let old = self.ports.replace(index, new.clone());
-        self.with_next_hops(NextHops::port_changed);
-        self.tenants.follow_vteps(&self.ports, &mut self.fib);
-        self.fib.configure(fib_settings(&self.config, &self.ports, self.pace));
-        Some(PortChange { old, new, addresses })
     }
 
     pub fn set_address(&mut self, owner: Owner, address: Address, present: bool) {
-        let ports = match owner {
-            Owner::Fabric => &mut self.ports,
-            Owner::Tenant(id) => &mut self.tenants[id].ports,
-            Owner::Nobody => &mut self.tenants.unowned_ports,
-        };
+        let ports = self.ports_of(owner);
         match present {
             true => ports.add_address(address),
             false => ports.remove_address(address),
         }
+        if let Some(table) = ports.get(address.port).map(|port| port.table) {
+            self.review_connected_routes(owner, table, &[address]);
+        }
         match owner {
-            Owner::Fabric => self.fabric_address_changed(address),
-            Owner::Tenant(id) => {
-                self.tenants[id].follow_ports(address.prefixes().collect(), &self.config)
+            Owner::Fabric => {
+                self.fabric
+                    .with_next_hops(|next_hops, ports| next_hops.address_changed(ports, &address));
+                let sources = self.config.kernel.preferred_source;
+                self.follow_fabric_ports(sources.0.contains(&Some(address.local)));
             }
+            Owner::Tenant(id) => self.tenants[id].follow_ports(&[address], &self.config),
             Owner::Nobody => {}
         }
     }
 
-    fn fabric_address_changed(&mut self, address: Address) {
-        self.tenants.follow_vteps(&self.ports, &mut self.fib);
-        self.with_next_hops(|next_hops, ports| next_hops.address_changed(ports, &address));
-        self.ports_changed(&[address]);
-        if self.config.kernel.preferred_source.0.contains(&Some(address.local)) {
-            self.fib.configure(fib_settings(&self.config, &self.ports, self.pace));
+    fn follow_fabric_ports(&mut self, may_change_sources: bool) {
+        self.static_routes.ports_changed();
+        self.tenants.follow_vteps(&self.fabric.ports, &mut self.fib);
+        if may_change_sources {
+            self.fib.configure(fib_settings(&self.config, &self.fabric.ports, self.pace));
         }
     }
 
-    /// These addresses have come or gone, or their port has changed.
-    fn ports_changed(&mut self, addresses: &[Address]) {
-        self.static_routes.ports_changed();
-        if let Some(fpm) = &mut self.chip.fpm {
-            fpm.ports_changed();
-            addresses.iter().flat_map(|it| it.prefixes()).for_each(|subnet| fpm.review(subnet));
+    /// These addresses have come or gone, or their port has changed. `table` is that port's.
+    fn review_connected_routes(&mut self, owner: Owner, table: u32, addresses: &[Address]) {
+        let Some(fpm) = &mut self.chip.fpm else { return };
+        let vrf = match owner {
+            Owner::Fabric => None,
+            Owner::Tenant(_) => VrfTable::new(table),
+            Owner::Nobody => return,
+        };
+        fpm.ports_changed();
+        for prefix in addresses.iter().flat_map(|it| it.prefixes()) {
+            fpm.review(Destination { vrf, prefix });
         }
     }
 
@@ -403,7 +410,7 @@ impl Routing {
 
     /// Makes room for a neighbor. One in a VRF has empty Adj-RIBs in the main RIB too.
     pub fn add_neighbor(&mut self, neighbor: NeighborId, vrf: Option<&str>) -> Attachment {
-        self.rib.add_neighbor(neighbor);
+        self.fabric.rib.add_neighbor(neighbor);
         let vrf = vrf.map(|name| self.tenants.named(name).expect("a neighbor's VRF is configured"));
         Attachment { vrf, id: vrf.map_or(neighbor, |id| self.tenants[id].add_member(neighbor)) }
     }
@@ -415,25 +422,8 @@ impl Routing {
     }
 
     pub fn set_link(&mut self, neighbor: Attachment, link: Link) {
-        self.with_next_hops_in(neighbor.vrf, |next_hops, ports| {
-            next_hops.set_link(neighbor.id, link, ports)
-        });
-    }
-
-    pub fn receive(
-        &mut self,
-        from: Attachment,
-        sender: &Rc<Sender>,
-        families: PerFamily<bool>,
-        update: &Update,
-    ) {
-        let (rib, next_hops, ports) = match from.vrf.map(|id| &mut self.tenants[id]) {
-            Some(vrf) => (&mut vrf.rib, &mut vrf.next_hops, &vrf.ports),
-            None => (&mut self.rib, &mut self.next_hops, &self.ports),
-        };
-        rib.receive(from.id, sender, families, update, &mut |from, field| {
-            next_hops.track(from, field, ports)
-        });
+        self.instance_mut(neighbor.vrf)
+            .with_next_hops(|next_hops, ports| next_hops.set_link(neighbor.id, link, ports));
     }
 
     /// Stops forwarding to the neighbor at once, and removes its paths a slice at a time.
@@ -441,12 +431,11 @@ impl Routing {
     /// This is the local repair: one request to the kernel takes the neighbor's gateway out of
     /// every group, however many routes there are.
     pub fn lose_neighbor(&mut self, now: Time, neighbor: Attachment, actions: &mut Actions) {
-        let mut failed = Vec::new();
-        self.with_next_hops_in(neighbor.vrf, |next_hops, _| {
+        let failed = self.instance_mut(neighbor.vrf).with_next_hops(|next_hops, _| {
             next_hops.remove_link(neighbor.id);
-            failed = next_hops.take_failed();
+            next_hops.take_failed()
         });
-        let kept = self.static_routes.gateways(&self.ports);
+        let kept = self.static_routes.gateways(&self.fabric.ports);
         for (_, gateway) in failed {
             if kept.contains(&gateway) {
                 continue;
@@ -455,7 +444,7 @@ impl Routing {
             self.chip.fpm.iter_mut().for_each(|fpm| fpm.invalidate(gateway));
             self.invalidated.entry(neighbor).or_default().push(gateway);
         }
-        let rib = self.rib_in_mut(neighbor.vrf);
+        let rib = &mut self.instance_mut(neighbor.vrf).rib;
         rib.stop_advertising(neighbor.id);
         let families_to_keep = PerFamily([false; 2]);
         rib.mark_stale(neighbor.id, families_to_keep);
@@ -468,7 +457,7 @@ impl Routing {
     }
 
     fn is_flushing(&self, neighbor: Attachment) -> bool {
-        self.rib_in(neighbor.vrf).adj_in(neighbor.id).is_flushing()
+        self.instance(neighbor.vrf).rib.adj_in(neighbor.id).is_flushing()
     }
 
     // The work.
@@ -479,17 +468,18 @@ impl Routing {
             return;
         }
         self.follow_static_routes(now);
-        let Routing { ports, next_hops, fib, pins, discards, default_conditions, chip, .. } = self;
+        let Routing { fabric, fib, pins, discards, default_conditions, chip, .. } = self;
+        let Instance { ports, next_hops, rib } = fabric;
         let mut around =
             AroundRib { now, ports, next_hops, fib, pins, discards, default_conditions, chip };
-        self.rib.work(now, &mut around);
-        self.tenants.work(now, &mut self.rib, &self.ports, &mut self.fib);
+        rib.work(now, &mut around);
+        self.tenants.work(now, &mut self.fabric, &mut self.fib, &mut self.chip);
         self.report_installations(now);
-        self.pins.work(now, self.pace.slice, &self.rib, &mut self.fib, name_of);
-        self.discards.work(now, self.pace.slice, &self.rib, &mut self.fib);
+        self.pins.work(now, self.pace.slice, &self.fabric.rib, &mut self.fib, name_of);
+        self.discards.work(now, self.pace.slice, &self.fabric.rib, &mut self.fib);
 
         // Until the pins and the recursive paths have followed, they may name a gateway that has failed.
-        if !self.pins.has_work() && !self.rib.is_following_underlay() {
+        if !self.pins.has_work() && !self.fabric.rib.is_following_underlay() {
             let flushed = Vec::from_iter(
                 self.invalidated.keys().copied().filter(|&it| !self.is_flushing(it)),
             );
@@ -502,7 +492,9 @@ impl Routing {
 
     fn follow_static_routes(&mut self, now: Time) {
         for _ in 0..self.pace.slice {
-            let Some((route, forwarding)) = self.static_routes.poll(&self.ports) else { return };
+            let Some((route, forwarding)) = self.static_routes.poll(&self.fabric.ports) else {
+                return;
+            };
             self.fib.set(now, route.table(), route.prefix, forwarding.as_ref());
             self.discards.route_changed(route.prefix);
             // A path of our own would win over the neighbors', which one of last resort must not.
@@ -511,36 +503,39 @@ impl Routing {
                 Some(policy) if is_offered => self.config.originated(&route.prefix, policy),
                 _ => None,
             };
-            self.rib.originate(route.prefix, Local::Static, attributes);
-            self.rib.set_static_route(route.prefix, forwarding.map(|it| (it, route.last_resort)));
+            self.fabric.rib.originate(route.prefix, Local::Static, attributes);
+            self.fabric
+                .rib
+                .set_static_route(route.prefix, forwarding.map(|it| (it, route.last_resort)));
         }
     }
 
     fn report_installations(&mut self, now: Time) {
         for () in self.pace.slice() {
-            let (prefix, installation) = match self.fib.poll_report() {
-                Some((Table::Main, prefix, installation)) if !self.chip.exists() => {
-                    (prefix, installation)
-                }
-                Some((Table::Main, prefix, _)) => {
-                    (prefix, self.chip.installation(&prefix, &self.fib))
-                }
-                Some((Table::Vrf(table), prefix, installation)) => {
-                    self.tenants.set_installation(now, table, &prefix, installation);
-                    continue;
+            let (destination, in_kernel) = match self.fib.poll_report() {
+                Some((table @ (Table::Main | Table::Vrf(_)), prefix, installation)) => {
+                    (Destination::of(table, prefix), Some(installation))
                 }
                 Some(_) => continue,
                 None => match self.chip.poll_report() {
-                    Some(prefix) => (prefix, self.chip.installation(&prefix, &self.fib)),
+                    Some(destination) => (destination, None),
                     None => return,
                 },
             };
+            let installation = match in_kernel {
+                Some(installation) if !self.chip.exists() => installation,
+                _ => self.chip.installation(destination, &self.fib),
+            };
+            let Destination { vrf, prefix } = destination;
             if installation == Installation::Pending && self.chip.exists() {
                 // One data plane has the route, and the other may be writing it once more.
-                self.fib.report_later(Table::Main, &prefix);
-                self.chip.fpm.iter_mut().for_each(|fpm| fpm.report_later(&prefix));
+                self.fib.report_later(destination.table(), &prefix);
+                self.chip.fpm.iter_mut().for_each(|fpm| fpm.report_later(&destination));
             }
-            self.rib.set_installation(now, &prefix, installation);
+            match vrf {
+                Some(table) => self.tenants.set_installation(now, table, &prefix, installation),
+                None => self.fabric.rib.set_installation(now, &prefix, installation),
+            }
         }
     }
 
@@ -548,33 +543,34 @@ impl Routing {
     pub fn release_loopbacks(&mut self, now: Time, awaited: Option<Awaited>) {
         if !self.is_frozen {
             let is_installed = self.fib.forwards_as_wanted() && !self.chip.has_routes_to_write();
-            self.rib.release_loopbacks(now, awaited, is_installed);
+            self.fabric.rib.release_loopbacks(now, awaited, is_installed);
         }
     }
 
     /// Returns whether any condition of a default route has begun or ceased to hold.
     pub fn review_default_conditions(&mut self) -> bool {
-        let is_installed =
-            |prefix: &IpNet| self.chip.installation(prefix, &self.fib) == Installation::Installed;
-        self.default_conditions.review(self.rib.is_busy(), is_installed)
+        let is_installed = |&prefix: &IpNet| {
+            self.chip.installation(prefix.into(), &self.fib) == Installation::Installed
+        };
+        self.default_conditions.review(self.fabric.rib.is_busy(), is_installed)
     }
 
     /// After a turn or an answer, the FIB may refuse other gateways.
     fn follow_refusals(&mut self) {
         let refused = self.fib.refused_gateways().clone();
-        self.with_next_hops(|next_hops, ports| next_hops.set_refused(ports, &refused));
+        self.fabric.with_next_hops(|next_hops, ports| next_hops.set_refused(ports, &refused));
     }
 
     pub fn write_to_kernel(&mut self, now: Time, actions: &mut Actions) {
         if self.fib.is_retry_due(now) {
-            let mut needed = self.rib.missed_gateways();
-            if self.rib.is_busy() {
+            let mut needed = self.fabric.rib.missed_gateways();
+            if self.fabric.rib.is_busy() {
                 // Selection has yet to show which of them it misses.
                 needed.extend(self.fib.refused_gateways());
             }
             self.fib.set_needed_gateways(needed);
         }
-        let busy = !self.is_frozen && (self.rib.is_busy() || self.tenants.is_busy());
+        let busy = !self.is_frozen && (self.fabric.rib.is_busy() || self.tenants.is_busy());
         while let Some(request) = self.fib.plan(now, busy) {
             actions.push(match request {
                 Request::Apply(ops) => {
@@ -593,9 +589,9 @@ impl Routing {
 
     fn write_to_chip(&mut self, now: Time, busy: bool, actions: &mut Actions) {
         if let (Some(fpm), Some(changes)) = (&mut self.chip.fpm, &mut self.fib.side_changes) {
-            std::mem::take(changes).into_iter().for_each(|prefix| fpm.review(prefix));
+            std::mem::take(changes).into_iter().for_each(|it| fpm.review(it));
         }
-        let sources = Sources { kernel: &self.fib, ports: &self.ports, next_hops: &self.next_hops };
+        let sources = &chip_sources(&self.fib, &self.fabric, &self.tenants);
         self.chip.work(now, self.pace.slice, busy, sources, actions);
     }
 
@@ -608,7 +604,7 @@ impl Routing {
             }
             _ => {}
         }
-        let sources = Sources { kernel: &self.fib, ports: &self.ports, next_hops: &self.next_hops };
+        let sources = &chip_sources(&self.fib, &self.fabric, &self.tenants);
         fpm.handle(now, event, sources);
     }
 
@@ -642,14 +638,15 @@ impl Routing {
     /// Gives memory back once the table has shrunk or grown by a quarter, and nothing else is to be
     /// done. Growth leaves long queues behind.
     pub fn release_memory(&mut self, actions: &mut Actions) {
-        let size = self.rib.table().size();
+        let size = self.fabric.rib.table().size();
         self.largest_size = self.largest_size.max(size);
         let much = LEAST_RELEASE.max(self.largest_size / 4);
         let has_shrunk = self.largest_size - size >= much;
-        let has_grown = size >= self.size_at_release + much && self.rib.is_settled();
-        if (has_shrunk || has_grown) && !self.rib.has_work() && self.fib.forwards_as_wanted() {
+        let has_grown = size >= self.size_at_release + much && self.fabric.rib.is_settled();
+        if (has_shrunk || has_grown) && !self.fabric.rib.has_work() && self.fib.forwards_as_wanted()
+        {
             (self.largest_size, self.size_at_release) = (size, size);
-            self.rib.shrink();
+            self.fabric.rib.shrink();
             self.fib.shrink();
             self.chip.fpm.iter_mut().for_each(|fpm| fpm.shrink());
             actions.push(Action::ReleaseMemory);
@@ -658,12 +655,12 @@ impl Routing {
 
     /// A neighbor that has come to have something to be sent.
     pub fn poll_woken(&mut self) -> Option<NeighborId> {
-        self.rib.poll_woken().or_else(|| self.tenants.poll_woken())
+        self.fabric.rib.poll_woken().or_else(|| self.tenants.poll_woken())
     }
 
     /// Whether routes are being selected, and by the present policies.
     pub fn is_selecting(&self) -> bool {
-        !self.is_frozen && !self.rib.is_reimporting()
+        !self.is_frozen && !self.fabric.rib.is_reimporting()
     }
 
     fn has_routes_to_derive(&self) -> bool {
@@ -672,7 +669,7 @@ impl Routing {
 
     /// Whether another turn would get further at once.
     pub fn has_work(&self) -> bool {
-        let can_select = self.rib.has_work()
+        let can_select = self.fabric.rib.has_work()
             || self.tenants.has_work()
             || self.fib.has_reports()
             || self.chip.has_reports()
@@ -682,7 +679,7 @@ impl Routing {
 
     /// Whether the data planes and the Adj-RIBs-Out hold all that follows from the paths.
     pub fn is_settled(&self) -> bool {
-        self.rib.is_settled()
+        self.fabric.rib.is_settled()
             && self.tenants.is_settled()
             && !self.tenants.is_holding()
             && !self.has_routes_to_derive()
@@ -691,7 +688,7 @@ impl Routing {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let [rib, tenants] = [self.rib.next_deadline(), self.tenants.next_deadline()]
+        let [rib, tenants] = [self.fabric.rib.next_deadline(), self.tenants.next_deadline()]
             .map(|it| it.filter(|_| !self.is_frozen));
         [rib, tenants, self.fib.next_deadline(), self.chip.next_deadline(self.is_frozen)]
             .into_iter()

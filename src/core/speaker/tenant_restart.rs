@@ -49,7 +49,8 @@ impl TenantRestart {
         let Some(until) = self.until else { return };
         self.absent_until.take_if(|at| *at <= now);
         // The routes to the VTEPs have to be there too.
-        let has_underlay = routing.rib.adoption().waiting_count() == 0 && !routing.rib.is_busy();
+        let has_underlay =
+            routing.fabric.rib.adoption().waiting_count() == 0 && !routing.fabric.rib.is_busy();
         if now >= until
             || has_underlay
                 && routing.tenants.is_settled()

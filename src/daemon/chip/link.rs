@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use fabric_core::fpm::message::{Kind, Message};
-use fabric_core::fpm::{Connection, Event};
-use ipnet::IpNet;
+use fabric_core::fpm::message::Message;
+use fabric_core::fpm::{Connection, Event, Found};
 use redis::RedisResult;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -115,7 +114,7 @@ impl Redis {
         self.with(Database::Config, sonic::suppresses_pending_routes).unwrap_or(false)
     }
 
-    fn routes(&self) -> Option<Vec<(IpNet, Kind)>> {
+    fn routes(&self) -> Option<Vec<Found>> {
         self.with(Database::Application, sonic::routes)
     }
 
@@ -203,7 +202,7 @@ impl Worker<'_> {
                 Err(error) => Err(error),
             };
             match answers {
-                Ok(prefixes) => self.tell(Event::Answered(prefixes)).await,
+                Ok(keys) => self.tell(Event::Answered(keys)).await,
                 Err(error) => return error,
             }
         }

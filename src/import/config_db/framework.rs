@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::{Row, Tables, UNKNOWN, Writer, ip};
+use super::{Row, Tables, UNKNOWN, VRFS, Writer, ip};
 
 /// The fields that make a line, and the line, in which each `{}` stands for the next one's value.
 /// A line that takes no value is written if its field is `true`.
@@ -155,10 +155,7 @@ fn rows<'a>(
     let keyed = |row: Row<'a>| {
         let key = row.in_default_vrf(count);
         if key.is_none() {
-            writer.lose(
-                row.place(""),
-                "the routes of a VRF do not reach SONiC's chip; keep FRR on a switch that needs them",
-            );
+            writer.lose(row.place(""), VRFS);
         }
         Some((row, key?))
     };

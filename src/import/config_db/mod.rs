@@ -46,6 +46,7 @@ pub const OTHER_TABLES: &[&str] = &[
 
 /// SONiC's mark on what a switch still advertises while its traffic is shifted away.
 const TRAFFIC_SHIFT: &str = "12345:12345";
+const VRFS: &str = "the import carries over only the default VRF: write the others under `vrfs`, in /etc/sonic/fabricbgpd.yaml";
 const UNKNOWN: &str =
     "the import does not know it: if the switch needs it, look for a setting like it in the manual";
 

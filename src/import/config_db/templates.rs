@@ -5,10 +5,7 @@ use std::net::IpAddr;
 use fabric_core::types::Family;
 use ipnet::IpNet;
 
-use super::{Row, Tables, Writer, ip};
-
-const VRFS: &str =
-    "the routes of a VRF do not reach SONiC's chip; keep FRR on a switch that needs them";
+use super::{Row, Tables, VRFS, Writer, ip};
 
 /// Returns the tables that it has read. It ends inside `router bgp`.
 pub(super) fn write(

@@ -4,6 +4,7 @@ mod acknowledgements;
 mod restart;
 mod routes;
 mod sonic;
+mod vrfs;
 
 use fabric_core::api;
 use support::*;

@@ -87,7 +87,7 @@ fn the_routes_that_frr_left_in_appl_db_are_swept() {
         );
         chip.with_chip(|chip| {
             chip.receive(Message::Route {
-                prefix: parse(prefix),
+                key: parse::<ipnet::IpNet>(prefix).into(),
                 protocol: BGP,
                 target: Target::Discard,
             })

@@ -12,8 +12,9 @@ fn the_chip_follows_routes_of_both_families_through_failures() {
     for release in Release::BOTH {
         let (star, chip, uplinks) = switch(release, "");
         [V4, V6].iter().for_each(|prefix| chip.expect_route(prefix, &ALL));
-        let is_grouped =
-            chip.with_chip(|chip| matches!(chip.routes()[&parse(V4)], Route::Group(_)));
+        let is_grouped = chip.with_chip(|chip| {
+            matches!(chip.routes()[&parse::<ipnet::IpNet>(V4).into()], Route::Group(_))
+        });
         assert_eq!(is_grouped, release == Release::WithGroups);
 
         star.leaf.cut("up1");
@@ -33,7 +34,11 @@ fn an_unnumbered_neighbor_has_an_ipv4_alias_with_its_mac_address() {
     let (star, chip, _uplinks) = switch(Release::WithGroups, "");
     let gateways = |prefix| {
         chip.with_chip(|chip| {
-            Vec::from_iter(chip.hops(&chip.routes()[&parse(prefix)]).iter().map(|it| it.0.address))
+            Vec::from_iter(
+                chip.hops(&chip.routes()[&parse::<ipnet::IpNet>(prefix).into()])
+                    .iter()
+                    .map(|it| it.0.address),
+            )
         })
     };
     assert_eq!(gateways(V4), [ALIAS; 3]);
@@ -108,7 +113,7 @@ fn weights_and_pins_reach_the_chip() {
         }
         chip.expect_route("10.64.0.7/32", &["e2"]);
         eventually(|| {
-            let hops = &chip.routes()[&parse(V4)];
+            let hops = &chip.routes()[&parse::<ipnet::IpNet>(V4).into()];
             ensure!(
                 matches!(hops[..], [(_, fast), (_, slow)] if (f64::from(fast) / f64::from(slow)).round() == 4.0),
                 "{hops:?}"

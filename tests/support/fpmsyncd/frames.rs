@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result, bail, ensure};
 use fabric_core::fib::backend::NexthopId;
-use fabric_core::fpm::message::{Member, Message, Target};
+use fabric_core::fpm::message::{Key, Member, Message, Target};
 use fabric_core::nexthop::Gateway;
 use fabric_core::types::IfIndex;
 use ipnet::IpNet;
@@ -96,11 +96,12 @@ fn route(kind: u16, body: &[u8]) -> Result<Message> {
     };
     let found = attributes(&body[12..]);
     let table = found.get(&RTA_TABLE).map_or(table.into(), |it| u32_at(it, 0));
-    ensure!(table == 0, "it takes table {table} for a VRF");
+    ensure!(table != 254, "it takes the main table for the index of a VRF");
     let prefix =
         IpNet::new(address(found.get(&RTA_DST).context("a route has no RTA_DST")?)?, length)?;
+    let key = Key { vrf: (table != 0).then_some(IfIndex(table)), prefix };
     if kind == RTM_DELROUTE {
-        return Ok(Message::DeleteRoute(prefix));
+        return Ok(Message::DeleteRoute(key));
     }
     let member = |port, weight: u8, found: &Attributes| {
         let none = if prefix.addr().is_ipv4() {
@@ -128,11 +129,11 @@ fn route(kind: u16, body: &[u8]) -> Result<Message> {
         }
         _ => bail!("it does not write {prefix}, which is of type {route_type}"),
     };
-    Ok(Message::Route { prefix, protocol, target })
+    Ok(Message::Route { key, protocol, target })
 }
 
 /// The frame which says that the chip has a route.
-pub fn acknowledgement(prefix: IpNet) -> Vec<u8> {
+pub fn acknowledgement(Key { vrf, prefix }: Key) -> Vec<u8> {
     let (family, octets) = match prefix.addr() {
         IpAddr::V4(address) => (AF_INET as u8, address.octets().to_vec()),
         IpAddr::V6(address) => (nix::libc::AF_INET6 as u8, address.octets().to_vec()),
@@ -143,7 +144,7 @@ pub fn acknowledgement(prefix: IpNet) -> Vec<u8> {
     let body = [
         &[family, prefix.prefix_len(), 0, 0, 0, 186, 253, RTN_UNICAST][..],
         &RTM_F_OFFLOAD.to_ne_bytes(),
-        &attribute(RTA_TABLE, &[0; 4]),
+        &attribute(RTA_TABLE, &vrf.map_or(0, |device| device.0).to_ne_bytes()),
         &attribute(RTA_DST, &octets),
     ]
     .concat();

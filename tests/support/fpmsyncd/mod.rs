@@ -117,6 +117,11 @@ impl Fpmsyncd {
 
     /// Each route's sorted ports, with their weights. A discard route has none.
     pub fn routes(&self) -> BTreeMap<IpNet, Vec<(String, u8)>> {
+        self.routes_in(None)
+    }
+
+    /// The same for the VRF of this name.
+    pub fn routes_in(&self, vrf: Option<&str>) -> BTreeMap<IpNet, Vec<(String, u8)>> {
         #[derive(Deserialize)]
         struct Link {
             ifindex: u32,
@@ -133,7 +138,9 @@ impl Fpmsyncd {
                 ports.sort();
                 ports
             };
-            chip.routes().iter().map(|(&prefix, route)| (prefix, ports(route))).collect()
+            let routes =
+                chip.routes().iter().filter(|(key, _)| key.vrf.map(|it| name(it.0)) == vrf);
+            routes.map(|(key, route)| (key.prefix, ports(route))).collect()
         })
     }
 

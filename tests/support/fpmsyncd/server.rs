@@ -7,10 +7,9 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use fabric_core::fpm::message::{Message, Target};
+use fabric_core::fpm::message::{Key, Message, Target};
 use fabric_core::simulator::chip::{Chip, Route};
 use fabricbgpd::dataplane::sonic::{self, Database};
-use ipnet::IpNet;
 use redis::Commands;
 
 use super::{Volume, frames};
@@ -26,7 +25,7 @@ pub struct State {
     /// What it has been sent in a warm restart, until it reconciles.
     pub held: Option<Vec<Message>>,
     /// The routes that a warm restart has left with the fields of two kinds, until they are deleted.
-    pub mixed: BTreeSet<IpNet>,
+    pub mixed: BTreeSet<Key>,
     /// It reads nothing.
     pub is_stalled: bool,
     /// Nor does it while the chip has this many routes.
@@ -48,8 +47,8 @@ impl State {
         self.held = is_warm.then(Vec::new);
     }
 
-    /// Takes the whole frames out of `received`. Returns the prefixes to answer for.
-    fn read_frames(&mut self, received: &mut Vec<u8>) -> Vec<IpNet> {
+    /// Takes the whole frames out of `received`. Returns the routes to answer for.
+    fn read_frames(&mut self, received: &mut Vec<u8>) -> Vec<Key> {
         let longest = if self.chip.knows_groups { 16_384 } else { 4096 };
         let (mut rest, mut answers) = (&received[..], Vec::new());
         while let Some(&[version, kind, high, low]) = rest.first_chunk() {
@@ -67,8 +66,8 @@ impl State {
                 match (frames::decode(message), &mut self.held) {
                     (Ok(message), Some(held)) => held.push(message),
                     (Ok(message), None) => {
-                        if let Message::DeleteRoute(prefix) = &message {
-                            self.mixed.remove(prefix);
+                        if let Message::DeleteRoute(key) = &message {
+                            self.mixed.remove(key);
                         }
                         answers.extend(self.chip.receive(message));
                     }
@@ -82,7 +81,7 @@ impl State {
     }
 
     /// Once the table is said to be whole, it deletes what it has not been sent again.
-    fn reconcile(&mut self) -> Vec<IpNet> {
+    fn reconcile(&mut self) -> Vec<Key> {
         let is_reached = |family| {
             self.state_db(&format!("BGP_STATE_TABLE|{family}|eoiu"), "state")
                 .is_some_and(|it| it == "reached")
@@ -97,16 +96,16 @@ impl State {
         });
         let mut stale = BTreeSet::from_iter(self.chip.routes().keys().copied());
         for message in &held {
-            if let Message::Route { prefix, target, .. } = message {
+            if let Message::Route { key, target, .. } = message {
                 let is_same_kind = matches!(
-                    (self.chip.routes().get(prefix), target),
+                    (self.chip.routes().get(key), target),
                     (None, _)
                         | (Some(Route::Group(_)), Target::Group(_))
                         | (Some(Route::Inline(_)), Target::Inline(_))
                         | (Some(Route::Discard), Target::Discard)
                 );
-                self.mixed.extend((!is_same_kind).then_some(prefix));
-                stale.remove(prefix);
+                self.mixed.extend((!is_same_kind).then_some(key));
+                stale.remove(key);
             }
         }
         let all = held.into_iter().chain(stale.into_iter().map(Message::DeleteRoute));

@@ -91,7 +91,7 @@ impl Network {
                     // These two come in one frame, and are merged before orchagent sees them.
                     let changes_kind = matches!(
                         (&message, messages.peek()),
-                        (Message::DeleteRoute(old), Some(Message::Route { prefix, .. })) if old == prefix
+                        (Message::DeleteRoute(old), Some(Message::Route { key, .. })) if old == key
                     );
                     answered.extend(self.switches[id].chip.as_mut().unwrap().receive(message));
                     if !changes_kind {

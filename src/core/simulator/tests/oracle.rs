@@ -6,7 +6,9 @@ use super::expected::{Expected, Route};
 use super::*;
 use crate::api::Lookup;
 use crate::fib::backend::{Audit, KernelRoute, NexthopKind, Target};
+use crate::fpm::message::Key;
 use crate::nexthop::Gateway;
+use crate::settings::MAIN_TABLE;
 use crate::simulator::kernel::is_ordinary;
 use crate::types::is_link_local;
 
@@ -25,7 +27,7 @@ pub fn check(design: &Design, network: &Network) {
 }
 
 /// A chip has just the routes that the kernel would use, as wide as its budget allows.
-fn check_chip(network: &Network, switch: SwitchId) {
+pub fn check_chip(network: &Network, switch: SwitchId) {
     let (Some(chip), kernel) = (network.chip(switch), network.kernel(switch)) else { return };
     assert_eq!(chip.faults, [""; 0], "n{switch}'s chip");
     assert!(chip.limits.holds(chip.usage()), "n{switch}'s chip has {:?}", chip.usage());
@@ -33,36 +35,50 @@ fn check_chip(network: &Network, switch: SwitchId) {
     assert!(chip.overflows == 0 || network.exits(switch) > 0, "n{switch}'s chip has overflowed");
     assert_eq!(chip.stray_groups(), [], "n{switch}'s chip");
 
+    let status = network.speaker(switch).unwrap().report(network.now()).status();
+    // A VRF that is not configured has no key.
+    let key =
+        |table: u32, prefix: IpNet| match status.vrfs.iter().find(|it| it.table == Some(table)) {
+            Some(vrf) => Some(Key {
+                vrf: Some(kernel.ports().find(|it| it.name == vrf.name)?.index),
+                prefix,
+            }),
+            None => (table == MAIN_TABLE).then(|| prefix.into()),
+        };
     let mut routes = all_routes(network, switch);
     routes.sort_by_key(|route| std::cmp::Reverse(route.place.metric));
-    let mut wanted = BTreeMap::from_iter(routes.iter().map(|route| match route.target {
-        Target::Nexthop(id) => (route.prefix, kernel.members(id)),
-        Target::Discard => (route.prefix, Vec::new()),
+    let mut wanted = BTreeMap::from_iter(routes.iter().map(|route| {
+        let hops = match route.target {
+            Target::Nexthop(id) => kernel.members(id),
+            Target::Discard => Vec::new(),
+        };
+        (key(route.place.table, route.prefix).unwrap(), hops)
     }));
     for address in kernel.addresses().iter().filter(|it| !is_link_local(it.local)) {
-        if kernel.ports().any(|port| port.index == address.port && port.up) {
+        let port =
+            kernel.ports().find(|port| port.index == address.port && port.up && !port.loopback);
+        if let Some(key) = port.and_then(|port| key(port.table, address.subnet)) {
             let onto_port = Gateway { port: address.port, address: [0; 4].into() };
-            wanted.insert(address.subnet, vec![(onto_port, 1)]);
+            wanted.insert(key, vec![(onto_port, 1)]);
         }
     }
     assert!(chip.routes().keys().eq(wanted.keys()), "n{switch}: {chip:?} is not {wanted:?}");
-    let status = network.speaker(switch).unwrap().report(network.now()).status();
     let mut narrowed = 0;
-    for (prefix, route) in chip.routes() {
+    for (key, route) in chip.routes() {
         let hops = chip.hops(route);
         let is_wanted =
-            |(gateway, _): &(Gateway, u8)| wanted[prefix].iter().any(|it| it.0 == *gateway);
-        assert!(hops.iter().all(is_wanted), "n{switch}'s chip has {hops:?} for {prefix}");
-        let is_squeezed = hops.len() < wanted[prefix].len().min(2);
+            |(gateway, _): &(Gateway, u8)| wanted[key].iter().any(|it| it.0 == *gateway);
+        assert!(hops.iter().all(is_wanted), "n{switch}'s chip has {hops:?} for {key:?}");
+        let is_squeezed = hops.len() < wanted[key].len().min(2);
         assert!(
             !is_squeezed || is_full_of_strangers(chip),
-            "n{switch} has squeezed {prefix}: {chip:?}"
+            "n{switch} has squeezed {key:?}: {chip:?}"
         );
         let ratio = |(ours, theirs): (&(Gateway, u8), &(Gateway, u16))| {
             f64::from(ours.1) / f64::from(theirs.1)
         };
-        let ratios = Vec::from_iter(hops.iter().zip(&wanted[prefix]).map(ratio));
-        let is_equal = hops.len() == wanted[prefix].len()
+        let ratios = Vec::from_iter(hops.iter().zip(&wanted[key]).map(ratio));
+        let is_equal = hops.len() == wanted[key].len()
             && ratios.iter().all(|it| (it / ratios[0] - 1.0).abs() < 0.02);
         narrowed += usize::from(!is_equal);
     }

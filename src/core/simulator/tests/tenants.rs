@@ -131,6 +131,10 @@ impl Cloud {
             let present =
                 memberships.iter().enumerate().filter(|(_, it)| **it != Membership::Absent);
             config.vrfs = present.map(|(tenant, &it)| vrf(&config, switch, tenant, it)).collect();
+            if config.chip.is_some() {
+                // A chip takes no EVPN routes.
+                config.vrfs.iter_mut().for_each(|vrf| vrf.evpn = None);
+            }
             let owner = self.owners[switch];
             config.neighbors.retain_mut(|it| {
                 if it.role == Role::Downlink {
@@ -233,11 +237,12 @@ impl Cloud {
                 && self.owners[leaf] == tenant
                 && self.network.carries(self.design.cable(leaf, self.host(leaf)))
         };
-        let imports =
-            self.memberships[leaf][tenant] == Membership::Joined && self.has_vxlan[leaf][tenant];
+        let has_tunnels =
+            |leaf: SwitchId| self.has_vxlan[leaf][tenant] && self.network.chip(leaf).is_none();
+        let imports = self.memberships[leaf][tenant] == Membership::Joined && has_tunnels(leaf);
         let mut routes = BTreeMap::from_iter(has_host(leaf).then(|| (rack(leaf), [leaf].into())));
         for far in (0..self.leaves).filter(|&far| imports && far != leaf && has(far)) {
-            if self.has_vxlan[far][tenant] && self.hears(far, leaf) && self.arrives(leaf, far) {
+            if has_tunnels(far) && self.hears(far, leaf) && self.arrives(leaf, far) {
                 let [own_ipv4, own_ipv6, _] = networks(far, tenant);
                 for prefix in
                     [own_ipv4, own_ipv6].into_iter().chain(has_host(far).then(|| rack(far)))
@@ -251,6 +256,7 @@ impl Cloud {
 
     fn expect_tables(&self) {
         for leaf in (0..self.leaves).filter(|&it| self.network.is_powered(it)) {
+            oracle::check_chip(&self.network, leaf);
             let mut tunnels = BTreeSet::new();
             for tenant in 0..self.memberships[leaf].len() {
                 let table = self.table(leaf, tenant);
@@ -269,7 +275,7 @@ impl Cloud {
 }
 
 fn name(tenant: usize) -> String {
-    format!("t{tenant:03}")
+    format!("Vrf{tenant:03}")
 }
 
 fn vrf(config: &Config, leaf: SwitchId, tenant: usize, membership: Membership) -> Vrf {
@@ -373,6 +379,9 @@ fn run(seed: u64) {
     let random = &mut Rng::with_seed(seed);
     let mut design = Design::two_tiers(random.usize(2..4), random.usize(2..5), random.usize(1..3));
     design.pace = *random.choice(&[Pace::default(), Pace { slice: 2, ..Pace::default() }]).unwrap();
+    if random.u8(..3) == 0 {
+        design.nodes[0].settings.chip = Some(draw::chip(random));
+    }
     let reflector_count = 2 * random.usize(..2);
     let reflectors = random.choose_multiple(0..design.nodes.len(), reflector_count);
     let mut cloud = Cloud::running(design, random.usize(2..4), &reflectors, seed);
@@ -392,7 +401,10 @@ fn change(cloud: &mut Cloud, random: &mut Rng) {
     let (switch, cable) =
         (random.usize(..cloud.network.switch_count()), random.usize(..cloud.design.cable_count()));
     let (leaf, tenant) = (random.usize(..cloud.leaves), random.usize(..cloud.has_vxlan[0].len()));
-    match random.u8(..12) {
+    match random.u8(..13) {
+        12 if cloud.network.chip(0).is_some() => {
+            cloud.change(Change::BreakFpm { switch: 0, restarts: random.bool() })
+        }
         0 => cloud.change(Change::Cut(cable)),
         1 => (0..cloud.design.cable_count()).for_each(|it| cloud.change(Change::Mend(it))),
         2 => cloud.change(Change::PowerOff(switch)),

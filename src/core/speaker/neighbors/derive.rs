@@ -83,13 +83,17 @@ pub(super) fn export(
 ) -> ExportSettings {
     let before = context
         .routing
-        .rib_in(at.vrf)
+        .instance(at.vrf)
+        .rib
         .adj_out(at.id)
         .settings()
         .map(|it| it.next_hops)
         .unwrap_or_default();
-    let next_hops =
-        context.routing.ports_in(at.vrf).own_next_hops(ends, session.extended_next_hop, before);
+    let next_hops = context.routing.instance(at.vrf).ports.own_next_hops(
+        ends,
+        session.extended_next_hop,
+        before,
+    );
     ExportSettings {
         role: settings.role,
         asn: session.asn,

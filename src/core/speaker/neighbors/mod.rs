@@ -140,7 +140,7 @@ impl Neighbors {
         }
         if let Event::Update(update) = event {
             self.last_update = context.now;
-            if context.routing.rib.adoption().waiting_count() > 0
+            if context.routing.fabric.rib.adoption().waiting_count() > 0
                 && self[id].attachment.vrf.is_none()
             {
                 self.confirm_adopted(id, update, context.routing);
@@ -341,7 +341,7 @@ impl Neighbors {
         });
         if let Some(id) = unnumbered
             && self[id].location.router() != Some(router)
-            && !context.routing.ports_in(self[id].attachment.vrf).has_on(port, router.into())
+            && !context.routing.instance(self[id].attachment.vrf).ports.has_on(port, router.into())
         {
             self.change(id, context, |it, context| it.router_advertised(router, context.actions));
         }
@@ -496,12 +496,14 @@ impl Neighbors {
     }
 
     fn confirm_adopted(&self, from: NeighborId, update: &Update, routing: &mut Routing) {
-        let awaited = routing.rib.adoption().awaited_gateways();
+        let awaited = routing.fabric.rib.adoption().awaited_gateways();
         let gateways: Vec<_> =
             awaited.filter(|gateway| self.may_be_at(from, gateway, routing)).collect();
         let announced = update.announced.iter().flat_map(|(_, prefixes)| prefixes);
         for prefix in announced.chain(&update.withdrawn) {
-            gateways.iter().for_each(|&gateway| routing.rib.confirm_adopted(gateway, prefix));
+            gateways
+                .iter()
+                .for_each(|&gateway| routing.fabric.rib.confirm_adopted(gateway, prefix));
         }
     }
 

@@ -139,11 +139,11 @@ impl Neighbor {
     }
 
     pub fn adj_in<'a>(&self, routing: &'a Routing) -> &'a AdjRibIn {
-        routing.rib_in(self.attachment.vrf).adj_in(self.attachment.id)
+        routing.instance(self.attachment.vrf).rib.adj_in(self.attachment.id)
     }
 
     pub fn adj_out<'a>(&self, routing: &'a Routing) -> &'a AdjRibOut {
-        routing.rib_in(self.attachment.vrf).adj_out(self.attachment.id)
+        routing.instance(self.attachment.vrf).rib.adj_out(self.attachment.id)
     }
 
     /// Whether it has been told all that can be decided now.
@@ -153,7 +153,7 @@ impl Neighbor {
 
     /// The RIB that has its routes, and its id there.
     fn rib<'a>(&self, context: &'a mut Context) -> (&'a mut Rib, NeighborId) {
-        (context.routing.rib_in_mut(self.attachment.vrf), self.attachment.id)
+        (&mut context.routing.instance_mut(self.attachment.vrf).rib, self.attachment.id)
     }
 
     fn resend(&self, families: PerFamily<bool>, context: &mut Context) {
@@ -210,7 +210,7 @@ impl Neighbor {
         match self.is_retired {
             true => self.location.clear(),
             false => self.location.update(
-                context.routing.ports_in(self.attachment.vrf),
+                &context.routing.instance(self.attachment.vrf).ports,
                 &self.settings,
                 context.config.router_id,
                 self.has_routes(),
@@ -225,8 +225,9 @@ impl Neighbor {
                 }
                 Err(reason) => reason.to_owned(),
             };
-            let old_port =
-                old.port.and_then(|port| context.routing.ports_in(self.attachment.vrf).get(port));
+            let old_port = old
+                .port
+                .and_then(|port| context.routing.instance(self.attachment.vrf).ports.get(port));
             if old_port.is_some_and(|port| !port.up) {
                 self.health.failed(context.now);
             }
@@ -399,7 +400,7 @@ impl Neighbor {
             );
         }
         let (port, family) = (
-            self.port(context.routing.ports_in(self.attachment.vrf)),
+            self.port(&context.routing.instance(self.attachment.vrf).ports),
             Family::of_address(ends.remote),
         );
         self.diagnosis =
@@ -450,7 +451,8 @@ impl Neighbor {
             let text = format!("{malformed}; the UPDATE was {}", malformed.message_in_hex());
             context.actions.warn(Topic::Session, Some(&self.name), text);
         }
-        context.routing.receive(self.attachment, &established.sender, established.families, update);
+        let instance = context.routing.instance_mut(self.attachment.vrf);
+        instance.receive(self.attachment.id, &established.sender, established.families, update);
         if let Some(evpn) = &update.evpn {
             let (from, own) = ((self.id, &established.sender), derive::identity(context));
             let table = &mut context.routing.tenants.evpn;
@@ -535,7 +537,7 @@ impl Neighbor {
         while self.session.output(key).is_empty()
             && let Some(mut writer) = self.session.writer(context.now)
         {
-            let rib = routing.rib_in_mut(self.attachment.vrf);
+            let rib = &mut routing.instance_mut(self.attachment.vrf).rib;
             let Some(updates) = rib.take_updates(self.attachment.id) else {
                 // The fabric's own routes go first, since the tenants' depend on them.
                 let is_up_to_date = rib.adj_out(self.attachment.id).is_up_to_date();

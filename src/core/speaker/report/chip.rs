@@ -1,9 +1,7 @@
 //! The chip, as `fabricctl status` and `explain` show it.
 
-use ipnet::IpNet;
-
 use crate::api;
-use crate::fib::{Fib, KernelEntry, Table};
+use crate::fib::{Destination, Fib, KernelEntry};
 use crate::nexthop::{Gateway, Installation, Ports};
 use crate::settings::{Config, Driver};
 use crate::speaker::routing::Routing;
@@ -51,11 +49,16 @@ pub(super) fn warnings(now: Time, routing: &Routing) -> impl Iterator<Item = Str
     [of_link, missing, narrowed].into_iter().flatten()
 }
 
-pub(super) fn entry(routing: &Routing, prefix: &IpNet) -> Option<api::KernelEntry> {
+pub(super) fn entry(
+    routing: &Routing,
+    destination: Destination,
+    ports: &Ports,
+) -> Option<api::KernelEntry> {
     let (chip, fib) = (&routing.chip, fib(routing));
-    let held = fib.kernel_entry(Table::Main, prefix);
-    let answer = chip.acknowledgements().map(|it| it.installation(prefix));
-    let installation = chip.installation(prefix, &routing.fib);
+    let (table, prefix) = (destination.table(), &destination.prefix);
+    let held = fib.kernel_entry(table, prefix);
+    let answer = chip.acknowledgements().map(|it| it.installation(&destination));
+    let installation = chip.installation(destination, &routing.fib);
     let note = if chip.fpm.as_ref().is_some_and(|fpm| !fpm.is_connected()) {
         Some("fpmsyncd is not connected")
     } else if answer == Some(Installation::Refused) {
@@ -64,12 +67,12 @@ pub(super) fn entry(routing: &Routing, prefix: &IpNet) -> Option<api::KernelEntr
         Some("not acknowledged yet")
     } else if installation == Installation::Pending {
         Some("being written")
-    } else if fib.is_narrowed(Table::Main, prefix) {
+    } else if fib.is_narrowed(table, prefix) {
         Some("only some of its next hops, since the budget is used up")
     } else {
         matches!(held, Some(KernelEntry::Discard)).then_some("a discard route")
     };
-    let mut entry = describe(held, note.map(str::to_owned), routing.ports());
+    let mut entry = describe(held, note.map(str::to_owned), ports);
     entry.installed &= installation == Installation::Installed;
     chip.exists().then_some(entry)
 }

@@ -39,7 +39,7 @@ pub struct Report<'a> {
 impl Report<'_> {
     /// The fields that describe the process are left for the daemon to fill.
     pub fn status(&self) -> api::Status {
-        let (config, rib, fib) = (self.config, &self.routing.rib, &self.routing.fib);
+        let (config, rib, fib) = (self.config, &self.routing.fabric.rib, &self.routing.fib);
         let vrfs = tenants::vrfs(self.routing);
         let refusal = fib
             .latest_refusal()
@@ -125,7 +125,7 @@ impl Report<'_> {
         link_watch::describe(
             neighbor,
             self.now,
-            self.routing.ports_in(neighbor.attachment.vrf),
+            &self.routing.instance(neighbor.attachment.vrf).ports,
             self.drain.by_command(),
         )
     }

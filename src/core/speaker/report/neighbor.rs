@@ -40,7 +40,7 @@ pub(super) fn describe(
         name: neighbor.name.clone(),
         role: settings.role,
         description: settings.description.clone(),
-        interface: port_name.or_else(|| Some(routing.ports_in(vrf).name(location.port()?))),
+        interface: port_name.or_else(|| Some(routing.instance(vrf).ports.name(location.port()?))),
         address: location
             .peer
             .routable_address()
@@ -91,7 +91,7 @@ pub(super) fn describe(
             received: adj_in.received().len(),
             accepted: adj_in.accepted_count(),
             accepted_ipv6: adj_in
-                .accepted_count_among(routing.rib_in(vrf).table().reachable(Family::Ipv6)),
+                .accepted_count_among(routing.instance(vrf).rib.table().reachable(Family::Ipv6)),
             advertised: present.map_or(0, |_| neighbor.adj_out(routing).advertised().len()),
             limit: settings.max_prefixes,
         },

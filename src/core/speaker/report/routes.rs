@@ -53,8 +53,8 @@ impl<'a> Routes<'a> {
             vrf.map_or(Some(fib::Table::Main), |id| routing.tenants[id].table.map(fib::Table::Vrf));
         Routes {
             neighbors,
-            ports: routing.ports_in(vrf),
-            rib: routing.rib_in(vrf),
+            ports: &routing.instance(vrf).ports,
+            rib: &routing.instance(vrf).rib,
             fib,
             pins,
             routing,
@@ -202,7 +202,7 @@ impl<'a> Routes<'a> {
             prefix: self.prefix(id),
             paths: self.paths(id, Detail::Reasons, |_| true),
             kernel: self.kernel_entry(id),
-            chip: chip::entry(self.routing, &self.prefix(id)).filter(|_| self.vrf.is_none()),
+            chip: self.destination(id).and_then(|it| chip::entry(self.routing, it, self.ports)),
             anchor,
             anchor_note: anchor_note.map(str::to_owned),
             offers: neighbor::in_order(self.neighbors)
@@ -250,8 +250,9 @@ impl<'a> Routes<'a> {
             }
         };
         let installed = self.installed(id).is_some()
-            && (self.vrf.is_some()
-                || self.routing.chip.installation(&prefix, self.fib) == Installation::Installed);
+            && self.destination(id).is_some_and(|it| {
+                self.routing.chip.installation(it, self.fib) == Installation::Installed
+            });
         (!paths.is_empty()).then_some(api::Route { prefix, installed, paths })
     }
 
@@ -312,6 +313,11 @@ impl<'a> Routes<'a> {
             (.., Standing::Equal) => "as good as the best".into(),
             (.., Standing::Lost(step)) => format!("lost: {step}"),
         }
+    }
+
+    /// `None` in a VRF whose device is missing.
+    fn destination(&self, id: PrefixId) -> Option<fib::Destination> {
+        Some(fib::Destination::of(self.kernel_table?, self.prefix(id)))
     }
 
     fn kernel_entry(&self, id: PrefixId) -> api::KernelEntry {

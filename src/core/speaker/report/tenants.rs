@@ -21,9 +21,9 @@ fn describe(vrf: &Vrf, routing: &Routing) -> api::Vrf {
         vni: evpn.map(|it| it.vni),
         route_distinguisher: evpn.map(|it| it.distinguisher.to_string()),
         vtep: vrf.overlay.end().map(|end| end.vtep),
-        ipv4_routes: vrf.rib.table().reachable(Family::Ipv4).len(),
-        ipv6_routes: vrf.rib.table().reachable(Family::Ipv6).len(),
-        imported: vrf.rib.adj_in(OVERLAY).accepted_count(),
+        ipv4_routes: vrf.instance.rib.table().reachable(Family::Ipv4).len(),
+        ipv6_routes: vrf.instance.rib.table().reachable(Family::Ipv6).len(),
+        imported: vrf.instance.rib.adj_in(OVERLAY).accepted_count(),
         exported: vrf.overlay.exported_count(),
         kernel_routes: routing.fib.route_count(|table| Some(table) == vrf.table.map(Table::Vrf)),
         fault: routing.tenants.fault(vrf).or_else(|| {

@@ -21,17 +21,19 @@ impl Devices {
         }
     }
 
+    pub fn vrfs(&self) -> impl Iterator<Item = &Port> {
+        self.0.values().filter(|it| it.device.kind == DeviceKind::Vrf)
+    }
+
     pub fn table(&self, name: &str, config: &Config) -> Result<VrfTable, String> {
-        let device =
-            self.0.values().find(|it| it.name == name && it.device.kind == DeviceKind::Vrf);
+        let device = self.vrfs().find(|it| it.name == name);
         let number = device.ok_or_else(|| format!("there is no VRF device {name}"))?.table;
-        let shares_it =
-            |it: &&Port| it.device.kind == DeviceKind::Vrf && it.table == number && it.name != name;
+        let shares_it = |it: &&Port| it.table == number && it.name != name;
         match VrfTable::new(number) {
             _ if number == config.kernel.table => {
                 Err(format!("its table, {number}, is `kernel.table`"))
             }
-            _ if let Some(other) = self.0.values().find(shares_it) => {
+            _ if let Some(other) = self.vrfs().find(shares_it) => {
                 Err(format!("{} has its table, {number}, too", other.name))
             }
             None => Err(format!("its table is {number}, and has to be at most 65535")),

@@ -12,12 +12,10 @@
 
 mod devices;
 mod overlay;
-
 mod vrf;
 mod vteps;
 
 use std::collections::BTreeMap;
-
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -29,8 +27,11 @@ pub use self::overlay::OVERLAY;
 use self::overlay::{NotImported, Remote};
 pub use self::vrf::Vrf;
 use self::vteps::Vteps;
+use super::chip::Chip;
+use super::instance::Instance;
 use crate::evpn;
 use crate::fib::{Fib, Table, VrfTable};
+use crate::fpm::VrfDevice;
 use crate::nexthop::{Installation, NextHopSets, Port, Ports};
 use crate::rib::Rib;
 use crate::settings::{Config, MAIN_TABLE};
@@ -198,7 +199,20 @@ impl Tenants {
         self.iter().find(|(_, vrf)| vrf.settings.name == name).map(|(id, _)| id)
     }
 
+    pub fn with_table(&self, table: VrfTable) -> Option<&Vrf> {
+        Some(&self[*self.by_table.get(&table.number())?])
+    }
+
     // Ports and devices.
+
+    /// All that there are, configured or not.
+    pub fn vrf_devices(&self) -> Vec<VrfDevice> {
+        let describe = |port: &Port| {
+            let (name, index, table) = (port.name.clone(), port.index, VrfTable::new(port.table)?);
+            Some(VrfDevice { name, index, table, is_configured: self.with_table(table).is_some() })
+        };
+        self.devices.vrfs().filter_map(describe).collect()
+    }
 
     /// Returns whether some ports may have to be given to another owner.
     pub fn note_port(
@@ -228,7 +242,7 @@ impl Tenants {
             self.by_table.extend(table.map(|table| (table.number(), VrfId(id as u16))));
             if vrf.table != table {
                 lost.extend(std::mem::replace(&mut vrf.table, table).map(Table::Vrf));
-                vrf.rib.reselect_all();
+                vrf.instance.rib.reselect_all();
             }
         }
         if !lost.is_empty() {
@@ -261,8 +275,10 @@ impl Tenants {
 
     /// The ports of all but the fabric, by owner.
     pub fn ports(&self) -> impl Iterator<Item = (Owner, &Ports)> {
-        let of_vrfs =
-            self.vrfs.iter().map(|(id, vrf)| (Owner::Tenant(VrfId(id as u16)), &vrf.ports));
+        let of_vrfs = self
+            .vrfs
+            .iter()
+            .map(|(id, vrf)| (Owner::Tenant(VrfId(id as u16)), &vrf.instance.ports));
         of_vrfs.chain([(Owner::Nobody, &self.unowned_ports)])
     }
 
@@ -274,7 +290,7 @@ impl Tenants {
                 &self.config,
                 vrf.settings.evpn.as_ref(),
                 end,
-                &mut vrf.rib,
+                &mut vrf.instance.rib,
                 &mut self.evpn,
                 fib,
             );
@@ -293,7 +309,7 @@ impl Tenants {
             for (_, vrf) in &mut self.vrfs {
                 vrf.overlay.follow_vteps(
                     Some(&|vtep| self.vteps.is_reachable(vtep)),
-                    &mut vrf.rib,
+                    &mut vrf.instance.rib,
                     fib,
                 );
             }
@@ -302,8 +318,9 @@ impl Tenants {
 
     // The work.
 
-    /// Does a slice of the EVPN table's work, and of one VRF's. `rib` and `ports` are the fabric's.
-    pub fn work(&mut self, now: Time, rib: &mut Rib, ports: &Ports, fib: &mut Fib) {
+    /// Does a slice of the EVPN table's work, and of one VRF's.
+    pub fn work(&mut self, now: Time, fabric: &mut Instance, fib: &mut Fib, chip: &mut Chip) {
+        let Instance { rib, ports, .. } = fabric;
         if rib.take_watched_moved() {
             self.follow_vteps(ports, fib);
         }
@@ -313,18 +330,22 @@ impl Tenants {
         if self.vrfs.is_empty() {
             return;
         }
-        let is_due =
-            |vrf: &Vrf| vrf.has_work() || vrf.rib.next_deadline().is_some_and(|at| at <= now);
+        let is_due = |vrf: &Vrf| {
+            vrf.has_work() || vrf.instance.rib.next_deadline().is_some_and(|at| at <= now)
+        };
         let mut in_turn = (self.next_turn..self.vrfs.capacity()).chain(0..self.next_turn);
         if let Some(index) = in_turn.find(|&index| self.vrfs.get(index).is_some_and(is_due)) {
             let vrf = &mut self.vrfs[index];
-            vrf.work(now, self.is_holding, fib);
-            vrf.overlay.export(&mut vrf.rib, &mut self.evpn);
+            vrf.work(now, self.is_holding, fib, chip);
+            vrf.overlay.export(&mut vrf.instance.rib, &mut self.evpn);
             self.next_turn = index + 1;
         }
         let has_imports = self.evpn.is_busy();
         self.vrfs.retain(|_, vrf| {
-            !vrf.is_retired || vrf.has_members() || vrf.ports.iter().next().is_some() || has_imports
+            !vrf.is_retired
+                || vrf.has_members()
+                || vrf.instance.ports.iter().next().is_some()
+                || has_imports
         });
     }
 
@@ -344,7 +365,7 @@ impl Tenants {
                     imported[id as usize] = new;
                     if let Some((old, prefix)) = old.zip(key.prefix()) {
                         let vrf = &mut vrfs[old.0.into()];
-                        vrf.overlay.withdraw(id, prefix, &mut vrf.rib);
+                        vrf.overlay.withdraw(id, prefix, &mut vrf.instance.rib);
                     }
                 }
                 let Some((path, (vrf, prefix, remote))) = wanted else { return };
@@ -368,7 +389,7 @@ impl Tenants {
             let in_use = || self.vrfs.iter().flat_map(|(_, vrf)| vrf.overlay.vteps()).collect();
             let is_reachable = self.vteps.watch(remote.vtep, rib, ports, in_use);
             let vrf = &mut self[vrf];
-            vrf.overlay.import(&routes, &path, (remote, is_reachable), &mut vrf.rib, fib);
+            vrf.overlay.import(&routes, &path, (remote, is_reachable), &mut vrf.instance.rib, fib);
         }
     }
 
@@ -380,17 +401,18 @@ impl Tenants {
         installation: Installation,
     ) {
         if let Some(&id) = self.by_table.get(&table.number()) {
-            self[id].rib.set_installation(now, prefix, installation);
+            self[id].instance.rib.set_installation(now, prefix, installation);
         }
     }
 
     /// The tables are in, so the kernel gets what follows from them.
     pub fn end_hold(&mut self, now: Time, fib: &mut Fib) {
         if std::mem::take(&mut self.is_holding) {
-            self.vrfs.iter_mut().for_each(|(_, vrf)| vrf.rib.reselect_all());
+            self.vrfs.iter_mut().for_each(|(_, vrf)| vrf.instance.rib.reselect_all());
             fib.retain(now, |table, prefix| {
                 let Table::Vrf(table) = table else { return true };
-                let routes = self.by_table.get(&table.number()).map(|&id| self[id].rib.table());
+                let routes =
+                    self.by_table.get(&table.number()).map(|&id| self[id].instance.rib.table());
                 routes.is_some_and(|routes| {
                     routes.find(prefix).is_some_and(|id| routes.has_paths(id))
                 })
@@ -402,7 +424,7 @@ impl Tenants {
     pub fn poll_woken(&mut self) -> Option<NeighborId> {
         if self.woken.is_empty() {
             for (_, vrf) in &mut self.vrfs {
-                while let Some(id) = vrf.rib.poll_woken() {
+                while let Some(id) = vrf.instance.rib.poll_woken() {
                     self.woken.extend(vrf.member(id));
                 }
             }
@@ -428,7 +450,7 @@ impl Tenants {
     /// Whether there are routes that the FIB has yet to hear of.
     pub fn is_busy(&self) -> bool {
         !self.vrfs.is_empty()
-            && (self.evpn.is_busy() || self.vrfs.iter().any(|(_, it)| it.rib.is_busy()))
+            && (self.evpn.is_busy() || self.vrfs.iter().any(|(_, it)| it.instance.rib.is_busy()))
     }
 
     pub fn has_work(&self) -> bool {
@@ -438,11 +460,14 @@ impl Tenants {
     /// Whether nothing is left to select, or to advertise.
     pub fn is_settled(&self) -> bool {
         !self.evpn.is_busy()
-            && self.vrfs.iter().all(|(_, it)| it.rib.is_settled() && !it.has_routes_to_export())
+            && self
+                .vrfs
+                .iter()
+                .all(|(_, it)| it.instance.rib.is_settled() && !it.has_routes_to_export())
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.vrfs.iter().filter_map(|(_, vrf)| vrf.rib.next_deadline()).min()
+        self.vrfs.iter().filter_map(|(_, vrf)| vrf.instance.rib.next_deadline()).min()
     }
 }
 
@@ -452,5 +477,9 @@ fn tunnel_end(
     devices: &Devices,
     config: &Config,
 ) -> Option<Result<overlay::TunnelEnd, String>> {
-    Some(devices.tunnel_end(vrf.settings.evpn.as_ref()?.vni, config, |index| vrf.ports.get(index)))
+    Some(
+        devices.tunnel_end(vrf.settings.evpn.as_ref()?.vni, config, |index| {
+            vrf.instance.ports.get(index)
+        }),
+    )
 }

@@ -156,7 +156,11 @@ impl Overlay {
         table: &mut evpn::Table,
         fib: &mut Fib,
     ) {
-        if (self.settings.as_ref(), self.end) == (settings, end) {
+        let has_new_identity =
+            (self.sender.asn, self.sender.router_id) != (config.asn, config.router_id);
+        if has_new_identity {
+            self.sender = sender(config);
+        } else if (self.settings.as_ref(), self.end) == (settings, end) {
             return;
         }
         let distinguisher =
@@ -192,7 +196,7 @@ impl Overlay {
         let mut changed = HashSet::new();
         for (&vtep, far) in &mut self.remotes {
             far.is_reachable = is_reachable.map_or(far.is_reachable, |it| it(vtep));
-            changed.extend(far.resolve(self.end, vtep, fib).cloned());
+            changed.extend(far.resolve(self.end, vtep, fib));
         }
         if !changed.is_empty() {
             rib.next_hops_changed(OVERLAY, &changed);
@@ -220,7 +224,7 @@ impl Overlay {
             Far { mac: remote.mac, is_reachable, next_hops }
         });
         (far.mac, far.is_reachable) = (remote.mac, is_reachable);
-        far.resolve(self.end, remote.vtep, fib).for_each(drop);
+        far.resolve(self.end, remote.vtep, fib);
         let address = match Family::of(&routes[0].1) {
             Family::Ipv4 => IpAddr::from(remote.vtep),
             Family::Ipv6 => remote.vtep.to_ipv6_mapped().into(),
@@ -283,12 +287,7 @@ impl Overlay {
 
 impl Far {
     /// Returns the next hops that have changed.
-    fn resolve(
-        &self,
-        end: Option<TunnelEnd>,
-        vtep: Ipv4Addr,
-        fib: &mut Fib,
-    ) -> impl Iterator<Item = &NextHop> {
+    fn resolve(&self, end: Option<TunnelEnd>, vtep: Ipv4Addr, fib: &mut Fib) -> Vec<NextHop> {
         let tunnel = tunnel(end, vtep, self.mac).inspect(|&tunnel| fib.describe_tunnel(tunnel));
         let usable = tunnel.filter(|_| self.is_reachable);
         let resolution = move |family| {
@@ -297,7 +296,8 @@ impl Far {
         Family::ALL
             .into_iter()
             .filter(move |&family| self.next_hops[family].set_resolution(resolution(family)))
-            .map(|family| &self.next_hops[family])
+            .map(|family| self.next_hops[family].clone())
+            .collect()
     }
 }
 

@@ -5,10 +5,15 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::overlay::{OVERLAY, Overlay};
-use crate::fib::{Fib, Table, VrfTable};
-use crate::nexthop::{Forwarding, Installation, NextHop, NextHopSets, NextHops, Ports};
+use crate::fib::{Destination, Fib, Table, VrfTable};
+use crate::fpm::Sources;
+use crate::nexthop::{
+    Address, Forwarding, Gateway, Installation, NextHop, NextHopSets, NextHops, Ports,
+};
 use crate::rib::{self, Local, Rib, Selection, is_routable};
 use crate::settings::{self, Config};
+use crate::speaker::chip::Chip;
+use crate::speaker::instance::Instance;
 use crate::types::{NeighborId, Pace, Time};
 use crate::wire::{Attributes, NextHopField};
 
@@ -18,9 +23,7 @@ pub struct Vrf {
     pub is_retired: bool,
     /// `None` while its device is missing.
     pub table: Option<VrfTable>,
-    pub ports: Ports,
-    pub next_hops: NextHops,
-    pub rib: Rib,
+    pub instance: Instance,
     pub overlay: Overlay,
     /// The speaker's id for each neighbor of the RIB, which numbers them by itself.
     members: Vec<Option<NeighborId>>,
@@ -35,6 +38,7 @@ struct AroundRib<'a> {
     next_hops: &'a mut NextHops,
     overlay: &'a Overlay,
     fib: &'a mut Fib,
+    chip: &'a mut Chip,
 }
 
 impl rib::Surroundings for AroundRib<'_> {
@@ -48,9 +52,10 @@ impl rib::Surroundings for AroundRib<'_> {
         if self.is_holding && self.fib.forwarding(table, &prefix).is_some() {
             return Installation::Installed;
         }
-        self.fib.set_with_backups(self.now, table, prefix, forwarding, &|it| {
-            selection.has_path_through(it)
-        })
+        let is_backup = |gateway: &Gateway| selection.has_path_through(gateway);
+        let in_kernel = self.fib.set_with_backups(self.now, table, prefix, forwarding, &is_backup);
+        let sources = Sources { kernel: self.fib, ports: self.ports, next_hops: self.next_hops };
+        self.chip.follow(self.now, Destination::of(table, prefix), in_kernel, sources, &is_backup)
     }
 
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
@@ -87,9 +92,7 @@ impl Vrf {
             settings: settings::Vrf { name: settings.name.clone(), ..Default::default() },
             is_retired: false,
             table: None,
-            ports: Ports::default(),
-            next_hops: NextHops::default(),
-            rib,
+            instance: Instance::new(Ports::default(), rib),
             overlay: Overlay::new(config),
             members: vec![None],
         }
@@ -97,42 +100,45 @@ impl Vrf {
 
     pub fn configure(&mut self, config: &Config, settings: &settings::Vrf) {
         let old = std::mem::replace(&mut self.settings, settings.clone());
-        self.rib.configure(rib_settings(config, settings));
+        self.instance.rib.configure(rib_settings(config, settings));
         for &network in old.networks.iter().chain(&settings.networks) {
             let is_configured =
                 settings.networks.binary_search(&network).is_ok() && is_routable(&network);
-            self.rib.originate(network, Local::Network, is_configured.then(Attributes::default));
+            self.instance.rib.originate(
+                network,
+                Local::Network,
+                is_configured.then(Attributes::default),
+            );
         }
         if old.connected != settings.connected {
-            self.follow_subnets(self.ports.subnets().collect(), config);
+            self.follow_subnets(self.instance.ports.subnets().collect(), config);
         }
     }
 
-    /// Call it after any change of the ports, with the subnets that this may concern.
-    pub fn follow_ports(&mut self, subnets: BTreeSet<IpNet>, config: &Config) {
-        self.next_hops.port_changed(&self.ports);
-        self.follow_next_hops();
-        self.follow_subnets(subnets, config);
-    }
-
-    pub fn follow_next_hops(&mut self) {
-        while let Some(neighbor) = self.next_hops.poll_changed() {
-            self.rib.next_hop_changed(neighbor);
-        }
+    /// These addresses have come or gone, or their port has changed.
+    pub fn follow_ports(&mut self, addresses: &[Address], config: &Config) {
+        self.instance.with_next_hops(NextHops::port_changed);
+        self.follow_subnets(addresses.iter().flat_map(|it| it.prefixes()).collect(), config);
     }
 
     fn follow_subnets(&mut self, subnets: BTreeSet<IpNet>, config: &Config) {
         for subnet in subnets.into_iter().filter(is_routable) {
             let attributes = match &self.settings.connected {
                 Some(from)
-                    if self.ports.on_subnet(&subnet).any(|port| from.includes(&port.name)) =>
+                    if self
+                        .instance
+                        .ports
+                        .on_subnet(&subnet)
+                        .any(|port| from.includes(&port.name)) =>
                 {
                     config.originated(&subnet, &from.policy)
                 }
                 _ => None,
             };
-            self.rib.set_connected(subnet, self.ports.on_subnet(&subnet).next().is_some());
-            self.rib.originate(subnet, Local::Connected, attributes);
+            self.instance
+                .rib
+                .set_connected(subnet, self.instance.ports.on_subnet(&subnet).next().is_some());
+            self.instance.rib.originate(subnet, Local::Connected, attributes);
         }
     }
 
@@ -143,7 +149,7 @@ impl Vrf {
             .expect("the numbers never end");
         self.members.resize(self.members.len().max(index + 1), None);
         self.members[index] = Some(neighbor);
-        self.rib.add_neighbor(NeighborId(index as u32));
+        self.instance.rib.add_neighbor(NeighborId(index as u32));
         NeighborId(index as u32)
     }
 
@@ -161,19 +167,19 @@ impl Vrf {
     }
 
     /// While `is_holding`, the routes that the kernel has are left as they are.
-    pub fn work(&mut self, now: Time, is_holding: bool, fib: &mut Fib) {
-        let Vrf { table, ports, next_hops, overlay, rib, .. } = self;
+    pub fn work(&mut self, now: Time, is_holding: bool, fib: &mut Fib, chip: &mut Chip) {
+        let Vrf { table, instance: Instance { ports, next_hops, rib }, overlay, .. } = self;
         rib.work(
             now,
-            &mut AroundRib { now, table: *table, is_holding, ports, next_hops, overlay, fib },
+            &mut AroundRib { now, table: *table, is_holding, ports, next_hops, overlay, fib, chip },
         );
     }
 
     pub fn has_work(&self) -> bool {
-        self.rib.has_work() || self.has_routes_to_export()
+        self.instance.rib.has_work() || self.has_routes_to_export()
     }
 
     pub fn has_routes_to_export(&self) -> bool {
-        !self.rib.adj_out(OVERLAY).is_up_to_date()
+        !self.instance.rib.adj_out(OVERLAY).is_up_to_date()
     }
 }
