@@ -36,18 +36,16 @@ fn await_routes(node: &Node, command: &str, wanted: u32) {
 
 /// The kilobytes that a leaf receives at the start, from 16 spines and with the prefixes behind four
 /// other leaves. And when a link of each of those fails, the UPDATEs that any leaf gets from reflectors.
-fn start_and_cut(reflectors: &str, add_path: bool) -> [f64; 2] {
+fn start_and_cut(reflectors: &str) -> [f64; 2] {
     let prefixes =
         Vec::from_iter(Flavor::Ipv4.prefixes(0..PREFIXES).iter().map(ToString::to_string));
     let origins = (2..).zip(prefixes.chunks(PREFIXES as usize / 4));
     let nodes: String =
         origins.map(|(leaf, own)| format!("  leaf{leaf}: {{networks: {own:?}}}\n")).collect();
     let net = Net::planned(&format!(
-        "name: t\nfamilies: ipv4\nspines: {SPINES}\nleaves: 5\nreflectors: [{reflectors}]\nnodes:\n{nodes}"
+        "name: t\nfamilies: ipv4\nspines: {SPINES}\nleaves: 5\n{reflectors}\nnodes:\n{nodes}"
     ));
-    for node in net.all() {
-        rewrite(&node, "role: reflector,", &format!("role: reflector, add_path: {add_path},"));
-    }
+
     net.start();
     let leaves = Vec::from_iter((1..=5).map(|leaf| net.node(&format!("leaf{leaf}"))));
     net.expect_full_ecmp();
@@ -70,9 +68,9 @@ fn start_and_cut(reflectors: &str, add_path: bool) -> [f64; 2] {
 
 /// Kilobytes without reflectors, with two, and with two but no ADD-PATH; and those UPDATEs.
 pub fn reflection() -> [f64; 4] {
+    let two = "reflectors: [spine1, spine2]";
     let [[plain, _], [reflected, updates], [bare, _]] =
-        [("", true), ("spine1, spine2", true), ("spine1, spine2", false)]
-            .map(|(names, add_path)| start_and_cut(names, add_path));
+        ["", two, &format!("{two}\nadd_path: false")].map(start_and_cut);
     [plain, reflected, bare, updates]
 }
 

@@ -170,6 +170,8 @@ with_layer! {
         pub reflectors: Option<At<List<Text<Name>>>>,
         /// The links carry every prefix too. Set it while `reflectors` are added, changed or removed.
         pub links_carry_all: Option<At<bool>>,
+        /// The reflectors send a path for each next hop. Turning it off halves their bytes, and leaves a prefix with one way in.
+        pub add_path: Option<At<bool>>,
         /// Weigh paths by their bandwidth.
         pub weighted_ecmp: Option<At<bool>>,
         /// Count each Gbit/s as one Mbit/s, which FRR needs. The default is true if a switch runs FRR.

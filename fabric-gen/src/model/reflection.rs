@@ -17,6 +17,8 @@ pub struct Reflection {
     pub clients: BTreeMap<NodeId, Vec<NodeId>>,
     /// All that the links between switches carry downwards lies in these. Empty if they carry all.
     pub loopback_ranges: Vec<IpNet>,
+    /// Without ADD-PATH, a reflector sends only its best path to a prefix.
+    pub lacks_add_path: bool,
 }
 
 /// What the far end of such a session is to us.

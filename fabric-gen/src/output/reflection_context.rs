@@ -11,6 +11,7 @@ pub struct ReflectionContext<'a> {
     sessions: Vec<Session<'a>>,
     /// What a group that is `loopbacks_only` is sent lies in these.
     loopback_ranges: &'a [IpNet],
+    add_path: bool,
 }
 
 /// It runs between the two router ids.
@@ -38,6 +39,7 @@ impl<'a> ReflectionContext<'a> {
         ReflectionContext {
             sessions: sessions.collect(),
             loopback_ranges: &fabric.reflection.loopback_ranges,
+            add_path: !fabric.reflection.lacks_add_path,
         }
     }
 }

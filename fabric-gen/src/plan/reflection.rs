@@ -1,6 +1,6 @@
 //! `reflectors`: checks that the fabric can have them, and finds the switches that each can serve.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabric_core::types::Family;
 use fabricbgpd::text::closest;
@@ -20,6 +20,11 @@ pub(super) fn plan(
     loopback_pools: Vec<IpNet>,
 ) -> Checked<()> {
     let Some(written) = intent.reflectors.as_ref().filter(|it| !it.0.is_empty()) else {
+        if let Some(at) = intent.add_path {
+            return Err(
+                at.problem("`add_path` is for the sessions with `reflectors`, and there are none")
+            );
+        }
         return match intent.links_carry_all.filter(|it| !**it) {
             Some(at) => Err(at.problem("without `reflectors`, the links have to carry all")),
             None => Ok(()),
@@ -37,6 +42,12 @@ pub(super) fn plan(
         }
     }
     check_coverage(fabric).map_err(|cause| written.problem(cause))?;
+    if let Some(at) = intent.add_path.filter(|it| !**it) {
+        if let Some(what) = with_two_homes(fabric) {
+            return Err(at.problem(format!("{what} is in several places, and without ADD-PATH the reflectors would hide all but one")));
+        }
+        fabric.reflection.lacks_add_path = true;
+    }
     if intent.links_carry_all.is_none_or(|it| !*it) {
         let is_outside = |it: &&IpNet| !loopback_pools.iter().any(|pool| pool.contains(*it));
         let others = Vec::from_iter(
@@ -69,6 +80,22 @@ fn obstacle(fabric: &Fabric) -> Option<String> {
             _ => return None,
         };
         Some(format!("{} {cause}", node.name))
+    })
+}
+
+/// A host, an external router or a network by which one prefix enters the fabric at several switches.
+fn with_two_homes(fabric: &Fabric) -> Option<String> {
+    let mut homes = BTreeMap::new();
+    fabric.nodes.iter().find_map(|node| {
+        let below =
+            node.ports.iter().filter(|_| node.is_switch()).filter_map(|port| match port.far {
+                Far::Node(far) if fabric.nodes[far.node].is_switch() => None,
+                Far::Node(far) => Some(fabric.nodes[far.node].name.clone()),
+                Far::Server(_) => None,
+                Far::External(peer) => Some(fabric.externals[peer].name.clone()),
+            });
+        let mut origins = below.chain(node.announced().map(|it| it.to_string()));
+        origins.find(|it| *homes.entry(it.clone()).or_insert(&node.name) != &node.name)
     })
 }
 

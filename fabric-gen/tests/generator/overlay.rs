@@ -17,7 +17,12 @@ fn what_cannot_work_or_would_mix_tenants_is_refused() {
         ),
         ("reflectors: [spine1]\nnodes: {leaf1: {daemon: bird}}".into(), "leaf1 runs BIRD"),
         ("links_carry_all: false".into(), "the links have to carry all"),
-        (tenant("vni: 100"), ":7: red and blue would both have the VNI 100"),
+        ("add_path: false".into(), "and there are none"),
+(
+"reflectors: [spine1]\nadd_path: false\nnodes: {leaf1: {networks: 10.9.0.0/16}, leaf2: {networks: 10.9.0.0/16}}".into(),
+"10.9.0.0/16 is in several places",
+),
+(tenant("vni: 100"), ":7: red and blue would both have the VNI 100"),
         (tenant("vni: 45100"), "both have the routing table 20100"),
         (tenant("vni: 0"), "vni must be from 1"),
         (tenant("vni: 2, hosts: 'rack1-*'"), "is the tenant red's already"),
