@@ -52,5 +52,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if hosts > 0 { format!(", {}", count(hosts, "host")) } else { String::new() },
         count(changed, "file"),
     ));
+    if fabric.has_planned_paths() {
+        say(&fabric.planned_paths);
+    }
     Ok(ExitCode::SUCCESS)
 }

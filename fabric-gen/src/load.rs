@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
-use fabricbgpd::yaml;
+use fabricbgpd::yaml::{self, At, ShortOr};
 
 use crate::intent::Intent;
 use crate::model::Fabric;
-use crate::{plan, wording};
+use crate::{plan, planned, wording};
 
 /// Reads an intent, and plans its fabric.
 pub fn load(file: &Path) -> Result<Fabric> {
@@ -24,7 +24,7 @@ pub fn load_and_warn(file: &Path) -> Result<Fabric> {
     Ok(fabric)
 }
 
-/// `file` names the text in errors, and the folder of templates is found relative to it.
+/// `file` names the text in errors, and templates and flows are found relative to it.
 pub fn parse(text: &str, file: &Path) -> Result<Fabric> {
     let intent: Intent = yaml::parse(text, file)?;
     let mut fabric = plan::plan(&intent).map_err(|problem| problem.in_file(file))?;
@@ -35,6 +35,11 @@ pub fn parse(text: &str, file: &Path) -> Result<Fabric> {
             return Err(templates.problem(cause).in_file(file).into());
         }
         fabric.templates = Some(dir);
+    }
+    if let Some(At { value: ShortOr::Full(listed), .. }) = &intent.pinned_paths {
+        let flows = planned::read(&fabric, listed, file)?;
+        fabric.planned_paths =
+            planned::plan(&fabric, flows, &Default::default(), &Default::default());
     }
     Ok(fabric)
 }

@@ -3,7 +3,7 @@
 
 use bytes::BytesMut;
 use fabric_core::types::{Family, PerFamily};
-use fabric_core::wire::{AddPath, Attributes, Codec, EvpnUpdate, Message, Update};
+use fabric_core::wire::{AddPath, Attributes, Codec, EvpnUpdate, LinkStateUpdate, Message, Update};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [options, kind, body @ ..] = data else { return };
@@ -14,6 +14,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         four_byte_asn,
         internal,
         evpn: options & 32 != 0,
+        link_state: options & 64 != 0,
         sends_extended: extended,
         takes_extended: extended,
         ..Codec::default()
@@ -34,7 +35,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
 });
 
-fn pass_on(codec: Codec, Update { mut attributes, announced, withdrawn, path_ids, evpn, .. }: Update) {
+fn pass_on(codec: Codec, Update { mut attributes, announced, withdrawn, path_ids, evpn, link_state, .. }: Update) {
+    link_state.into_iter().for_each(|notices| pass_on_notices(codec, &notices));
     let counts = [withdrawn.len(), announced.iter().map(|(_, prefixes)| prefixes.len()).sum()];
     let wanted = if codec.add_path.receives.any() { counts } else { [0; 2] };
     assert_eq!([path_ids.withdrawn.len(), path_ids.announced.len()], wanted);
@@ -71,5 +73,15 @@ fn pass_on_evpn(codec: Codec, attributes: &Attributes, sent: &EvpnUpdate) {
     for route in announced {
         _ = (route.key.prefix(), route.details.plain_vni());
         _ = route.key.distinguisher().map(|it| it.to_string());
+    }
+}
+
+fn pass_on_notices(codec: Codec, sent: &LinkStateUpdate) {
+    for &adjacency in sent.announced.iter().chain(&sent.withdrawn).filter(|it| it.local.asn.0 != 0) {
+        let mut out = BytesMut::new();
+        codec.notice(&mut out, adjacency.local, adjacency, sent.loss);
+        let Some(Message::Update(update)) = codec.decode(&mut &out[..]).unwrap() else { panic!() };
+        let LinkStateUpdate { withdrawn, announced, loss } = *update.link_state.unwrap();
+        assert_eq!(([withdrawn, announced].concat(), loss), (vec![adjacency], sent.loss));
     }
 }

@@ -55,7 +55,36 @@ pub fn incast() -> Vec<Vec<f64>> {
     (1..=SEEDS / 2).map(sample).collect()
 }
 
-fn limit(node: &Node, port: &str) {
+/// Sends on each pair of a sender and a receiver at full speed. Returns the milliseconds that each
+/// takes for a megabyte, and how far `counter` has gone meanwhile.
+pub fn race(pairs: &[(TcpStream, TcpStream)], counter: impl Fn() -> u64) -> (Vec<f64>, u64) {
+    let received = Vec::from_iter(pairs.iter().map(|_| AtomicU64::new(0)));
+    let counts = || Vec::from_iter(received.iter().map(|it| it.load(Ordering::Relaxed)));
+    thread::scope(|scope| {
+        for ((sender, receiver), count) in pairs.iter().zip(&received) {
+            let (mut sender, mut receiver) = (sender, receiver);
+            scope.spawn(move || while sender.write_all(&[0; 1 << 16]).is_ok() {});
+            scope.spawn(move || {
+                let mut buffer = [0; 1 << 16];
+                while let Ok(bytes @ 1..) = receiver.read(&mut buffer) {
+                    count.fetch_add(bytes as u64, Ordering::Relaxed);
+                }
+            });
+        }
+        thread::sleep(WARM_UP);
+        let (counted, before, start) = (counter(), counts(), Instant::now());
+        thread::sleep(WINDOW);
+        let (after, taken) = (counts(), millis(start.elapsed()));
+        let counted = counter() - counted;
+        for stream in pairs.iter().flat_map(|(sender, receiver)| [sender, receiver]) {
+            _ = stream.shutdown(Shutdown::Both);
+        }
+        let pace = |(after, before): (&u64, u64)| taken * 1e6 / (after - before).max(1) as f64;
+        (after.iter().zip(before).map(pace).collect(), counted)
+    })
+}
+
+pub fn limit(node: &Node, port: &str) {
     node.shell(&format!("tc qdisc add dev {port} root tbf rate {RATE} burst 16kb latency 10ms"));
 }
 
@@ -86,31 +115,9 @@ impl Course {
         self.near.expect_converged();
         self.near.expect_route("10.2.0.0/24", &["up1", "up2", "up3", "up4"]);
         let pairs = self.connect(seed);
-        let received = [const { AtomicU64::new(0) }; FLOWS];
-        let counts = || received.each_ref().map(|it| it.load(Ordering::Relaxed));
         let changes = || self.near.status().adaptive.map_or(0, |it| it.weight_changes);
-        thread::scope(|scope| {
-            for ((sender, receiver), count) in pairs.iter().zip(&received) {
-                let (mut sender, mut receiver) = (sender, receiver);
-                scope.spawn(move || while sender.write_all(&[0; 1 << 16]).is_ok() {});
-                scope.spawn(move || {
-                    let mut buffer = [0; 1 << 16];
-                    while let Ok(bytes @ 1..) = receiver.read(&mut buffer) {
-                        count.fetch_add(bytes as u64, Ordering::Relaxed);
-                    }
-                });
-            }
-            thread::sleep(WARM_UP);
-            let (changes_before, before, start) = (changes(), counts(), Instant::now());
-            thread::sleep(WINDOW);
-            let (after, taken) = (counts(), millis(start.elapsed()));
-            let weight_changes = changes() - changes_before;
-            for stream in pairs.iter().flat_map(|(sender, receiver)| [sender, receiver]) {
-                _ = stream.shutdown(Shutdown::Both);
-            }
-            let pace = |flow: usize| taken * 1e6 / (after[flow] - before[flow]).max(1) as f64;
-            Run { paces: (0..FLOWS).map(pace).collect(), weight_changes }
-        })
+        let (paces, weight_changes) = race(&pairs, changes);
+        Run { paces, weight_changes }
     }
 
     /// Under one seed the flows have the same ports, and so hashes, however they are steered.

@@ -57,6 +57,8 @@ pub struct Failure {
     pub origins: u32,
     /// Meanwhile a host on the sending leaf flaps other prefixes as fast as that leaf takes them.
     pub churn: bool,
+    /// With `Some`, only the leaves run the daemon, and FRR is above them. These are the relays.
+    pub under_frr: Option<&'static [&'static str]>,
 }
 
 impl Failure {
@@ -66,6 +68,7 @@ impl Failure {
         prefixes: 1000,
         origins: 1,
         churn: false,
+        under_frr: None,
     };
     pub const LARGE: Failure = Failure { prefixes: 20_000, ..Failure::SMALL };
 
@@ -130,6 +133,7 @@ impl Failure {
     fn stage(self, daemon: Daemon) -> (Stage, [NeighborPort; 2]) {
         let mut stage = self.cut.stage(daemon, self.flavor);
         stage.adjust_all(|router| (router.flaps, router.announces_id) = (true, true));
+        self.under_frr.into_iter().for_each(|relays| stage.put_frr_above_leaves(relays, SPINES));
         let ports =
             ["leaf8", "leaf1"].map(|leaf| stage.add_neighbor_port(leaf, "down1", Role::Downlink));
         let [near, _, outside] = self.nodes(&stage);

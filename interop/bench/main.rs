@@ -7,6 +7,7 @@ mod floor;
 mod fpm;
 mod overlay;
 mod plan;
+mod planned;
 mod probe;
 mod process;
 mod report;

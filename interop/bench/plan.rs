@@ -5,7 +5,7 @@ use support::{Daemon, Release};
 use crate::failure::{Cut, Failure};
 use crate::stage::{Flavor, Packing};
 use crate::table::Table;
-use crate::{elephants, fabric, fpm, overlay, wide};
+use crate::{elephants, fabric, fpm, overlay, planned, wide};
 
 /// One figure. For all of them, less is better.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -106,6 +106,8 @@ pub fn works() -> Vec<Work> {
     works.extend(steering());
     works.extend(chips());
     works.extend(overlays());
+    works.extend(relays());
+    works.extend(planned_paths());
     works
 }
 
@@ -306,4 +308,55 @@ fn overlays() -> [Work; 3] {
         fresh("tenants", Field::Beside(Daemon::FRR10), load, overlay::tenants),
         fresh("tenants-cut", Field::OursAlone, cut, |_| overlay::far_failure()),
     ]
+}
+
+/// Each first figure is to be so many times less than the second.
+pub const GAINS: [(&str, &str, f64); 3] = [
+    ("relay", "relay-none", 5.0),
+    ("relay-tiers", "relay-tiers-none", 5.0),
+    ("planned-intact", "planned-even", 2.5),
+];
+
+fn relays() -> Vec<Work> {
+    let mut works = Vec::new();
+    for (name, tiers, cut) in
+        [("relay", "two", Cut::TwoTiers), ("relay-tiers", "three", Cut::LeafUplink)]
+    {
+        for (suffix, how, relays) in
+            [("-none", "no relay", &[][..]), ("", "2 relays", &["leaf2", "leaf6"])]
+        {
+            let title =
+                format!("Far failure under FRR 10, {tiers} tiers, 20,000 prefixes, {how}: loss");
+            let kind = Failure { cut, origins: 200, under_frr: Some(relays), ..Failure::LARGE };
+            works.push(failure(
+                Field::OursAlone,
+                measure(&format!("{name}{suffix}"), &title, "ms"),
+                kind,
+            ));
+        }
+    }
+    works
+}
+
+fn planned_paths() -> [Work; 2] {
+    let slowest = [("even", "ECMP"), ("intact", "planned"), ("cut", "planned round a dead link")]
+        .map(|(id, how)| {
+            measure(
+                &format!("planned-{id}"),
+                &format!("A ring of 16 flows, {how}: the slowest"),
+                "ms a MB",
+            )
+        });
+    let time = [
+        measure("planner", "16,384 flows in three tiers: from the intent to the plan", "ms"),
+        measure("planner-cut", "The same, planned again round 64 dead links", "ms"),
+    ];
+    let flows = Work {
+        name: "planned".into(),
+        field: Field::OursAlone,
+        repeats_cheaply: false,
+        measures: slowest.into(),
+        run: Box::new(|_, _| planned::flows()),
+    };
+    [flows, fresh("planner", Field::OursAlone, time, |_| planned::large())]
 }

@@ -44,6 +44,13 @@ pub fn tables(results: &Results) -> String {
             "\nThe slowest elephant is {pinned:.1} times as fast pinned, and {adaptive:.1} times with adaptive weights. The goal is {STEERING_GOAL}."
         );
     }
+    for (row, gain, goal) in results.gains() {
+        _ = writeln!(
+            text,
+            "\n{gain:.1} times less than without, and the goal is {goal}: {}.",
+            row.measure.title
+        );
+    }
     let lost = results.rows.iter().filter(|row| row.ratio().is_some_and(|ratio| ratio < 1.0));
     for row in lost {
         _ = writeln!(text, "\nA peer wins: {}.", row.measure.title);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::plan::{BARE_WRITER, BY_ORIGINS, Measure};
+use crate::plan::{BARE_WRITER, BY_ORIGINS, GAINS, Measure};
 
 pub const OURS: &str = "fabricbgpd";
 /// Another build of it, which is compared with ours but is no peer.
@@ -104,6 +104,14 @@ impl Results {
         Some([gain("elephants-pinned")?, gain("elephants-adaptive")?])
     }
 
+    /// Of [`GAINS`], those that were measured: the row, its gain and its goal.
+    pub fn gains(&self) -> impl Iterator<Item = (&Row, f64, f64)> {
+        GAINS.into_iter().filter_map(|(id, twin, goal)| {
+            let row = self.rows.iter().find(|row| row.measure.id == id)?;
+            Some((row, self.ours(twin)? / self.ours(id)?, goal))
+        })
+    }
+
     pub fn meets_goals(&self) -> bool {
         let unjudged = |row: &Row| row.measure.goal.is_some() && row.ratio().is_none();
         let has_peers = self.daemons.iter().any(|it| it.name != OURS && it.name != BASELINE);
@@ -111,6 +119,7 @@ impl Results {
             && self.over_bare_writer().is_none_or(|ratio| ratio <= BARE_WRITER_GOAL)
             && self.spread_by_origins().is_none_or(|ratio| ratio <= ORIGINS_GOAL)
             && self.steering_gains().into_iter().flatten().all(|gain| gain >= STEERING_GOAL)
+            && self.gains().all(|(_, gain, goal)| gain >= goal)
             && !self.failures.iter().any(|failure| failure.starts_with(OURS))
     }
 }

@@ -22,6 +22,10 @@ pub struct Router {
     pub announces_id: bool,
     pub networks: Vec<IpNet>,
     pub sessions: Vec<Session>,
+    /// In place of the daemon that is being measured.
+    pub daemon: Option<Daemon>,
+    /// The end of its config, if it is ours. It begins in the list of neighbors.
+    pub more: Vec<String>,
 }
 
 /// Scripted neighbors have ASNs from this range, and routers from above it.
@@ -43,8 +47,18 @@ impl Session {
 
 impl Router {
     pub fn new(asn: u32, family: Family) -> Router {
-        let (flaps, announces_id, networks, sessions) = Default::default();
-        Router { asn, family, hold: LONG_HOLD, flaps, announces_id, networks, sessions }
+        let (flaps, announces_id, networks, sessions, daemon, more) = Default::default();
+        Router {
+            asn,
+            family,
+            hold: LONG_HOLD,
+            flaps,
+            announces_id,
+            networks,
+            sessions,
+            daemon,
+            more,
+        }
     }
 
     pub fn config(&self, daemon: Daemon) -> String {
@@ -56,7 +70,7 @@ impl Router {
         lines.join("\n") + "\n"
     }
 
-    fn id(&self) -> Ipv4Addr {
+    pub fn id(&self) -> Ipv4Addr {
         Ipv4Addr::from(0x0a00_0000 + self.asn)
     }
 
@@ -93,6 +107,7 @@ impl Router {
             let port = if session.is_link_local() { &format!("interface: {port}, ") } else { "" };
             format!("  - {{{port}address: \"{remote}\", remote_asn: {remote_asn}, role: {role}}}")
         }));
+        lines.extend(self.more.iter().cloned());
         lines
     }
 

@@ -159,10 +159,42 @@ impl Stage {
         NeighborPort { outside, dial: format!("{}{scope}", ends[0]), asn, family }
     }
 
+    /// Has all but the leaves run FRR 10, with these leaves as relays. A pod has `planes` spines.
+    pub fn put_frr_above_leaves(&mut self, relays: &[&str], planes: u32) {
+        let ids =
+            BTreeMap::from_iter(self.routers.iter().map(|(name, it)| (name.clone(), it.id())));
+        let of_leaves = || ids.iter().filter(|(name, _)| name.starts_with("leaf"));
+        for (name, router) in &mut self.routers {
+            if !name.starts_with("leaf") {
+                router.daemon = Some(Daemon::FRR10);
+                continue;
+            } else if relays.is_empty() {
+                continue;
+            }
+            self.net.node(name).add_address("lo", format!("{}/32", router.id()));
+            let is_relay = |name: &str| relays.contains(&name);
+            for (far, id) in
+                of_leaves().filter(|(far, _)| *far != name && (is_relay(far) || is_relay(name)))
+            {
+                let role = if is_relay(far) { Role::Reflector } else { Role::Client };
+                router
+                    .more
+                    .push(format!("  - {{address: {id}, role: {role}, families: link-state}}"));
+            }
+            router.more.extend([format!("relay: {}", is_relay(name)), "far_links:".into()]);
+            for (spine, id) in &ids {
+                if let Some(number) = spine.strip_prefix("spine").map(support::parse::<u32>) {
+                    router.more.push(format!("  {id}: up{}", (number - 1) % planes + 1));
+                }
+            }
+        }
+    }
+
     /// Writes the configs. [`Net::start`] then starts the daemons.
     pub fn configure(&self) {
         for (name, router) in &self.routers {
-            must(self.net.node(name).configure(self.daemon, &router.config(self.daemon)));
+            let daemon = router.daemon.unwrap_or(self.daemon);
+            must(self.net.node(name).configure(daemon, &router.config(daemon)));
         }
     }
 

@@ -44,6 +44,9 @@ pub fn diff(old: &Config, new: &Config) -> Vec<Change> {
     for (address, pair) in pairs(collectors(old), collectors(new)) {
         note(format!("collector {address}"), pair.describe(|_, _| "changed".into()), false);
     }
+    if old.far_links != new.far_links {
+        note("far_links".into(), "changed".into(), false);
+    }
     let pins = |config: &Config| (0..).zip(config.steering.pins.clone()).collect();
     for (entry, pair) in pairs::<usize, _>(pins(old), pins(new)) {
         note(format!("pins entry {entry}"), pair.describe(|_, _| "changed".into()), false);
@@ -173,6 +176,8 @@ fn node_settings(config: &Config) -> Settings {
         bmp: _,
         vrfs: _,
         management_vrf,
+        relay,
+        far_links: _,
         networks: _,
         aggregates: _,
         neighbors: _,
@@ -225,6 +230,7 @@ fn node_settings(config: &Config) -> Settings {
         ("announce.kernel", optional(from_table)),
         ("announce.hosts", optional(hosts.as_ref().map(from_ports))),
         ("management_vrf", optional(management_vrf.as_ref())),
+        ("relay", relay.to_string()),
         ("metrics.listen", optional(*metrics)),
         ("log.format", word(log.format)),
         ("log.level", word(log.level)),
@@ -289,6 +295,7 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         passive,
         families,
         evpn,
+        link_state,
         vrf,
         timers: Timers { keepalive, hold, connect_retry, send_hold },
         bfd,
@@ -342,7 +349,13 @@ fn neighbor_settings(neighbor: &Neighbor) -> Settings {
         ("VRF", optional(vrf.as_ref())),
         (
             "families",
-            list(families.iter().map(|it| it.to_string()).chain(evpn.then(|| "evpn".into()))),
+            list(
+                families
+                    .iter()
+                    .map(|it| it.to_string())
+                    .chain(evpn.then(|| "evpn".into()))
+                    .chain(link_state.then(|| "link-state".into())),
+            ),
         ),
         ("keepalive", time(*keepalive)),
         ("hold", time(*hold)),

@@ -131,6 +131,11 @@ pub struct File {
     pub vrfs: BTreeMap<String, At<Vrf>>,
     /// The VRF device in which to serve metrics and to dial BMP collectors. Default: none.
     pub management_vrf: Option<Name>,
+    /// Pass the notices of dead links that neighbors send on to the others. Default: false.
+    pub relay: Option<bool>,
+    /// For a spine's router id, our ports that no longer lead to a leaf which has lost that spine.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub far_links: BTreeMap<String, At<List<Text<String>>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -139,6 +144,8 @@ pub enum SessionFamily {
     Ipv4,
     Ipv6,
     Evpn,
+    #[serde(rename = "link-state", alias = "link_state")]
+    LinkState,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -515,7 +522,7 @@ pub struct Neighbor {
     pub add_path: Option<At<bool>>,
     /// Never dial; wait to be dialled. Default: false.
     pub passive: Option<bool>,
-    /// Any of ipv4, ipv6 and evpn. Default: ipv4 and ipv6.
+    /// Any of ipv4, ipv6, evpn and link-state. Default: ipv4 and ipv6.
     pub families: Option<At<List<Word<SessionFamily>>>>,
     pub timers: Timers,
     /// true gives 3 x 100ms. Default: the node's, but false for a multihop neighbor.

@@ -82,6 +82,8 @@ fn check_reach(neighbor: &Neighbor) -> Result<(), String> {
         Err("ttl_security needs to know how far away it may be: write `multihop: {hops: 4}`".into())
     } else if neighbor.add_path && !role.is_overlay() {
         Err(format!("add_path is for a `reflector` or a `client`, and {peer} is {role}"))
+    } else if neighbor.link_state && !role.is_overlay() {
+        Err(format!("link-state is for a `reflector` or a `client`, and {peer} is {role}"))
     } else if neighbor.default_originate.is_some() && role.is_overlay() {
         Err(format!("a {role} takes no default_originate: put the default route in `networks`"))
     } else {
@@ -240,6 +242,7 @@ impl<'a> Layers<'a> {
             vrf: self.vrf.map(String::from),
             families,
             evpn,
+            link_state: self.has_link_state(),
             transit,
             multihop,
             add_path: self.first(|it| it.add_path).map_or(default.add_path, |at| at.value),
@@ -344,11 +347,21 @@ impl<'a> Layers<'a> {
         let own = self.first(|it| it.families.as_ref());
         let Some(at) = own.or(self.file.families.as_ref()) else { return Ok(None) };
         let has = |family| at.0.contains(&Word(family));
+        if own.is_none() && has(SessionFamily::LinkState) {
+            return Err(at.problem("link-state is for the sessions with a relay: put it in the `families` of those neighbors"));
+        }
         let unicast = [SessionFamily::Ipv4, SessionFamily::Ipv6].map(has);
         match (unicast, has(SessionFamily::Evpn) && (own.is_some() || is_fabric_switch)) {
-            ([false, false], false) => Err(at.problem("families needs ipv4, ipv6 or both")),
+            ([false, false], false) if !self.has_link_state() => {
+                Err(at.problem("families needs ipv4, ipv6 or both"))
+            }
             (unicast, evpn) => Ok(Some((PerFamily(unicast), evpn))),
         }
+    }
+
+    fn has_link_state(&self) -> bool {
+        self.first(|it| it.families.as_ref())
+            .is_some_and(|at| at.0.contains(&Word(SessionFamily::LinkState)))
     }
 
     fn timers(&self) -> Checked<Timers> {

@@ -62,6 +62,8 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
         aggregates: aggregates(&file.aggregates)?,
         vrfs: super::vrfs::resolve(file, &policies)?,
         management_vrf: super::vrfs::management_vrf(file)?,
+        relay: file.relay.unwrap_or(false),
+        far_links: super::far_links::resolve(file)?,
         metrics: file.metrics.as_ref().map(|metrics| metrics.listen.0),
         bmp: collectors(&file.bmp)?,
         log: Log { format: file.log.format.0, level: file.log.level.0 },

@@ -24,6 +24,7 @@ pub mod nexthop;
 
 pub mod evpn;
 pub mod fib;
+pub mod relay;
 pub mod rib;
 
 pub mod fpm;

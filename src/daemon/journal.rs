@@ -26,6 +26,7 @@ impl Journal {
             Topic::Quarantine => "quarantine",
             Topic::Steering => "steering",
             Topic::Bmp => "bmp",
+            Topic::Relay => "relay",
         };
         self.record(topic, note.warning, note.subject, note.text);
     }

@@ -4,7 +4,7 @@ use fabric_core::api::Explanation;
 use fabric_gen::output::Renderer;
 use support::*;
 
-use crate::site::{SMALL, Site};
+use support::site::{SMALL, Site};
 
 const THREE_TIERS: &str = r#"
 name: t

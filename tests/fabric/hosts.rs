@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use support::*;
 
-use crate::site::{SMALL, Site};
+use support::site::{SMALL, Site};
 
 /// An example with its counts cut down, and with BFD that a busy machine can keep up.
 fn small(example: &str, counts: &[(&str, &str)]) -> String {

@@ -6,7 +6,7 @@ use fabric_core::api::{Bfd, Explanation, State};
 use fabric_core::types::Role;
 use support::*;
 
-use crate::site::Site;
+use support::site::Site;
 
 const ANYCAST: [&str; 2] = ["192.0.2.1/32", "2001:db8::1/128"];
 

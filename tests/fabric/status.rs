@@ -10,7 +10,7 @@ use std::time::Instant;
 use support::*;
 
 use crate::chaos::setting;
-use crate::site::{SMALL, Site};
+use support::site::{SMALL, Site};
 
 struct Fault {
     /// What the line for it has.

@@ -9,7 +9,7 @@ use fabric_core::api::{EvpnRoute, State, Vrf};
 use fabric_core::wire::Message;
 use support::*;
 
-use crate::site::Site;
+use support::site::Site;
 
 /// Both tenants have these subnets, on a port each of both leaves.
 const TWINS: &str = "name: t

@@ -9,7 +9,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, socko
 use serde_json::Value;
 use support::*;
 
-use crate::site::Site;
+use support::site::Site;
 
 /// The port on which a real packet of the flow arrives.
 fn arrival(from: &Node, to: &Node, [source, destination]: [IpAddr; 2], source_port: u16) -> String {

@@ -13,6 +13,7 @@ mod net;
 mod node;
 mod peer;
 mod redis;
+pub mod site;
 
 use std::fmt::Debug;
 use std::io::Write;

@@ -90,6 +90,9 @@ impl<'a> Execution<'a> {
                 }
                 Stage::Batch(batch) => self.take_turns(batch, Direction::Forward)?,
             }
+            if self.plan.is_only_pins {
+                continue;
+            }
             let findings = self.check(index + 1 == self.plan.stages.len());
             let findings = Vec::from_iter(findings.iter().map(Finding::to_string));
             ensure!(

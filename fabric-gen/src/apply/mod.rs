@@ -5,6 +5,7 @@
 //! the way, every node that it has changed goes back to its old config by itself.
 
 mod execution;
+mod follow;
 mod keys;
 mod remote;
 mod safety;
@@ -52,6 +53,13 @@ pub struct Args {
     /// keeps its traffic
     #[arg(long)]
     force: bool,
+    /// Keep the planned paths in step with the fabric's links and with the files of flows, and change
+    /// nothing else, until interrupted
+    #[arg(long, conflicts_with_all = ["dry_run", "force", "min_capacity"])]
+    follow: bool,
+    /// With --follow, the time between two looks
+    #[arg(long, value_name = "TIME", default_value = "1s", requires = "follow", value_parser = humantime::parse_duration)]
+    interval: Duration,
 }
 
 fn parse_percent(text: &str) -> Result<f64, String> {
@@ -62,13 +70,20 @@ fn parse_percent(text: &str) -> Result<f64, String> {
 const SHORTEST_CONFIRMATION: Duration = Duration::from_secs(10);
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let fabric = crate::load::load_and_warn(&args.intent)?;
+    let mut fabric = crate::load::load_and_warn(&args.intent)?;
     let sonic = fabric.nodes.iter().find(|node| node.platform == Platform::Sonic);
     if let Some(node) = sonic.filter(|_| !args.access.is_lab()) {
         bail!(
             "{} runs SONiC, whose ports and config only SONiC may change: load what `build` writes",
             node.name
         );
+    }
+    if args.follow {
+        return follow::run(&args, &fabric);
+    }
+    if fabric.has_planned_paths() {
+        fabric.planned_paths = follow::look(&args, &fabric)?.0.paths;
+        say(&fabric.planned_paths);
     }
     let live = Live::new(&fabric, &args.intent, &args.access)?;
     let lab_dir = args.access.is_lab().then(|| lab::dir_of(&fabric)).transpose()?;
@@ -140,7 +155,7 @@ impl Apply<'_> {
         if let Some(least) = args.min_capacity {
             actual.check_capacity(before, least)?;
         }
-        if plan.stages.is_empty() {
+        if plan.stages.is_empty() || plan.is_only_pins {
             return Ok(plan);
         }
         refuse("these ports do not exist", absent_ports)?;
@@ -274,7 +289,7 @@ impl Apply<'_> {
 
     fn carry_out(&self, plan: &Plan, mut before: Survey) -> Result<()> {
         let (args, live) = (self.args, self.live);
-        if self.lab_dir.is_some() {
+        if self.lab_dir.is_some() && !plan.is_only_pins {
             let asked = HashSet::<Machine>::from_iter(
                 live.wanted
                     .keys()
@@ -285,8 +300,8 @@ impl Apply<'_> {
             before = live.survey_some(live.fabric, |machine| asked.contains(&machine));
         }
         let actual = Actual::new(live.fabric, &before, |_| false);
-        let confirm_within =
-            args.confirm_within.unwrap_or(args.wait.saturating_mul(3).max(SHORTEST_CONFIRMATION));
+        let checks = if plan.is_only_pins { Duration::ZERO } else { args.wait.saturating_mul(3) };
+        let confirm_within = args.confirm_within.unwrap_or(checks.max(SHORTEST_CONFIRMATION));
         let patience = Patience { wait: args.wait, confirm_within, force: args.force };
         let no_change = MachinePlan::default();
         let mut execution = Execution::new(live, (plan, &no_change), &before, &actual, patience);
@@ -301,6 +316,9 @@ impl Apply<'_> {
         execution.finish().context(
             "the configs are confirmed, but some ports or boot files are not done: apply again",
         )?;
+        if plan.is_only_pins {
+            return Ok(());
+        }
         self.tell_lab(Request::Prune)?;
         self.check_set_up(plan)
     }

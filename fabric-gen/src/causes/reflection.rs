@@ -1,4 +1,4 @@
-//! Sessions between reflectors and clients that are down: one cause for each reflector.
+//! Sessions with reflectors and relays that are down: one cause for each of those.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,10 @@ use crate::wording::some_of;
 /// Those of a node that is down go to its cause, which is among `causes`.
 pub(super) fn add(fabric: &Fabric, causes: &mut Vec<Cause>, unclaimed: &mut Unclaimed) {
     let name = |id: NodeId| fabric.nodes[id].name.as_str();
-    for (&reflector, clients) in &fabric.reflection.clients {
+    let reflectors = fabric.reflection.clients.iter().map(|it| ("reflector", it));
+    for (part, (&reflector, clients)) in
+        reflectors.chain(fabric.reflection.relays.iter().map(|it| ("relay", it)))
+    {
         let (mut unserved, mut findings) = (BTreeSet::new(), Vec::new());
         for &client in clients {
             let mut take = |at, with| {
@@ -39,7 +42,7 @@ pub(super) fn add(fabric: &Fabric, causes: &mut Vec<Cause>, unclaimed: &mut Uncl
             let clients = some_of(&Vec::from_iter(unserved.into_iter().map(name)), 3);
             let why = first.message.split_once(": ").map_or("", |(_, why)| why);
             let text =
-                format!("the reflector {} has no session with {clients} ({why})", name(reflector));
+                format!("the {part} {} has no session with {clients} ({why})", name(reflector));
             causes.push(Cause {
                 findings,
                 node_ids: vec![reflector],

@@ -172,6 +172,8 @@ with_layer! {
         pub links_carry_all: Option<At<bool>>,
         /// The reflectors send a path for each next hop. Turning it off halves their bytes, and leaves a prefix with one way in.
         pub add_path: Option<At<bool>>,
+        /// The switches that tell every leaf of a dead link, ahead of slow spines.
+        pub relays: Option<At<List<Text<Name>>>>,
         /// Weigh paths by their bandwidth.
         pub weighted_ecmp: Option<At<bool>>,
         /// Count each Gbit/s as one Mbit/s, which FRR needs. The default is true if a switch runs FRR.
@@ -182,8 +184,8 @@ with_layer! {
         pub adaptive_weights: Option<At<bool>>,
         /// A switch with less than this for a prefix is a last resort. `true` is 50 percent.
         pub capacity_floor: Option<At<ShortOr<bool, CapacityFloor>>>,
-        /// Give each pair of hosts one path, by `destination` or by `source-destination`.
-        pub pinned_paths: Option<At<Word<Scheme>>>,
+        /// Give each pair of hosts one path, by `destination` or by `source-destination`, or plan the paths of known flows.
+        pub pinned_paths: Option<At<ShortOr<Word<Scheme>, PlannedPaths>>>,
         #[serde(default)]
         pub pools: Pools,
         #[serde(default)]
@@ -449,4 +451,14 @@ pub struct Metrics {
 pub struct Breakout {
     pub down: Option<Count>,
     pub up: Option<Count>,
+}
+
+/// Each key takes files, or folders of them, relative to the intent.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PlannedPaths {
+    /// Tables with a line `from,to` for each flow. Each file is one job.
+    pub flows: Option<At<List<Text<PathBuf>>>>,
+    /// Files with a line for each job, which names its hosts in ring order.
+    pub jobs: Option<At<List<Text<PathBuf>>>>,
 }

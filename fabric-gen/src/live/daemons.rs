@@ -134,9 +134,17 @@ pub fn questions(daemon: Daemon, wanted: &str, patience: Duration) -> Vec<(&'sta
     questions.iter().map(|&(name, command)| (name, command.to_owned())).collect()
 }
 
-pub fn read(node: &Node, answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> {
+pub fn read(
+    fabric: &Fabric,
+    node: &Node,
+    answers: &Answers,
+    wanted: &str,
+    parse: Parse,
+) -> Result<Speaker> {
     let mut speaker = match node.daemon {
-        Daemon::Fabricbgpd => return fabricbgpd(answers, wanted, parse),
+        Daemon::Fabricbgpd => {
+            return fabricbgpd(answers, wanted, parse, fabric.has_planned_paths());
+        }
         Daemon::Frr => frr(answers, wanted)?,
         Daemon::Bird => bird(answers, wanted)?,
     };
@@ -175,17 +183,28 @@ fn describe(changes: &[api::Change]) -> String {
     some_of(&Vec::from_iter(changes.iter().map(|it| format!("{} {}", it.subject, it.change))), 4)
 }
 
-fn fabricbgpd(answers: &Answers, wanted: &str, parse: Parse) -> Result<Speaker> {
+pub fn is_of_pins(change: &api::Change) -> bool {
+    change.subject.starts_with("pins entry")
+}
+
+/// The pins of planned paths are no drift here, since it takes the whole fabric to judge them.
+fn fabricbgpd(
+    answers: &Answers,
+    wanted: &str,
+    parse: Parse,
+    has_planned_paths: bool,
+) -> Result<Speaker> {
     const DIFFERS: &str = "its running config is not the one that the intent gives";
     let status: api::Status = answers.json("status")?;
     let config = running_config(answers, &status.config_digest, wanted, parse)?;
     let mut drift = Vec::from_iter(match &config {
         RunningConfig::AsWanted => None,
         RunningConfig::Unknown => Some(DIFFERS.to_owned()),
-        RunningConfig::Other(both) => Some(match &config::diff(&both[0], &both[1])[..] {
-            [] => format!("{DIFFERS}, but only in its text"),
-            changes => format!("{DIFFERS}, which would bring: {}", describe(changes)),
-        }),
+        RunningConfig::Other(both) => match &config::diff(&both[0], &both[1])[..] {
+            [] => Some(format!("{DIFFERS}, but only in its text")),
+            changes if has_planned_paths && changes.iter().all(is_of_pins) => None,
+            changes => Some(format!("{DIFFERS}, which would bring: {}", describe(changes))),
+        },
     });
     let (file, mut new_keys) = (&status.config_file, BTreeSet::new());
     match answers.json::<api::Reload>("file") {

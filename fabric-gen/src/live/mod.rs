@@ -9,6 +9,7 @@ mod expected;
 mod finding;
 mod installed;
 mod judge;
+mod planned;
 mod port_state;
 mod survey;
 mod sysctls;
@@ -29,10 +30,11 @@ use crate::output::Renderer;
 use crate::setup::Setup;
 use crate::{lab, parallel};
 pub use answers::Answers;
-pub use daemons::{RunningConfig, Session, Speaker, configured_ports};
+pub use daemons::{RunningConfig, Session, Speaker, configured_ports, is_of_pins};
 pub use expected::Expected;
 pub use finding::{Finding, Kind};
 use judge::{Judge, Seen};
+pub use planned::Replanned;
 pub use port_state::PortState;
 pub use survey::Observation;
 use survey::{Surveyor, Wanted};
@@ -41,7 +43,7 @@ pub use via::{Via, writing};
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// How to reach the nodes.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Access {
     /// The command that runs another on a node, such as 'ssh {node} sudo', 'ssh {address} sudo' for
     /// its management address, or 'docker exec clab-NAME-{node}' [default: the lab]
@@ -59,6 +61,10 @@ pub struct Access {
 }
 
 impl Access {
+    pub fn without_hosts(&self) -> Access {
+        Access { hosts: Some(HostChoice::None), ..self.clone() }
+    }
+
     pub fn is_lab(&self) -> bool {
         self.via.is_none()
     }
@@ -79,6 +85,8 @@ pub struct Survey {
     seen: Seen,
     /// Sorted.
     pub findings: Vec<Finding>,
+    /// `None` without planned paths.
+    pub replanned: Option<Replanned>,
 }
 
 impl Survey {
@@ -188,8 +196,11 @@ impl<'a> Live<'a> {
         let judge = Judge::new(fabric, &seen);
         findings.extend(machines.iter().flat_map(|&machine| judge.machine(machine)));
         tenants::drop_effects_of_faults(&mut findings);
-        findings.sort_by_key(|finding| finding.kind);
-        Survey { seen, findings }
+        let mut survey = Survey { seen, findings, replanned: None };
+        survey.replanned = fabric.has_planned_paths().then(|| Replanned::new(fabric, &survey));
+        survey.findings.extend(survey.replanned.iter().flat_map(|it| it.findings(fabric)));
+        survey.findings.sort_by_key(|finding| finding.kind);
+        survey
     }
 }
 

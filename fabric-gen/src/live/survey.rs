@@ -101,7 +101,7 @@ impl Surveyor<'_> {
         if let Machine::Node(id) = machine {
             let node = &fabric.nodes[id];
             let parse = |text: &str| self.renderer.parse_config(id, text);
-            let speaker = daemons::read(node, &answers, &wanted.config, &parse);
+            let speaker = daemons::read(fabric, node, &answers, &wanted.config, &parse);
             let known = speaker.as_ref().ok();
             let ports = known.map(|it| daemons::configured_ports(fabric, id, &it.sessions));
             let configs = known.and_then(|it| it.running.as_ref()?.config.both());

@@ -4,6 +4,7 @@
 //! none of them looks at the intent.
 
 mod node;
+mod planned;
 mod reflection;
 mod server;
 mod stand_in;
@@ -25,6 +26,7 @@ pub use node::{
     Daemon, DialIn, Far, Node, Place, Platform, Port, Role, Settings, State, TenantPort, Tier,
     Timers,
 };
+pub use planned::{Exits, PlannedFlow, PlannedPaths};
 pub use reflection::{LOOPBACKS_POLICY, OverlayRole, OverlaySession, Reflection};
 pub use server::{HostRoutes, Nic, Server};
 pub use steering::{CapacityFloor, Scheme, Steering};
@@ -45,6 +47,8 @@ pub struct Fabric {
     /// Whether the spines of a pod, and the super-spines of a plane, share an ASN (RFC 7938).
     pub shared_asns: bool,
     pub steering: Steering,
+    /// They count only if [`Fabric::has_planned_paths`].
+    pub planned_paths: PlannedPaths,
     pub reflection: Reflection,
     /// Whether links are weighed at a thousandth of their speed. FRR garbles more than 34 Gbit/s.
     pub scaled_weights: bool,
@@ -183,6 +187,10 @@ impl Fabric {
     /// Whether it is made of tiers, and not of switches listed one by one.
     pub fn is_clos(&self) -> bool {
         !self.room.is_empty()
+    }
+
+    pub fn has_planned_paths(&self) -> bool {
+        self.steering.pinned_paths == Some(Scheme::Planned)
     }
 
     pub fn switches(&self) -> impl Iterator<Item = &Node> {

@@ -28,4 +28,7 @@ impl CapacityFloor {
 pub enum Scheme {
     Destination,
     SourceDestination,
+    /// The flows that the intent lists.
+    #[serde(skip_deserializing)]
+    Planned,
 }

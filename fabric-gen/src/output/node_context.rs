@@ -269,9 +269,13 @@ fn pins(fabric: &Fabric, id: NodeId) -> Vec<pins::Entry> {
             );
         }
     }
-    pins::Plan::new(fabric, node.place.plane, scheme).entries(id, |port, prefix| {
+    let neighbor = |port: usize, prefix: &IpNet| {
         names.get(&(node.ports[port].name.as_str(), Family::of(prefix))).cloned()
-    })
+    };
+    match scheme {
+        model::Scheme::Planned => pins::planned_entries(fabric, id, neighbor),
+        _ => pins::Plan::new(fabric, node.place.plane, scheme).entries(id, neighbor),
+    }
 }
 
 impl<'a> Node<'a> {

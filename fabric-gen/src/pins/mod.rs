@@ -45,6 +45,24 @@ pub struct Entry {
     via: BTreeMap<String, Vec<IpNet>>,
 }
 
+/// The `pins` of one switch under planned paths. `neighbor` is as for [`Plan::entries`].
+pub fn planned_entries(
+    fabric: &Fabric,
+    switch: NodeId,
+    neighbor: impl Fn(usize, &IpNet) -> Option<String>,
+) -> Vec<Entry> {
+    let mut via: BTreeMap<String, Vec<IpNet>> = BTreeMap::new();
+    for (to, port) in fabric.planned_paths.exits_of(switch) {
+        for address in fabric.nic_at(to).into_iter().flat_map(|(_, nic)| &nic.addresses) {
+            let host = IpNet::from(address.addr());
+            if let Some(name) = neighbor(port, &host) {
+                via.entry(name).or_default().push(host);
+            }
+        }
+    }
+    Vec::from_iter((!via.is_empty()).then_some(Entry { from: Vec::new(), via }))
+}
+
 /// The fabric has to have plain hosts to plan for, and not too many.
 pub fn check_hosts(fabric: &Fabric) -> Result<(), String> {
     let mut by_plane = HashMap::new();
@@ -116,7 +134,7 @@ impl<'a> Plan<'a> {
 
     fn class(&self, source: &Host) -> Class {
         match self.scheme {
-            Scheme::Destination => [0; 2],
+            Scheme::Destination | Scheme::Planned => [0; 2],
             Scheme::SourceDestination => [0, 1].map(|level| self.group(source, level)),
         }
     }

@@ -15,6 +15,7 @@ mod naming;
 mod overrides;
 mod pools;
 mod reflection;
+mod relays;
 mod room;
 mod settings;
 mod shape;
@@ -66,6 +67,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     planner.fabric.warnings.extend(planner.overrides.warnings());
     planner.add_steering()?;
     reflection::plan(&mut planner.fabric, intent, planner.pools.whole_loopbacks())?;
+    relays::plan(&mut planner.fabric, intent)?;
     tenants::plan(&mut planner.fabric, intent)?;
     planner.check()?;
     planner.fabric.warnings.extend(warnings::of(&planner.fabric));

@@ -33,11 +33,12 @@ pub(super) fn plan(
     if let Some(cause) = obstacle(fabric) {
         return Err(written.problem(cause));
     }
-    let has_detours = !fabric.shared_asns
-        && fabric.switches().any(|it| it.tier == Tier::Leaf && it.sends_detours());
+
     for Text(Name(name)) in &written.0 {
-        if let Some(reflector) = find(fabric, name).map_err(|cause| written.problem(cause))? {
-            let clients = clients_of(fabric, reflector, has_detours);
+        if let Some(reflector) =
+            find(fabric, name, "reflector").map_err(|cause| written.problem(cause))?
+        {
+            let clients = clients_of(fabric, reflector);
             fabric.reflection.clients.insert(reflector, clients);
         }
     }
@@ -100,12 +101,12 @@ fn with_two_homes(fabric: &Fabric) -> Option<String> {
 }
 
 /// `None` for one that is absent.
-fn find(fabric: &Fabric, name: &String) -> Result<Option<NodeId>, String> {
+pub(super) fn find(fabric: &Fabric, name: &String, part: &str) -> Result<Option<NodeId>, String> {
     let cause = match fabric.find(name).filter(|&id| fabric.nodes[id].is_switch()) {
         None if fabric.absent.contains(name) => return Ok(None),
         Some(id) if fabric.nodes[id].daemon == Daemon::Fabricbgpd => return Ok(Some(id)),
         Some(id) => {
-            format!("{name} runs {}, and a reflector needs fabricbgpd", fabric.nodes[id].daemon)
+            format!("{name} runs {}, and a {part} needs fabricbgpd", fabric.nodes[id].daemon)
         }
         None => match closest(name, fabric.switches().map(|it| it.name.as_str())) {
             Some(meant) => format!("there is no switch {name}: did you mean {meant}?"),
@@ -116,7 +117,9 @@ fn find(fabric: &Fabric, name: &String) -> Result<Option<NodeId>, String> {
 }
 
 /// The switches that have a route to the reflector. Without detours, that goes up and then down.
-fn clients_of(fabric: &Fabric, reflector: NodeId, has_detours: bool) -> Vec<NodeId> {
+pub(super) fn clients_of(fabric: &Fabric, reflector: NodeId) -> Vec<NodeId> {
+    let has_detours = !fabric.shared_asns
+        && fabric.switches().any(|it| it.tier == Tier::Leaf && it.sends_detours());
     let (mut seen, mut next) = (BTreeSet::from([(reflector, false)]), vec![(reflector, false)]);
     while let Some((near, has_descended)) = next.pop() {
         for port in

@@ -3,8 +3,8 @@
 use fabricbgpd::yaml::{At, ShortOr};
 
 use super::{Checked, Planner};
-use crate::model::{CapacityFloor, Daemon, Steering};
-use crate::{intent, pins};
+use crate::model::{CapacityFloor, Daemon, Scheme, Steering};
+use crate::{intent, pins, planned};
 
 impl Planner<'_> {
     pub(super) fn add_steering(&mut self) -> Checked<()> {
@@ -18,7 +18,7 @@ impl Planner<'_> {
             ("resilient_hashing", resilient.map(|it| it.line)),
             ("adaptive_weights", adaptive.map(|it| it.line)),
             ("capacity_floor", floor.map(|it| it.line)),
-            ("pinned_paths", intent.pinned_paths.map(|it| it.line)),
+            ("pinned_paths", intent.pinned_paths.as_ref().map(|it| it.line)),
         ];
         for (key, line) in chosen.into_iter().filter_map(|(key, line)| Some((key, line?))) {
             let can = |daemon| {
@@ -40,15 +40,22 @@ impl Planner<'_> {
         if let Some(adaptive) = resilient.and(adaptive) {
             return Err(adaptive.problem("choose one of adaptive_weights and resilient_hashing"));
         }
-        if let Some(pinned) = intent.pinned_paths {
-            pins::check_hosts(&self.fabric).map_err(|need| pinned.problem(need))?;
-        }
+        let pinned_paths = intent.pinned_paths.as_ref().map(|pinned| {
+            let checked = match &pinned.value {
+                ShortOr::Short(scheme) => pins::check_hosts(&self.fabric).map(|()| scheme.0),
+                ShortOr::Full(intent::PlannedPaths { flows: None, jobs: None }) => {
+                    Err("name the `flows` or the `jobs` to plan".into())
+                }
+                ShortOr::Full(_) => planned::check(&self.fabric).map(|()| Scheme::Planned),
+            };
+            checked.map_err(|need| pinned.problem(need))
+        });
         self.fabric.steering = Steering {
             weighted_ecmp: weighted.is_some(),
             resilient_hashing: resilient.is_some(),
             adaptive_weights: adaptive.is_some(),
             capacity_floor: floor.map(|floor| floor.value),
-            pinned_paths: intent.pinned_paths.map(|scheme| scheme.0),
+            pinned_paths: pinned_paths.transpose()?,
         };
         Ok(())
     }

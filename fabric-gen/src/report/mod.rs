@@ -83,12 +83,14 @@ impl<'a> Report<'a> {
                 .then(|| meter.loss_above(Tier::Leaf, true))
                 .flatten(),
             lost_superspine: meter.loss_above(Tier::Spine, false),
-            contention: fabric.steering.pinned_paths.map(|_| {
-                [Scheme::Destination, Scheme::SourceDestination].map(|scheme| {
-                    let plans = planes.iter().map(|&plane| Plan::new(fabric, plane, scheme));
-                    plans.map(|plan| plan.worst_contention()).max().unwrap_or(1)
-                })
-            }),
+            contention: fabric.steering.pinned_paths.filter(|&it| it != Scheme::Planned).map(
+                |_| {
+                    [Scheme::Destination, Scheme::SourceDestination].map(|scheme| {
+                        let plans = planes.iter().map(|&plane| Plan::new(fabric, plane, scheme));
+                        plans.map(|plan| plan.worst_contention()).max().unwrap_or(1)
+                    })
+                },
+            ),
             pinned_paths: fabric.steering.pinned_paths,
             room: &fabric.room,
             drained: drained.iter().map(|node| node.name.as_str()).collect(),

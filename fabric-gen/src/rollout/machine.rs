@@ -114,6 +114,12 @@ impl MachinePlan {
         plan
     }
 
+    /// Loads a config, and leaves all else on the machine as it is.
+    pub fn of_reload(running: &Config, wanted: &Config) -> Self {
+        let changes = config::diff(running, wanted);
+        MachinePlan { changes, reloads: true, can_defer_resets: true, ..Default::default() }
+    }
+
     fn add_config(&mut self, routing: &Routing, daemon: Daemon) {
         let mut resetting: BTreeMap<String, bool> = routing
             .waiting

@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 
+use crate::live::is_of_pins;
 use crate::model::{DEFAULT_MTU, End, Fabric, Machine, State};
 use crate::setup::{Adjustment, LOOPBACK, PortSetup, Setup, Step};
 use crate::wording::{count, some_of};
@@ -46,6 +47,8 @@ pub struct Plan {
     pub machines: BTreeMap<Machine, MachinePlan>,
     pub stages: Vec<Stage>,
     pub notes: Notes,
+    /// Nothing changes but planned paths. A pin cannot lead where BGP does not, so all go at once, unchecked.
+    pub is_only_pins: bool,
 }
 
 pub enum Stage {
@@ -105,12 +108,32 @@ impl Plan {
             has_stand_ins: is_lab,
         };
         let batches = links.batches(&mut notes)?.into_iter().map(Stage::Batch);
+        let changes_only_pins = |it: &MachinePlan| {
+            it.changes.iter().all(is_of_pins) && it.adjustments().next().is_none()
+        };
+        if fabric.has_planned_paths()
+            && batches.len() == 0
+            && machines.values().all(changes_only_pins)
+        {
+            return Ok(Plan { notes, ..Plan::of_pins(machines) });
+        }
         let stages = order::stages(fabric, &changing)
             .into_iter()
             .map(Stage::Machines)
             .chain(batches)
             .collect();
-        Ok(Plan { machines, stages, notes })
+        Ok(Plan { machines, stages, notes, is_only_pins: false })
+    }
+
+    pub fn of_pins(machines: BTreeMap<Machine, MachinePlan>) -> Plan {
+        let stage =
+            (!machines.is_empty()).then(|| Stage::Machines(machines.keys().copied().collect()));
+        Plan {
+            machines,
+            stages: Vec::from_iter(stage),
+            notes: Notes::default(),
+            is_only_pins: true,
+        }
     }
 
     pub fn changes_tenant(&self, name: &str) -> bool {

@@ -33,7 +33,7 @@ pub(super) fn check(fabric: &Fabric, standings: &BTreeMap<Machine, Standing>) ->
 
 /// Whether it needs a reflector before or after, and no session with one lasts through the change.
 fn loses_all_reflectors(running: &Config, wanted: &Config) -> bool {
-    let is_reflector = |it: &&Neighbor| it.role == Role::Reflector;
+    let is_reflector = |it: &&Neighbor| it.role == Role::Reflector && it.carries_routes();
     let lasts =
         |old: &Neighbor| wanted.neighbor(&old.peer).is_some_and(|new| !old.needs_reset(new));
     let all = || running.neighbors.iter().chain(&wanted.neighbors);

@@ -257,6 +257,8 @@ fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
         reach::prefix_of(fabric, id).into_iter().chain(loopbacks(fabric, id)).collect();
     config.networks.sort();
     tenants::merge(&mut config);
+    // A notice changes no route that lasts.
+    config.neighbors.retain(|neighbor| neighbor.carries_routes());
     // One network serves case after case, and no case may be held against a cable in the next.
     config.neighbors.iter_mut().for_each(|neighbor| neighbor.quarantine = false);
     // Every failure of a link shows as a lost carrier, so the long wait needs no keepalives there.

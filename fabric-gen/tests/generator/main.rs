@@ -6,6 +6,7 @@ mod hosts;
 mod import;
 mod outputs;
 mod overlay;
+mod planned;
 mod refusals;
 mod size;
 mod sonic;

@@ -115,3 +115,35 @@ fn diff_refuses_a_new_vni() {
     desk.write("new.yaml", &format!("{BASE}{}", RED.replace("100", "101")));
     assert_has(desk.run("diff old.yaml new.yaml").unwrap_err(), "remove the tenant first");
 }
+
+#[test]
+fn each_leaf_gets_the_uplinks_that_each_far_spine_stands_for() {
+    let fabric = crate::plan(
+        "{name: t, pods: 2, leaves: {count: 2, links: 2}, spines: 2, superspines: 1, relays: [p1-leaf2, p2-leaf1], reflectors: [p2-leaf1, p2-leaf2]}",
+    );
+    let id = |name| fabric.nodes[fabric.find(name).unwrap()].router_id;
+    let config =
+        |name| fabric_gen::output::speaker_config(&fabric, fabric.find(name).unwrap()).unwrap();
+    let leaf = config("p1-leaf1");
+    for (spine, ports) in [
+        ("p1-spine1", ["up1", "up2"]),
+        ("p2-spine1", ["up1", "up2"]),
+        ("p2-spine2", ["up3", "up4"]),
+    ] {
+        assert_eq!(leaf.far_links[&id(spine)], ports);
+    }
+    let carried = |name| {
+        let session =
+            leaf.neighbors.iter().find(|it| it.peer.to_string() == id(name).to_string()).unwrap();
+        (session.carries_routes(), session.link_state)
+    };
+    assert_eq!(
+        ["p1-leaf2", "p2-leaf1", "p2-leaf2"].map(carried),
+        [(false, true), (true, true), (true, false)]
+    );
+    assert!(config("p1-leaf2").relay && !leaf.relay && config("p1-spine1").far_links.is_empty());
+    assert_refused(
+        &format!("{BASE}relays: spine1\nnodes: {{spine1: {{daemon: frr}}}}"),
+        "a relay needs fabricbgpd",
+    );
+}

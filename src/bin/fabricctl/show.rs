@@ -40,6 +40,7 @@ pub fn status(status: &Status, drained_links: Option<&str>) -> String {
         ),
     ];
     rows.extend(status.chip.iter().flat_map(chip));
+    rows.extend(status.relay.iter().map(|it| ("Relay", relay(it))));
     rows.extend(status.bmp.iter().map(|it| ("BMP", collector(it))));
     rows.extend(drained_links.map(|names| ("Drained", names.to_owned())));
     if status.routes_below_floor > 0 {
@@ -130,10 +131,29 @@ pub fn neighbors(neighbors: &[Neighbor]) -> String {
     titled(header, rows) + if troubles.is_empty() { "" } else { "\n" } + &troubles
 }
 
+fn relay(it: &fabric_core::api::Relay) -> String {
+    const SHOWN: usize = 4;
+    let mut lost = Vec::from_iter(
+        it.lost_links.iter().take(SHOWN).map(|it| format!("{} to {}", it.leaf, it.spine)),
+    );
+    lost.extend(
+        (it.lost_links.len() > SHOWN).then(|| format!("{} more", it.lost_links.len() - SHOWN)),
+    );
+    format!(
+        "{} sessions, {} notices heard, {} ahead of BGP; down: {}",
+        it.sessions,
+        it.notices_heard,
+        it.notices_followed,
+        if lost.is_empty() { "none".into() } else { lost.join(", ") }
+    )
+}
+
 pub fn neighbor(it: &Neighbor) -> String {
     let Neighbor { prefixes, counters, .. } = it;
     let evpn = it.evpn.filter(|it| it.negotiated).map(|_| "evpn".into());
-    let families = Vec::from_iter(it.families.iter().map(ToString::to_string).chain(evpn));
+    let link_state = it.link_state.then(|| "link-state".into());
+    let families =
+        Vec::from_iter(it.families.iter().map(ToString::to_string).chain(evpn).chain(link_state));
     let negotiated = format!(
         "{}; hold {}s; graceful restart {}",
         families.join(", "),

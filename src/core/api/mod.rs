@@ -5,6 +5,7 @@
 //! also what `fabricctl --json` prints, so their fields may be added to but never changed.
 
 mod link;
+mod relay;
 mod tenants;
 
 use std::fmt;
@@ -15,6 +16,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::link::{Fault, Link, Mtus, Quarantine, Sign};
+pub use self::relay::{LostLink, Relay};
 pub use self::tenants::{EvpnCounts, EvpnPage, EvpnRoute, Vrf};
 use crate::types::{Asn, Family, Role, RouterId, parse_prefix};
 use crate::wire;
@@ -168,6 +170,9 @@ pub struct Status {
     pub adaptive: Option<Adaptive>,
     #[serde(default)]
     pub bmp: Vec<Collector>,
+    /// None unless a neighbor has `link-state` among its `families`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<Relay>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vrfs: Vec<Vrf>,
     /// The pinned destinations whose path is in use.
@@ -329,6 +334,9 @@ pub struct Neighbor {
     /// `None` unless its `families` have EVPN.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evpn: Option<EvpnCounts>,
+    /// Whether its session carries notices of dead links.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub link_state: bool,
     pub counters: SessionCounts,
 }
 
@@ -598,7 +606,7 @@ pub struct Event {
     /// RFC 3339, in UTC.
     pub time: String,
     /// `session`, `link`, `bfd`, `kernel`, `chip`, `restart`, `drain`, `quarantine`, `steering`,
-    /// `bmp`, `config` or `system`.
+    /// `bmp`, `relay`, `config` or `system`.
     pub topic: String,
     pub warning: bool,
     /// The neighbor or port concerned.

@@ -83,6 +83,9 @@ pub(super) struct Lead {
     pub ends_by: Time,
     /// The members that the anchor has lost. Sorted.
     pub hidden: Vec<Gateway>,
+    /// Those of them that only a relay's notice speaks of so far, and how long that is believed.
+    pub unconfirmed: Vec<Gateway>,
+    pub noticed_until: Time,
 }
 
 /// Which twins a group is to merge with, once it has all the members of its new intended set.

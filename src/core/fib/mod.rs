@@ -224,6 +224,12 @@ impl Fib {
         self.repair.anchors.begin_leads(now, anchor, &mut self.mirror.groups);
     }
 
+    /// A relay says that the routes behind this anchor are about to lose their gateways on these
+    /// ports. Returns whether that is news to any group.
+    pub fn expect_loss(&mut self, now: Time, anchor: RouterId, ports: &[IfIndex]) -> bool {
+        self.repair.anchors.noticed(now, anchor, ports, &mut self.mirror.groups)
+    }
+
     /// The set with the tag that the route's group needs, if that is not the caller's to choose.
     fn retag(&self, id: RouteId, set: &NextHopSet) -> Option<Forwarding> {
         let (mirror, route) = (&self.mirror, &self.mirror.routes[id]);

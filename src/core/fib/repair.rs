@@ -197,8 +197,18 @@ fn end_lead(now: Time, group: &mut Group) {
 /// Takes out the members that the group's anchor has lost, unless no other is left.
 fn hide_members(mirror: &mut Mirror, id: GroupId) {
     let group = &mirror.groups[id];
-    let shown: Box<[_]> = group.members.iter().copied().filter(|it| !group.hides(it)).collect();
-    if !shown.is_empty() && (shown != group.members || group.condition == Condition::Altered) {
+    let shown_of =
+        |all: &[Gateway]| Box::from_iter(all.iter().copied().filter(|it| !group.hides(it)));
+    let mut shown = shown_of(&group.members);
+    if shown.is_empty() {
+        // A wrong notice has taken out the members that are now the only good ones.
+        shown = mirror.usable_gateways(&shown_of(&group.intended.gateways)).unwrap_or_default();
+    }
+    let group = &mirror.groups[id];
+    if !shown.is_empty()
+        && mirror.can_replace(group, shown.len())
+        && (shown != group.members || group.condition == Condition::Altered)
+    {
         mirror.replace_members(id, shown);
     }
 }

@@ -31,7 +31,7 @@ pub use self::vrfs::{Found, VRF_PREFIX, VrfDevice};
 use crate::fib::backend::{Capabilities, KernelRoute, Op, Place, Replaces, Snapshot, Target};
 use crate::fib::{self, Acknowledgements, Budget, Destination, Fib, Priority, Request, VrfTable};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSets};
-use crate::types::{RouterId, Time};
+use crate::types::{IfIndex, RouterId, Time};
 
 /// That of the default VRF. The chip has no metrics, so any will do.
 const PLACE: Place = Place { table: 0, metric: 20, protocol: BGP };
@@ -389,6 +389,10 @@ impl Fpm {
 
     pub fn expect_changes_behind(&mut self, now: Time, anchor: RouterId) {
         self.fib.expect_changes_behind(now, anchor);
+    }
+
+    pub fn expect_loss(&mut self, now: Time, anchor: RouterId, ports: &[IfIndex]) {
+        self.fib.expect_loss(now, anchor, ports);
     }
 
     pub fn invalidate(&mut self, gateway: Gateway) {

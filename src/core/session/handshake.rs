@@ -88,7 +88,7 @@ impl Session {
         }
         let (local, remote) = (&ours.capabilities, theirs.capabilities);
         let codec = Codec::negotiate(local, &remote, internal);
-        if !codec.families.any() && !codec.evpn {
+        if !codec.families.any() && !codec.evpn && !codec.link_state {
             return Err(Cause::Sent(local.no_common_family()));
         }
         let hold = Duration::from_secs(ours.hold_time.min(theirs.hold_time).into());

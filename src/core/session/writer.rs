@@ -8,7 +8,8 @@ use super::MessageCounts;
 use super::connection::Connection;
 use crate::types::{Family, Time};
 use crate::wire::{
-    Attributes, EvpnRoute, MessageType, NextHopField, PathId, RouteKey, RouteRefresh, TooLarge,
+    Adjacency, Attributes, EvpnRoute, MessageType, NextHopField, PathId, RouteKey, RouteRefresh,
+    Router, Sequence, TooLarge,
 };
 
 /// Appends messages to the established connection's output, and counts them.
@@ -63,6 +64,11 @@ impl Writer<'_> {
     pub fn withdraw_evpn(&mut self, keys: &[RouteKey]) {
         let count = self.connection.write(self.now, |codec, out| codec.withdraw_evpn(out, keys));
         self.counts.add(MessageType::Update, count);
+    }
+
+    pub fn notice(&mut self, sender: Router, adjacency: Adjacency, loss: Option<Sequence>) {
+        self.connection.write(self.now, |codec, out| codec.notice(out, sender, adjacency, loss));
+        self.counts.add(MessageType::Update, 1);
     }
 
     pub fn evpn_refresh(&mut self) {

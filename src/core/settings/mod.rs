@@ -76,6 +76,10 @@ pub struct Config {
     pub vrfs: Vec<Vrf>,
     /// The VRF in which metrics are served and collectors are dialed.
     pub management_vrf: Option<String>,
+    /// Whether the neighbors' notices of dead links are passed on to the others.
+    pub relay: bool,
+    /// For a spine's router id, our ports that no longer lead to a leaf which has lost that spine.
+    pub far_links: BTreeMap<RouterId, Vec<String>>,
     /// Where to serve Prometheus metrics.
     pub metrics: Option<SocketAddr>,
     /// Sorted by address, each address once.
@@ -267,6 +271,8 @@ impl Config {
             resolve_via_default: false,
             vrfs: Vec::new(),
             management_vrf: None,
+            relay: false,
+            far_links: BTreeMap::new(),
             offer_rules: true,
             detours: true,
             settle_time: Duration::from_millis(100),
@@ -324,7 +330,7 @@ impl Config {
 
     /// Whether the fabric has reflectors, and other switches below this one.
     pub fn is_between_clients(&self) -> bool {
-        self.neighbors.iter().any(|it| it.role.is_overlay())
+        self.neighbors.iter().any(|it| it.role.is_overlay() && it.carries_routes())
             && self.neighbors.iter().any(|it| it.role == Role::Downlink && it.transit)
     }
 
@@ -360,6 +366,11 @@ impl Config {
                 "the VRF {} has a `vni`, but no neighbor has `evpn` among its `families`",
                 vrf.name
             ));
+        }
+        if (self.relay || !self.far_links.is_empty())
+            && !self.neighbors.iter().any(|it| it.link_state)
+        {
+            warnings.push("`relay` and `far_links` do nothing until a neighbor has `link-state` among its `families`".into());
         }
         warnings
     }

@@ -141,6 +141,8 @@ pub struct Neighbor {
     pub passive: bool,
     pub families: PerFamily<bool>,
     pub evpn: bool,
+    /// It exchanges notices of dead links.
+    pub link_state: bool,
     pub timers: Timers,
     pub bfd: Option<Bfd>,
     /// With None, an external neighbor gets nothing through and any other everything.
@@ -190,6 +192,7 @@ impl Neighbor {
             passive: dynamic,
             vrf: None,
             evpn: false,
+            link_state: false,
             families: PerFamily([true; 2]),
             timers: Timers::default(),
             bfd: None,
@@ -211,6 +214,11 @@ impl Neighbor {
             link_local_next_hop: LinkLocalForm::default(),
             link_bandwidth: BandwidthForm::default(),
         }
+    }
+
+    /// The session of a relay may carry nothing but notices.
+    pub fn carries_routes(&self) -> bool {
+        self.families.any() || self.evpn
     }
 
     /// Whether a session with this ASN is iBGP.
@@ -238,6 +246,7 @@ impl Neighbor {
             passive: self.passive,
             families: self.families,
             evpn: self.evpn,
+            link_state: self.link_state,
             vrf: self.vrf.clone(),
             timers: self.timers,
             md5_key: self.md5_key.clone(),

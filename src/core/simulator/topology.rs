@@ -18,6 +18,8 @@ pub struct Topology {
     pub cables: Vec<Cable>,
     /// The addresses on the loopback port of each switch that needs one, for multihop sessions.
     pub loopbacks: Vec<(SwitchId, Vec<IpAddr>)>,
+    /// How long their segments take, if not as long as two links.
+    pub multihop_delay: Option<std::time::Duration>,
     /// The kernels have `net.ipv4.nexthop_compat_mode=1`, which the speakers plan around.
     pub slow_replace: bool,
     pub pace: Pace,

@@ -180,6 +180,7 @@ pub enum Topic {
     Quarantine,
     Steering,
     Bmp,
+    Relay,
 }
 
 /// What the speaker starts from.

@@ -186,7 +186,11 @@ impl Lifecycle {
 
     /// The tables that a far switch's loopback has to wait for.
     pub fn awaited(&self, neighbors: &Neighbors) -> Awaited {
-        let with_role = |role| neighbors.iter().filter(move |it| it.settings.role == role);
+        let with_role = |role| {
+            neighbors
+                .iter()
+                .filter(move |it| it.settings.role == role && it.settings.carries_routes())
+        };
         let has_sent_table = |it: &Neighbor| it.established().map(|it| it.has_sent_table());
         Awaited {
             downlink: with_role(Role::Downlink).any(|it| has_sent_table(it) == Some(false)),
@@ -200,7 +204,9 @@ impl Lifecycle {
     /// How much of the table has been selected since the start.
     pub fn heard(&self, neighbors: &Neighbors, routing: &Routing) -> Heard {
         let is_sending = |it: &Neighbor| it.established().is_some_and(|it| !it.has_sent_table());
-        let is_absent = |it: &Neighbor| !it.is_established() && it.shutdown.is_none();
+        let is_absent = |it: &Neighbor| {
+            !it.is_established() && it.shutdown.is_none() && it.settings.carries_routes()
+        };
         let rib = &routing.fabric.rib;
         let is_busy = rib.is_busy() || routing.tenants.is_busy();
         if rib.adoption().waiting_count() > 0 || is_busy || neighbors.iter().any(is_sending) {
@@ -231,6 +237,7 @@ impl Lifecycle {
         let is_below = role == Role::Downlink || role == Role::Client && self.is_warm;
         if self.phase == Phase::Cold && !is_below
             || neighbor.attachment.vrf.is_some()
+            || !neighbor.settings.carries_routes()
             || neighbor.bfd.has_failed()
         {
             return false;
@@ -294,6 +301,7 @@ impl Lifecycle {
         for settings in &config.neighbors {
             if let Peer::Range { prefix, .. } = settings.peer
                 && self.awaits_absent
+                && settings.carries_routes()
             {
                 awaits_remote |= settings.multihop.is_some();
                 let ports = routing.ports();
@@ -390,10 +398,9 @@ impl Lifecycle {
 }
 
 fn has_dynamic_clients(config: &Config) -> bool {
-    config
-        .neighbors
-        .iter()
-        .any(|it| it.role == Role::Client && matches!(it.peer, Peer::Range { .. }))
+    config.neighbors.iter().any(|it| {
+        it.role == Role::Client && it.carries_routes() && matches!(it.peer, Peer::Range { .. })
+    })
 }
 
 /// Whether the routes through the gateway may be ones that enter the fabric at this switch.

@@ -21,6 +21,7 @@ mod lifecycle;
 mod link_watch;
 mod neighbors;
 mod redistribution;
+mod relay;
 mod report;
 mod routing;
 mod static_routes;
@@ -41,6 +42,7 @@ use self::event::{Action, ConnectionId, Drains, Event, Exit, Start};
 use self::lifecycle::Lifecycle;
 use self::neighbors::{Context, Markers, Neighbors, NodeState};
 use self::redistribution::Redistribution;
+use self::relay::Relay;
 pub use self::report::Report;
 use self::routing::Routing;
 use self::tenant_restart::TenantRestart;
@@ -49,6 +51,7 @@ use self::watch::{LocalEntry, Watch};
 use crate::fib::backend::Place;
 use crate::fpm::record::Record;
 use crate::nexthop::{Address, Port};
+use crate::relay::Notices;
 use crate::settings::{self, Config};
 use crate::types::{Endpoints, IfIndex, NeighborId, Time};
 
@@ -63,6 +66,8 @@ pub struct Speaker {
     drain: Drain,
     adaptive_weights: AdaptiveWeights,
     bmp: Bmp,
+    relay: Relay,
+    notices: Notices,
     /// The fabric has reflectors, and other switches below this one.
     is_between_clients: bool,
     actions: Actions,
@@ -82,12 +87,15 @@ impl Speaker {
             drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
             adaptive_weights: AdaptiveWeights::default(),
             bmp: Bmp::default(),
+            relay: Relay::default(),
+            notices: Notices::default(),
             is_between_clients: config.is_between_clients(),
             config,
             routing,
             actions,
         };
         speaker.bmp.configure(&speaker.config, &mut speaker.routing.fabric.rib);
+        speaker.relay.configure(&speaker.config, &mut speaker.notices);
         speaker.reassign_ports(now);
         if speaker.tenant_restart.is_over() {
             speaker.routing.tenants.end_hold(now, &mut speaker.routing.fib);
@@ -115,11 +123,14 @@ impl Speaker {
             drains: self.drain.by_command(),
             routing: &mut self.routing,
             discovery: &mut self.discovery,
+            notices: &mut self.notices,
             actions: &mut self.actions,
         };
         let result = act(&mut self.neighbors, &mut context);
         self.neighbors.follow_node_state(&mut context);
-        if self.neighbors.take_changed() {
+        let have_changed = self.neighbors.take_changed();
+        self.relay.follow(have_changed, &mut self.neighbors, &mut context);
+        if have_changed {
             link_watch::review(&mut self.neighbors, &mut context);
             self.bmp.neighbors_changed(now, &self.neighbors);
             self.routing.fabric.rib.set_links(self.neighbors.link_capacity(&self.config));
@@ -374,6 +385,7 @@ impl Speaker {
         }
         let old = std::mem::replace(&mut self.config, config.clone());
         self.is_between_clients = config.is_between_clients();
+        self.relay.configure(&config, &mut self.notices);
         self.routing.configure(now, config.clone());
         self.reassign_ports(now);
         self.redistribution.configure(config.clone(), &mut self.routing);
@@ -463,6 +475,7 @@ impl Speaker {
             drain: &self.drain,
             adaptive_weights: &self.adaptive_weights,
             bmp: &self.bmp,
+            relay: (&self.relay, &self.notices),
         }
     }
 

@@ -14,6 +14,7 @@ pub struct Codec {
     /// Routes of other families are ignored.
     pub families: PerFamily<bool>,
     pub evpn: bool,
+    pub link_state: bool,
     pub four_byte_asn: bool,
     /// An iBGP session.
     pub internal: bool,
@@ -28,6 +29,7 @@ impl Default for Codec {
         Codec {
             families: PerFamily([true; 2]),
             evpn: false,
+            link_state: false,
             four_byte_asn: true,
             internal: false,
             sends_extended: false,
@@ -42,6 +44,7 @@ impl Codec {
         Codec {
             families: PerFamily::from_fn(|family| ours.families[family] && theirs.families[family]),
             evpn: ours.evpn && theirs.evpn,
+            link_state: ours.link_state && theirs.link_state,
             four_byte_asn: ours.four_byte_asn && theirs.four_byte_asn,
             internal,
             sends_extended: ours.extended_message && theirs.extended_message,

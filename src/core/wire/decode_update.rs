@@ -15,7 +15,7 @@ use super::frame::HEADER;
 use super::{
     Aggregator, AsPath, Codec, Community, ErrorCode, ErrorHandling, ExtendedCommunity,
     LargeCommunity, Malformed, NextHopField, Notification, Origin, Parsed, PathId, RareAttributes,
-    UnknownAttribute, Update, UpdateError, evpn, nlri, parse_all,
+    UnknownAttribute, Update, UpdateError, evpn, link_state, nlri, parse_all,
 };
 use crate::types::{Asn, Family, RouterId};
 
@@ -181,7 +181,9 @@ impl<'a> Reader<'a> {
         if flags & flag::OPTIONAL == 0 {
             return Err((ErrorHandling::Reset, ErrorCode::UNRECOGNIZED_WELL_KNOWN));
         }
-        if flags & flag::TRANSITIVE != 0 && code != NEXT_HOP_CHARACTERISTICS {
+        if code == link_state::ATTRIBUTE && self.codec.link_state {
+            self.update.link_state.get_or_insert_default().loss = link_state::decode_loss(value);
+        } else if flags & flag::TRANSITIVE != 0 && code != NEXT_HOP_CHARACTERISTICS {
             self.rare.unknown.push(UnknownAttribute { code, value: value.into() });
         }
         Ok(())
@@ -252,6 +254,9 @@ impl<'a> Reader<'a> {
             }
             let update = self.update.evpn.get_or_insert_default();
             (update.next_hop, update.announced) = (next_hop, announced);
+        } else if self.is_link_state(afi, safi) {
+            self.update.link_state.get_or_insert_default().announced =
+                link_state::decode(prefixes)?;
         }
         Some(())
     }
@@ -267,12 +272,19 @@ impl<'a> Reader<'a> {
             let withdrawn = evpn::decode(prefixes)?.into_iter().map(|route| route.key).collect();
             let update = self.update.evpn.get_or_insert_default();
             (update.withdrawn, update.is_end_of_rib) = (withdrawn, prefixes.is_empty());
+        } else if self.is_link_state(afi, safi) {
+            self.update.link_state.get_or_insert_default().withdrawn =
+                link_state::decode(prefixes)?;
         }
         Some(())
     }
 
     fn is_evpn(&self, afi: u16, safi: u8) -> bool {
         self.codec.evpn && (afi, safi) == (evpn::AFI, evpn::SAFI)
+    }
+
+    fn is_link_state(&self, afi: u16, safi: u8) -> bool {
+        self.codec.link_state && (afi, safi) == (link_state::AFI, link_state::SAFI)
     }
 
     fn family(&self, afi: u16, safi: u8) -> Option<Family> {
@@ -327,6 +339,7 @@ impl<'a> Reader<'a> {
                 if let Some(evpn) = &mut update.evpn {
                     evpn.withdrawn.extend(evpn.announced.drain(..).map(|route| route.key));
                 }
+                update.link_state.iter_mut().for_each(|notice| notice.loss = None);
             }
             // With nothing to withdraw, the prefixes may be what we failed to find (RFC 7606 5.2).
             ErrorHandling::Withdraw | ErrorHandling::Reset => {

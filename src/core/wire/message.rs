@@ -4,7 +4,8 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::{
-    Attributes, EvpnUpdate, Malformed, MessageType, NextHopField, Notification, Open, PathId,
+    Attributes, EvpnUpdate, LinkStateUpdate, Malformed, MessageType, NextHopField, Notification,
+    Open, PathId,
 };
 use crate::types::Family;
 
@@ -42,6 +43,7 @@ pub struct Update {
     pub announced: SmallVec<[(NextHopField, Vec<IpNet>); 1]>,
     pub path_ids: PathIds,
     pub evpn: Option<Box<EvpnUpdate>>,
+    pub link_state: Option<Box<LinkStateUpdate>>,
     pub end_of_rib: Option<Family>,
     /// What was wrong with it, for the log.
     pub malformed: Option<Box<Malformed>>,

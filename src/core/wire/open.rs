@@ -6,10 +6,10 @@ use nom::multi::{length_data, many0};
 use nom::number::complete::{be_u8, be_u16, be_u32};
 
 use super::as_path::Width;
-use super::evpn;
 use super::frame::frame;
 use super::nlri::{UNICAST, afi, family_of};
 use super::{ErrorCode, MessageType, Notification, Parsed, parse_all};
+use super::{evpn, link_state};
 use crate::types::{Asn, Family, PerFamily, RouterId, printable};
 
 const VERSION: u8 = 4;
@@ -51,6 +51,8 @@ pub struct Capabilities {
     pub families: PerFamily<bool>,
     /// RFC 7432.
     pub evpn: bool,
+    /// Notices of dead links, for a relay.
+    pub link_state: bool,
     /// RFC 6793.
     pub four_byte_asn: bool,
     /// RFC 8950: it takes IPv4 routes with an IPv6 next hop.
@@ -130,6 +132,7 @@ impl Open {
             MULTIPROTOCOL => {
                 let (afi, _, safi) = parse_all((be_u16, be_u8, be_u8), value)?;
                 capabilities.evpn |= (afi, safi) == (evpn::AFI, evpn::SAFI);
+                capabilities.link_state |= (afi, safi) == (link_state::AFI, link_state::SAFI);
                 if let Some(family) = family_of(afi, safi) {
                     capabilities.families[family] = true;
                 }
@@ -225,9 +228,14 @@ impl Capabilities {
     }
 
     fn encode_families(&self) -> Vec<u8> {
-        let capability = |family| [MULTIPROTOCOL, 4, 0, afi(family) as u8, 0, UNICAST];
-        let evpn = self.evpn.then_some([MULTIPROTOCOL, 4, 0, evpn::AFI as u8, 0, evpn::SAFI]);
-        self.families.iter().map(capability).chain(evpn).flatten().collect()
+        let unicast = self.families.iter().map(|family| (afi(family), UNICAST));
+        let others = [
+            self.evpn.then_some((evpn::AFI, evpn::SAFI)),
+            self.link_state.then_some((link_state::AFI, link_state::SAFI)),
+        ];
+        let capability =
+            |(afi, safi): (u16, u8)| [MULTIPROTOCOL, 4, (afi >> 8) as u8, afi as u8, 0, safi];
+        unicast.chain(others.into_iter().flatten()).flat_map(capability).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use support::*;
 
-use crate::site::{SMALL, Site, outcome};
+use support::site::{SMALL, Site, outcome};
 
 const RAILS: &str = "name: t\npods: 2\nrails: 2\ndetours: false\nweighted_ecmp: true\nspeed: 400G
 bfd: {interval: 1s, multiplier: 9}\nhosts: {count: 1, routed: true}\nleaves: {links: 2}\nspines: 2\ncapacity: {leaves: 2}\n";

@@ -7,7 +7,7 @@ use fabric_core::api;
 use support::*;
 
 use crate::chaos::setting;
-use crate::site::Site;
+use support::site::Site;
 
 /// The values that each key can take. `KEY` stands for the path of a key file.
 const CHOICES: [&[&str]; 15] = [

@@ -2,7 +2,7 @@
 
 use support::*;
 
-use crate::site::{SMALL, Site};
+use support::site::{SMALL, Site};
 
 #[test]
 fn a_new_mtu_and_new_cables_reach_the_ports_and_the_boot_files_on_any_daemon() {

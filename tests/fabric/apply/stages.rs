@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use support::*;
 
-use crate::site::{SMALL, Site};
+use support::site::{SMALL, Site};
 
 #[test]
 fn apply_adds_a_leaf_and_drains_a_spine_under_traffic_with_no_loss() {

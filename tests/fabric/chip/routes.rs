@@ -113,7 +113,7 @@ fn weights_and_pins_reach_the_chip() {
         }
         chip.expect_route("10.64.0.7/32", &["e2"]);
         eventually(|| {
-            let hops = &chip.routes()[&parse::<ipnet::IpNet>(V4).into()];
+            let hops = &chip.routes()[&parse(V4)];
             ensure!(
                 matches!(hops[..], [(_, fast), (_, slow)] if (f64::from(fast) / f64::from(slow)).round() == 4.0),
                 "{hops:?}"

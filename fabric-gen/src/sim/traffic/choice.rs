@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::model::{CapacityFloor, Daemon, Fabric, Scheme, Steering};
 use crate::pins;
+use crate::planned::{self, MAX_PLANNED_FLOWS};
 
 pub struct Choice {
     pub name: &'static str,
@@ -14,7 +15,7 @@ pub struct Choice {
 
 impl Choice {
     /// Each choice that the fabric could make, by itself, and then the intent's own mixture.
-    pub fn all_for(fabric: &Fabric, notes: &mut Vec<String>) -> Vec<Choice> {
+    pub fn all_for(fabric: &Fabric, flows: usize, notes: &mut Vec<String>) -> Vec<Choice> {
         let even = Steering::default();
         let mut all = vec![("even", even)];
         if let Some(node) = fabric.switches().find(|node| node.daemon != Daemon::Fabricbgpd) {
@@ -35,8 +36,19 @@ impl Choice {
                 ]),
                 Err(need) => notes.push(format!("There is no `pin-dst` or `pin-src-dst`: {need}.")),
             }
+            match planned::check(fabric) {
+                Ok(()) if flows <= MAX_PLANNED_FLOWS => {
+                    all.push(("planned", pinned(Scheme::Planned)))
+                }
+                Ok(()) => notes.push(format!(
+                    "There is no `planned`: it takes up to {MAX_PLANNED_FLOWS} flows."
+                )),
+                Err(_) if fabric.servers.is_empty() => {}
+                Err(need) => notes.push(format!("There is no `planned`: {need}.")),
+            }
         }
-        if all.iter().all(|&(_, steering)| steering != fabric.steering) {
+        let is_possible = !fabric.has_planned_paths() || flows <= MAX_PLANNED_FLOWS;
+        if is_possible && all.iter().all(|&(_, steering)| steering != fabric.steering) {
             all.push(("intent", fabric.steering));
         }
         let choice =

@@ -6,19 +6,15 @@
 
 mod adapting;
 mod choice;
-mod flow;
-mod flow_file;
 mod heat_map;
-mod hosts;
-mod jobs;
 mod page;
 mod paths;
 mod pattern;
-mod rates;
 mod report;
 mod trial;
 mod worst_case;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -26,16 +22,17 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 
 use self::choice::Choice;
-use self::flow::Flow;
-use self::hosts::Hosts;
-pub use self::jobs::Jobs;
 use self::paths::{Router, Tables};
 pub use self::pattern::Pattern;
 use self::report::{Analysis, Outcome};
 use self::trial::Trial;
-use super::fabric::Simulation;
+use super::fabric::{Simulation, cables};
 use super::parts::Part;
-use crate::model::{Fabric, Machine, Steering};
+use crate::flows::flow::Flow;
+use crate::flows::hosts::{self, Hosts};
+pub use crate::flows::jobs::Jobs;
+use crate::model::{Exits, Fabric, Machine, Scheme, Steering};
+use crate::planned;
 
 struct Study<'a> {
     fabric: &'a Fabric,
@@ -57,7 +54,10 @@ pub fn analyse(
     hosts::assume_speeds(&mut fabric, &mut notes);
     let hosts = Hosts::of(&fabric, &mut notes)?;
     let flows = pattern.flows(&hosts, jobs, seed)?;
-    let choices = choice::select(Choice::all_for(&fabric, &mut notes), wanted)?;
+    let choices = choice::select(
+        Choice::all_for(&fabric, flows.as_ref().map_or(0, Vec::len), &mut notes),
+        wanted,
+    )?;
     let parts = Part::find_all(&fabric, failures)?;
     for part in &parts {
         let is_switch =
@@ -93,7 +93,11 @@ pub fn analyse(
 
 impl Study<'_> {
     fn judge(&self, choices: &[Choice]) -> Result<Vec<Outcome>> {
-        let [mut before, mut after] = self.converge(choices[0].routing())?;
+        let steering = choices[0].routing();
+        if steering.pinned_paths == Some(Scheme::Planned) {
+            return self.judge_planned(choices);
+        }
+        let [mut before, mut after] = self.converge(&Fabric { steering, ..self.fabric.clone() })?;
         let median = |choice: &Choice| {
             let worst;
             let (flows, hashes) = match &self.flows {
@@ -109,20 +113,60 @@ impl Study<'_> {
                     (&worst, 1)
                 }
             };
-            let mut trial = Trial::new(&self.hosts, flows, &mut before, &mut after);
-            let seeds = (0..hashes).map(|hash| self.seed.wrapping_add(hash));
-            Outcome::median(seeds.map(|seed| trial.run(choice, seed)).collect())
+            self.median(choice, flows, hashes, [&mut before, &mut after])
         };
         Ok(choices.iter().map(median).collect())
     }
 
+    /// The flows are planned for the intact fabric, and then again round the failures, as `apply` would.
+    fn judge_planned(&self, choices: &[Choice]) -> Result<Vec<Outcome>> {
+        let mut fabric = Fabric { steering: Steering::default(), ..self.fabric.clone() };
+        let flows = match &self.flows {
+            Some(flows) => flows.clone(),
+            None => {
+                let [_, mut even] = self.converge(&fabric)?;
+                worst_case::permutation(Router::new(&self.hosts, &mut even, None, self.seed))
+            }
+        };
+        let known = planned::with_rates(&self.hosts, &flows, |_| 0);
+        fabric.steering = choices[0].routing();
+        fabric.planned_paths =
+            planned::plan(&fabric, known.clone(), &HashSet::new(), &Exits::new());
+        let [mut before, mut after] = self.converge(&fabric)?;
+        if !self.failures.is_empty() {
+            let links = cables(&fabric).into_iter().zip(after.wires.chunks(2));
+            let dead =
+                links.filter(|(_, wires)| !wires[0].works).map(|([end, _], _)| end).collect();
+            fabric.planned_paths =
+                planned::plan(&fabric, known, &dead, &fabric.planned_paths.exits);
+            [_, after] = self.converge(&fabric)?;
+        }
+        let (hashes, bound) = (trial::hashes_for(flows.len()), Some(fabric.planned_paths.bound));
+        let judge = |choice| Outcome {
+            bound,
+            ..self.median(choice, &flows, hashes, [&mut before, &mut after])
+        };
+        Ok(choices.iter().map(judge).collect())
+    }
+
+    fn median(
+        &self,
+        choice: &Choice,
+        flows: &[Flow],
+        hashes: u64,
+        [before, after]: [&mut Tables; 2],
+    ) -> Outcome {
+        let mut trial = Trial::new(&self.hosts, flows, before, after);
+        let seeds = (0..hashes).map(|hash| self.seed.wrapping_add(hash));
+        Outcome::median(seeds.map(|seed| trial.run(choice, seed)).collect())
+    }
+
     /// The kernels' tables before the failures, and after them.
-    fn converge(&self, steering: Steering) -> Result<[Tables; 2]> {
-        let fabric = Fabric { steering, ..self.fabric.clone() };
-        let mut simulation = Simulation::of_switches(&fabric, self.seed)?;
+    fn converge(&self, fabric: &Fabric) -> Result<[Tables; 2]> {
+        let mut simulation = Simulation::of_switches(fabric, self.seed)?;
         simulation.start(|_, _| {})?;
-        let before = Tables::of(&fabric, &simulation.network);
+        let before = Tables::of(fabric, &simulation.network);
         simulation.set_failed(&self.failures, true)?;
-        Ok([before, Tables::of(&fabric, &simulation.network)])
+        Ok([before, Tables::of(fabric, &simulation.network)])
     }
 }

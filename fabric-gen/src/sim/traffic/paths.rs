@@ -7,9 +7,9 @@ use fabric_core::fib::backend::NexthopId;
 use fabric_core::simulator::{Kernel, Network, SwitchId};
 use hashbrown::HashMap;
 
-use super::flow::Flow;
-use super::hosts::{Hosts, gigabits};
 use super::report::Link;
+use crate::flows::flow::Flow;
+use crate::flows::hosts::{Hosts, gigabits};
 use crate::model::{End, Fabric, Role};
 use crate::sim::fabric::cables;
 
@@ -17,7 +17,7 @@ use crate::sim::fabric::cables;
 const MAX_HOPS: usize = 64;
 
 /// One direction of a cable between switches: twice its number, and one more for the way back.
-pub type LinkId = u32;
+pub use crate::flows::rates::LinkId;
 
 /// By link, the factors that adaptive weights have set.
 pub type Adapted = BTreeMap<LinkId, u16>;

@@ -7,10 +7,10 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 use fabricbgpd::text::closest;
 
-use super::flow::{Flow, MAX_FLOWS};
-use super::flow_file;
-use super::hosts::Hosts;
-use super::jobs::{self, Job, Jobs};
+use crate::flows::flow::{Flow, MAX_FLOWS, ring};
+use crate::flows::flow_file;
+use crate::flows::hosts::Hosts;
+use crate::flows::jobs::{self, Job, Jobs};
 
 const NAMED: [(&str, Pattern); 8] = [
     ("rail-ring", Pattern::RailRing),
@@ -97,7 +97,9 @@ impl Pattern {
                 }
                 Pattern::AllToAll => flows.extend(plane.iter().flat_map(|&to| incast(&plane, to))),
                 Pattern::Incast => flows.extend(incast(&plane, plane[0])),
-                Pattern::File(file) => return flow_file::read(file, hosts).map(Some),
+                Pattern::File(file) => {
+                    return flow_file::read(file, &flow_file::Names::of(hosts)).map(Some);
+                }
                 _ => return Ok(None),
             }
         }
@@ -133,10 +135,6 @@ impl Pattern {
         ensure!(!flows.is_empty(), "no job has two hosts to send between");
         Ok(flows)
     }
-}
-
-fn ring(hosts: &[usize]) -> impl Iterator<Item = Flow> {
-    hosts.iter().zip(hosts.iter().cycle().skip(1)).map(|(&from, &to)| Flow::new(from, to))
 }
 
 pub fn incast(hosts: &[usize], to: usize) -> impl Iterator<Item = Flow> {

@@ -52,6 +52,9 @@ pub struct Outcome {
     pub highest_load: f64,
     pub overloaded_links: usize,
     pub weights_at_rest: Option<bool>,
+    /// Of planned paths: a share that no plan can give the slowest flow more than.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bound: Option<f64>,
     /// For each link that works, what its flows would send unblocked, as a part of its speed.
     pub loads: Vec<Option<f64>>,
 }
@@ -151,7 +154,16 @@ impl Analysis {
         let restless = restless.map(|it| format!("{}: the weights had not come to rest.", it.name));
         let chosen =
             "* is the intent's choice. Single links are shown under one hash seed.".to_owned();
-        [chosen].into_iter().chain(restless).chain(self.notes.iter().cloned()).collect()
+        let gaps = self.choices.iter().filter_map(|it| {
+            let [share, bound] = [it.slowest.as_ref()?.share, it.bound?].map(percent);
+            Some(match share == bound {
+                true => format!("{}: the slowest flow is at the bound of {bound}.", it.name),
+                false => {
+                    format!("{}: the slowest flow gets {share}, and the bound is {bound}.", it.name)
+                }
+            })
+        });
+        [chosen].into_iter().chain(gaps).chain(restless).chain(self.notes.iter().cloned()).collect()
     }
 
     /// The most that any choice puts on a link.

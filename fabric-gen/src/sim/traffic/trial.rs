@@ -2,11 +2,11 @@
 
 use super::adapting::Controllers;
 use super::choice::Choice;
-use super::flow::Flow;
-use super::hosts::Hosts;
-use super::paths::{Adapted, LinkId, Router, Tables};
-use super::rates::Paths;
+use super::paths::{Adapted, Router, Tables};
 use super::report::{FULL, Outcome, Slowest};
+use crate::flows::flow::Flow;
+use crate::flows::hosts::Hosts;
+use crate::flows::rates::Paths;
 
 /// Adaptive weights get this many readings: ten seconds at the daemon's usual interval.
 const READINGS: usize = 400;
@@ -38,17 +38,7 @@ impl<'a> Trial<'a> {
         after: &'a mut Tables,
     ) -> Self {
         let mut capacities: Vec<_> = after.wires.iter().map(|wire| wire.gigabits).collect();
-        let first_port = capacities.len() as LinkId;
-        capacities.extend(hosts.all.iter().flat_map(|host| [host.gigabits; 2]));
-        let mut edges = Paths::default();
-        for flow in flows {
-            let [out, back] = [first_port + 2 * flow.from, first_port + 2 * flow.to + 1];
-            match flow.gigabits {
-                Some(_) => edges.push(&[out, back, capacities.len() as LinkId]),
-                None => edges.push(&[out, back]),
-            }
-            capacities.extend(flow.gigabits.map(f64::from));
-        }
+        let edges = hosts.edges(flows, &mut capacities);
         Trial { hosts, flows, before, after, capacities, edges }
     }
 
@@ -92,6 +82,7 @@ impl<'a> Trial<'a> {
             overloaded_links: loads.iter().flatten().filter(|&&load| load > FULL).count(),
             loads,
             weights_at_rest: at_rest,
+            bound: None,
             moved_flows: self.moved(&paths, seed),
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::flow::Flow;
 use super::paths::Router;
+use crate::flows::flow::Flow;
 use crate::matching::Candidates;
 
 pub fn permutation(mut router: Router) -> Vec<Flow> {

@@ -313,7 +313,8 @@ impl Network {
 
     fn send_segment(&mut self, stream: StreamId, segment: Segment) {
         if self.multihop.push(stream, segment) {
-            let at = self.schedule.after(self.schedule.delays.link * MULTIHOP_LINKS);
+            let delay = self.multihop.delay.unwrap_or(self.schedule.delays.link * MULTIHOP_LINKS);
+            let at = self.schedule.after(delay);
             self.schedule.push(at, Job::Transmit(stream));
         }
     }

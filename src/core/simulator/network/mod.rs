@@ -218,6 +218,7 @@ impl Network {
             cables.push(Wire { ends, cut: false, silent: false, breaks: 0 });
         }
         let mut multihop = Multihop::default();
+        multihop.delay = topology.multihop_delay;
         for (id, addresses) in topology.loopbacks {
             let (index, name) = (IfIndex(switches[id].ports.len() as u32 + 1), "lo".to_owned());
             let kernel = &mut switches[id].kernel;

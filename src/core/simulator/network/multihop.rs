@@ -46,6 +46,7 @@ pub(super) struct Delivery {
 
 #[derive(Default)]
 pub(super) struct Multihop {
+    pub delay: Option<Duration>,
     owners: BTreeMap<IpAddr, SwitchId>,
     streams: BTreeMap<StreamId, Stream>,
     by_connection: BTreeMap<(SwitchId, ConnectionId), StreamId>,

@@ -80,7 +80,7 @@ fn a_seed_always_gives_the_same_run() {
 }
 
 #[derive(Debug, PartialEq)]
-struct CaseResult {
+pub struct CaseResult {
     rounds: Vec<Activity>,
     excused: Excused,
 }
@@ -89,7 +89,12 @@ fn run(seed: u64, edit: fn(&mut Config)) -> CaseResult {
     let mut random = Rng::with_seed(seed);
     let mut case = draw::case(&mut random);
     case.design = case.design.with(edit);
-    let mut chaos = Chaos { story: Story::begin(case, seed), random };
+    tell(Story::begin(case, seed), random).0
+}
+
+/// Runs the rounds of one case. Returns the story too, as it has ended.
+pub fn tell(story: Story, random: Rng) -> (CaseResult, Story) {
+    let mut chaos = Chaos { story, random };
     let mut rounds = Vec::new();
     for round in 0..5 {
         match chaos.random.u8(..3) {
@@ -105,7 +110,7 @@ fn run(seed: u64, edit: fn(&mut Config)) -> CaseResult {
     }
     let afterwards = chaos.story.bench.network.settle(QUIET).unwrap();
     assert_eq!(afterwards, Activity::default(), "the fabric has not stayed silent");
-    CaseResult { rounds, excused: chaos.story.excused() }
+    (CaseResult { rounds, excused: chaos.story.excused() }, chaos.story)
 }
 
 struct Chaos {

@@ -19,6 +19,7 @@ pub struct Design {
     pub largest_write: Option<usize>,
     /// Keepalives are most of the work of a short run, and only a silent cable needs them.
     pub keepalives: bool,
+    pub multihop_delay: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +28,8 @@ pub struct Node {
     pub tier: i8,
     pub networks: Vec<IpNet>,
     pub sides: Vec<Side>,
+    /// Sessions from its router id that carry no routes, and so are nothing to the oracle.
+    pub multihop: Vec<Neighbor>,
     /// By command.
     pub drained: bool,
     /// Its daemon runs, or is about to be back from a planned restart.
@@ -175,6 +178,7 @@ impl Design {
                 tier,
                 networks: Vec::new(),
                 sides: Vec::new(),
+                multihop: Vec::new(),
                 drained: false,
                 running: true,
                 settings,
@@ -272,7 +276,7 @@ impl Design {
         config.networks.clone_from(&node.networks);
         config.networks.sort();
         config.networks.dedup();
-        config.neighbors = node.sides.iter().map(neighbor).collect();
+        config.neighbors = node.sides.iter().map(neighbor).chain(node.multihop.clone()).collect();
         config.neighbors.sort_by(|a, b| a.peer.cmp(&b.peer));
         config
     }
@@ -289,10 +293,12 @@ impl Design {
             }
         }
         cables.sort_by_key(|&(cable, _)| cable);
+        let with_multihop = (0..self.nodes.len()).filter(|&it| !self.nodes[it].multihop.is_empty());
         Topology {
             configs: (0..self.nodes.len()).map(|switch| self.config(switch)).collect(),
             cables: cables.into_iter().map(|(_, cable)| cable).collect(),
-            loopbacks: Vec::new(),
+            loopbacks: with_multihop.map(|it| (it, vec![self.anchor(it).addr()])).collect(),
+            multihop_delay: self.multihop_delay,
             slow_replace: self.slow_replace,
             pace: self.pace,
             largest_write: self.largest_write,

@@ -80,7 +80,7 @@ pub fn case(random: &mut Rng) -> Case {
 
 /// A restarted daemon removes what has not been announced again when its deferral ends. Where a
 /// hop takes 300 ms, a whole fabric can need longer to resume than the short timers of a `Design`.
-fn double_restart_timers(design: &mut Design) {
+pub fn double_restart_timers(design: &mut Design) {
     for timers in design.nodes.iter_mut().filter_map(|it| it.settings.graceful_restart.as_mut()) {
         timers.restart_time *= 2;
         timers.stale_time *= 2;
@@ -270,7 +270,7 @@ pub fn steering(random: &mut Rng, node: &Node, prefixes: &[IpNet]) -> Steering {
     steering
 }
 
-fn vary_settings(random: &mut Rng, design: &mut Design) {
+pub fn vary_settings(random: &mut Rng, design: &mut Design) {
     let count = design.nodes.len();
     design.keepalives = one_in(random, 5);
     design.slow_replace = one_in(random, 8);

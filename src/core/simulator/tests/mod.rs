@@ -12,6 +12,7 @@ mod oracle;
 mod packets;
 mod quarantine;
 mod reflection;
+mod relay;
 mod story;
 mod switchdev;
 mod tenants;

@@ -14,6 +14,8 @@ pub struct Story {
     pub bench: Bench,
     pub prefixes: Vec<IpNet>,
     pub absent: Vec<SwitchId>,
+    /// Notices are late or wrong, which may narrow a bystander as a wrong anchor does.
+    pub notices_may_mislead: bool,
     delays: Delays,
     packets: Packets,
     /// Those of the flows that should arrive now.
@@ -52,7 +54,19 @@ impl Story {
         bench.network.start_all();
         absent.iter().for_each(|&host| _ = bench.change(Change::Kill(host)));
         let (footprints, aggregates, round, log) = Default::default();
-        Story { bench, prefixes, absent, delays, packets, footprints, aggregates, round, log }
+        let notices_may_mislead = false;
+        Story {
+            bench,
+            prefixes,
+            absent,
+            notices_may_mislead,
+            delays,
+            packets,
+            footprints,
+            aggregates,
+            round,
+            log,
+        }
     }
 
     pub fn excused(&self) -> Excused {
@@ -83,7 +97,8 @@ impl Story {
         let expected = Expected::of(design, network);
         (self.footprints, self.aggregates) = (packets.footprints(&expected), expected.aggregates());
         packets.deadlines = self.footprints.keys().map(|&flow| (flow, Time::START)).collect();
-        (packets.tolerance, packets.anchors_may_mislead, self.round) = Default::default();
+        (packets.tolerance, self.round) = Default::default();
+        packets.anchors_may_mislead = self.notices_may_mislead;
         packets.bystanders.clear();
         packets.look_at_all(network);
         packets.record_next_hops();

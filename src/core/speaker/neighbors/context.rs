@@ -1,5 +1,6 @@
 //! The rest of the speaker, as a neighbor sees it.
 
+use crate::relay::Notices;
 use crate::settings::Config;
 use crate::speaker::actions::Actions;
 use crate::speaker::discovery::Discovery;
@@ -14,6 +15,7 @@ pub struct Context<'a> {
     pub drains: &'a Drains,
     pub routing: &'a mut Routing,
     pub discovery: &'a mut Discovery,
+    pub notices: &'a mut Notices,
     pub actions: &'a mut Actions,
 }
 

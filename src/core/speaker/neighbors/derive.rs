@@ -42,6 +42,7 @@ pub(super) fn session(
         capabilities: Capabilities {
             families,
             evpn: settings.evpn,
+            link_state: settings.link_state,
             four_byte_asn: true,
             extended_next_hop: !peer.routable_address().is_some_and(|it| it.is_ipv4()),
             extended_message: true,

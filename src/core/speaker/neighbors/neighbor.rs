@@ -24,7 +24,7 @@ use crate::speaker::event::{Action, ConnectionId, Drains, Topic};
 use crate::speaker::routing::Routing;
 use crate::speaker::tenants::Attachment;
 use crate::types::{Family, NeighborId, PerFamily, Role, Speed, Time};
-use crate::wire::{ErrorCode, Notification, RefreshKind, RouteRefresh, Update};
+use crate::wire::{ErrorCode, Notification, RefreshKind, RouteRefresh, Router, Update};
 
 /// What a neighbor with no `max_prefixes` may announce: several times the Internet's table.
 const DEFAULT_MAX_PREFIXES: usize = 4_000_000;
@@ -200,7 +200,8 @@ impl Neighbor {
         self.health.set_in_service(context.now, is_in_service);
         self.health.configure(self.settings.quarantine.then_some(context.config.quarantine));
         // A session that has just been closed keeps `established` until its event is handled.
-        if self.has_routes() && self.session.established().is_some() == self.is_established() {
+        let is_current = self.session.established().is_some() == self.is_established();
+        if self.has_routes() && is_current && self.settings.carries_routes() {
             self.exchange_routes(context);
         }
     }
@@ -383,6 +384,9 @@ impl Neighbor {
         self.established =
             Some(Established::new(context.now, key, sender, session.families, session.codec.evpn));
         (self.since, self.has_warned_of_second_router) = (context.now, false);
+        if session.codec.link_state {
+            context.notices.session_began(self.id, session.router_id);
+        }
 
         let host = session.hostname.clone().unwrap_or(ends.remote.to_string());
         context.actions.note(
@@ -414,6 +418,7 @@ impl Neighbor {
     }
 
     fn session_down(&mut self, cause: &Cause, graceful: bool, context: &mut Context) {
+        context.notices.session_ended(self.id);
         if self.established.take().is_none() || context.node.is_exiting {
             return;
         }
@@ -461,6 +466,9 @@ impl Neighbor {
                 table.expire_stale(self.id);
                 self.end_restart_if_done(context);
             }
+        }
+        if let Some(notices) = &update.link_state {
+            context.notices.receive(self.id, notices);
         }
         if let Some(family) = update.end_of_rib {
             self.end_of_rib_received(family, context);
@@ -537,6 +545,12 @@ impl Neighbor {
         while self.session.output(key).is_empty()
             && let Some(mut writer) = self.session.writer(context.now)
         {
+            if self.settings.link_state
+                && let Some((adjacency, loss)) = context.notices.take_update(self.id)
+            {
+                writer.notice(Router { router_id: own.router_id, asn: own.asn }, adjacency, loss);
+                continue;
+            }
             let rib = &mut routing.instance_mut(self.attachment.vrf).rib;
             let Some(updates) = rib.take_updates(self.attachment.id) else {
                 // The fabric's own routes go first, since the tenants' depend on them.

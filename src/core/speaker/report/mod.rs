@@ -14,10 +14,12 @@ use super::drain::Drain;
 use super::lifecycle::Lifecycle;
 use super::link_watch;
 use super::neighbors::{Neighbor, Neighbors};
+use super::relay::Relay;
 use super::routing::Routing;
 use super::tenants::VrfId;
 use crate::api::{self, Lookup, RouteQuery, View};
 use crate::fib::Table;
+use crate::relay::Notices;
 use crate::rib::MAX_PATHS_RECEIVED;
 use crate::settings::Config;
 use crate::types::{Family, Role, Time};
@@ -34,6 +36,7 @@ pub struct Report<'a> {
     pub(super) drain: &'a Drain,
     pub(super) adaptive_weights: &'a AdaptiveWeights,
     pub(super) bmp: &'a Bmp,
+    pub(super) relay: (&'a Relay, &'a Notices),
 }
 
 impl Report<'_> {
@@ -90,6 +93,7 @@ impl Report<'_> {
             chip: chip::status(config, self.routing),
             adaptive: self.adaptive_weights.status(),
             bmp: self.bmp.status(),
+            relay: self.relay.0.status(config, self.relay.1),
             vrfs: vrfs.clone(),
             pinned_routes: self.routing.pins.count(fib),
             routes_below_floor: rib.below_floor_count(),

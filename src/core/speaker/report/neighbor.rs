@@ -46,6 +46,7 @@ pub(super) fn describe(
             .routable_address()
             .or_else(|| location.ends().ok().map(|ends| ends.remote)),
         vrf: settings.vrf.clone(),
+        link_state: present.is_some_and(|it| it.codec.link_state),
         evpn: settings.evpn.then(|| api::EvpnCounts {
             negotiated: present.is_some_and(|it| it.codec.evpn),
             received: evpn.received_count(neighbor.id),

@@ -135,6 +135,7 @@ fn open(tree: &Value) -> Open {
             graceful_restart: one(tree, "bgp.cap.gr.timers.restart_time").map(restart),
             add_path: add_path(tree),
             evpn: all::<u16>(tree, "bgp.cap.mp.afi").contains(&25),
+            link_state: all::<u16>(tree, "bgp.cap.mp.safi").contains(&80),
             hostname: one(tree, "bgp.cap.orf.fqdn.hostname"),
         },
     }
@@ -159,6 +160,7 @@ fn extended_open() -> Open {
         add_path: AddPath { receives: PerFamily([true; 2]), ..AddPath::NONE },
         hostname: Some("exit1-debian-11".into()),
         evpn: false,
+        link_state: false,
     };
     Open { asn: Asn(174), hold_time: 180, router_id: RouterId([6; 4].into()), capabilities }
 }

@@ -9,6 +9,7 @@ const NLRI: &str = "18 0a0100";
 const TWO_BYTE: Codec = Codec {
     add_path: AddPath::NONE,
     evpn: false,
+    link_state: false,
     families: PerFamily([true; 2]),
     four_byte_asn: false,
     internal: false,

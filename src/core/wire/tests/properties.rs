@@ -116,7 +116,7 @@ prop_compose! {
             extended_message: flags[2],
             route_refresh: flags[3],
             enhanced_route_refresh: flags[4],
-            evpn: flags[5],
+            evpn: flags[5], link_state: flags[4],
             graceful_restart: restart.map(|([restarting, notification, a, b, c, d], restart_time)| {
                 let (families, forwarding) = (PerFamily([a, b]), PerFamily([a && c, b && d]));
                 GracefulRestart { restarting, notification, restart_time, families, forwarding, evpn: flags[5].then_some(c) }

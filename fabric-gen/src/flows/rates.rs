@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::paths::LinkId;
+/// A position among the capacities.
+pub type LinkId = u32;
 
 /// The links of each flow, end to end in one vector, since there can be millions.
 #[derive(Default)]

@@ -18,3 +18,8 @@ impl Flow {
         Flow { from: from as u32, to: to as u32, serial: 0, gigabits: None }
     }
 }
+
+/// Each host port to the next, and the last to the first.
+pub fn ring(hosts: &[usize]) -> impl Iterator<Item = Flow> {
+    hosts.iter().zip(hosts.iter().cycle().skip(1)).map(|(&from, &to)| Flow::new(from, to))
+}

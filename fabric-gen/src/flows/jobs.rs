@@ -44,20 +44,10 @@ impl Jobs {
     }
 
     pub fn list(&self, hosts: &Hosts, seed: u64) -> Result<Vec<Job>> {
-        let (mut machines, mut numbers) = (Job::new(), HashMap::new());
-        for (port, host) in hosts.all.iter().enumerate() {
-            let number = *numbers.entry(host.machine().to_lowercase()).or_insert(machines.len());
-            machines.resize(machines.len().max(number + 1), Vec::new());
-            machines[number].push(port);
-        }
+        let machines = Machines::of(hosts);
         let mut jobs = match &self.job_file {
-            Some(file) => {
-                let ports_of = |job: Vec<usize>| {
-                    job.into_iter().map(|number| machines[number].clone()).collect()
-                };
-                read(file, &numbers)?.into_iter().map(ports_of).collect()
-            }
-            None => vec![machines],
+            Some(file) => machines.read_jobs(file)?,
+            None => vec![machines.ports],
         };
         let mut random = fastrand::Rng::with_seed(seed);
         jobs.iter_mut().filter(|_| self.shuffle).for_each(|job| random.shuffle(job));
@@ -65,6 +55,30 @@ impl Jobs {
             Some(size) => jobs[0].chunks(size as usize).map(<[_]>::to_vec).collect(),
             None => jobs,
         })
+    }
+}
+
+/// The hosts, each with all its ports.
+pub struct Machines {
+    ports: Job,
+    /// By their names in lower case.
+    numbers: HashMap<String, usize>,
+}
+
+impl Machines {
+    pub fn of(hosts: &Hosts) -> Machines {
+        let (mut ports, mut numbers) = (Job::new(), HashMap::new());
+        for (port, host) in hosts.all.iter().enumerate() {
+            let number = *numbers.entry(host.machine().to_lowercase()).or_insert(ports.len());
+            ports.resize(ports.len().max(number + 1), Vec::new());
+            ports[number].push(port);
+        }
+        Machines { ports, numbers }
+    }
+
+    pub fn read_jobs(&self, file: &Path) -> Result<Vec<Job>> {
+        let ports_of = |job: Vec<usize>| job.into_iter().map(|it| self.ports[it].clone()).collect();
+        Ok(read(file, &self.numbers)?.into_iter().map(ports_of).collect())
     }
 }
 

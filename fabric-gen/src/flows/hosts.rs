@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 
+use super::flow::Flow;
+use super::rates::{LinkId, Paths};
 use crate::model::{End, Fabric, Far, Node, NodeId, Port, Role, Speed, Tier};
 
 const USUAL_SPEED: Speed = Speed { megabits: 100_000 };
@@ -17,6 +19,8 @@ pub struct Host {
     /// Its position among the NICs of that host.
     pub rail: u32,
     pub leaf: NodeId,
+    /// The leaf's port, if a server is on it, whose addresses are behind that leaf alone.
+    pub server_port: Option<End>,
     plane: Option<u32>,
     /// The address by which it is routed, which is in its leaf's rack.
     pub address: IpAddr,
@@ -48,11 +52,21 @@ pub fn gigabits(speed: Option<Speed>) -> f64 {
     speed.unwrap_or(USUAL_SPEED).megabits as f64 / 1000.0
 }
 
+/// What a port without a `speed` is taken to have.
+pub fn assumed_speed(fabric: &Fabric) -> Speed {
+    let ports = fabric.nodes.iter().flat_map(|node| &node.ports);
+    ports
+        .filter(|port| port.role != Role::External)
+        .filter_map(|port| port.speed)
+        .max()
+        .unwrap_or(USUAL_SPEED)
+}
+
 /// Gives every port a speed, as a running switch would find one.
 pub fn assume_speeds(fabric: &mut Fabric, notes: &mut Vec<String>) {
+    let assumed = assumed_speed(fabric);
     let ports = fabric.nodes.iter_mut().flat_map(|node| &mut node.ports);
     let ports: Vec<_> = ports.filter(|port| port.role != Role::External).collect();
-    let assumed = ports.iter().filter_map(|port| port.speed).max().unwrap_or(USUAL_SPEED);
     if ports.iter().any(|port| port.speed.is_none()) {
         notes.push(format!("Links with no `speed` are taken to be {assumed}."));
     }
@@ -82,6 +96,23 @@ impl Hosts {
         Ok(hosts)
     }
 
+    /// For each flow, the links outside the fabric that bound its rate: its hosts' ports, and a made-up
+    /// one if it has a rate of its own. Their capacities are appended.
+    pub fn edges(&self, flows: &[Flow], capacities: &mut Vec<f64>) -> Paths {
+        let first_port = capacities.len() as LinkId;
+        capacities.extend(self.all.iter().flat_map(|host| [host.gigabits; 2]));
+        let mut edges = Paths::default();
+        for flow in flows {
+            let [out, back] = [first_port + 2 * flow.from, first_port + 2 * flow.to + 1];
+            match flow.gigabits {
+                Some(_) => edges.push(&[out, back, capacities.len() as LinkId]),
+                None => edges.push(&[out, back]),
+            }
+            capacities.extend(flow.gigabits.map(f64::from));
+        }
+        edges
+    }
+
     /// The numbers of each plane's hosts. No flow crosses from one plane to another.
     pub fn planes(&self) -> impl Iterator<Item = Vec<usize>> {
         let mut numbers = 0..;
@@ -100,6 +131,7 @@ fn host_on(leaf: NodeId, node: &Node, port: &str, speed: Option<Speed>) -> Optio
         port: format!("{}:{port}", node.name),
         nic: None,
         rail: 0,
+        server_port: None,
         leaf,
         plane: node.place.plane,
         address: node.gateways().next()?.addr(),
@@ -122,6 +154,7 @@ fn listed(fabric: &Fabric, leaf: NodeId) -> Option<Vec<Host>> {
                 Some(Host {
                     nic: Some(name),
                     rail: nic.position,
+                    server_port: Some(end),
                     address,
                     own_addresses: nic.addresses.clone(),
                     ..host

@@ -5,8 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use support::*;
 use tempfile::TempDir;
+
+use crate::*;
 
 /// Every intent of a site has this one's name.
 pub const SMALL: &str = "name: t\nspines: 2\nleaves: 3\n";

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use fabricbgpd::text::closest;
 
-use crate::sim::traffic::flow::Flow;
-use crate::sim::traffic::hosts::Hosts;
+use crate::flows::flow::Flow;
+use crate::flows::hosts::Hosts;
 
 pub struct Names<'a> {
     hosts: &'a Hosts,
@@ -29,6 +29,11 @@ impl<'a> Names<'a> {
             }
         }
         Names { hosts, meanings }
+    }
+
+    /// Each name means its first port again, so that no file depends on another.
+    pub fn start_over(&self) {
+        self.meanings.values().flat_map(|it| &it.turns).for_each(|turn| turn.set(0));
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -12,9 +12,9 @@ use fabric_core::types::printable;
 use fabricbgpd::yaml;
 
 use self::columns::Columns;
-use self::names::Names;
+pub use self::names::Names;
 use super::flow::{Flow, MAX_FLOWS};
-use super::hosts::{Hosts, gigabits};
+use super::hosts::gigabits;
 use crate::wording::{complain, some_of};
 
 /// A tie goes to the earlier one.
@@ -36,17 +36,17 @@ fn speaks_of_bytes(cell: &str) -> bool {
     units.filter_map(|unit| unit.strip_prefix(['M', 'G', 'T'])).any(|it| matches!(it, "B" | "Bps"))
 }
 
-pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
+pub fn read(file: &Path, names: &Names) -> Result<Vec<Flow>> {
     let (text, name) = (yaml::read(file)?, printable(&file.to_string_lossy()));
     // The CSV reader ends a comment only at a line feed.
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let names = Names::of(hosts);
-    let separator = separator(&text, &names);
+    names.start_over();
+    let separator = separator(&text, names);
     let place = |row: &Row| format!("{name}:{}", row.line);
     let no_flows = || format!("{name} has no flows: write a line `from,to` for each");
 
     let top: Vec<Row> = rows(&text, separator).take(MOST_TITLE_ROWS).collect();
-    let start = table_start(&top, &names);
+    let start = table_start(&top, names);
     let first = top.get(start).with_context(no_flows)?;
     let columns = Columns::of(&first.cells).with_context(|| place(first))?;
     let header = columns.has_header().then_some(&first.cells);
@@ -56,7 +56,7 @@ pub fn read(file: &Path, hosts: &Hosts) -> Result<Vec<Flow>> {
     for row in rows(&text, separator).skip(start).filter(|row| Some(&row.cells) != header) {
         ensure!(flows.len() < MAX_FLOWS, "{}: the limit is {MAX_FLOWS} flows", place(&row));
         let mut read_flow = || {
-            let entry = columns.read(&row.cells, &names)?;
+            let entry = columns.read(&row.cells, names)?;
             if let Some(column) = entry.rate_column {
                 check_rate(&row, header.and(Some(first)), column, separator)?;
             }
