@@ -7,12 +7,14 @@
 mod cabling;
 mod coloring;
 mod files;
+mod ways;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use self::cabling::Cabling;
-use self::coloring::{CableId, Color, Coloring, Demand, FULL, Level, Placement, Vertex, level};
+use self::coloring::{CableId, Color, Coloring, Demand, FULL, Level, Placement, Vertex};
 pub(crate) use self::files::{MAX_PLANNED_FLOWS, read, with_rates};
+use self::ways::Ways;
 use crate::model::{End, Exits, Fabric, NodeId, PlannedFlow, PlannedPaths, Tier};
 
 /// What a fabric needs for it.
@@ -31,35 +33,26 @@ pub fn plan(
     before: &Exits,
 ) -> PlannedPaths {
     let cabling = Cabling::new(fabric, avoided);
-    let jobs = flows.iter().map(|flow| flow.job + 1).max().unwrap_or(0);
-    let mut planner = Planner {
-        fabric,
-        cabling: &cabling,
-        before,
-        job_levels: vec![FULL; jobs],
-        exits: Exits::new(),
-    };
-    let crossing = Vec::from_iter(flows.iter().filter(|flow| flow.from_leaf != flow.to.node));
-    let between_leaves =
-        crossing.iter().map(|flow| Leg { from: flow.from_leaf, until: flow.to.node, flow: **flow });
-    let (between_pods, bound) = planner.choose(between_leaves);
-    planner.choose(between_pods.into_iter());
-
-    let (exits, mut loads) = (planner.exits, vec![0; cabling.speeds.len()]);
-    let (mut moved, mut unplanned) = (0, 0);
-    for flow in crossing {
-        let [old, new] = [before, &exits].map(|it| cabling.follow(it, flow.from_leaf, flow.to));
-        new.into_iter().flatten().for_each(|cable| loads[cable] += flow.megabits);
-        unplanned += usize::from(new[0].is_none());
-        moved += usize::from(old[0].is_some() && new[0].is_some() && old != new);
+    let crossing = Vec::from_iter(flows.iter().copied().filter(|it| it.from_leaf != it.to.node));
+    let (exits, bound) = Planner::run(fabric, &cabling, &crossing, before);
+    let [old, mut new] = [before, &exits].map(|it| Ways::new(&cabling, &crossing, it));
+    // The search is not exhaustive. So no flow moves for a plan that is merely different, and the
+    // plan that stands is one that planning again would leave alone.
+    let kept = old.without_those_unplanned_in(&new);
+    if kept.can_stand_in_for(&new) && kept.job_levels() <= new.job_levels() {
+        new = kept;
     }
-    let highest = loads
-        .iter()
-        .zip(&cabling.speeds)
-        .map(|(&load, &speed)| level(load, speed))
-        .fold(FULL, Level::max);
-    let [slowest, bound] = [highest, bound].map(|it| FULL as f64 / it as f64);
-    PlannedPaths { flows, exits, slowest, bound, moved, unplanned }
+    while new.highest_level() > bound {
+        let (exits, _) = Planner::run(fabric, &cabling, &crossing, &new.exits());
+        let next = Ways::new(&cabling, &crossing, &exits);
+        if next.job_levels() >= new.job_levels() {
+            break;
+        }
+        new = next;
+    }
+    let [slowest, bound] = [new.highest_level(), bound].map(|it| FULL as f64 / it as f64);
+    let (moved, unplanned) = (new.moved_from(&old), new.unplanned());
+    PlannedPaths { flows, exits: new.exits(), slowest, bound, moved, unplanned }
 }
 
 /// The part of a flow that lies between two switches of one tier.
@@ -109,6 +102,22 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// Returns a plan, and a level that no plan stays below.
+    fn run(
+        fabric: &Fabric,
+        cabling: &Cabling,
+        flows: &[PlannedFlow],
+        before: &Exits,
+    ) -> (Exits, Level) {
+        let job_levels = vec![FULL; flows.iter().map(|flow| flow.job + 1).max().unwrap_or(0)];
+        let mut planner = Planner { fabric, cabling, before, job_levels, exits: Exits::new() };
+        let between_leaves =
+            flows.iter().map(|&flow| Leg { from: flow.from_leaf, until: flow.to.node, flow });
+        let (between_pods, bound) = planner.choose(between_leaves);
+        planner.choose(between_pods.into_iter());
+        (planner.exits, bound)
+    }
+
     /// Gives each leg a switch of the tier above. Returns the legs that are left for the tier above
     /// that, and a level that no choice stays below.
     fn choose(&mut self, legs: impl Iterator<Item = Leg>) -> (Vec<Leg>, Level) {

@@ -128,7 +128,7 @@ fn the_report_has_a_heat_map_for_each_choice() {
         place("does best: its slowest flow") < place("class=\"bars\"")
             && place("to 50%") < place("<i class=")
     );
-    assert_eq!(page.matches("<i class=").count(), 7 * 16 * 2);
+    assert_eq!(page.matches("<i class=").count(), 8 * 16 * 2);
     assert_has(&page, r#"<i class="failed" title="leaf3:up1 to spine1:down3: failed">"#);
     assert_has(&page, r#"<i class="shade2" title="leaf1:up1 to spine1:down1: 100%">"#);
     assert_has(&page, "&lt;b&gt;.csv");

@@ -5,9 +5,8 @@ use std::net::IpAddr;
 use bytes::{BufMut, BytesMut};
 
 use super::attributes::{code, flag};
-use super::encode_update::with_length;
 use super::evpn::{AFI, SAFI};
-use super::frame::frame;
+use super::frame::{frame, with_length};
 use super::{Attributes, Codec, EvpnRoute, MessageType, RouteKey, TooLarge};
 
 impl Codec {

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::as_path::Width;
 use super::attributes::{code, flag};
-use super::frame::frame;
+use super::frame::{frame, with_length};
 use super::nlri::{self, Remaining, UNICAST, afi};
 use super::{Aggregator, Attributes, Codec, MessageType, NextHopField, PathId, RareAttributes};
 use crate::types::{Asn, Family};
@@ -252,13 +252,4 @@ fn multiprotocol(out: &mut BytesMut, code: u8, head: &[u8], prefixes: &mut Remai
 fn family_field(family: Family) -> [u8; 3] {
     let [high, low] = afi(family).to_be_bytes();
     [high, low, UNICAST]
-}
-
-/// Appends a two-byte length and what `write` appends.
-pub(super) fn with_length(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
-    let start = out.len();
-    out.put_u16(0);
-    write(out);
-    let length = (out.len() - start - 2) as u16;
-    out[start..][..2].copy_from_slice(&length.to_be_bytes());
 }

@@ -30,3 +30,12 @@ pub(super) fn frame(out: &mut BytesMut, kind: MessageType, write: impl FnOnce(&m
     let length = (out.len() - start) as u16;
     out[start + MARKER.len()..][..2].copy_from_slice(&length.to_be_bytes());
 }
+
+/// Appends a two-byte length and what `write` appends.
+pub(super) fn with_length(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
+    let start = out.len();
+    out.put_u16(0);
+    write(out);
+    let length = (out.len() - start - 2) as u16;
+    out[start..][..2].copy_from_slice(&length.to_be_bytes());
+}

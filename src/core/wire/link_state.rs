@@ -2,17 +2,13 @@
 //! attribute says that the link is down. The form is borrowed from RFC 9815, of which nothing else
 //! is done here.
 
-use std::net::Ipv4Addr;
-
 use bytes::{BufMut, BytesMut};
 use nom::Parser;
 use nom::multi::{length_data, many0};
 use nom::number::complete::{be_u8, be_u16, be_u32, be_u64};
 
-use super::attributes::{code, flag};
-use super::encode_update::with_length;
-use super::frame::frame;
-use super::{AsPath, Attributes, Codec, MessageType, Parsed, parse_all};
+use super::frame::with_length;
+use super::{Parsed, parse_all};
 use crate::types::{Asn, RouterId};
 
 pub(super) const AFI: u16 = 16388;
@@ -95,7 +91,7 @@ impl Adjacency {
         Some(Adjacency { local: router(LOCAL_NODE)?, remote: router(REMOTE_NODE)? })
     }
 
-    fn write(self, out: &mut BytesMut) {
+    pub(super) fn write(self, out: &mut BytesMut) {
         put_item(out, LINK_NLRI, |out| {
             out.put_u8(DIRECT);
             out.put_u64(0);
@@ -118,45 +114,7 @@ pub(super) fn decode_loss(attribute: &[u8]) -> Option<Sequence> {
     (find(&items, STATUS)? == [UNREACHABLE]).then_some(sequence)
 }
 
-impl Codec {
-    /// Appends the UPDATE which says that an adjacency is down, or with `None` takes that back.
-    pub fn notice(
-        &self,
-        out: &mut BytesMut,
-        sender: Router,
-        adjacency: Adjacency,
-        loss: Option<Sequence>,
-    ) {
-        let put_attribute = |out: &mut BytesMut, code, write: &dyn Fn(&mut BytesMut)| {
-            out.put_slice(&[flag::OPTIONAL | flag::EXTENDED_LENGTH, code]);
-            with_length(out, write);
-        };
-        let put_nlri = |out: &mut BytesMut, code, next_hop: Option<Ipv4Addr>| {
-            put_attribute(out, code, &|out| {
-                out.put_u16(AFI);
-                out.put_u8(SAFI);
-                if let Some(address) = next_hop {
-                    out.put_slice(&[&[4], &address.octets()[..], &[0]].concat());
-                }
-                adjacency.write(out);
-            });
-        };
-        frame(out, MessageType::Update, |out| {
-            out.put_u16(0);
-            with_length(out, |out| {
-                let Some(Sequence(number)) = loss else {
-                    return put_nlri(out, code::MP_UNREACH_NLRI, None);
-                };
-                put_nlri(out, code::MP_REACH_NLRI, Some(sender.router_id.0));
-                let as_path = AsPath::from_sequence((!self.internal).then_some(sender.asn));
-                out.put_slice(
-                    &self.encode_attributes(&Attributes { as_path, ..Attributes::default() }, None),
-                );
-                put_attribute(out, ATTRIBUTE, &|out| {
-                    put_item(out, SEQUENCE_NUMBER, |out| out.put_u64(number));
-                    put_item(out, STATUS, |out| out.put_u8(UNREACHABLE));
-                });
-            });
-        });
-    }
+pub(super) fn encode_loss(out: &mut BytesMut, Sequence(number): Sequence) {
+    put_item(out, SEQUENCE_NUMBER, |out| out.put_u64(number));
+    put_item(out, STATUS, |out| out.put_u8(UNREACHABLE));
 }

@@ -9,6 +9,7 @@ mod community;
 mod decode;
 mod decode_update;
 mod encode_evpn;
+mod encode_link_state;
 mod encode_update;
 mod evpn;
 mod frame;
