@@ -14,7 +14,7 @@ use crate::stage::{Flavor, Stage};
 
 const FLOWS: usize = 4;
 const SEEDS: u32 = 7;
-const RATE: &str = "50mbit";
+const MEGABITS: u32 = 50;
 /// The flows run for this long before, and then for this long while, they are measured.
 const WARM_UP: Duration = Duration::from_secs(2);
 const WINDOW: Duration = Duration::from_secs(1);
@@ -85,7 +85,13 @@ pub fn race(pairs: &[(TcpStream, TcpStream)], counter: impl Fn() -> u64) -> (Vec
 }
 
 pub fn limit(node: &Node, port: &str) {
-    node.shell(&format!("tc qdisc add dev {port} root tbf rate {RATE} burst 16kb latency 10ms"));
+    limit_to(node, port, MEGABITS);
+}
+
+pub fn limit_to(node: &Node, port: &str, megabits: u32) {
+    node.shell(&format!(
+        "tc qdisc add dev {port} root tbf rate {megabits}mbit burst 16kb latency 10ms"
+    ));
 }
 
 impl Course {

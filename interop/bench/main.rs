@@ -1,5 +1,6 @@
 //! The benchmark: fabricbgpd beside FRR and BIRD, judged from outside. See docs/benchmark.md.
 
+mod dragonfly;
 mod elephants;
 mod fabric;
 mod failure;

@@ -5,7 +5,7 @@ use support::{Daemon, Release};
 use crate::failure::{Cut, Failure};
 use crate::stage::{Flavor, Packing};
 use crate::table::Table;
-use crate::{elephants, fabric, fpm, overlay, planned, wide};
+use crate::{dragonfly, elephants, fabric, fpm, overlay, planned, wide};
 
 /// One figure. For all of them, less is better.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -108,6 +108,7 @@ pub fn works() -> Vec<Work> {
     works.extend(overlays());
     works.extend(relays());
     works.extend(planned_paths());
+    works.push(global_links());
     works
 }
 
@@ -311,10 +312,13 @@ fn overlays() -> [Work; 3] {
 }
 
 /// Each first figure is to be so many times less than the second.
-pub const GAINS: [(&str, &str, f64); 3] = [
+pub const GAINS: [(&str, &str, f64); 6] = [
     ("relay", "relay-none", 5.0),
     ("relay-tiers", "relay-tiers-none", 5.0),
     ("planned-intact", "planned-even", 2.5),
+    ("next-spread", "next-minimal", 1.8),
+    ("next-adaptive", "next-minimal", 1.8),
+    ("uniform-adaptive", "uniform-minimal", 0.9),
 ];
 
 fn relays() -> Vec<Work> {
@@ -359,4 +363,26 @@ fn planned_paths() -> [Work; 2] {
         run: Box::new(|_, _| planned::flows()),
     };
     [flows, fresh("planner", Field::OursAlone, time, |_| planned::large())]
+}
+
+fn global_links() -> Work {
+    let of = |(pattern, words): (&str, &str)| {
+        dragonfly::ROUTINGS.map(|routing| {
+            measure(
+                &format!("{pattern}-{routing}"),
+                &format!("5 groups, {words}, {routing}: all flows"),
+                "ms a GB",
+            )
+        })
+    };
+    Work {
+        name: "dragonfly".into(),
+        field: Field::OursAlone,
+        repeats_cheaply: false,
+        measures: [("next", "each to the next"), ("uniform", "each to all")]
+            .into_iter()
+            .flat_map(of)
+            .collect(),
+        run: Box::new(|_, _| dragonfly::flows()),
+    }
 }

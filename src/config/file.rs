@@ -136,6 +136,8 @@ pub struct File {
     /// For a spine's router id, our ports that no longer lead to a leaf which has lost that spine.
     #[serde(default, deserialize_with = "or_empty")]
     pub far_links: BTreeMap<String, At<List<Text<String>>>>,
+    /// How to route over the neighbors that are `global`.
+    pub dragonfly: Option<At<Dragonfly>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -313,6 +315,15 @@ pub struct CapacityFloor {
 #[serde(deny_unknown_fields)]
 pub struct Adaptive {
     /// The time between readings of the uplinks' counters. Default: 25ms.
+    pub interval: Option<At<Span>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dragonfly {
+    /// minimal, spread or adaptive. Default: adaptive.
+    pub routing: Option<Word<fabric_core::settings::GlobalRouting>>,
+    /// The time between readings of the global links' counters. Default: 25ms.
     pub interval: Option<At<Span>>,
 }
 

@@ -7,6 +7,7 @@ mod checks;
 mod chip;
 pub mod deferred;
 mod diff;
+mod dragonfly;
 mod far_links;
 mod file;
 mod neighbors;

@@ -80,6 +80,13 @@ fn check_reach(neighbor: &Neighbor) -> Result<(), String> {
         Err(format!("{peer} is on a link, so it cannot be multihop: give it an `address` alone"))
     } else if *multihop == Some(u8::MAX) && neighbor.ttl_security {
         Err("ttl_security needs to know how far away it may be: write `multihop: {hops: 4}`".into())
+    } else if *role == Role::Global && peer.port_name().is_none() {
+        Err(format!(
+            "{peer} is global, and its packets are known by their port: give it an `interface`"
+        ))
+    } else if *role == Role::Global && neighbor.default_originate.is_some() {
+        Err("a global neighbor is offered only minimal paths, so it takes no default_originate"
+            .into())
     } else if neighbor.add_path && !role.is_overlay() {
         Err(format!("add_path is for a `reflector` or a `client`, and {peer} is {role}"))
     } else if neighbor.link_state && !role.is_overlay() {
@@ -132,7 +139,7 @@ fn role(entry: &At<file::Neighbor>, layers: &Layers) -> Checked<Role> {
             "this neighbor needs a role, its own or its group's: `uplink` (a tier up, such as a \
              leaf's spine), `downlink` (a tier down, or a host), `lateral` (in the fabric, with no \
              tier) or `external` (outside it: nothing is exchanged without a policy). A route reflector \
-             is a `reflector`, and its neighbors are each a `client`",
+             is a `reflector`, and its neighbors are each a `client`. A spine of another Dragonfly+ group is `global`",
         )
     })
 }

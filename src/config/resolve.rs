@@ -31,7 +31,7 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
     let neighbors = neighbors::resolve(file, &policies, read_key)?;
     let chip = super::chip::resolve(file)?;
     let widest = chip.as_ref().map_or(default.max_paths, |chip| chip.width);
-    Ok(Config {
+    let config = Config {
         chip,
         static_routes: super::static_routes::resolve(file)?,
         listen: listen(file)?,
@@ -71,7 +71,8 @@ pub fn config(file: &File, read_key: ReadKey) -> Checked<Config> {
         neighbors,
         source: Source::default(),
         ..default
-    })
+    };
+    Ok(Config { dragonfly: super::dragonfly::resolve(file, &config)?, ..config })
 }
 
 fn hostname() -> Checked<String> {

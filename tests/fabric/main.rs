@@ -11,6 +11,7 @@ mod chaos;
 mod chip;
 mod convergence;
 mod dialects;
+mod dragonfly;
 mod forwarding;
 mod from_frr;
 mod generated;

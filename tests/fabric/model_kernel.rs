@@ -48,7 +48,7 @@ fn operation(random: &mut Rng, ports: &[Port; 2]) -> Op {
         }
         10 => Op::DeleteNexthop(if random.bool() { gateway } else { group }),
         11 => {
-            let rule = Rule { from: prefix, table: random.u32(18600..18602), protocol };
+            let rule = Rule { from: prefix, port: None, table: random.u32(18600..18602), protocol };
             if random.bool() { Op::Rule(rule) } else { Op::DeleteRule(rule) }
         }
         _ => Op::DeleteRoute { prefix, place },

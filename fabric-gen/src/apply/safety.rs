@@ -158,7 +158,11 @@ impl Actual {
                 _ => continue,
             };
             let sessions = self.fabric.sessions(id);
-            let planned = || sessions.iter().filter(|session| session.role == Role::Uplink);
+            let planned = || {
+                sessions
+                    .iter()
+                    .filter(|session| matches!(session.role, Role::Uplink | Role::Global))
+            };
             let works = |far| matches!(far, Far::Node(end) if is_live(end.node) && !out_of_use.contains(&end));
             let running =
                 survey.speaker(id).into_iter().flat_map(|speaker| speaker.sessions.values());

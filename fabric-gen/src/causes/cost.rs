@@ -69,14 +69,13 @@ impl<'a> Costs<'a> {
 
     /// One phrase for each share that is left, the smallest first.
     fn shares(&self, losses: &Losses) -> Vec<String> {
-        let mut by_share: BTreeMap<(u64, bool, Tier, bool), Vec<&str>> = BTreeMap::new();
+        let mut by_share: BTreeMap<(u64, bool, Tier, &str), Vec<&str>> = BTreeMap::new();
         for (&id, lost) in losses {
             let node = &self.fabric.nodes[id];
             let ports = || {
-                node.ports
-                    .iter()
-                    .zip(0..)
-                    .filter(|(it, _)| matches!(it.role, Role::Uplink | Role::Lateral))
+                node.ports.iter().zip(0..).filter(|(it, _)| {
+                    matches!(it.role, Role::Uplink | Role::Lateral | Role::Global)
+                })
             };
             let all: u64 = ports().map(|(port, _)| self.meter.of(port)).sum();
             let left: u64 = ports()
@@ -84,14 +83,19 @@ impl<'a> Costs<'a> {
                 .map(|(port, _)| self.meter.of(port))
                 .sum();
             let has_last_resort = left == 0 && lost.values().any(|&it| it == Effect::Avoided);
-            let is_tiered = ports().all(|(port, _)| port.role == Role::Uplink);
+            let all_are = |role| ports().all(|(port, _)| port.role == role);
+            let kind = match (all_are(Role::Uplink), all_are(Role::Global)) {
+                (true, _) => "uplink",
+                (_, true) => "global link",
+                _ => "link",
+            };
             by_share
-                .entry((100 * left / all.max(1), has_last_resort, node.tier, is_tiered))
+                .entry((100 * left / all.max(1), has_last_resort, node.tier, kind))
                 .or_default()
                 .push(&node.name);
         }
-        let phrase = |((percent, has_last_resort, tier, is_tiered), names): (
-            (u64, bool, Tier, bool),
+        let phrase = |((percent, has_last_resort, tier, kind), names): (
+            (u64, bool, Tier, &str),
             Vec<&str>,
         )| {
             let (who, have, their) = match names[..] {
@@ -99,13 +103,15 @@ impl<'a> Costs<'a> {
                 [first, second] => (format!("{first} and {second}"), "have", "their"),
                 _ => (count(names.len(), &tier.to_string()), "have", "their"),
             };
-            let kind = if is_tiered { "uplink" } else { "link" };
+
             match percent {
                 0 if has_last_resort => {
                     format!("{who} {have} only drained {kind}s left, which carry the traffic")
                 }
                 0 => format!("{who} {have} no {kind} left"),
-                _ if is_tiered => format!("{who} {have} {percent}% of {their} uplink bandwidth"),
+                _ if kind != "link" => {
+                    format!("{who} {have} {percent}% of {their} {kind} bandwidth")
+                }
                 _ => format!("{who} {have} {percent}% of {their} bandwidth"),
             }
         };

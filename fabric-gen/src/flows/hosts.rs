@@ -22,6 +22,7 @@ pub struct Host {
     /// The leaf's port, if a server is on it, whose addresses are behind that leaf alone.
     pub server_port: Option<End>,
     plane: Option<u32>,
+    pub pod: Option<u32>,
     /// The address by which it is routed, which is in its leaf's rack.
     pub address: IpAddr,
     pub own_addresses: Vec<IpNet>,
@@ -134,6 +135,7 @@ fn host_on(leaf: NodeId, node: &Node, port: &str, speed: Option<Speed>) -> Optio
         server_port: None,
         leaf,
         plane: node.place.plane,
+        pod: node.place.pod,
         address: node.gateways().next()?.addr(),
         own_addresses: Vec::new(),
         gigabits: gigabits(speed),

@@ -17,7 +17,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{Daemon, Platform, Scheme, Speed, State, Tier};
+use crate::model::{Daemon, GlobalRouting, Platform, Scheme, Speed, State, Tier};
 pub use hosts::{HostKinds, Positions};
 pub use name_pattern::{Field, NamePattern};
 pub use values::{Count, Endpoint, Entries, KeyFile, Name, PortName};
@@ -145,6 +145,8 @@ with_layer! {
         pub spines: Option<At<ShortOr<Count, Switches>>>,
         /// Spine N of every pod joins super-spine group N.
         pub superspines: Option<At<ShortOr<Count, Superspines>>>,
+        /// In place of pods under super-spines: groups whose spines are cabled to each other.
+        pub dragonfly: Option<At<Dragonfly>>,
         /// In place of the tiers, a list of switches. Each is numbered by its position.
         #[serde(default)]
         pub switches: Vec<At<ShortOr<Text<Name>, Switch>>>,
@@ -291,6 +293,15 @@ with_layer! {
         #[serde(default)]
         pub ports: Entries<Text<PortName>, Text<PortName>>,
     }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dragonfly {
+    /// Each is a pod, with `leaves` and `spines` of its own. Spine N joins spine N of every other.
+    pub groups: Count,
+    /// When traffic also goes through third groups: minimal, spread or, by default, adaptive.
+    pub routing: Option<Word<GlobalRouting>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

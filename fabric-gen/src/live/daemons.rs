@@ -255,7 +255,7 @@ fn fabricbgpd(
             asn: neighbor.asn,
             hostname: neighbor.hostname,
             port: neighbor.interface,
-            is_uplink: neighbor.role == Role::Uplink,
+            is_uplink: matches!(neighbor.role, Role::Uplink | Role::Global),
         };
         (neighbor.name, session)
     };

@@ -32,6 +32,28 @@ struct Rules {
     through_drained: bool,
 }
 
+/// How far a path has come.
+#[derive(Clone, Copy)]
+enum Stage {
+    Rising,
+    OneGlobalHop,
+    TwoGlobalHops,
+    Descended,
+}
+
+impl Stage {
+    /// None if it cannot take a port with this role.
+    fn after(self, role: Role) -> Option<Stage> {
+        match (self, role) {
+            (_, Role::Downlink) => Some(Stage::Descended),
+            (_, Role::Lateral | Role::External) | (Stage::Rising, Role::Uplink) => Some(self),
+            (Stage::Rising, Role::Global) => Some(Stage::OneGlobalHop),
+            (Stage::OneGlobalHop, Role::Global) => Some(Stage::TwoGlobalHops),
+            (_, Role::Uplink | Role::Global) => None,
+        }
+    }
+}
+
 impl<'a> Expected<'a> {
     pub fn new(fabric: &'a Fabric) -> Self {
         let mut expected = Expected {
@@ -116,25 +138,23 @@ impl<'a> Expected<'a> {
             && summaries.iter().any(|summary| summary != prefix && summary.contains(prefix))
     }
 
-    /// Breadth first, over each node twice: before a path has gone down, and after.
+    /// Breadth first, over each node once for each [`Stage`].
     fn search(&self, from: NodeId, rules: Rules) -> Vec<Option<Way>> {
         let nodes = &self.fabric.nodes;
-        let mut ways: Vec<[Option<Way>; 2]> = vec![[None, None]; nodes.len()];
+        let mut ways: Vec<[Option<Way>; 4]> = vec![Default::default(); nodes.len()];
         ways[from][0] = Some(Way { hops: 0, ports: BTreeSet::new() });
-        let mut queue = VecDeque::from([(from, false)]);
-        while let Some((near, descended)) = queue.pop_front() {
-            let Some(here) = ways[near][usize::from(descended)].clone() else { continue };
+        let mut queue = VecDeque::from([(from, Stage::Rising)]);
+        while let Some((near, stage)) = queue.pop_front() {
+            let Some(here) = ways[near][stage as usize].clone() else { continue };
             for &(port, far) in &self.cables[near] {
                 let role = nodes[near].ports[port].role;
                 let is_avoided = !rules.through_drained && nodes[near].ports[port].is_drained;
-                if descended && role == Role::Uplink || is_avoided {
-                    continue;
-                }
-                let descended = !rules.valleys && (descended || role == Role::Downlink);
-                let way = ways[far][usize::from(descended)].get_or_insert_with(|| {
+                let next = if rules.valleys { Some(stage) } else { stage.after(role) };
+                let Some(stage) = next.filter(|_| !is_avoided) else { continue };
+                let way = ways[far][stage as usize].get_or_insert_with(|| {
                     let open = rules.through_drained || nodes[far].state == State::Live;
                     if open && nodes[far].tier != Tier::Host {
-                        queue.push_back((far, descended));
+                        queue.push_back((far, stage));
                     }
                     Way { hops: here.hops + 1, ports: BTreeSet::new() }
                 });
@@ -144,7 +164,7 @@ impl<'a> Expected<'a> {
                 }
             }
         }
-        ways.into_iter().map(|both| both.into_iter().flatten().min_by_key(|way| way.hops)).collect()
+        ways.into_iter().map(|all| all.into_iter().flatten().min_by_key(|way| way.hops)).collect()
     }
 }
 

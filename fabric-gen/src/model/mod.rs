@@ -20,7 +20,7 @@ use fabric_core::types::{Asn, Family};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-pub use fabric_core::settings::Bfd;
+pub use fabric_core::settings::{Bfd, GlobalRouting};
 pub use fabric_core::types::Speed;
 pub use node::{
     Daemon, DialIn, Far, Node, Place, Platform, Port, Role, Settings, State, TenantPort, Tier,
@@ -187,6 +187,11 @@ impl Fabric {
     /// Whether it is made of tiers, and not of switches listed one by one.
     pub fn is_clos(&self) -> bool {
         !self.room.is_empty()
+    }
+
+    /// Whether its pods are the groups of a Dragonfly+.
+    pub fn is_dragonfly(&self) -> bool {
+        self.steering.dragonfly.is_some()
     }
 
     pub fn has_planned_paths(&self) -> bool {

@@ -239,6 +239,8 @@ pub enum Role {
     Uplink,
     Downlink,
     Lateral,
+    /// A spine of another group of a Dragonfly+.
+    Global,
     External,
 }
 

@@ -1,5 +1,6 @@
 //! How the switches steer traffic, where that is not by even ECMP.
 
+use fabric_core::settings::GlobalRouting;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,8 @@ pub struct Steering {
     pub adaptive_weights: bool,
     pub capacity_floor: Option<CapacityFloor>,
     pub pinned_paths: Option<Scheme>,
+    /// Set in a Dragonfly+, and only there.
+    pub dragonfly: Option<GlobalRouting>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

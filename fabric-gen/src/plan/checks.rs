@@ -89,7 +89,11 @@ impl Planner<'_> {
     fn check_daemon(&self, id: NodeId) -> Checked<()> {
         let (node, layer) = (&self.fabric.nodes[id], self.chosen[id].layer);
         let sessions = self.fabric.sessions(id);
-        let paths = node.ports.iter().filter(|port| port.role == Role::Uplink).count();
+        let paths = node
+            .ports
+            .iter()
+            .filter(|port| matches!(port.role, Role::Uplink | Role::Global))
+            .count();
         let peer = node.daemon != Daemon::Fabricbgpd;
         let lack = if sessions.len() > MAX_NEIGHBORS {
             format!("cannot have {} sessions: the limit is {MAX_NEIGHBORS}", sessions.len())

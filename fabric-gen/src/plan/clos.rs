@@ -8,7 +8,7 @@ use super::host_kind::Attachment;
 use super::level::Level;
 use super::naming::Member;
 use super::shape::{Position, Shape};
-use super::{Checked, Planner};
+use super::{Checked, Planner, dragonfly};
 use crate::model::{Node, NodeId, Tier};
 
 const SUMMARIES_WAIT: &str = "with `summaries` and one cable from a leaf to each spine, a single \
@@ -22,7 +22,7 @@ impl<'a> Planner<'a> {
         self.pools.check_apart(self.numbered)?;
         shape.check_pools(&self.pools, self.numbered)?;
         let pods = shape.pods.unwrap_or(1);
-        let spine_rows = if shape.three_tiers() { pods } else { 1 };
+        let spine_rows = if shape.has_spines_per_pod() { pods } else { 1 };
         let (spine_count, per_group) = (*shape.spine.count, *shape.superspine.count);
         let mut all_leaves = Vec::new();
         for plane in 0..shape.planes.unwrap_or(1) {
@@ -37,6 +37,9 @@ impl<'a> Planner<'a> {
             let superspines = grid(Tier::Superspine, shape.superspine, per_group, spine_count)?;
             self.cable_leaves(shape, plane, &leaves, &spines)?;
             self.cable_spines(shape, plane, &spines, &superspines)?;
+            if shape.is_dragonfly {
+                dragonfly::cable_groups(self, shape.spine, &spines);
+            }
             self.summarize(shape, plane, &leaves, &spines)?;
             all_leaves.push(leaves);
         }
@@ -86,7 +89,7 @@ impl<'a> Planner<'a> {
     ) -> Checked<()> {
         for (row, column, leaf) in present(leaves) {
             let at = Position { tier: Tier::Leaf, plane, row, column };
-            let (above, position) = match shape.three_tiers() {
+            let (above, position) = match shape.has_spines_per_pod() {
                 true => (&spines[row as usize], column),
                 false => (&spines[0], row * shape.capacity.leaves + column),
             };

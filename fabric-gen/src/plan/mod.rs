@@ -6,6 +6,7 @@
 mod cables;
 mod checks;
 mod clos;
+mod dragonfly;
 mod drained_links;
 mod external;
 mod host_kind;
@@ -47,6 +48,7 @@ pub const MAX_CABLES: u64 = 2_000_000;
 type Checked<T> = Result<T, Problem>;
 
 pub fn plan(intent: &Intent) -> Checked<Fabric> {
+    dragonfly::check_keys(intent)?;
     let mut planner = Planner::new(intent)?;
     let shape = Shape::of(intent)?;
     match &shape {
@@ -66,6 +68,7 @@ pub fn plan(intent: &Intent) -> Checked<Fabric> {
     planner.overrides.check_all_matched()?;
     planner.fabric.warnings.extend(planner.overrides.warnings());
     planner.add_steering()?;
+    dragonfly::settle_switches(&mut planner)?;
     reflection::plan(&mut planner.fabric, intent, planner.pools.whole_loopbacks())?;
     relays::plan(&mut planner.fabric, intent)?;
     tenants::plan(&mut planner.fabric, intent)?;

@@ -36,13 +36,18 @@ impl Shape<'_> {
     pub fn room(&self, pools: &Pools, numbered: bool) -> Vec<Room> {
         let leaves = match (self.rails, self.pods) {
             (true, _) => "rails",
+            (false, Some(_)) if self.is_dragonfly => "leaves per group",
             (false, Some(_)) => "leaves per pod",
             (false, None) => "leaves",
         };
-        let spines = if self.three_tiers() { "spines per pod" } else { "spines" };
+        let (pods, spines) = match (self.is_dragonfly, self.three_tiers()) {
+            (true, _) => ("groups", "spines per group"),
+            (false, true) => ("pods", "spines per pod"),
+            (false, false) => ("pods", "spines"),
+        };
         let counts: [(_, _, Resize); 5] = [
             ("planes", self.planes.unwrap_or(0), |shape, n| shape.planes = Some(n)),
-            ("pods", self.pods.unwrap_or(0), |shape, n| shape.pods = Some(n)),
+            (pods, self.pods.unwrap_or(0), |shape, n| shape.pods = Some(n)),
             (leaves, *self.leaf.count, |shape, n| shape.leaf.count.value = n),
             (spines, *self.spine.count, |shape, n| shape.spine.count.value = n),
             ("super-spines per group", *self.superspine.count, |shape, n| {
@@ -68,7 +73,7 @@ impl Shape<'_> {
         let capacity = self.capacity;
         let past_capacity = self.planes.unwrap_or(1) > capacity.planes
             || self.pods.is_some() && *self.leaf.count > capacity.leaves
-            || self.three_tiers() && *self.spine.count > capacity.spines
+            || self.has_spines_per_pod() && *self.spine.count > capacity.spines
             || numbered && self.most_uplinks() > capacity.uplinks;
         if self.check_ports().is_err() {
             Some("ports")
@@ -82,8 +87,9 @@ impl Shape<'_> {
     }
 
     fn is_past_the_daemon(&self) -> bool {
-        let sharing_pods = if self.three_tiers() { 1 } else { self.pods.unwrap_or(1) };
+        let sharing_pods = if self.has_spines_per_pod() { 1 } else { self.pods.unwrap_or(1) };
         (sharing_pods * *self.leaf.count * self.leaf.links) as usize > MAX_NEIGHBORS
-            || self.most_uplinks() as usize > Daemon::Fabricbgpd.max_paths()
+            || self.global_links().max(self.most_uplinks().into())
+                > Daemon::Fabricbgpd.max_paths() as u64
     }
 }

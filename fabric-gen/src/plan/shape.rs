@@ -33,6 +33,8 @@ pub struct Capacity {
 pub struct Shape<'a> {
     pub planes: Option<u32>,
     pub pods: Option<u32>,
+    /// The pods are the groups of a Dragonfly+.
+    pub is_dragonfly: bool,
     pub rails: bool,
     pub hosts: Vec<HostKind<'a>>,
     pub leaf: Level<'a>,
@@ -59,7 +61,12 @@ impl<'a> Shape<'a> {
         }
         let mut shape = Shape {
             planes: intent.planes.map(|count| count.0),
-            pods: intent.pods.map(|count| count.0),
+            pods: intent
+                .dragonfly
+                .as_ref()
+                .map(|it| it.groups.0)
+                .or(intent.pods.map(|count| count.0)),
+            is_dragonfly: intent.dragonfly.is_some(),
             rails: intent.rails.is_some(),
             hosts: HostKind::all(intent)?,
             leaf: Level::of(intent.leaves.as_ref()),
@@ -142,11 +149,12 @@ impl<'a> Shape<'a> {
         let [leaves, spines, per_group] =
             [self.leaf, self.spine, self.superspine].map(|it| u128::from(*it.count));
         let [planes, pods] = [self.planes, self.pods].map(|count| u128::from(count.unwrap_or(1)));
-        let spine_rows = if self.three_tiers() { pods + per_group } else { 1 };
+        let spine_rows = if self.has_spines_per_pod() { pods + per_group } else { 1 };
         let switches = planes * (pods * leaves + spine_rows * spines);
         let upper = spines * per_group * u128::from(self.spine.links);
         let lower = leaves * (hosts + spines * u128::from(self.leaf.links));
-        let cables = planes * pods * (lower + upper);
+        let global = spines * u128::from(self.global_links());
+        let cables = planes * pods * (2 * (lower + upper) + global) / 2;
         for (what, count, most) in
             [("switches", switches, MAX_SWITCHES), ("cables", cables, MAX_CABLES)]
         {
@@ -168,7 +176,7 @@ impl<'a> Shape<'a> {
         if let Some(planes) = self.planes {
             self.capacity.planes = self.settle("planes", planes, stated.planes, DEFAULT_PLANES)?;
         }
-        if self.three_tiers() {
+        if self.has_spines_per_pod() {
             let default = from_ports(spine.down, leaf.links);
             let leaves = self.settle("leaves", *leaf.count, stated.leaves, default)?;
             // A power of two, so that a pod's racks make one prefix.
@@ -228,7 +236,8 @@ impl<'a> Shape<'a> {
         let pods = self.pods.unwrap_or(1);
         leaf.down.require("a leaf", self.most_hosts().into(), "for its hosts")?;
         leaf.up.require("a leaf", times(*spine.count, leaf.links), "for its uplinks")?;
-        if self.three_tiers() || pods == 1 {
+        spine.up.require("a spine", self.global_links(), "for its global links")?;
+        if self.has_spines_per_pod() || pods == 1 {
             spine.down.require("a spine", times(*leaf.count, leaf.links), "for its leaves")?;
         } else {
             let stride = self.capacity.leaves;
@@ -251,6 +260,16 @@ impl<'a> Shape<'a> {
         *self.superspine.count > 0
     }
 
+    pub fn has_spines_per_pod(&self) -> bool {
+        self.three_tiers() || self.is_dragonfly
+    }
+
+    /// Of each spine.
+    pub fn global_links(&self) -> u64 {
+        let others = self.pods.filter(|_| self.is_dragonfly).map_or(0, |groups| groups - 1);
+        u64::from(others) * u64::from(self.spine.links)
+    }
+
     /// Switches take turns in one sequence (leaf, spine, leaf, spine, or with a super-spine every
     /// third), so no tier can run into another. The slot is added to the ASN and loopback pools.
     pub fn slot(&self, at: Position) -> u64 {
@@ -258,7 +277,7 @@ impl<'a> Shape<'a> {
         let planes = u64::from(self.capacity.planes);
         let width = u64::from(self.capacity.leaves.max(self.capacity.spines));
         let in_three_tiers = 3 * ((row * planes + plane) * width + column);
-        match (at.tier, self.three_tiers()) {
+        match (at.tier, self.has_spines_per_pod()) {
             (Tier::Leaf, false) => 2 * self.rack(at) + 1,
             (_, false) => 2 * (column * planes + plane) + 2,
             (Tier::Leaf, true) => in_three_tiers + 1,
@@ -281,7 +300,7 @@ impl<'a> Shape<'a> {
     pub fn number(&self, at: Position) -> u64 {
         let [plane, row, column] = [at.plane, at.row, at.column].map(u64::from);
         let [planes, spines] = [self.capacity.planes, self.capacity.spines].map(u64::from);
-        1 + match (at.tier, self.three_tiers()) {
+        1 + match (at.tier, self.has_spines_per_pod()) {
             (Tier::Leaf, _) => self.rack(at),
             (_, false) => column * planes + plane,
             (_, true) => (row * planes + plane) * spines + column,
@@ -311,7 +330,7 @@ impl<'a> Shape<'a> {
         if at.tier == Tier::Superspine {
             return Place { plane, pod: None, group: Some(at.column + 1), index: at.row + 1 };
         }
-        let in_pod = at.tier != Tier::Spine || self.three_tiers();
+        let in_pod = at.tier != Tier::Spine || self.has_spines_per_pod();
         let pod = self.pods.filter(|_| in_pod).map(|_| at.row + 1);
         Place { plane, pod, group: None, index: at.column + 1 }
     }
@@ -321,6 +340,7 @@ fn refuse_tiers(intent: &Intent) -> Checked<()> {
     let stray = [
         intent.planes.map(|it| ("planes", it.line)),
         intent.pods.map(|it| ("pods", it.line)),
+        intent.dragonfly.as_ref().map(|it| ("dragonfly", it.line)),
         intent.rails.map(|it| ("rails", it.line)),
         intent.hosts.as_ref().map(|it| ("hosts", it.line)),
         intent.leaves.as_ref().map(|it| ("leaves", it.line)),

@@ -56,6 +56,10 @@ impl Planner<'_> {
             adaptive_weights: adaptive.is_some(),
             capacity_floor: floor.map(|floor| floor.value),
             pinned_paths: pinned_paths.transpose()?,
+            dragonfly: intent
+                .dragonfly
+                .as_ref()
+                .map(|it| it.routing.map(|word| word.0).unwrap_or_default()),
         };
         Ok(())
     }

@@ -86,7 +86,7 @@ fn cages(node: &Node) -> BTreeMap<Optic, usize> {
         // An external router has a cage to itself.
         let breakout = match port.role {
             Role::Downlink => node.breakout[0],
-            Role::Uplink | Role::Lateral => node.breakout[1],
+            Role::Uplink | Role::Lateral | Role::Global => node.breakout[1],
             Role::External => None,
         };
         alike

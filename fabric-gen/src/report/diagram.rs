@@ -18,6 +18,8 @@ const ROW_PITCH: f64 = 170.0;
 const BOX_HEIGHT: f64 = 28.0;
 /// From the middle of a leaf down to the middle of its hosts.
 const HOSTS_BELOW: f64 = 62.0;
+/// Of the arc of a global link: the height of its control point, as a part of its span.
+const ARC_RISE: f64 = 0.3;
 const FRAME_GAP: f64 = 18.0;
 const PADDING: f64 = 6.0;
 const MOST_BOXES_IN_A_ROW: usize = 64;
@@ -133,15 +135,18 @@ pub fn draw(fabric: &Fabric, plane: Option<u32>, marks: &[Mark]) -> Diagram {
     let mut layout = Layout { fabric, diagram, boxes: BTreeMap::new(), frame_of: HashMap::new() };
     let ring = rows.len() == 1;
     let has_hosts = nodes.clone().any(|(node, _)| Attached::to(fabric, node).is_some());
+    let top = if fabric.is_dragonfly() { 30.0 + WIDTH * ARC_RISE / 2.0 } else { 50.0 };
     let below = if has_hosts { HOSTS_BELOW } else { 0.0 };
     if ring {
         layout
             .place_in_a_ring(nodes.clone().map(|(_, id)| id).take(MOST_BOXES_IN_A_RING).collect());
     } else {
         for (frames, row) in rows.values().rev().zip(0..) {
-            let y = 50.0 + f64::from(row) * ROW_PITCH;
+            let y = top + f64::from(row) * ROW_PITCH;
             let is_bottom = row + 1 == rows.len() as u32;
-            let label_offset = (row == 0).then_some(-34.0).or(is_bottom.then_some(34.0 + below));
+            let label_offset = (row == 0 && !fabric.is_dragonfly())
+                .then_some(-34.0)
+                .or(is_bottom.then_some(34.0 + below));
             layout.place_row(frames.values().collect(), y, label_offset);
             layout.diagram.height = y + 50.0 + below;
             let most = frames.values().flatten().map(|&id| most_parallel(&fabric.nodes[id])).max();
@@ -273,6 +278,7 @@ impl Layout<'_> {
         let first = &self.fabric.nodes[members[0]];
         let switches = count(members.len(), &first.tier.to_string().replace("super", "super-"));
         let owner = match (first.place.pod, first.place.group) {
+            (Some(group), _) if self.fabric.is_dragonfly() => format!("group {group}"),
             (Some(pod), _) => format!("pod {pod}"),
             (_, Some(group)) => format!("group {group}"),
             _ => return switches,
@@ -318,7 +324,12 @@ impl Layout<'_> {
                 _ => None,
             };
             for ends in pairs {
-                let line = line(self.boxes[&ends[0]], self.boxes[&ends[1]], ring);
+                let line = line(
+                    self.boxes[&ends[0]],
+                    self.boxes[&ends[1]],
+                    ring,
+                    self.fabric.is_dragonfly(),
+                );
                 ends.iter().for_each(|&id| *own_lines.entry(id).or_default() += &line);
                 if band.is_none() {
                     self.diagram.lines += &line;
@@ -333,13 +344,14 @@ impl Layout<'_> {
     }
 }
 
-fn line(lower: Rectangle, upper: Rectangle, ring: bool) -> String {
+fn line(lower: Rectangle, upper: Rectangle, ring: bool, has_global_links: bool) -> String {
     let (from, to) = (lower.middle(), upper.middle());
     if ring {
         let [start, end] = [lower, upper].map(|at| at.y + at.height / 2.0);
         format!("M{from:.1} {start:.1}L{to:.1} {end:.1}")
     } else if lower.y == upper.y {
-        format!("M{from:.1} {0}Q{1:.1} {2} {to:.1} {0}", lower.y, (from + to) / 2.0, lower.y - 50.0)
+        let rise = if has_global_links { ((to - from).abs() * ARC_RISE).round() } else { 50.0 };
+        format!("M{from:.1} {0}Q{1:.1} {2} {to:.1} {0}", lower.y, (from + to) / 2.0, lower.y - rise)
     } else {
         format!("M{from:.1} {}L{to:.1} {}", lower.y, upper.bottom())
     }

@@ -46,7 +46,13 @@ impl<'a> Meter<'a> {
     }
 
     fn up(self, node: &Node) -> u64 {
-        self.uplinks(node).values().sum()
+        self.uplinks(node).values().sum::<u64>() + self.global(node, |_| true)
+    }
+
+    /// The bandwidth of a spine's global links to the spines that `counts` picks.
+    fn global(self, node: &Node, counts: impl Fn(&Node) -> bool) -> u64 {
+        let is_counted = |port: &&Port| matches!((port.role, port.far), (Role::Global, Far::Node(far)) if counts(&self.fabric.nodes[far.node]));
+        node.ports.iter().filter(is_counted).map(|port| self.of(port)).sum()
     }
 
     /// A leaf with no hosts listed is taken to be full, at the speed of its uplinks.
@@ -94,9 +100,13 @@ impl<'a> Meter<'a> {
             return None;
         }
         let mut planes: BTreeMap<Option<u32>, BTreeMap<Tier, u64>> = BTreeMap::new();
+        let last_pod = self.fabric.switches().filter_map(|node| node.place.pod).max();
+        let half = |node: &Node| node.place.pod <= last_pod.map(|last| last / 2);
         for node in self.fabric.switches().filter(|node| self.up(node) > 0) {
+            // Of global links, only those between the two halves count.
+            let across = self.global(node, |far| half(far) != half(node));
             *planes.entry(node.place.plane).or_default().entry(node.tier).or_default() +=
-                self.up(node);
+                self.uplinks(node).values().sum::<u64>() + across;
         }
         let one_pod = self.tier(Tier::Leaf).all(|leaf| leaf.place.pod.is_none_or(|pod| pod == 1));
         let layers = if one_pod { 1 } else { 2 };

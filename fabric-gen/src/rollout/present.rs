@@ -125,7 +125,10 @@ impl Sides<'_> {
             ])),
         };
         let sessions = self.old.sessions(old_id).into_iter().map(|session| {
-            let (port, is_uplink) = (Some(session.port.name.clone()), session.role == Role::Uplink);
+            let (port, is_uplink) = (
+                Some(session.port.name.clone()),
+                matches!(session.role, Role::Uplink | Role::Global),
+            );
             (
                 session_name(Daemon::Fabricbgpd, &session),
                 Session { port, is_uplink, ..Session::default() },

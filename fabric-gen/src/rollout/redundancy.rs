@@ -67,6 +67,9 @@ impl<'a> Redundancy<'a> {
         }
         // First what lies below each node, and then what lies below any node above it.
         for towards in [Role::Downlink, Role::Uplink] {
+            if towards == Role::Uplink && fabric.is_dragonfly() {
+                (0..2).for_each(|_| take_a_global_hop(&mut reached, &neighbors));
+            }
             let mut has_grown = true;
             while std::mem::take(&mut has_grown) {
                 for node in 0..count {
@@ -144,5 +147,14 @@ impl<'a> Redundancy<'a> {
                 100.0 * self.usable_ends(leaf, without).filter(leads_up).count() as f64
                     >= least * all as f64
             })
+    }
+}
+
+/// Each spine comes to reach what its global neighbors have reached so far.
+fn take_a_global_hop(reached: &mut [FixedBitSet], neighbors: &[Vec<(Role, NodeId)>]) {
+    let before = reached.to_vec();
+    for (own, neighbors) in reached.iter_mut().zip(neighbors) {
+        let global = neighbors.iter().filter(|(role, _)| *role == Role::Global);
+        global.for_each(|&(_, far)| own.union_with(&before[far]));
     }
 }

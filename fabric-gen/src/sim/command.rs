@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, requires = "sweep")]
     exhaustive: bool,
     /// Route flows under each way of steering them: rail-ring, rail-all-to-all, job-all-to-all,
-    /// ring, all-to-all, permutation, worst-case, incast, or a CSV file with a line `from,to` for each
+    /// ring, all-to-all, permutation, worst-case, incast, next-group, or a CSV file with a line `from,to` for each
     #[arg(long, value_name = "PATTERN|FILE", conflicts_with = "sweep")]
     traffic: Option<Pattern>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::parts::Part;
 use super::tenants::Tunnels;
-use crate::model::{Fabric, Machine, Node, NodeId, Tier};
+use crate::model::{Fabric, GlobalRouting, Machine, Node, NodeId, Tier};
 
 /// How many unreachable pairs are listed by name.
 const LISTED: usize = 100;
@@ -139,7 +139,10 @@ impl Endpoints {
                         let width = forwarding.width(from.switch);
                         reach.narrowest_ecmp =
                             Some(reach.narrowest_ecmp.unwrap_or(width).min(width));
-                        reach.detours += usize::from(Some(hops) > intact[from.switch]);
+                        // Spreading takes one hop more by design.
+                        let slack =
+                            usize::from(fabric.steering.dragonfly == Some(GlobalRouting::Spread));
+                        reach.detours += usize::from(Some(hops - slack) > intact[from.switch]);
                     }
                     (fate, _) => {
                         reach.unreachable_pairs += 1;

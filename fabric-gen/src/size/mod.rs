@@ -1,6 +1,7 @@
 //! `fabric-gen size`: from a number of hosts to the smallest fabric, and its intent.
 
 mod design;
+mod dragonfly;
 mod hardware;
 
 use std::path::Path;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use crate::intent::Name;
 use crate::wording::{count, ratio, say};
 use design::{Demand, Design, Ratio};
+use dragonfly::Groups;
 use hardware::Hardware;
 
 /// The search takes time in the square of these.
@@ -38,6 +40,9 @@ pub struct Args {
     /// Leave room to grow with no recabling: to `2x` the hosts, or by `50%`
     #[arg(long, default_value = "1x", value_parser = parse_growth)]
     growth: f64,
+    /// Make it a Dragonfly+, and set that beside a Clos of three tiers
+    #[arg(long)]
+    dragonfly: bool,
     /// The fabric's name in the intent
     #[arg(long, default_value = "fabric")]
     name: Name,
@@ -89,6 +94,8 @@ struct Sizing {
     oversubscription_with_a_spine_lost: String,
     /// Of the ports in use, the share that joins two switches.
     fabric_ports_percent: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dragonfly: Option<Groups>,
     intent: String,
 }
 
@@ -110,10 +117,14 @@ impl Sizing {
         let most = Ratio(args.oversubscription.0 * worth);
         let demand =
             Demand { hosts: eventually, rails, cages: args.ports, host_breakout, breakout, most };
-        let design = Design::smallest(demand)
+        let (design, shape) = match args.dragonfly {
+            true => (Design::smallest_dragonfly(demand), "three or more groups"),
+            false => (Design::smallest(demand), "three tiers"),
+        };
+        let design = design
             .with_context(|| {
                 format!(
-                    "three tiers of {}-port switches cannot hold {eventually} hosts at {}: \
+                    "{shape} of {}-port switches cannot hold {eventually} hosts at {}: \
                      use more ports, more oversubscription, or several planes",
                     args.ports,
                     ratio(args.oversubscription.0, 1.0)
@@ -126,16 +137,22 @@ impl Sizing {
 
         let [leaves, spines, superspines] = design.tiers();
         let three_tiers = superspines > 0;
-        let most_leaves = match three_tiers {
-            true => demand.ports() / design.spine_links * design.leaves,
-            false => demand.ports() / design.leaf_links,
+        let dragonfly = args.dragonfly.then(|| Groups::of(design, demand, args.hosts));
+        let most_leaves = match &dragonfly {
+            Some(groups) => groups.most_leaves,
+            None if three_tiers => demand.ports() / design.spine_links * design.leaves,
+            None => demand.ports() / design.leaf_links,
         };
         let (host_ports, fabric_ports) = (leaves * design.down, 2 * design.links());
         let leaf_ratio = |up: u32| ratio(design.down.into(), f64::from(up) * worth);
         Ok(Sizing {
             tiers: if three_tiers { 3 } else { 2 },
             switches: design.switches(),
-            pods: if rails > 1 { Some(leaves / rails) } else { three_tiers.then_some(design.pods) },
+            pods: if rails > 1 {
+                Some(leaves / rails)
+            } else {
+                design.has_spines_per_pod().then_some(design.pods)
+            },
             rails: args.nics.filter(|&nics| nics > 1),
             leaves,
             spines,
@@ -153,17 +170,21 @@ impl Sizing {
                 / f64::from(fabric_ports + host_ports))
             .round()
                 / 10.0,
+            dragonfly,
             intent,
         })
     }
 
     fn table(&self) -> String {
-        let per_pod =
-            |all: u32| self.pods.map(|pods| format!(", {} a pod", all / pods)).unwrap_or_default();
+        let (pod, pods) =
+            if self.dragonfly.is_some() { ("group", "groups") } else { ("pod", "pods") };
+        let per_pod = |all: u32| {
+            self.pods.map(|pods| format!(", {} a {pod}", all / pods)).unwrap_or_default()
+        };
         let cables = |per_pair: u32| format!("{} a pair", count(per_pair as usize, "cable"));
         let rows = [
             ("switches", Some(format!("{} in {} tiers", self.switches, self.tiers))),
-            ("pods", self.pods.map(|pods| pods.to_string())),
+            (pods, self.pods.map(|pods| pods.to_string())),
             ("rails", self.rails.map(|rails| rails.to_string())),
             ("leaves", Some(format!("{}{}", self.leaves, per_pod(self.leaves)))),
             (
@@ -171,7 +192,11 @@ impl Sizing {
                 Some(format!(
                     "{}{}",
                     self.spines,
-                    if self.tiers > 2 { per_pod(self.spines) } else { String::new() }
+                    if self.tiers > 2 || self.dragonfly.is_some() {
+                        per_pod(self.spines)
+                    } else {
+                        String::new()
+                    }
                 )),
             ),
             ("super-spines", (self.tiers > 2).then(|| self.superspines.to_string())),
@@ -199,7 +224,12 @@ impl Sizing {
             ("oversubscription", Some(self.oversubscription.clone())),
             ("with a spine lost", Some(self.oversubscription_with_a_spine_lost.clone())),
         ];
-        table(rows.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
+        let of_groups = self.dragonfly.iter().flat_map(|it| it.rows(self.switches, self.links));
+        table(
+            rows.into_iter()
+                .chain(of_groups)
+                .filter_map(|(name, value)| Some([name.to_owned(), value?])),
+        )
     }
 }
 
@@ -216,14 +246,16 @@ fn intent(args: &Args, hardware: Hardware, design: Design) -> String {
     lines.extend(hardware.speeds.map(|[_, link]| format!("speed: {link}")));
     lines.extend((breakout > 1).then(|| format!("breakout: {breakout}")));
     let racks = design.tiers()[0] / rails.unwrap_or(1);
-    match rails {
-        Some(rails) => lines.extend([
-            format!("pods: {racks}"),
-            format!("rails: {rails}"),
-            "detours: false".into(),
-        ]),
-        None => lines.extend(three_tiers.then(|| format!("pods: {}", design.pods))),
+    if design.is_dragonfly {
+        lines.push(format!("dragonfly: {{groups: {}}}", design.pods));
+    } else if rails.is_some() {
+        lines.push(format!("pods: {racks}"));
+    } else if three_tiers {
+        lines.push(format!("pods: {}", design.pods));
     }
+    lines.extend(
+        rails.into_iter().flat_map(|rails| [format!("rails: {rails}"), "detours: false".into()]),
+    );
     let mut addresses = design.down + 3;
     if args.nics.is_some() {
         let speed = hardware
@@ -240,10 +272,12 @@ fn intent(args: &Args, hardware: Hardware, design: Design) -> String {
     let ports = split(design.down, host_breakout, design.leaf_links);
     lines.push(format!("leaves: {{{count}{ports}{}}}", own_breakout.unwrap_or_default()));
     let all_ports = hardware.ports(1, cages, breakout);
-    if three_tiers {
+    if design.has_spines_per_pod() {
         let ports = split(design.leaves * design.leaf_links, breakout, design.spine_links);
         lines.push(format!("spines: {{count: {}, {ports}}}", design.spines));
-        lines.push(format!("superspines: {{per_group: {}, down: {all_ports}}}", design.per_group));
+        lines.extend(three_tiers.then(|| {
+            format!("superspines: {{per_group: {}, down: {all_ports}}}", design.per_group)
+        }));
     } else {
         lines.push(format!("spines: {{count: {}, down: {all_ports}}}", design.spines));
         lines.extend(rails.map(|rails| format!("capacity: {{leaves: {rails}}}")));

@@ -37,7 +37,7 @@ impl<'a> Ways<'a> {
     /// A pin is a rule or, where it has no source, a host route that no node announces.
     fn is_pinned(&self, forwarding: &Forwarding) -> bool {
         let mut announced = self.fabric.nodes.iter().flat_map(|node| node.announced());
-        forwarding.is_by_rule
+        forwarding.is_by_rule && !self.fabric.is_dragonfly()
             || self.fabric.steering.pinned_paths.is_some()
                 && forwarding.prefix == self.destination.to_string()
                 && !announced.any(|prefix| prefix == self.destination.into())

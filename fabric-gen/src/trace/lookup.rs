@@ -57,7 +57,7 @@ struct Neighbor {
 }
 
 impl Lookup {
-    /// `table` is that of the VRF in which the packet arrives, or the main one.
+    /// `table` is the one that the packet is looked up in: a VRF's, that of minimal paths, or the main one.
     pub fn ask(
         via: &Via,
         name: &str,

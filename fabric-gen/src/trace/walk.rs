@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use fabric_core::settings::MAIN_TABLE;
+use fabric_core::settings::{MAIN_TABLE, MINIMAL_TABLE};
 use serde::Serialize;
 
 use super::Packet;
 use super::ends::{Endpoint, Place};
 use super::lookup::{Decision, Forwarding, Ingress, Lookup, Member};
 use crate::live::Live;
-use crate::model::{End, Far, Machine, Nic, NodeId, Tenant};
+use crate::model::{End, Fabric, Far, Machine, Nic, NodeId, Role, Tenant};
 use crate::parallel;
 use crate::setup::BRIDGE;
 
@@ -117,7 +117,13 @@ pub fn walk(live: &Live, [from, to]: [Endpoint; 2], packet: Packet) -> Vec<Step>
                 live.fabric.name_of(*machine),
                 packet,
                 &inflows.keys().cloned().collect(),
-                tenant.filter(|_| is_switch).map_or(MAIN_TABLE, |it| it.table),
+                match tenant.filter(|_| is_switch) {
+                    Some(tenant) => tenant.table,
+                    None if inflows.keys().all(|it| is_global(live.fabric, *machine, it)) => {
+                        MINIMAL_TABLE
+                    }
+                    None => MAIN_TABLE,
+                },
             )
         });
         for ((machine, inflows), lookup) in frontier.into_iter().zip(lookups) {
@@ -125,6 +131,11 @@ pub fn walk(live: &Live, [from, to]: [Endpoint; 2], packet: Packet) -> Vec<Step>
         }
     }
     walk.steps
+}
+
+fn is_global(fabric: &Fabric, machine: Machine, ingress: &Ingress) -> bool {
+    let (Machine::Node(id), Some(name)) = (machine, ingress) else { return false };
+    fabric.nodes[id].ports.iter().any(|port| port.role == Role::Global && port.name == *name)
 }
 
 impl Walk<'_> {

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use crate::{BACK_END, DC1, Desk, GPU, SMALL, assert_has, plan};
 
 /// Every number and cable, read from the model and so apart from `build`'s own comparison.
-fn facts(fabric: &Fabric) -> BTreeSet<String> {
+pub fn facts(fabric: &Fabric) -> BTreeSet<String> {
     let mut facts = BTreeSet::new();
     for node in &fabric.nodes {
         let numbers = (node.asn, node.router_id, &node.loopbacks, &node.racks, &node.summaries);

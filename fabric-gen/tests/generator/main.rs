@@ -1,6 +1,7 @@
 //! `fabric-gen build`, `diff`, `size` and `simulate --traffic`, tested from outside. Nothing here
 //! needs a namespace.
 
+mod dragonfly;
 mod growth;
 mod hosts;
 mod import;

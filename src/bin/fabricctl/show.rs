@@ -41,6 +41,7 @@ pub fn status(status: &Status, drained_links: Option<&str>) -> String {
     ];
     rows.extend(status.chip.iter().flat_map(chip));
     rows.extend(status.relay.iter().map(|it| ("Relay", relay(it))));
+    rows.extend(status.dragonfly.iter().map(|it| ("Global", global_links(it))));
     rows.extend(status.bmp.iter().map(|it| ("BMP", collector(it))));
     rows.extend(drained_links.map(|names| ("Drained", names.to_owned())));
     if status.routes_below_floor > 0 {
@@ -129,6 +130,24 @@ pub fn neighbors(neighbors: &[Neighbor]) -> String {
         .map(|trouble| format!("{}\n", printable(&trouble)))
         .collect();
     titled(header, rows) + if troubles.is_empty() { "" } else { "\n" } + &troubles
+}
+
+fn global_links(it: &fabric_core::api::Dragonfly) -> String {
+    let spread =
+        Vec::from_iter(it.links.iter().filter_map(|link| {
+            Some(format!("{} (weight {})", link.neighbor, link.direct_weight?))
+        }));
+    format!(
+        "{} routing, {} links up, {} minimal routes; spread: {}",
+        it.routing,
+        it.links.len(),
+        it.minimal_routes,
+        match spread.len() {
+            0 => "none".into(),
+            all if all == it.links.len() => "all".into(),
+            _ => spread.join(", "),
+        }
+    )
 }
 
 fn relay(it: &fabric_core::api::Relay) -> String {

@@ -4,6 +4,7 @@
 //! `drain --wait`, `events --follow`, a large table) is the client asking again. The replies are
 //! also what `fabricctl --json` prints, so their fields may be added to but never changed.
 
+mod dragonfly;
 mod link;
 mod relay;
 mod tenants;
@@ -15,6 +16,7 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::dragonfly::{Dragonfly, GlobalLink};
 pub use self::link::{Fault, Link, Mtus, Quarantine, Sign};
 pub use self::relay::{LostLink, Relay};
 pub use self::tenants::{EvpnCounts, EvpnPage, EvpnRoute, Vrf};
@@ -173,6 +175,9 @@ pub struct Status {
     /// None unless a neighbor has `link-state` among its `families`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<Relay>,
+    /// None unless a neighbor is global.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dragonfly: Option<Dragonfly>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vrfs: Vec<Vrf>,
     /// The pinned destinations whose path is in use.

@@ -1,5 +1,6 @@
 //! What the FIB asks of its back end, such as the Linux kernel, and what it is told in return.
 
+use std::ffi::CStr;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -123,8 +124,33 @@ pub struct Spread {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rule {
     pub from: IpNet,
+    /// Only for packets that arrive on this port.
+    pub port: Option<PortName>,
     pub table: u32,
     pub protocol: u8,
+}
+
+/// A name in the form that Linux keeps it in, padded with zeros. A rule may name a port that is not there.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PortName([u8; 16]);
+
+impl PortName {
+    /// `None` if no port can have so long a name.
+    pub fn new(name: &str) -> Option<PortName> {
+        let mut bytes = [0; 16];
+        bytes[..15].get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+        Some(PortName(bytes))
+    }
+
+    pub fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).expect("the last byte is zero")
+    }
+}
+
+impl fmt::Debug for PortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_c_str().fmt(f)
+    }
 }
 
 /// What Linux needs to route to another switch's VTEP: an ARP and an ND entry that give its router's
@@ -211,6 +237,7 @@ impl fmt::Display for Op {
             Op::DeleteNexthop(id) => write!(f, "deletion of nexthop {}", id.0),
             Op::Route { prefix, .. } => write!(f, "route {prefix}"),
             Op::DeleteRoute { prefix, .. } => write!(f, "deletion of route {prefix}"),
+            Op::Rule(Rule { port: Some(port), .. }) => write!(f, "the rule for {port:?}"),
             Op::Rule(rule) => write!(f, "the rule from {}", rule.from),
             Op::DeleteRule(rule) => write!(f, "deletion of the rule from {}", rule.from),
         }

@@ -54,7 +54,7 @@ use self::reports::Reports;
 pub use self::routes::Priority;
 use self::routes::{Presence, Route, RouteId};
 use self::rules::PolicyRules;
-pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, Table, VrfTable};
+pub use self::tables::{FIRST_POLICY_TABLE, MAX_POLICY_TABLES, MINIMAL_TABLE, Table, VrfTable};
 pub use self::usage::{Budget, Usage};
 use self::writer::Writer;
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHopSet, NextHopSets, Tag};
@@ -355,6 +355,10 @@ impl Fib {
         self.rules.set(rules);
     }
 
+    pub fn has_refused_rules(&self) -> bool {
+        self.rules.are_refused
+    }
+
     /// Weighs the members of each group whose members are all on these ports.
     pub fn set_port_weights(&mut self, weights: BTreeMap<IfIndex, u16>) {
         if self.mirror.port_weights != weights {
@@ -505,6 +509,7 @@ impl Fib {
             mirror.pipeline.record_refusal(&refusal.op);
             self.refusals.record(now, mirror, refusal, &undos);
         }
+        self.rules.answered(&mirror.pipeline);
         if self.refusals.awaits_diagnosis() && !self.auditor.nexthops.is_running() {
             self.auditor.request(Audit::Nexthops);
         }

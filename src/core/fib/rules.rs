@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::backend::{Op, Rule, Snapshot};
-use super::pipeline::Pipeline;
-use super::tables::{Places, Table};
+use super::pipeline::{Batch, Pipeline};
+use super::tables::{MINIMAL_TABLE, Places, Table};
 
 #[derive(Default)]
 pub(super) struct PolicyRules {
@@ -13,6 +13,10 @@ pub(super) struct PolicyRules {
     present: BTreeSet<Rule>,
     /// The two are to be compared.
     pub are_due: bool,
+    /// The latest batch that has any.
+    written_in: Batch,
+    /// When the kernel last answered for all of them, it had refused one.
+    pub are_refused: bool,
 }
 
 impl PolicyRules {
@@ -22,7 +26,8 @@ impl PolicyRules {
 
     pub fn audited(&mut self, snapshot: &Snapshot, places: &Places) {
         let is_ours = |rule: &Rule| {
-            Table::with_number(rule.table).is_some() && places.have_used_protocol(rule.protocol)
+            (Table::with_number(rule.table).is_some() || rule.table == MINIMAL_TABLE)
+                && places.have_used_protocol(rule.protocol)
         };
         if snapshot.routes.is_some() {
             self.present = snapshot.rules.iter().copied().filter(is_ours).collect();
@@ -38,9 +43,16 @@ impl PolicyRules {
         let deleted = self.present.difference(&self.wanted).copied().map(Op::DeleteRule);
         // Linux takes a new rule for any source to be a duplicate of one for some sources.
         for op in deleted.chain(added) {
-            pipeline.push(op);
+            self.written_in = pipeline.push(op);
         }
         (self.present, self.are_due) = (self.wanted.clone(), false);
+    }
+
+    /// Call it after [`Self::refused`].
+    pub fn answered(&mut self, pipeline: &Pipeline) {
+        if !self.are_due && pipeline.is_answered(self.written_in) {
+            self.are_refused = !self.wanted.is_subset(&self.present);
+        }
     }
 
     pub fn refused(&mut self, op: &Op) {

@@ -7,6 +7,8 @@ use super::backend::Place;
 /// The kernel's number for the first policy table. It is also the priority of that table's rules.
 pub const FIRST_POLICY_TABLE: u32 = 18600;
 pub const MAX_POLICY_TABLES: usize = 64;
+/// The same for the table of minimal paths.
+pub const MINIMAL_TABLE: u32 = FIRST_POLICY_TABLE + MAX_POLICY_TABLES as u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
@@ -18,6 +20,10 @@ pub enum Table {
     /// One that policy rules lead to, counted from 0.
     Policy(u8),
     Vrf(VrfTable),
+    /// For packets that arrive on a global link of a Dragonfly+.
+    Minimal,
+    /// That table at the worst metric.
+    MinimalLastResort,
 }
 
 /// The kernel's number for the table of a VRF. As two bytes, it makes no route larger.
@@ -43,6 +49,8 @@ impl Table {
             Table::Vrf(table) => Place { table: table.number(), metric: Place::VRF_METRIC, ..main },
             Table::Override => main.for_overrides(),
             Table::LastResort => main.for_discards(),
+            Table::Minimal => Place { table: MINIMAL_TABLE, ..main },
+            Table::MinimalLastResort => Place { table: MINIMAL_TABLE, ..main.for_discards() },
             Table::Policy(index) => Place { table: FIRST_POLICY_TABLE + u32::from(index), ..main },
         }
     }
@@ -77,6 +85,10 @@ impl Places {
             && let Some(table) = VrfTable::new(place.table)
         {
             return Table::Vrf(table);
+        }
+        if place.table == MINIMAL_TABLE && self.all().all(|main| main.table != MINIMAL_TABLE) {
+            let is_last_resort = self.of(Table::MinimalLastResort).has_key_of(place);
+            return if is_last_resort { Table::MinimalLastResort } else { Table::Minimal };
         }
         let is_last_resort = !place.has_key_of(self.present)
             && self.all().any(|main| main.for_discards().has_key_of(place));

@@ -26,6 +26,8 @@ pub enum Tag {
     Anchor(RouterId),
     /// The FIB's number for a route that has a group to itself.
     Route(u32),
+    /// They are in the table of minimal paths, whose groups no other route may widen.
+    Minimal,
 }
 
 impl Members {

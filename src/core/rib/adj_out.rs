@@ -5,6 +5,7 @@
 
 use super::export::ExportSettings;
 use crate::store::{Backlog, PrefixId, PrefixSet};
+use crate::types::Role;
 
 #[derive(Default)]
 pub struct AdjRibOut {
@@ -30,6 +31,10 @@ impl AdjRibOut {
     /// Whether it is that of a reflector or a client.
     pub(super) fn is_overlay(&self) -> bool {
         self.settings.as_ref().is_some_and(|to| to.role.is_overlay())
+    }
+
+    pub(super) fn is_global(&self) -> bool {
+        self.settings.as_ref().is_some_and(|to| to.role == Role::Global)
     }
 
     pub fn advertised(&self) -> &PrefixSet {

@@ -3,6 +3,7 @@
 //! A new or better path is advertised only once the kernel forwards on it, so that no neighbor
 //! sends us traffic that we would drop. Withdrawals wait for nothing.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
@@ -11,6 +12,7 @@ use ipnet::IpNet;
 use super::adj_out::AdjRibOut;
 use super::anchor::{self, Marking};
 use super::best_path::Standing;
+use super::dragonfly::{self, Caution, GlobalOffers};
 use super::export::{Candidate, Export, ExportSettings, Offer, Suppression};
 use super::hunting::{self, Change, Hold, Hunting, Standpoint};
 use super::path::Path;
@@ -21,8 +23,9 @@ use super::settings::Settings;
 use super::table::Table;
 use super::updates::{Announcement, Updates};
 use super::verdicts::Verdicts;
+use crate::nexthop::Installation;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
-use crate::types::{NeighborId, PerFamily, RouterId, Slice, Time};
+use crate::types::{NeighborId, PerFamily, Role, RouterId, Slice, Time};
 use crate::wire::PathId;
 
 /// What becomes of one prefix for one neighbor.
@@ -44,6 +47,23 @@ pub(super) enum Scope {
     Only(NeighborId),
 }
 
+impl Scope {
+    /// For a route that has just been handed to the data plane.
+    pub fn after(installation: Installation) -> Scope {
+        match installation {
+            Installation::Pending => Scope::WithdrawalsOnly,
+            Installation::Installed | Installation::Refused => Scope::Everyone,
+        }
+    }
+
+    fn neighbors(self, count: usize) -> Range<usize> {
+        match self {
+            Scope::WithdrawalsOnly | Scope::Everyone => 0..count,
+            Scope::Only(neighbor) => neighbor.index()..neighbor.index() + 1,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Advertiser {
     pub neighbors: Vec<AdjRibOut>,
@@ -55,6 +75,8 @@ pub(super) struct Advertiser {
     pub verdicts: Verdicts,
     /// It stands in for the rest of this file towards reflectors and clients.
     pub reflection: Reflection,
+    /// Global neighbors are sent these in place of `paths`.
+    pub global: GlobalOffers,
     /// The prefixes whose selection the kernel has yet to install.
     pub awaiting_kernel: PrefixSet,
     /// The neighbors whose Adj-RIB-Out has come to have something to send.
@@ -74,6 +96,7 @@ impl Advertiser {
         self.markings.shrink(end);
         self.verdicts.shrink(end);
         self.reflection.shrink(end);
+        self.global.shrink(end);
         [&mut self.descended, &mut self.awaiting_kernel].into_iter().for_each(PrefixSet::shrink);
     }
 
@@ -124,6 +147,10 @@ impl Advertiser {
                 adj_out.resend_all(self.reflection.offered(family));
                 continue;
             }
+            if role == Role::Global {
+                adj_out.resend_all(&self.global.offered[family]);
+                continue;
+            }
             adj_out.resend_all(table.reachable(family));
             // A default route that we originate, or used to, need not have a path.
             let default = family.default_route();
@@ -148,12 +175,15 @@ impl Advertiser {
         to: &ExportSettings,
         own: RouterId,
     ) -> Option<Export<'_>> {
-        let offer = self.path(id).map(|path| Offer {
-            path,
-            descended: self.descended.contains(id),
-            mark: self.markings[id].mark_for(path, own),
-            is_reflected: to.is_reflected_to(path),
-        });
+        let offer = match to.role {
+            Role::Global => self.global.offer(id, own),
+            _ => self.path(id).map(|path| Offer {
+                path,
+                descended: self.descended.contains(id),
+                mark: self.markings[id].mark_for(path, own),
+                is_reflected: to.is_reflected_to(path),
+            }),
+        };
         Export::of(prefix, offer, to, |policy, path| self.verdicts.of(policy, id, prefix, path))
     }
 
@@ -212,21 +242,19 @@ impl Advertiser {
         may_be_stale: bool,
         hunting: &mut Hunting,
     ) {
-        let (change, neighbors) = match scope {
-            Scope::WithdrawalsOnly => (Change::None, 0..self.neighbors.len()),
-            Scope::Everyone => {
-                (self.take_selection(id, candidate, hunting), 0..self.neighbors.len())
-            }
-            Scope::Only(neighbor) => (Change::None, neighbor.index()..neighbor.index() + 1),
+        let change = match scope {
+            Scope::Everyone => self.take_selection(id, candidate, hunting),
+            Scope::WithdrawalsOnly | Scope::Only(_) => Change::None,
         };
         self.awaiting_kernel.set(id, scope == Scope::WithdrawalsOnly);
         let standpoint = hunting.standpoint(id, candidate.selection);
-        for index in neighbors {
+        for index in scope.neighbors(self.neighbors.len()) {
             let (neighbor, adj_out) = (NeighborId(index as u32), &self.neighbors[index]);
             let (was_advertised, had_updates) =
                 (adj_out.advertised().contains(id), adj_out.has_updates());
             if scope == Scope::WithdrawalsOnly && !was_advertised && !may_be_stale
                 || adj_out.is_overlay()
+                || adj_out.is_global()
             {
                 continue;
             }
@@ -269,6 +297,62 @@ impl Advertiser {
         }
         if scope == Scope::Everyone {
             hunting.record_decided(id);
+        }
+    }
+
+    /// Like [`Self::decide`], for a global neighbor and the prefix's minimal selection.
+    pub fn decide_global(
+        &self,
+        id: PrefixId,
+        minimal: &Candidate,
+        caution: Caution,
+        neighbor: NeighborId,
+    ) -> Option<Decision> {
+        let to =
+            self.neighbors[neighbor.index()].settings().filter(|to| to.role == Role::Global)?;
+        let verdict = |policy: &_, path: &_| self.verdicts.of(policy, id, &minimal.prefix, path);
+        let is_transit = minimal.selection.best.as_ref().is_some_and(|best| best.is_global());
+        Some(match dragonfly::suppression(minimal, neighbor, to, verdict) {
+            Some(why) => Decision::Suppressed(why),
+            None if is_transit && caution.holds_transit => Decision::Held(Hold::HoldDown),
+            None => Decision::Advertise,
+        })
+    }
+
+    /// Like [`Self::update`], for the global neighbors. The scope is that of the minimal route.
+    pub fn update_global(
+        &mut self,
+        id: PrefixId,
+        minimal: &Candidate,
+        scope: Scope,
+        caution: Caution,
+    ) {
+        let is_news = scope == Scope::Everyone && self.global.take_selection(id, minimal);
+        self.global.awaiting_kernel.set(id, scope == Scope::WithdrawalsOnly);
+        for index in scope.neighbors(self.neighbors.len()) {
+            let neighbor = NeighborId(index as u32);
+            let Some(decision) = self.decide_global(id, minimal, caution, neighbor) else {
+                continue;
+            };
+            let adj_out = &mut self.neighbors[index];
+            let had_updates = adj_out.has_updates();
+            match decision {
+                Decision::Advertise if scope == Scope::WithdrawalsOnly => {}
+                Decision::Advertise => adj_out.advertise(id, is_news),
+                Decision::Held(_) | Decision::Suppressed(_) => {
+                    adj_out.withdraw(id);
+                    if caution.may_be_stale && decision != Decision::Suppressed(Suppression::Family)
+                    {
+                        adj_out.withdraw_stale(id);
+                    }
+                }
+            }
+            if minimal.is_anchor {
+                adj_out.put_first(id);
+            }
+            if !had_updates && adj_out.has_updates() {
+                self.woken.push(neighbor);
+            }
         }
     }
 
@@ -409,7 +493,11 @@ impl Advertiser {
             }
             Some(to) => {
                 let export = self.export(id, prefix, to, own.router_id);
-                Vec::from_iter(export.map(|it| (self.path(id).cloned(), it.announcement(to, own))))
+                let path = match to.role {
+                    Role::Global => self.global.offer(id, own.router_id).map(|it| it.path),
+                    _ => self.path(id),
+                };
+                Vec::from_iter(export.map(|it| (path.cloned(), it.announcement(to, own))))
             }
         }
     }

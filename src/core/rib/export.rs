@@ -59,6 +59,8 @@ pub enum Suppression {
     Reflected,
     NotOurs,
     OwnNextHop,
+    NotMinimal,
+    OwnNetwork,
     /// This and the next three are rule 1 of `hunting`.
     IsNextHop,
     AsnInPath,
@@ -87,6 +89,12 @@ impl fmt::Display for Suppression {
                 "it is not our own route, nor a client's, and its own switch offers it"
             }
             Suppression::OwnNextHop => "it is the route to its own next hop",
+            Suppression::NotMinimal => {
+                "a global link is offered only minimal paths, and there is none"
+            }
+            Suppression::OwnNetwork => {
+                "of a spine's own prefixes, a global link is offered only its addresses"
+            }
             Suppression::IsNextHop => "the neighbor is a next hop of the route",
             Suppression::AsnInPath => "the neighbor's ASN is in the path",
             Suppression::HasShorterPath => "the neighbor's own path is shorter than ours would be",
@@ -303,6 +311,11 @@ impl<'a> Export<'a> {
         }
         bandwidth::put_in_form(&mut attributes, to.link_bandwidth);
         attributes.set_large_community(LargeCommunity::DETOUR, self.is_detour);
+        if own.global_routing.is_some() {
+            let is_non_minimal =
+                to.role == Role::Global && self.path.is_some_and(|it| it.is_global());
+            attributes.set_large_community(LargeCommunity::NON_MINIMAL, is_non_minimal);
+        }
         // Our drain says nothing about a path that does not lead through us.
         if to.drained && !self.is_reflected {
             attributes.add_community(Community::GRACEFUL_SHUTDOWN);

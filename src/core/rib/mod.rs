@@ -18,8 +18,10 @@ mod aggregate;
 mod anchor;
 mod best_path;
 mod capacity;
+mod dragonfly;
 mod export;
 mod feed;
+mod global_paths;
 mod hunting;
 mod import;
 mod loopbacks;
@@ -52,9 +54,11 @@ use self::advertise::{Advertiser, Scope};
 use self::aggregate::Aggregates;
 pub use self::best_path::{Standing, Step};
 pub use self::capacity::Links;
+use self::dragonfly::MinimalTable;
 use self::export::Candidate;
 pub use self::export::{ExportSettings, Suppression};
 pub use self::feed::{Feed, PathChange, PathChangeKind};
+pub use self::global_paths::{DirectWeights, GlobalRouting, SPREAD_WEIGHT};
 use self::hunting::Hunting;
 pub use self::hunting::{Counters, Hold};
 use self::import::Importer;
@@ -96,6 +100,12 @@ pub trait Surroundings {
         selection: &Selection,
     ) -> Installation;
 
+    /// The same for the table of minimal paths, which only a RIB with global links has. The result
+    /// comes by [`Rib::minimal_route_changed`].
+    fn install_minimal(&mut self, _: IpNet, _: Option<&Forwarding>) -> Installation {
+        Installation::Installed
+    }
+
     /// As a [`Resolver`].
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop>;
 }
@@ -111,6 +121,7 @@ pub struct Rib {
     hunting: Hunting,
     aggregates: Aggregates,
     adoption: Adoption,
+    minimal: MinimalTable,
     recursion: Recursion,
     has_watched_moved: bool,
     held_loopbacks: HeldLoopbacks,
@@ -168,6 +179,7 @@ impl Rib {
             hunting,
             aggregates: Aggregates::default(),
             adoption,
+            minimal: MinimalTable::default(),
             recursion,
             has_watched_moved: false,
             held_loopbacks: HeldLoopbacks::default(),
@@ -181,10 +193,18 @@ impl Rib {
         }
     }
 
+    /// An earlier run has left this route in the table of minimal paths.
+    pub fn adopt_minimal(&mut self, prefix: IpNet, forwarding: &Forwarding) {
+        self.minimal.adopt(self.table.add(prefix), forwarding);
+    }
+
     // Settings, and our own routes.
 
     pub fn configure(&mut self, settings: Settings) {
         if *self.settings != settings {
+            if settings.global_routing.is_none() {
+                (self.minimal, self.advertiser.global) = Default::default();
+            }
             self.hunting.configure(&settings);
             self.recursion.allow_default(settings.resolve_via_default);
             self.settings = Rc::new(settings);
@@ -205,6 +225,20 @@ impl Rib {
             self.selector.links = links;
             let has_floor = self.settings.capacity_floor.percent.is_some();
             self.reselect(|paths| has_floor || paths.0[0].is_local());
+        }
+    }
+
+    /// `concerned` are the global neighbors whose weight has changed.
+    pub fn set_direct_weights(&mut self, weights: DirectWeights, concerned: &[NeighborId]) {
+        self.selector.direct_weights = weights;
+        concerned.iter().for_each(|&neighbor| self.next_hop_changed(neighbor));
+    }
+
+    /// While packets from a global link can miss the table of minimal paths, none are drawn for transit.
+    pub fn set_minimal_table_bypassed(&mut self, is_bypassed: bool) {
+        if self.minimal.is_bypassed != is_bypassed {
+            self.minimal.is_bypassed = is_bypassed;
+            self.reselect_all();
         }
     }
 
@@ -479,7 +513,7 @@ impl Rib {
     /// The neighbor behind an adopted gateway has announced or withdrawn this prefix.
     pub fn confirm_adopted(&mut self, gateway: Gateway, prefix: &IpNet) {
         if let Some(id) = self.table.find(prefix)
-            && self.adoption.confirm(gateway, id)
+            && self.adoption.confirm(gateway, id) | self.minimal.adoption.confirm(gateway, id)
         {
             self.queue.push(id);
         }
@@ -488,10 +522,12 @@ impl Rib {
     /// Nothing more is to come from behind an adopted gateway.
     pub fn stop_awaiting(&mut self, gateway: Gateway) {
         self.queue.push_all(&self.adoption.confirm_all(gateway));
+        self.queue.push_all(&self.minimal.adoption.confirm_all(gateway));
     }
 
     /// Lets go of all adopted routes, and returns how many of them no path has claimed.
     pub fn end_adoption(&mut self) -> usize {
+        self.queue.push_all(&self.minimal.end_adoption());
         let released = self.adoption.end();
         self.queue.push_all(&released);
         released.iter().filter(|&id| !self.table.has_paths(id)).count()
@@ -508,6 +544,9 @@ impl Rib {
         for id in self.hunting.expire(now, self.pace.slice) {
             self.queue.push(id);
         }
+        for id in self.minimal.expire(now, self.settings.settle_time, self.pace.slice) {
+            self.queue.push(id);
+        }
         let has_anchors = self.select_from(now, Queue::pop_anchor, surroundings);
         self.has_put_anchors_first = has_anchors && !self.has_put_anchors_first;
         if self.has_put_anchors_first && self.is_busy() {
@@ -519,6 +558,7 @@ impl Rib {
         self.review_resends(now);
         if !self.is_busy() {
             self.queue.push_all(&self.adoption.release_discards());
+            self.queue.push_all(&self.minimal.adoption.release_discards());
             self.table.forget_transitions();
             self.advertiser.reflection.forget_transition();
             self.has_put_anchors_first = false;
@@ -564,6 +604,15 @@ impl Rib {
                 Some((_, false)) => {}
                 Some((id, _)) if self.adj_out(neighbor).is_overlay() => {
                     self.advertiser.review_offers(id, &self.table.prefixes()[id], neighbor)
+                }
+                Some((id, _)) if self.adj_out(neighbor).is_global() => {
+                    if !self.queue.contains(id)
+                        && !self.advertiser.global.awaiting_kernel.contains(id)
+                    {
+                        let selection = self.cached_selection(id);
+                        let is_refused = self.advertiser.global.refused.contains(id);
+                        self.advertise_minimal(id, &selection, Scope::Only(neighbor), is_refused);
+                    }
                 }
                 // A prefix that is on its way to the kernel is soon decided for every neighbor.
                 Some((id, _))
@@ -667,6 +716,9 @@ impl Rib {
         }
         let prefix = self.table.prefixes()[id];
         self.recursion.route_changed(&prefix);
+        if self.settings.global_routing.is_some() {
+            self.select_minimal(now, id, &selection, surroundings);
+        }
         if self.refused.contains(id) {
             self.adoption.release(id);
         }
@@ -696,11 +748,41 @@ impl Rib {
         self.degraded.set(id, !selection.refused.is_empty());
         self.below_floor.set(id, selection.below_floor);
         self.hunting.follow_selection(now, id, self.advertiser.path(id), &selection);
-        let scope = match installation {
-            Installation::Pending => Scope::WithdrawalsOnly,
-            Installation::Installed | Installation::Refused => Scope::Everyone,
-        };
-        self.advertise(now, id, &selection, scope);
+        self.advertise(now, id, &selection, Scope::after(installation));
+    }
+
+    /// The same for the table of minimal paths, and the global neighbors.
+    fn select_minimal(
+        &mut self,
+        now: Time,
+        id: PrefixId,
+        selection: &Selection,
+        surroundings: &mut impl Surroundings,
+    ) {
+        let settled = now + self.settings.settle_time;
+        let route = self.minimal.route(id, selection, settled, &self.selector.sets);
+        let installation = surroundings.install_minimal(self.table.prefixes()[id], route.as_ref());
+        if !self.minimal.adoption.is_waiting(id) {
+            let is_refused = installation == Installation::Refused;
+            self.advertise_minimal(id, selection, Scope::after(installation), is_refused);
+        }
+    }
+
+    fn advertise_minimal(
+        &mut self,
+        id: PrefixId,
+        selection: &Selection,
+        scope: Scope,
+        is_refused: bool,
+    ) {
+        let minimal = selection.minimal();
+        let candidate = self.candidate(id, &minimal, is_refused);
+        self.advertiser.update_global(id, &candidate, scope, self.minimal.caution(id));
+    }
+
+    /// The data plane has installed or refused a route in that table, or is trying it again.
+    pub fn minimal_route_changed(&mut self, prefix: &IpNet) {
+        self.table.find(prefix).into_iter().for_each(|id| self.queue.push(id));
     }
 
     fn install(
@@ -806,7 +888,8 @@ impl Rib {
     }
 
     fn collect(&mut self, now: Time) {
-        let Advertiser { neighbors, awaiting_kernel, reflection, .. } = &mut self.advertiser;
+        let Advertiser { neighbors, awaiting_kernel, reflection, global, .. } =
+            &mut self.advertiser;
         let adj_out = || neighbors.iter();
         self.table.collect(now, self.pace.slice(), |id| {
             // A prefix that is advertised with no path is a default route that we originate.
@@ -818,6 +901,8 @@ impl Rib {
             } else if self.queue.contains(id)
                 || self.hunting.mentions(id)
                 || awaiting_kernel.contains(id)
+                || self.minimal.mentions(id)
+                || global.awaiting_kernel.contains(id)
                 || adj_out().any(|it| it.mentions(id))
             {
                 Usage::Passing
@@ -837,6 +922,7 @@ impl Rib {
         self.queue.shrink();
         self.advertiser.shrink(end);
         self.hunting.shrink(end);
+        self.minimal.shrink();
         let Rib { connected, refused, degraded, below_floor, .. } = self;
         [connected, refused, degraded, below_floor].into_iter().for_each(PrefixSet::shrink);
     }
@@ -854,7 +940,7 @@ impl Rib {
         }
         let Some(families) = self.advertiser.set_settings(neighbor, settings) else { return };
         if is_first {
-            for id in self.adoption.lost().iter() {
+            for id in self.adoption_for(neighbor).lost().clone().iter() {
                 self.advertiser.withdraw_stale(id, &self.table.prefixes()[id], neighbor);
             }
         }
@@ -868,6 +954,7 @@ impl Rib {
 
     /// The neighbor has told us all that it has, so it may be sent detours for what it lacks.
     pub fn allow_detours(&mut self, neighbor: NeighborId) {
+        self.minimal.set_restarting(neighbor, false);
         if let Some(held) = self.hunting.neighbor_has_sent_table(neighbor) {
             self.advertiser.resend(neighbor, &held);
         }
@@ -877,12 +964,14 @@ impl Rib {
     pub fn stop_advertising(&mut self, neighbor: NeighborId) {
         self.advertiser.neighbors[neighbor.index()] = AdjRibOut::default();
         self.hunting.reset_neighbor(neighbor);
+        self.minimal.set_restarting(neighbor, false);
     }
 
     /// The neighbor is restarting. Its Adj-RIB-Out is kept up to date for its return.
     pub fn suspend_advertising(&mut self, neighbor: NeighborId) {
         self.advertiser.neighbors[neighbor.index()].forget_sent();
         self.hunting.neighbor_is_restarting(neighbor);
+        self.minimal.set_restarting(neighbor, self.adj_out(neighbor).is_global());
     }
 
     /// A neighbor that has come to have something to be sent.
@@ -923,18 +1012,23 @@ impl Rib {
 
     /// Whether nothing is left to advertise but what waits for the settle time.
     pub fn has_advertised_all(&self) -> bool {
-        !self.is_busy() && self.advertiser.awaiting_kernel.is_empty()
+        !self.is_busy()
+            && self.advertiser.awaiting_kernel.is_empty()
+            && self.advertiser.global.awaiting_kernel.is_empty()
     }
 
     /// Whether nothing at all is left to advertise.
     pub fn is_settled(&self) -> bool {
-        self.has_advertised_all() && self.hunting.next_deadline().is_none()
+        self.has_advertised_all()
+            && self.hunting.next_deadline().is_none()
+            && self.minimal.next_deadline().is_none()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
         [
             self.hunting.next_deadline(),
             self.table.next_deadline(),
+            self.minimal.next_deadline(),
             self.held_loopbacks.next_deadline(),
         ]
         .into_iter()
@@ -958,6 +1052,20 @@ impl Rib {
         &self.adoption
     }
 
+    /// That of the table which the neighbor's routes are made from.
+    pub fn adoption_for(&self, neighbor: NeighborId) -> &Adoption {
+        if self.adj_out(neighbor).is_global() { &self.minimal.adoption } else { &self.adoption }
+    }
+
+    /// Whether an adopted route still waits, in either table.
+    pub fn is_adopting(&self) -> bool {
+        self.adoption.waiting_count() + self.minimal.adoption.waiting_count() > 0
+    }
+
+    pub fn awaited_gateways(&self) -> impl Iterator<Item = Gateway> {
+        self.adoption.awaited_gateways().chain(self.minimal.adoption.awaited_gateways())
+    }
+
     pub fn selection(&self, id: PrefixId) -> Rc<Selection> {
         self.selector.peek(&self.table, id, self.hunting.is_staying(id))
     }
@@ -965,6 +1073,17 @@ impl Rib {
     /// The very decision that the neighbor's Adj-RIB-Out follows. `None` if it is sent nothing.
     pub fn decision(&self, neighbor: NeighborId, id: PrefixId) -> Option<Decision> {
         let selection = self.selection(id);
+        if self.adj_out(neighbor).is_global() {
+            let minimal = selection.minimal();
+            let candidate =
+                self.candidate(id, &minimal, self.advertiser.global.refused.contains(id));
+            return self.advertiser.decide_global(
+                id,
+                &candidate,
+                self.minimal.caution(id),
+                neighbor,
+            );
+        }
         let candidate = self.candidate(id, &selection, self.refused.contains(id));
         let standpoint = self.hunting.standpoint(id, &selection);
         self.advertiser.decide(id, &candidate, neighbor, &self.hunting, standpoint)

@@ -225,6 +225,15 @@ impl Path {
             && self.received.large_communities.contains(&LargeCommunity::DETOUR)
     }
 
+    pub fn is_global(&self) -> bool {
+        self.role() == Some(Role::Global)
+    }
+
+    /// Whether it leads through a third group of a Dragonfly+.
+    pub fn is_non_minimal(&self) -> bool {
+        self.is_global() && self.received.large_communities.contains(&LargeCommunity::NON_MINIMAL)
+    }
+
     pub fn local_pref(&self) -> u32 {
         self.attributes().local_pref.unwrap_or(DEFAULT_LOCAL_PREF)
     }

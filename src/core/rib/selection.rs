@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use super::anchor::{self, Marking};
 use super::best_path::{self, Limits, PerPath, Standing, Step};
 use super::capacity::{Capacity, Links};
+use super::global_paths::{self, DirectWeights};
 use super::path::{Local, Path, PathSet, Source};
 use super::recursion::{self, Found};
 use super::settings::{CapacityFloor, Settings};
@@ -45,11 +46,18 @@ pub struct Selection {
     pub uses_drained: bool,
     /// The gateways that would be in use if the kernel took them.
     pub refused: Vec<Gateway>,
+    /// With global links: the selection among its minimal paths alone, if it has any.
+    minimal: Option<Rc<Selection>>,
 }
 
 impl Selection {
     pub fn paths(&self) -> impl Iterator<Item = (&Interned<Path>, Standing)> {
         self.set.iter().flat_map(|set| &set.0).zip(self.standings.iter().copied())
+    }
+
+    /// What packets from a global link go by.
+    pub fn minimal(&self) -> Rc<Selection> {
+        self.minimal.clone().unwrap_or_default()
     }
 
     /// The paths that are forwarded on.
@@ -103,6 +111,7 @@ impl Selection {
 pub(super) struct Selector {
     pub settings: Rc<Settings>,
     pub links: Links,
+    pub direct_weights: DirectWeights,
     pub sets: NextHopSets,
     /// We announce our router id, and so mark our rising routes.
     pub has_anchor: bool,
@@ -116,8 +125,17 @@ pub(super) struct Selector {
 
 impl Selector {
     pub fn new(settings: Rc<Settings>, sets: NextHopSets) -> Selector {
-        let (links, latest, recent) = Default::default();
-        Selector { settings, links, sets, has_anchor: false, latest, recent, made: 0 }
+        let (links, direct_weights, latest, recent) = Default::default();
+        Selector {
+            settings,
+            links,
+            direct_weights,
+            sets,
+            has_anchor: false,
+            latest,
+            recent,
+            made: 0,
+        }
     }
 
     /// The same paths may now give another result.
@@ -186,8 +204,27 @@ impl Selector {
     }
 
     fn compute(&self, table: &Table, set: &Interned<PathSet>, staying: bool) -> Selection {
+        let mut selection = self.choose(table, set, staying);
+        if self.settings.global_routing.is_some() {
+            let among = |paths| Rc::new(self.choose(table, &Interned::apart(paths), false));
+            selection.minimal = global_paths::minimal_paths(set).map(among);
+        }
+        selection
+    }
+
+    fn choose(&self, table: &Table, set: &Interned<PathSet>, staying: bool) -> Selection {
         let (settings, paths) = (&*self.settings, &set.0);
-        let standings = best_path::decide(paths, Limits { max_paths: settings.max_paths, staying });
+        let mut standings =
+            best_path::decide(paths, Limits { max_paths: settings.max_paths, staying });
+        let direct_weight = settings.global_routing.and_then(|routing| {
+            global_paths::spread(
+                paths,
+                &mut standings,
+                routing,
+                &self.direct_weights,
+                settings.max_paths,
+            )
+        });
         let with =
             |wanted| paths.iter().zip(&standings).filter(move |it| *it.1 == wanted).map(|it| it.0);
         let refused =
@@ -235,7 +272,13 @@ impl Selector {
             Source::Neighbor(_) => {
                 let gateways = used.iter().filter_map(|path| path.gateway());
                 let tag = mark.filter(|_| settings.anchors).map(Tag::Anchor);
-                let shares = capacity.as_ref().and_then(|it| it.shares.as_ref());
+                let spread = direct_weight.map(|direct| {
+                    Vec::from_iter(
+                        used.iter().map(|it| if it.is_non_minimal() { 1 } else { direct.into() }),
+                    )
+                });
+                let shares =
+                    spread.as_deref().or(capacity.as_ref().and_then(|it| it.shares.as_deref()));
                 Some(Forwarding::Via(match shares {
                     Some(shares) => {
                         self.sets.weighted(gateways.zip(shares.iter().copied()).collect(), tag)

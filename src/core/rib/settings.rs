@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use super::global_paths::GlobalRouting;
 use crate::types::{Asn, RouterId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub struct Settings {
     pub aggregates: Vec<Aggregate>,
     pub weighted_ecmp: bool,
     pub capacity_floor: CapacityFloor,
+    /// `None` without global links.
+    pub global_routing: Option<GlobalRouting>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

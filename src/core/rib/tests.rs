@@ -73,6 +73,7 @@ impl Switch {
             weighted_ecmp: false,
             capacity_floor: CapacityFloor::default(),
             resolve_via_default: false,
+            global_routing: None,
             anchors: true,
         };
         edit(&mut settings);

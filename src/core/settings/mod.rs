@@ -4,6 +4,7 @@
 //! files that mean the same give equal values.
 
 mod chip;
+mod dragonfly;
 mod neighbor;
 mod secret;
 mod steering;
@@ -20,6 +21,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::chip::{Budget, Chip, Driver};
+pub use self::dragonfly::{Dragonfly, GlobalRouting, MINIMAL_TABLE};
 pub use self::neighbor::{Bfd, DefaultRoute, Neighbor, Peer, Timers};
 pub use self::secret::Secret;
 pub use self::steering::{
@@ -69,6 +71,8 @@ pub struct Config {
     /// Sorted by prefix, each prefix once.
     pub static_routes: Vec<StaticRoute>,
     pub steering: Steering,
+    /// `None` unless a neighbor is global.
+    pub dragonfly: Option<Dragonfly>,
     pub announce: Announce,
     /// Sorted by prefix.
     pub aggregates: Vec<Aggregate>,
@@ -286,6 +290,7 @@ impl Config {
             chip: None,
             static_routes: Vec::new(),
             steering: Steering::default(),
+            dragonfly: None,
             announce: Announce::default(),
             aggregates: Vec::new(),
             metrics: None,

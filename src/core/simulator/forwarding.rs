@@ -4,6 +4,7 @@ use ipnet::IpNet;
 
 use super::{Network, SwitchId};
 use crate::nexthop::Gateway;
+use crate::types::Family;
 
 /// What becomes of a switch's packets: the worst that any choice of members leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,12 +20,18 @@ pub struct Forwarding<'a> {
     prefix: IpNet,
     /// In place of the kernels' ordinary routes.
     next_hops: Option<&'a dyn Fn(SwitchId) -> Vec<Gateway>>,
-    fates: Vec<Option<Fate>>,
+    /// For each switch: of packets that no rule takes by their port, and of those that one does.
+    fates: Vec<[Option<Fate>; 2]>,
 }
 
 impl<'a> Forwarding<'a> {
     pub fn towards(network: &'a Network, prefix: IpNet) -> Self {
-        Forwarding { network, prefix, next_hops: None, fates: vec![None; network.switch_count()] }
+        Forwarding {
+            network,
+            prefix,
+            next_hops: None,
+            fates: vec![[None; 2]; network.switch_count()],
+        }
     }
 
     #[cfg(test)]
@@ -49,23 +56,36 @@ impl<'a> Forwarding<'a> {
     }
 
     pub fn fate(&mut self, switch: SwitchId) -> Fate {
-        if let Some(known) = self.fates[switch] {
+        self.fate_in(switch, None)
+    }
+
+    /// `table` is the one that the packets' ingress port leads to.
+    fn fate_in(&mut self, switch: SwitchId, table: Option<u32>) -> Fate {
+        let side = usize::from(table.is_some());
+        if let Some(known) = self.fates[switch][side] {
             return known;
         }
         // That is what it means to meet this switch again before its fate is known.
-        self.fates[switch] = Some(Fate::Looped);
+        self.fates[switch][side] = Some(Fate::Looped);
         let (network, prefix) = (self.network, self.prefix);
-        let gateways = self.gateways(switch).into_iter();
-        let onward =
-            |gateway| match network.follow(switch, gateway).map(|(_, next)| self.fate(next)) {
-                Some(Fate::Delivered { hops }) => Fate::Delivered { hops: hops + 1 },
-                other => other.unwrap_or(Fate::Dropped),
-            };
+        let gateways = match table {
+            Some(table) => network.kernel(switch).lookup_from(table, prefix),
+            None => self.gateways(switch),
+        };
+        let onward = |gateway| {
+            let Some((cable, next)) = network.follow(switch, gateway) else { return Fate::Dropped };
+            let table =
+                network.kernel(next).table_for_port(network.port(next, cable), Family::of(&prefix));
+            match self.fate_in(next, table) {
+                Fate::Delivered { hops } => Fate::Delivered { hops: hops + 1 },
+                other => other,
+            }
+        };
         let fate = match network.config(switch).networks.binary_search(&prefix) {
             Ok(_) => Fate::Delivered { hops: 0 },
-            Err(_) => gateways.map(onward).max().unwrap_or(Fate::Dropped),
+            Err(_) => gateways.into_iter().map(onward).max().unwrap_or(Fate::Dropped),
         };
-        self.fates[switch] = Some(fate);
+        self.fates[switch][side] = Some(fate);
         fate
     }
 }

@@ -8,11 +8,11 @@ use ipnet::IpNet;
 
 use super::Refusing;
 use crate::fib::backend::{
-    Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Place, Refusal, Rule,
-    Snapshot, Target, Tunnel,
+    Audit, KernelNexthop, KernelRoute, Mode, NexthopId, NexthopKind, Op, Place, PortName, Refusal,
+    Rule, Snapshot, Target, Tunnel,
 };
 use crate::nexthop::{Address, Gateway, Port, weights};
-use crate::settings::{FIRST_PIN_TABLE, MAX_PIN_SETS};
+use crate::settings::{FIRST_PIN_TABLE, MAX_PIN_SETS, MINIMAL_TABLE};
 use crate::types::{Family, IfIndex, PerFamily, is_link_local};
 
 type Answer = Result<(), &'static str>;
@@ -27,6 +27,7 @@ pub(super) fn is_ordinary(place: Place) -> bool {
 
 fn needs_rule(table: u32) -> bool {
     (FIRST_PIN_TABLE..FIRST_PIN_TABLE + MAX_PIN_SETS as u32).contains(&table)
+        || table == MINIMAL_TABLE
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -144,6 +145,24 @@ impl Kernel {
         }
     }
 
+    /// The table that a rule names for all packets of this family from a port.
+    pub fn table_for_port(&self, port: IfIndex, family: Family) -> Option<u32> {
+        self.rules.first()?;
+        let (from, port) = (family.default_route(), PortName::new(&self.ports.get(&port)?.name));
+        let first = Rule { from, port, table: 0, protocol: 0 };
+        let rule = self.rules.range(first..).next()?;
+        ((rule.from, rule.port) == (from, port)).then_some(rule.table)
+    }
+
+    /// Like [`Self::lookup`], for packets that a rule sends to `table` first.
+    pub fn lookup_from(&self, table: u32, prefix: IpNet) -> Vec<Gateway> {
+        match self.longest_match(prefix, |place| place.table == table) {
+            Some(Target::Nexthop(id)) => self.gateways(id),
+            Some(Target::Discard) => Vec::new(),
+            None => self.lookup(prefix),
+        }
+    }
+
     pub fn has_route_in(&self, table: u32, prefix: IpNet) -> bool {
         self.longest_match(prefix, |place| place.table == table).is_some()
     }
@@ -155,7 +174,8 @@ impl Kernel {
 
     /// The tables that the rules try for a source, in order, before the ordinary ones.
     pub fn tables_for(&self, from: IpAddr) -> Vec<u32> {
-        let rules = self.rules.iter().filter(|rule| rule.from.contains(&from));
+        let rules =
+            self.rules.iter().filter(|rule| rule.port.is_none() && rule.from.contains(&from));
         Vec::from_iter(rules.map(|rule| rule.table).collect::<BTreeSet<_>>())
     }
 

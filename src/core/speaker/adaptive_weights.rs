@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::actions::Actions;
-use super::event::{Action, Topic};
+use super::event::Topic;
+use super::load_meter::{Counters, LoadMeter};
 use super::neighbors::Neighbors;
 use super::routing::Routing;
 use crate::api;
@@ -13,9 +14,7 @@ use crate::nexthop::Ports;
 use crate::settings::Config;
 use crate::steer::Reading;
 use crate::steer::adaptive::{Activity, Adjustment, Controller};
-use crate::types::{IfIndex, PortCounters, Role, Speed, Time};
-
-type Counters = BTreeMap<IfIndex, PortCounters>;
+use crate::types::{IfIndex, Role, Time};
 
 #[derive(Default)]
 pub(super) struct AdaptiveWeights {
@@ -28,27 +27,19 @@ pub(super) struct AdaptiveWeights {
 
 /// The state for one set of uplinks. Any change to the set starts afresh, with equal weights.
 struct Uplinks {
-    /// In the order of the kernel's groups.
-    ports: Vec<(IfIndex, Speed)>,
+    /// Its ports are in the order of the kernel's groups.
+    meter: LoadMeter,
     controller: Controller,
-    /// `None` while a measurement is under way.
-    measure_at: Option<Time>,
-    last: Option<(Time, Counters)>,
     readings: Vec<Reading>,
 }
 
 impl Uplinks {
-    /// The load since the last measurement, if that was at least `shortest` ago.
-    fn read(&self, at: Time, counters: &Counters, shortest: Duration) -> Option<Vec<Reading>> {
-        let (then, before) = self.last.as_ref().filter(|(then, _)| at - *then >= shortest)?;
-        let read = |(port, speed): &(IfIndex, Speed)| {
-            Reading::between(before.get(port)?, counters.get(port)?, at - *then, *speed)
-        };
-        self.ports.iter().map(read).collect()
-    }
-
     fn weights(&self) -> impl Iterator<Item = (IfIndex, u16)> {
-        self.ports.iter().map(|&(port, _)| port).zip(self.controller.weights().iter().copied())
+        self.meter
+            .ports
+            .iter()
+            .map(|&(port, _)| port)
+            .zip(self.controller.weights().iter().copied())
     }
 }
 
@@ -69,12 +60,10 @@ impl AdaptiveWeights {
             ports.extend(uplinks.filter_map(|it| it.location.port().zip(it.bandwidth())));
         }
         let ports = Vec::from_iter(ports);
-        if self.uplinks.as_ref().map_or(&[][..], |it| &it.ports) != ports {
+        if self.uplinks.as_ref().map_or(&[][..], |it| &it.meter.ports) != ports {
             self.uplinks = (!ports.is_empty()).then(|| Uplinks {
                 controller: Controller::new(ports.len()),
-                ports,
-                measure_at: Some(now),
-                last: None,
+                meter: LoadMeter::new(now, ports),
                 readings: Vec::new(),
             });
             fib.set_port_weights(BTreeMap::new());
@@ -82,16 +71,11 @@ impl AdaptiveWeights {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.uplinks.as_ref()?.measure_at
+        self.uplinks.as_ref()?.meter.measure_at
     }
 
     pub fn request_measurement(&mut self, now: Time, actions: &mut Actions) {
-        if let Some(uplinks) = &mut self.uplinks
-            && uplinks.measure_at.is_some_and(|at| at <= now)
-        {
-            uplinks.measure_at = None;
-            actions.push(Action::MeasurePorts);
-        }
+        self.uplinks.iter_mut().for_each(|it| it.meter.request(now, actions));
     }
 
     pub fn measured(
@@ -102,8 +86,7 @@ impl AdaptiveWeights {
         actions: &mut Actions,
     ) {
         let (Some(uplinks), Some(interval)) = (&mut self.uplinks, self.interval) else { return };
-        let readings = uplinks.read(at, &counters, interval / 2);
-        (uplinks.last, uplinks.measure_at) = (Some((at, counters)), Some(at + interval));
+        let readings = uplinks.meter.measured(at, counters, interval);
         // While the kernel is catching up, the load says nothing about the weights.
         let (Some(readings), true) = (readings, routing.fib.forwards_as_wanted()) else { return };
         let before = uplinks.controller.weights().to_vec();
@@ -113,7 +96,7 @@ impl AdaptiveWeights {
             self.changes += 1;
             routing.fib.set_port_weights(uplinks.weights().collect());
         }
-        let name = |index: usize| routing.ports().name(uplinks.ports[index].0);
+        let name = |index: usize| routing.ports().name(uplinks.meter.ports[index].0);
         let text = match adjustment {
             Some(Adjustment::Relieved { from, to }) => {
                 format!("moved weight from {} to {}", name(from), name(to))
@@ -140,7 +123,7 @@ impl AdaptiveWeights {
 
     pub fn status_of(&self, port: IfIndex) -> Option<api::AdaptiveUplink> {
         let uplinks = self.uplinks.as_ref()?;
-        let index = uplinks.ports.iter().position(|&(uplink, _)| uplink == port)?;
+        let index = uplinks.meter.ports.iter().position(|&(uplink, _)| uplink == port)?;
         Some(api::AdaptiveUplink {
             weight: uplinks.controller.weights()[index],
             load_percent: uplinks

@@ -214,7 +214,7 @@ impl Drain {
             actions.note(Topic::Drain, None, "the neighbors have had time to move away");
         } else if self.progress == Progress::Telling
             && routing.is_selecting()
-            && routing.fabric.rib.adoption().waiting_count() == 0
+            && !routing.fabric.rib.is_adopting()
             && !routing.fib.has_routes_to_write()
             && !routing.chip.has_routes_to_write()
             && neighbors.iter().all(has_been_told)

@@ -67,11 +67,7 @@ impl Lifecycle {
                 format!("resuming on {routes} routes in the kernel"),
             );
         }
-        let phase = if routing.fabric.rib.adoption().waiting_count() > 0 {
-            Phase::Resuming
-        } else {
-            Phase::Cold
-        };
+        let phase = if routing.fabric.rib.is_adopting() { Phase::Resuming } else { Phase::Cold };
         if phase == Phase::Resuming {
             routing.fabric.rib.start_aggregating();
         }
@@ -221,9 +217,7 @@ impl Lifecycle {
     fn is_waiting(&self, neighbors: &Neighbors, routing: &Routing) -> bool {
         let has_more_to_say = match self.phase {
             Phase::Cold => !routing.fabric.rib.has_advertised_all(),
-            _ => {
-                routing.fabric.rib.adoption().waiting_count() > 0 || neighbors.owe_any_end_of_rib()
-            }
+            _ => routing.fabric.rib.is_adopting() || neighbors.owe_any_end_of_rib(),
         };
         has_more_to_say
             || self.is_warm && self.awaits_dynamic_clients
@@ -326,8 +320,7 @@ impl Lifecycle {
                         && !neighbors.has_other_family_at(gateway)
             }
         };
-        let released =
-            routing.fabric.rib.adoption().awaited_gateways().filter(|it| !is_awaited(it));
+        let released = routing.fabric.rib.awaited_gateways().filter(|it| !is_awaited(it));
         for gateway in released.collect::<Vec<_>>() {
             routing.fabric.rib.stop_awaiting(gateway);
         }
@@ -357,7 +350,7 @@ impl Lifecycle {
                 !rib.holds_detours_for(to)
                     && rib.has_advertised_all()
                     && rib
-                        .adoption()
+                        .adoption_for(to)
                         .waits_only_through(|gateway| neighbors.may_be_at(to, gateway, routing))
             }
             // A warm start with no routes holds the default back too. End-of-RIB would make the

@@ -16,9 +16,12 @@ mod discards;
 mod discovery;
 mod drain;
 pub mod event;
+mod global_links;
+mod ingress_rules;
 mod instance;
 mod lifecycle;
 mod link_watch;
+mod load_meter;
 mod neighbors;
 mod redistribution;
 mod relay;
@@ -39,6 +42,7 @@ use self::bmp::Bmp;
 use self::discovery::Discovery;
 use self::drain::Drain;
 use self::event::{Action, ConnectionId, Drains, Event, Exit, Start};
+use self::global_links::GlobalLinks;
 use self::lifecycle::Lifecycle;
 use self::neighbors::{Context, Markers, Neighbors, NodeState};
 use self::redistribution::Redistribution;
@@ -65,6 +69,7 @@ pub struct Speaker {
     tenant_restart: TenantRestart,
     drain: Drain,
     adaptive_weights: AdaptiveWeights,
+    global_links: GlobalLinks,
     bmp: Bmp,
     relay: Relay,
     notices: Notices,
@@ -86,6 +91,7 @@ impl Speaker {
             redistribution: Redistribution::new(config.clone(), &mut routing),
             drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
             adaptive_weights: AdaptiveWeights::default(),
+            global_links: GlobalLinks::default(),
             bmp: Bmp::default(),
             relay: Relay::default(),
             notices: Notices::default(),
@@ -134,6 +140,12 @@ impl Speaker {
             link_watch::review(&mut self.neighbors, &mut context);
             self.bmp.neighbors_changed(now, &self.neighbors);
             self.routing.fabric.rib.set_links(self.neighbors.link_capacity(&self.config));
+            self.global_links.follow_neighbors(
+                now,
+                &self.config,
+                &self.neighbors,
+                &mut self.routing.fabric.rib,
+            );
             self.adaptive_weights.follow_uplinks(
                 now,
                 &self.config,
@@ -207,6 +219,15 @@ impl Speaker {
             }
             Event::Offloads { routes, is_reading } => {
                 self.routing.offloads_changed(now, routes, is_reading)
+            }
+            Event::PortsMeasured(at, counters) if self.config.dragonfly.is_some() => {
+                self.global_links.measured(
+                    at,
+                    counters,
+                    &self.neighbors,
+                    &mut self.routing,
+                    &mut self.actions,
+                );
             }
             Event::PortsMeasured(at, counters) => {
                 self.adaptive_weights.measured(at, counters, &mut self.routing, &mut self.actions);
@@ -354,6 +375,7 @@ impl Speaker {
 
         self.drain.advance(now, &self.config, &self.neighbors, &self.routing, &mut self.actions);
         self.adaptive_weights.request_measurement(now, &mut self.actions);
+        self.global_links.request_measurement(now, &mut self.actions);
         let pace = self.routing.pace;
         let has_more_for_collectors =
             self.bmp.work(&self.neighbors, &mut self.routing.fabric.rib, pace, &mut self.actions);
@@ -373,6 +395,7 @@ impl Speaker {
             self.drain.start_deadline(),
             self.tenant_restart.next_deadline(),
             self.adaptive_weights.next_deadline(),
+            self.global_links.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -474,6 +497,7 @@ impl Speaker {
             lifecycle: &self.lifecycle,
             drain: &self.drain,
             adaptive_weights: &self.adaptive_weights,
+            global_links: &self.global_links,
             bmp: &self.bmp,
             relay: (&self.relay, &self.notices),
         }

@@ -18,6 +18,7 @@ use super::chip::Chip;
 use super::default_conditions::DefaultConditions;
 use super::discards::Discards;
 use super::event::{Action, Offload, Start, Topic};
+use super::ingress_rules;
 use super::instance::Instance;
 use super::static_routes::StaticRoutes;
 use super::tenants::{Attachment, Owner, Tenants, VrfId};
@@ -49,6 +50,8 @@ pub(super) struct Routing {
     pub pace: Pace,
     /// The process is ending, and nothing more is selected.
     is_frozen: bool,
+    /// It is taking its routes out, and has yet to do so with its rules.
+    is_removing: bool,
     /// All that is in no VRF.
     pub fabric: Instance,
     pub fib: Fib,
@@ -104,6 +107,10 @@ impl rib::Surroundings for AroundRib<'_> {
         self.chip.follow(self.now, prefix.into(), in_kernel, sources, &is_backup)
     }
 
+    fn install_minimal(&mut self, prefix: IpNet, forwarding: Option<&Forwarding>) -> Installation {
+        self.fib.set(self.now, Table::Minimal, prefix, forwarding)
+    }
+
     fn resolve(&mut self, from: NeighborId, field: NextHopField) -> Option<NextHop> {
         self.next_hops.track(from, field, self.ports)
     }
@@ -140,6 +147,7 @@ fn rib_settings(config: &Config) -> rib::Settings {
         capacity_floor: config.steering.capacity_floor,
         anchors: config.anchor != Some(false),
         resolve_via_default: config.resolve_via_default,
+        global_routing: config.dragonfly.map(|it| it.routing),
     }
 }
 
@@ -175,6 +183,7 @@ impl Routing {
             config: config.clone(),
             pace,
             is_frozen: false,
+            is_removing: false,
             tenants: Tenants::new(config.clone(), pace, sets.clone(), &ports, &fib),
             fabric: Instance::new(
                 ports,
@@ -193,6 +202,13 @@ impl Routing {
             largest_size: 0,
             size_at_release: 0,
         };
+        for (_, prefix, forwarding) in routing
+            .fib
+            .routes()
+            .filter(|(table, ..)| *table == Table::Minimal && config.dragonfly.is_some())
+        {
+            routing.fabric.rib.adopt_minimal(prefix, forwarding);
+        }
         routing.configure(now, config);
         routing
     }
@@ -217,10 +233,15 @@ impl Routing {
         }
         self.static_routes = StaticRoutes::new(config.clone(), self.sets.clone());
         self.pins.configure(now, &config.steering.pins, &mut self.fib);
+        if config.dragonfly.is_some() {
+            ingress_rules::install(now, &config, &mut self.fib);
+        }
         self.discards.configure(&config);
         self.tenants.configure(now, config.clone(), &mut self.fib);
         self.fib.retain(now, |table, prefix| {
             matches!(table, Table::Main | Table::Vrf(_))
+                || config.dragonfly.is_some()
+                    && matches!(table, Table::Minimal | Table::MinimalLastResort)
                 || self.static_routes.has(table, prefix)
                 || self.pins.has(table, prefix)
                 || self.discards.has(table, prefix)
@@ -246,8 +267,8 @@ impl Routing {
     /// Takes everything of ours out of the kernel, for good.
     pub fn remove_all(&mut self, now: Time, actions: &mut Actions) {
         self.is_frozen = true;
-        self.fib.retain(now, |_, _| false);
-        self.fib.set_policy_rules(BTreeSet::new());
+        self.is_removing = true;
+        self.fib.retain(now, |table, _| table == Table::MinimalLastResort);
         self.chip.fpm.iter_mut().for_each(|fpm| fpm.stop());
         self.write_to_kernel(now, actions);
     }
@@ -348,13 +369,14 @@ impl Routing {
 
     fn has_discards(&self) -> bool {
         !self.config.aggregates.is_empty()
+            || self.config.dragonfly.is_some()
             || self.config.static_routes.iter().any(|route| route.via.is_empty())
             || self.fib.route_count(|table| table == Table::LastResort) > 0
     }
 
     /// The routes that are kept through our restart would be put back on a port that is now in another VRF.
     pub fn drop_adopted_routes_on(&mut self, now: Time, port: IfIndex) {
-        if self.tenants.is_holding() || self.fabric.rib.adoption().waiting_count() > 0 {
+        if self.tenants.is_holding() || self.fabric.rib.is_adopting() {
             let is_on_port = |set: &NextHopSet| set.gateways.iter().any(|it| it.port == port);
             let routes =
                 self.fib.routes().filter(|(.., it)| it.next_hops().is_some_and(is_on_port));
@@ -516,6 +538,10 @@ impl Routing {
                 Some((table @ (Table::Main | Table::Vrf(_)), prefix, installation)) => {
                     (Destination::of(table, prefix), Some(installation))
                 }
+                Some((Table::Minimal, prefix, _)) => {
+                    self.fabric.rib.minimal_route_changed(&prefix);
+                    continue;
+                }
                 Some(_) => continue,
                 None => match self.chip.poll_report() {
                     Some(destination) => (destination, None),
@@ -562,6 +588,15 @@ impl Routing {
     }
 
     pub fn write_to_kernel(&mut self, now: Time, actions: &mut Actions) {
+        // Packets from global links must not meet what is left of the main table.
+        if self.is_removing
+            && (self.config.dragonfly.is_none()
+                || self.fib.route_count(|table| table == Table::Main) == 0)
+        {
+            self.is_removing = false;
+            self.fib.retain(now, |_, _| false);
+            self.fib.set_policy_rules(BTreeSet::new());
+        }
         if self.fib.is_retry_due(now) {
             let mut needed = self.fabric.rib.missed_gateways();
             if self.fabric.rib.is_busy() {
@@ -623,6 +658,9 @@ impl Routing {
             );
         }
         self.fib.answered(now, refusals);
+        if self.config.dragonfly.is_some() {
+            self.fabric.rib.set_minimal_table_bypassed(self.fib.has_refused_rules());
+        }
         self.follow_refusals();
     }
 

@@ -1,6 +1,7 @@
 //! Better choices than even ECMP, for traffic that is a few huge flows. All are off by default.
 
 pub mod adaptive;
+pub mod global_links;
 pub mod pins;
 mod reading;
 

@@ -32,7 +32,12 @@ impl Pins {
         sources
             .into_iter()
             .filter(|from| self.via.keys().any(|to| Family::of(to) == Family::of(from)))
-            .map(move |from| Rule { from, table: FIRST_POLICY_TABLE + u32::from(index), protocol })
+            .map(move |from| Rule {
+                from,
+                port: None,
+                table: FIRST_POLICY_TABLE + u32::from(index),
+                protocol,
+            })
     }
 }
 

@@ -40,6 +40,12 @@ impl Reading {
         Some(Reading { load: sent / bytes_in(time), queueing: standing || new.drops > old.drops })
     }
 
+    /// Of parallel links, taken as one.
+    pub fn mean(all: &[Reading]) -> Reading {
+        let load = all.iter().map(|it| it.load).sum::<f64>() / all.len() as f64;
+        Reading { load, queueing: all.iter().any(|it| it.queueing) }
+    }
+
     pub(super) fn is_congested(self) -> bool {
         self.queueing || self.load >= CONGESTED_ABOVE
     }

@@ -228,6 +228,8 @@ pub enum Role {
     Downlink,
     /// In the fabric, with no tier between us.
     Lateral,
+    /// A spine of another group of a Dragonfly+.
+    Global,
     /// Outside the fabric. Nothing is exchanged without a policy (RFC 8212).
     External,
     /// A route reflector. It is sent our own routes, and sends us those of the other switches.
@@ -249,6 +251,7 @@ impl fmt::Display for Role {
             Role::Uplink => "uplink",
             Role::Downlink => "downlink",
             Role::Lateral => "lateral",
+            Role::Global => "global",
             Role::External => "external",
             Role::Reflector => "reflector",
             Role::Client => "client",

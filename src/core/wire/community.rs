@@ -149,6 +149,8 @@ impl LargeCommunity {
     /// Marks a route that has come down from an uplink and now goes up or sideways. No standard
     /// has a value for that, so this one is under the last private ASN.
     pub const DETOUR: Self = Self([4_294_967_294, 179, 1]);
+    /// Marks a route that a spine has from one global link and offers on another.
+    pub const NON_MINIMAL: Self = Self([4_294_967_294, 179, 2]);
 }
 
 impl fmt::Display for LargeCommunity {

@@ -1,9 +1,10 @@
 //! Messages about policy rules (`linux/fib_rules.h`).
 
+use std::ffi::CStr;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use fabric_core::fib::backend::{Mode, Rule};
+use fabric_core::fib::backend::{Mode, PortName, Rule};
 use fabric_core::types::Family;
 use ipnet::IpNet;
 
@@ -11,6 +12,7 @@ use super::Netlink;
 use super::message::{Request, address, attributes, family_code, number, write_flags};
 
 const FRA_SRC: u16 = 2;
+const FRA_IIFNAME: u16 = 3;
 const FRA_PRIORITY: u16 = 6;
 const FRA_TABLE: u16 = 15;
 const FRA_PROTOCOL: u16 = 21;
@@ -26,11 +28,19 @@ pub fn delete(out: &mut Vec<u8>, rule: Rule) {
     write(out, libc::RTM_DELRULE, 0, rule);
 }
 
-fn write(out: &mut Vec<u8>, kind: u16, flags: libc::c_int, Rule { from, table, protocol }: Rule) {
+fn write(
+    out: &mut Vec<u8>,
+    kind: u16,
+    flags: libc::c_int,
+    Rule { from, port, table, protocol }: Rule,
+) {
     let family = family_code(Family::of(&from));
     let header = [family, 0, from.prefix_len(), 0, 0, 0, 0, FR_ACT_TO_TBL, 0, 0, 0, 0];
     let mut request = Request::new(out, kind, flags, &header);
     request.u32(FRA_PRIORITY, table).u32(FRA_TABLE, table).bytes(FRA_PROTOCOL, &[protocol]);
+    if let Some(port) = port {
+        request.bytes(FRA_IIFNAME, port.as_c_str().to_bytes_with_nul());
+    }
     if from.prefix_len() > 0 {
         request.address(FRA_SRC, from.addr());
     }
@@ -60,5 +70,9 @@ pub fn parse(payload: &[u8]) -> Option<Rule> {
     let from = IpNet::new(find(FRA_SRC).map_or(Some(any), address)?, length).ok()?;
     let table =
         number(find(FRA_TABLE)?).filter(|&it| find(FRA_PRIORITY).and_then(number) == Some(it))?;
-    Some(Rule { from, table, protocol: *find(FRA_PROTOCOL)?.first()? })
+    let port = match find(FRA_IIFNAME) {
+        Some(name) => Some(PortName::new(CStr::from_bytes_until_nul(name).ok()?.to_str().ok()?)?),
+        None => None,
+    };
+    Some(Rule { from, port, table, protocol: *find(FRA_PROTOCOL)?.first()? })
 }

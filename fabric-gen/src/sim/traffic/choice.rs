@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::model::{CapacityFloor, Daemon, Fabric, Scheme, Steering};
+use crate::model::{CapacityFloor, Daemon, Fabric, GlobalRouting, Scheme, Steering};
 use crate::pins;
 use crate::planned::{self, MAX_PLANNED_FLOWS};
 
@@ -17,6 +17,16 @@ impl Choice {
     /// Each choice that the fabric could make, by itself, and then the intent's own mixture.
     pub fn all_for(fabric: &Fabric, flows: usize, notes: &mut Vec<String>) -> Vec<Choice> {
         let even = Steering::default();
+        if fabric.is_dragonfly() {
+            let routings = [
+                ("minimal", GlobalRouting::Minimal),
+                ("spread", GlobalRouting::Spread),
+                ("adaptive", GlobalRouting::Adaptive),
+            ];
+            let all = routings
+                .map(|(name, routing)| (name, Steering { dragonfly: Some(routing), ..even }));
+            return Choice::among(all.into(), fabric);
+        }
         let mut all = vec![("even", even)];
         if let Some(node) = fabric.switches().find(|node| node.daemon != Daemon::Fabricbgpd) {
             notes.push(format!("{} runs {}, so only `even` is simulated.", node.name, node.daemon));
@@ -51,6 +61,10 @@ impl Choice {
         if is_possible && all.iter().all(|&(_, steering)| steering != fabric.steering) {
             all.push(("intent", fabric.steering));
         }
+        Choice::among(all, fabric)
+    }
+
+    fn among(all: Vec<(&'static str, Steering)>, fabric: &Fabric) -> Vec<Choice> {
         let choice =
             |(name, steering)| Choice { name, steering, chosen: steering == fabric.steering };
         all.into_iter().map(choice).collect()

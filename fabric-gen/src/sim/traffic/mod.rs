@@ -6,6 +6,7 @@
 
 mod adapting;
 mod choice;
+mod global_links;
 mod heat_map;
 mod page;
 mod paths;
@@ -14,6 +15,7 @@ mod report;
 mod trial;
 mod worst_case;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -31,7 +33,7 @@ use super::parts::Part;
 use crate::flows::flow::Flow;
 use crate::flows::hosts::{self, Hosts};
 pub use crate::flows::jobs::Jobs;
-use crate::model::{Exits, Fabric, Machine, Scheme, Steering};
+use crate::model::{Exits, Fabric, GlobalRouting, Machine, Scheme, Steering};
 use crate::planned;
 
 struct Study<'a> {
@@ -163,7 +165,12 @@ impl Study<'_> {
 
     /// The kernels' tables before the failures, and after them.
     fn converge(&self, fabric: &Fabric) -> Result<[Tables; 2]> {
-        let mut simulation = Simulation::of_switches(fabric, self.seed)?;
+        // No packets flow in the simulator, so the kernels get all the paths that adaptive routing may use.
+        let mut simulated = Cow::Borrowed(fabric);
+        if fabric.steering.dragonfly == Some(GlobalRouting::Adaptive) {
+            simulated.to_mut().steering.dragonfly = Some(GlobalRouting::Spread);
+        }
+        let mut simulation = Simulation::of_switches(&simulated, self.seed)?;
         simulation.start(|_, _| {})?;
         let before = Tables::of(fabric, &simulation.network);
         simulation.set_failed(&self.failures, true)?;

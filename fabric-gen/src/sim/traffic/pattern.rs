@@ -12,7 +12,7 @@ use crate::flows::flow_file;
 use crate::flows::hosts::Hosts;
 use crate::flows::jobs::{self, Job, Jobs};
 
-const NAMED: [(&str, Pattern); 8] = [
+const NAMED: [(&str, Pattern); 9] = [
     ("rail-ring", Pattern::RailRing),
     ("rail-all-to-all", Pattern::RailAllToAll),
     ("job-all-to-all", Pattern::JobAllToAll),
@@ -21,6 +21,7 @@ const NAMED: [(&str, Pattern); 8] = [
     ("permutation", Pattern::Permutation),
     ("worst-case", Pattern::WorstCase),
     ("incast", Pattern::Incast),
+    ("next-group", Pattern::NextGroup),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +34,7 @@ pub enum Pattern {
     Permutation,
     WorstCase,
     Incast,
+    NextGroup,
     File(PathBuf),
 }
 
@@ -97,6 +99,7 @@ impl Pattern {
                 }
                 Pattern::AllToAll => flows.extend(plane.iter().flat_map(|&to| incast(&plane, to))),
                 Pattern::Incast => flows.extend(incast(&plane, plane[0])),
+                Pattern::NextGroup => flows.extend(to_next_group(hosts, &plane)?),
                 Pattern::File(file) => {
                     return flow_file::read(file, &flow_file::Names::of(hosts)).map(Some);
                 }
@@ -139,4 +142,23 @@ impl Pattern {
 
 pub fn incast(hosts: &[usize], to: usize) -> impl Iterator<Item = Flow> {
     hosts.iter().filter(move |&&from| from != to).map(move |&from| Flow::new(from, to))
+}
+
+/// Each host sends to some hosts of the next group or pod, and each receives from as many.
+fn to_next_group(hosts: &Hosts, plane: &[usize]) -> Result<Vec<Flow>> {
+    const FAN_OUT: usize = 32;
+    let groups = Vec::from_iter(plane.chunk_by(|&a, &b| hosts.all[a].pod == hosts.all[b].pod));
+    ensure!(groups.len() > 1, "next-group needs a fabric of several groups or pods");
+    ensure!(
+        plane.len() * FAN_OUT <= MAX_FLOWS,
+        "next-group has more than {MAX_FLOWS} flows, which is the limit"
+    );
+    let mut flows = Vec::new();
+    for (senders, receivers) in groups.iter().zip(groups.iter().cycle().skip(1)) {
+        for (index, &from) in senders.iter().enumerate() {
+            let chosen = receivers.iter().cycle().skip(index).take(FAN_OUT.min(receivers.len()));
+            flows.extend(chosen.map(|&to| Flow::new(from, to)));
+        }
+    }
+    Ok(flows)
 }

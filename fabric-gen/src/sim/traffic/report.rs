@@ -49,6 +49,8 @@ pub struct Outcome {
     pub moved_flows: usize,
     pub slowest: Option<Slowest>,
     pub mean_gbps: f64,
+    /// Of each flow's rate, as a part of what a fabric that never blocks would give it.
+    pub mean_share: f64,
     pub highest_load: f64,
     pub overloaded_links: usize,
     pub weights_at_rest: Option<bool>,
@@ -94,6 +96,7 @@ impl Outcome {
             moved_flows: middle(|it| it.moved_flows as f64).moved_flows,
             slowest: middle(|it| it.slowest.as_ref().map_or(0.0, |it| it.share)).slowest.clone(),
             mean_gbps: middle(|it| it.mean_gbps).mean_gbps,
+            mean_share: middle(|it| it.mean_share).mean_share,
             highest_load: middle(|it| it.highest_load).highest_load,
             overloaded_links: middle(|it| it.overloaded_links as f64).overloaded_links,
             weights_at_rest: seeds.iter().filter_map(|it| it.weights_at_rest).min(),
@@ -163,7 +166,17 @@ impl Analysis {
                 }
             })
         });
-        [chosen].into_iter().chain(gaps).chain(restless).chain(self.notes.iter().cloned()).collect()
+        let means = self.choices.iter().filter(|it| it.steering.dragonfly.is_some());
+        let means = means.map(|it| {
+            format!("{}: the mean flow gets {} of its rate.", it.name, percent(it.mean_share))
+        });
+        [chosen]
+            .into_iter()
+            .chain(gaps)
+            .chain(means)
+            .chain(restless)
+            .chain(self.notes.iter().cloned())
+            .collect()
     }
 
     /// The most that any choice puts on a link.

@@ -1,7 +1,8 @@
 //! One set of flows under one choice and one hash seed: where they go, and how fast.
 
-use super::adapting::Controllers;
+use super::adapting::{Adapting, Controllers};
 use super::choice::Choice;
+use super::global_links::Spines;
 use super::paths::{Adapted, Router, Tables};
 use super::report::{FULL, Outcome, Slowest};
 use crate::flows::flow::Flow;
@@ -45,7 +46,13 @@ impl<'a> Trial<'a> {
     pub fn run(&mut self, choice: &Choice, seed: u64) -> Outcome {
         let resilient = choice.steering.resilient_hashing;
         let mut paths = self.route(resilient, Adapted::new(), seed);
-        let at_rest = choice.steering.adaptive_weights.then(|| self.adapt(&mut paths, seed));
+        let at_rest = if self.after.adapts_global_links {
+            Some(self.adapt(Spines::new(&self.after.wires), &mut paths, seed))
+        } else if choice.steering.adaptive_weights {
+            Some(self.adapt(Controllers::new(&self.after.wires), &mut paths, seed))
+        } else {
+            None
+        };
         let rates = paths.fair_rates(&self.capacities);
 
         // What the flows that arrive would get from a fabric that never blocks.
@@ -78,6 +85,7 @@ impl<'a> Trial<'a> {
                     share: share(flow),
                 }),
             mean_gbps: rates.iter().sum::<f64>() / arriving().count().max(1) as f64,
+            mean_share: arriving().map(share).sum::<f64>() / arriving().count().max(1) as f64,
             highest_load: loads.iter().flatten().copied().fold(0.0, f64::max),
             overloaded_links: loads.iter().flatten().filter(|&&load| load > FULL).count(),
             loads,
@@ -103,11 +111,10 @@ impl<'a> Trial<'a> {
     }
 
     /// Returns whether the weights have come to rest.
-    fn adapt(&mut self, paths: &mut Paths, seed: u64) -> bool {
-        let mut controllers = Controllers::new(&self.after.wires);
+    fn adapt(&mut self, mut controllers: impl Adapting, paths: &mut Paths, seed: u64) -> bool {
         let mut weights = controllers.weights();
         let mut carried = self.carried(paths);
-        for _ in 0..READINGS.min(ROUTINGS / self.flows.len()).max(10) {
+        for _ in 0..READINGS.min(ROUTINGS / self.flows.len()).max(20) {
             controllers.observe(&carried);
             if controllers.weights() != weights {
                 weights = controllers.weights();

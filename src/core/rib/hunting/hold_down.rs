@@ -99,7 +99,7 @@ impl Distance {
     fn may_be_echoed_by(self, path: &Path) -> bool {
         let as_path = &path.attributes().as_path;
         let may_echo = match path.role() {
-            None | Some(Role::External | Role::Reflector | Role::Client) => false,
+            None | Some(Role::Global | Role::External | Role::Reflector | Role::Client) => false,
             Some(Role::Downlink) => {
                 let mut beyond = as_path.asns().skip_while(|&asn| Some(asn) == as_path.first());
                 path.is_detour() || beyond.any(|asn| asn == self.via)

@@ -31,7 +31,7 @@ use self::change::change_between;
 use self::hold_down::HoldDowns;
 use self::peers::Peers;
 use self::stay::Stays;
-use self::timers::Timers;
+pub(super) use self::timers::Timers;
 use super::best_path::{Standing, Step};
 use super::export::{ExportSettings, Suppression};
 use super::path::{Path, Source};

@@ -22,7 +22,7 @@ enum Timer {
 }
 
 #[derive(Default)]
-pub(super) struct Timers {
+pub struct Timers {
     timers: PerPrefix<Timer>,
     /// One entry for each running timer, at or before its deadline.
     agenda: BinaryHeap<Reverse<(Time, PrefixId)>>,

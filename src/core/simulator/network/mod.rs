@@ -59,6 +59,8 @@ pub enum Change {
     },
     /// Another program deletes all of the kernel's nexthops.
     Flush(SwitchId),
+    /// Or all its rules.
+    DeleteRules(SwitchId),
     Refuse(SwitchId, Option<Refusing>),
     /// The connection to fpmsyncd ends, with all that is on its way, and fpmsyncd may restart.
     BreakFpm {
@@ -311,6 +313,18 @@ impl Network {
             }
             Change::Flush(switch) => {
                 self.switches[switch].kernel.flush();
+                self.notify(switch, Event::KernelDisturbed(Audit::Everything));
+            }
+            Change::DeleteRules(switch) => {
+                let kernel = &mut self.switches[switch].kernel;
+                kernel.apply(
+                    kernel
+                        .snapshot(Audit::Everything)
+                        .rules
+                        .into_iter()
+                        .map(Op::DeleteRule)
+                        .collect(),
+                );
                 self.notify(switch, Event::KernelDisturbed(Audit::Everything));
             }
             Change::Refuse(switch, refusing) => {

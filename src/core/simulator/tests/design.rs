@@ -187,7 +187,7 @@ impl Design {
         added
     }
 
-    fn mesh(&mut self, lower: &[SwitchId], upper: &[SwitchId]) {
+    pub fn mesh(&mut self, lower: &[SwitchId], upper: &[SwitchId]) {
         lower.iter().for_each(|&a| upper.iter().for_each(|&b| self.join(a, b)));
     }
 

@@ -217,7 +217,7 @@ fn limit_prefixes(design: &mut Design, movable: &[IpNet]) {
                 for side in &design.nodes[switch].sides {
                     match side.settings.role {
                         Role::Downlink | Role::Lateral => next.push(side.far),
-                        Role::Uplink => {}
+                        Role::Uplink | Role::Global => {}
                         // Anything can come back in from there.
                         Role::External | Role::Reflector | Role::Client => return None,
                     }

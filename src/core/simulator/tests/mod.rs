@@ -3,6 +3,7 @@
 mod bounds;
 mod chaos;
 mod design;
+mod dragonfly;
 mod draw;
 mod expected;
 mod hunting;

@@ -140,9 +140,7 @@ impl Neighbors {
         }
         if let Event::Update(update) = event {
             self.last_update = context.now;
-            if context.routing.fabric.rib.adoption().waiting_count() > 0
-                && self[id].attachment.vrf.is_none()
-            {
+            if context.routing.fabric.rib.is_adopting() && self[id].attachment.vrf.is_none() {
                 self.confirm_adopted(id, update, context.routing);
             }
         }
@@ -496,7 +494,7 @@ impl Neighbors {
     }
 
     fn confirm_adopted(&self, from: NeighborId, update: &Update, routing: &mut Routing) {
-        let awaited = routing.fabric.rib.adoption().awaited_gateways();
+        let awaited = routing.fabric.rib.awaited_gateways();
         let gateways: Vec<_> =
             awaited.filter(|gateway| self.may_be_at(from, gateway, routing)).collect();
         let announced = update.announced.iter().flat_map(|(_, prefixes)| prefixes);

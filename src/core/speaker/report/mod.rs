@@ -11,6 +11,7 @@ use self::routes::Routes;
 use super::adaptive_weights::AdaptiveWeights;
 use super::bmp::Bmp;
 use super::drain::Drain;
+use super::global_links::{self, GlobalLinks};
 use super::lifecycle::Lifecycle;
 use super::link_watch;
 use super::neighbors::{Neighbor, Neighbors};
@@ -35,6 +36,7 @@ pub struct Report<'a> {
     pub(super) lifecycle: &'a Lifecycle,
     pub(super) drain: &'a Drain,
     pub(super) adaptive_weights: &'a AdaptiveWeights,
+    pub(super) global_links: &'a GlobalLinks,
     pub(super) bmp: &'a Bmp,
     pub(super) relay: (&'a Relay, &'a Notices),
 }
@@ -94,6 +96,7 @@ impl Report<'_> {
             adaptive: self.adaptive_weights.status(),
             bmp: self.bmp.status(),
             relay: self.relay.0.status(config, self.relay.1),
+            dragonfly: self.global_links.status(config, self.neighbors, fib),
             vrfs: vrfs.clone(),
             pinned_routes: self.routing.pins.count(fib),
             routes_below_floor: rib.below_floor_count(),
@@ -106,6 +109,7 @@ impl Report<'_> {
                     vrfs.iter()
                         .filter_map(|it| Some(format!("VRF {}: {}", it.name, it.fault.as_ref()?))),
                 )
+                .chain(global_links::warning(config, self.neighbors))
                 .chain(wrong_hosts)
                 .chain(self.neighbors.iter().flat_map(|it| self.link_warnings(it)))
                 .chain(self.neighbors.iter().filter_map(|it| self.excess_paths_warning(it)))

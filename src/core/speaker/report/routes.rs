@@ -186,6 +186,16 @@ impl<'a> Routes<'a> {
         };
         if self.vrf.is_none() {
             steering.extend(self.pins.describe(within, self.fib));
+            steering.extend(self.fib.kernel_entry(fib::Table::Minimal, &self.prefix(id)).map(
+                |entry| match entry {
+                    KernelEntry::Discard => "packets from global links are discarded".into(),
+                    KernelEntry::Group { members, .. } => {
+                        let ports =
+                            Vec::from_iter(members.iter().map(|it| self.ports.name(it.port)));
+                        format!("packets from global links go by {}", ports.join(", "))
+                    }
+                },
+            ));
         }
         let table = self.rib.table();
         let anchor = table.next_hops(id).and_then(|set| set.anchor());
@@ -310,6 +320,9 @@ impl<'a> Routes<'a> {
             }
             (Some(rejection), ..) => format!("rejected: {rejection}"),
             (.., Standing::Best) => "best".into(),
+            (.., Standing::Equal) if path.is_non_minimal() => {
+                "non-minimal, and has a share of the traffic".into()
+            }
             (.., Standing::Equal) => "as good as the best".into(),
             (.., Standing::Lost(step)) => format!("lost: {step}"),
         }

@@ -77,6 +77,7 @@ fn rib_settings(config: &Config, vrf: &settings::Vrf) -> rib::Settings {
         detours: true,
         anchors: false,
         resolve_via_default: false,
+        global_routing: None,
         aggregates: vrf.aggregates.clone(),
         weighted_ecmp: false,
         capacity_floor: Default::default(),

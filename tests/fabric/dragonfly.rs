@@ -1,0 +1,71 @@
+//! A Dragonfly+ on the real kernel.
+
+use support::site::Site;
+use support::*;
+
+const FAR_RACK: &str = "10.64.64.0/24";
+
+fn intent(groups: usize, routing: &str) -> String {
+    format!(
+        "name: t\ndragonfly: {{groups: {groups}, routing: {routing}}}\nleaves: 1\nspines: 1\nhosts: {{count: 1, routed: true}}\n"
+    )
+}
+
+/// The ports by which a spine sends on a packet that has arrived by `port`.
+fn onward(site: &Site, spine: &str, port: &str, [from, to]: [&str; 2]) -> String {
+    let get =
+        format!("ip route get {to} from {from} iif {port} ipproto udp sport $it dport 9 2>&1");
+    site.shell(
+        spine,
+        &format!(
+            "for it in $(seq 32); do {get} || true; done | grep -o 'dev [^ ]*' | sort -u | xargs"
+        ),
+    )
+}
+
+#[test]
+fn a_packet_from_a_global_link_takes_a_minimal_path_or_none() {
+    let site = Site::up(&intent(4, "spread"));
+    let (_net, [spine]) = site.machines(["p1-spine1"]);
+    let families = [["10.64.128.3", "10.64.64.3"], ["fd00:64:0:80::3", "fd00:64:0:40::3"]];
+    for ends in families {
+        assert_eq!(onward(&site, "p1-spine1", "down1", ends), "dev up1 dev up2 dev up3\n");
+        assert_eq!(onward(&site, "p1-spine1", "up2", ends), "dev up1\n");
+    }
+    let trace = || site.run("trace intent.yaml p1-rack1-host1 p2-rack1-host1").unwrap();
+    assert_has(trace(), "3 paths");
+
+    spine.cut("up1");
+    spine.expect_route(FAR_RACK, &["up2", "up3"]);
+    families
+        .into_iter()
+        .for_each(|ends| expect_eq(|| onward(&site, "p1-spine1", "up2", ends), "\n".to_owned()));
+    assert_has(trace(), "2 paths");
+    assert_has(site.run("status intent.yaml").unwrap_err(), "66% of their global link bandwidth");
+    spine.restore("up1");
+    site.expect_verified();
+
+    site.shell("p1-spine1", "ip rule del iif up2; ip route flush table 18664");
+    expect_eq(|| onward(&site, "p1-spine1", "up2", families[0]), "dev up1\n".to_owned());
+}
+
+#[test]
+fn drain_restart_growth_and_a_change_of_routing_lose_nothing() {
+    let site = Site::up(&intent(3, "minimal"));
+    let (_net, [spine, sender, receiver]) =
+        site.machines(["p1-spine1", "p1-rack1-host1", "p2-rack1-host1"]);
+    let traffic = sender.send_traffic("10.64.0.3", &receiver, "10.64.64.3");
+    spine.expect_route(FAR_RACK, &["up1"]);
+    site.shell("p1-spine1", "fabricctl drain up1 --wait");
+    spine.expect_route(FAR_RACK, &["up2"]);
+    for name in ["p1-spine1", "p3-spine1"] {
+        site.shell(name, "fabricctl restart");
+    }
+    site.shell("p1-spine1", "fabricctl wait; fabricctl undrain up1");
+    site.apply(&intent(4, "spread"));
+    spine.expect_route(FAR_RACK, &["up1", "up2", "up3"]);
+    site.apply(&(intent(4, "adaptive") + "mtu: 9000"));
+    spine.expect_route(FAR_RACK, &["up1"]);
+    site.expect_verified();
+    expect_no_loss([traffic]);
+}
