@@ -16,10 +16,10 @@ fn it_has_the_switches_and_links_that_its_counts_make() {
     let fabric = plan(FIVE);
     assert_eq!((fabric.switches().count(), fabric.links.len()), (35, 100));
     let desk = Desk::built(FIVE);
-    let config = desk.read("nodes/p2-spine3/fabricbgpd.yaml");
+    let config = desk.read("p2-spine3/fabricbgpd.yaml");
     assert_has(&config, "dragonfly: {routing: adaptive}");
     assert_has(&config, "{interface: 'up2', role: global, expect_host: \"p3-spine3\"}");
-    assert_has(desk.read("nodes/p2-leaf1/fabricbgpd.yaml"), "detours: false");
+    assert_has(desk.read("p2-leaf1/fabricbgpd.yaml"), "detours: false");
     assert_has(desk.read("report.html"), "group 5");
 }
 

@@ -11,7 +11,7 @@ use super::pipeline::Written;
 use super::route_audit::RouteAudit;
 use super::routes::{GroupId, Presence, Priority};
 use super::tables::Table;
-use crate::nexthop::{Forwarding, Gateway};
+use crate::nexthop::{Forwarding, Gateway, Tag};
 
 /// Fills an empty mirror. Each route is wanted just as it is, until it is set anew.
 pub(super) fn adopt(mirror: &mut Mirror, snapshot: &Snapshot) {
@@ -50,6 +50,10 @@ pub(super) fn adopt(mirror: &mut Mirror, snapshot: &Snapshot) {
             mirror.routes[id].forwarding = Some(Forwarding::Discard);
             continue;
         };
+        if table == Table::Minimal {
+            let set = mirror.sets.with_tag(&mirror.groups[group].intended, Some(Tag::Minimal));
+            mirror.groups.set_intended(group, set);
+        }
         mirror.join(id, group, mirror.groups[group].intended.clone());
         if mirror.groups[group].form != mirror.settings.form(table) {
             mirror.routes.schedule(id, Priority::Routine);

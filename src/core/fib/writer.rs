@@ -8,7 +8,7 @@ use super::groups::{Condition, Form};
 use super::mirror::Mirror;
 use super::pipeline::Batch;
 use super::routes::{GroupId, Presence, RouteId, State};
-use crate::nexthop::{Forwarding, NextHopSet};
+use crate::nexthop::{Forwarding, NextHopSet, Tag};
 
 /// Queue entries to look at for each write of a batch, since most may turn out to need none.
 const LOOKS_PER_WRITE: usize = 32;
@@ -161,7 +161,11 @@ fn assign_group(
     {
         return current;
     }
-    let fit = if listed.is_some() { Fit::Whole } else { budget::fit(mirror, &next_hops) };
+    let fit = if listed.is_some() || next_hops.tag == Some(Tag::Minimal) {
+        Fit::Whole
+    } else {
+        budget::fit(mirror, &next_hops)
+    };
     let must_share = fit != Fit::Whole;
     if must_share {
         let selected = next_hops;

@@ -26,7 +26,7 @@ pub enum Tag {
     Anchor(RouterId),
     /// The FIB's number for a route that has a group to itself.
     Route(u32),
-    /// They are in the table of minimal paths, whose groups no other route may widen.
+    /// They are in the table of minimal paths, whose groups no other route may widen, even past the cap.
     Minimal,
 }
 

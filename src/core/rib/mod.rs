@@ -193,9 +193,9 @@ impl Rib {
         }
     }
 
-    /// An earlier run has left this route in the table of minimal paths.
-    pub fn adopt_minimal(&mut self, prefix: IpNet, forwarding: &Forwarding) {
-        self.minimal.adopt(self.table.add(prefix), forwarding);
+    /// An earlier run has left the kernel forwarding, with these routes in the table of minimal paths.
+    pub fn adopt_minimal<'a>(&mut self, routes: impl Iterator<Item = (IpNet, &'a Forwarding)>) {
+        self.minimal.adopt(routes.map(|(prefix, forwarding)| (self.table.add(prefix), forwarding)));
     }
 
     // Settings, and our own routes.

@@ -202,12 +202,12 @@ impl Routing {
             largest_size: 0,
             size_at_release: 0,
         };
-        for (_, prefix, forwarding) in routing
-            .fib
-            .routes()
-            .filter(|(table, ..)| *table == Table::Minimal && config.dragonfly.is_some())
-        {
-            routing.fabric.rib.adopt_minimal(prefix, forwarding);
+        if config.dragonfly.is_some() && routing.fib.has_entries() {
+            let minimal = routing.fib.routes().filter(|(table, ..)| *table == Table::Minimal);
+            routing
+                .fabric
+                .rib
+                .adopt_minimal(minimal.map(|(_, prefix, forwarding)| (prefix, forwarding)));
         }
         routing.configure(now, config);
         routing

@@ -49,7 +49,7 @@ pub struct Outcome {
     pub moved_flows: usize,
     pub slowest: Option<Slowest>,
     pub mean_gbps: f64,
-    /// Of each flow's rate, as a part of what a fabric that never blocks would give it.
+    /// Of each flow's rate, as a part of what a fabric that never blocks would give it. More counts as 1.
     pub mean_share: f64,
     pub highest_load: f64,
     pub overloaded_links: usize,

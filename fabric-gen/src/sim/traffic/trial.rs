@@ -85,7 +85,8 @@ impl<'a> Trial<'a> {
                     share: share(flow),
                 }),
             mean_gbps: rates.iter().sum::<f64>() / arriving().count().max(1) as f64,
-            mean_share: arriving().map(share).sum::<f64>() / arriving().count().max(1) as f64,
+            mean_share: arriving().map(|flow| share(flow).min(1.0)).sum::<f64>()
+                / arriving().count().max(1) as f64,
             highest_load: loads.iter().flatten().copied().fold(0.0, f64::max),
             overloaded_links: loads.iter().flatten().filter(|&&load| load > FULL).count(),
             loads,

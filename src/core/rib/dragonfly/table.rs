@@ -34,6 +34,8 @@ pub struct MinimalTable {
     /// The next hops of the adopted routes that have yet to be selected.
     adopted: HashMap<PrefixId, NextHopSet>,
     is_resuming: bool,
+    /// Those that have turned out to go where they did.
+    unmoved: PrefixSet,
     /// The global neighbors that are restarting.
     restarting: BTreeSet<NeighborId>,
     /// The prefixes whose minimal path is local.
@@ -47,15 +49,17 @@ pub struct MinimalTable {
 }
 
 impl MinimalTable {
-    pub fn adopt(&mut self, id: PrefixId, forwarding: &Forwarding) {
-        self.adoption.add(id, forwarding);
-        self.adopted.extend(forwarding.next_hops().map(|it| (id, it.clone())));
+    pub fn adopt<'a>(&mut self, routes: impl Iterator<Item = (PrefixId, &'a Forwarding)>) {
+        for (id, forwarding) in routes {
+            self.adoption.add(id, forwarding);
+            self.adopted.extend(forwarding.next_hops().map(|it| (id, it.clone())));
+        }
         self.is_resuming = true;
     }
 
     /// Returns the prefixes to select again.
     pub fn end_adoption(&mut self) -> PrefixSet {
-        self.is_resuming = false;
+        (self.is_resuming, self.unmoved) = Default::default();
         self.adoption.end()
     }
 
@@ -91,10 +95,14 @@ impl MinimalTable {
 
         let is_local = minimal.best.as_ref().is_some_and(|best| !best.is_global());
         let has_lost_local = self.local.set(id, is_local) && !is_local;
-        // The kernel does not tell whether an adopted route was local.
-        let has_left_adopted =
-            adopted.is_some_and(|old| next_hops.is_none_or(|new| !new.contains_any(&old.gateways)));
-        if has_lost_local || has_left_adopted {
+        if self.is_resuming
+            && adopted.zip(next_hops).is_some_and(|(old, new)| new.contains_any(&old.gateways))
+        {
+            self.unmoved.insert(id);
+        }
+        // Any other may have lost a local path while we were away, and the kernel its route with that.
+        let may_have_been_local = self.is_resuming && !is_local && !self.unmoved.contains(id);
+        if has_lost_local || may_have_been_local {
             self.holds.restart(id, settled);
         }
         match next_hops {

@@ -301,6 +301,19 @@ fn the_packets_notice_spines_that_take_their_global_links_for_ordinary_ones() {
 }
 
 #[test]
+fn a_spine_that_loses_an_anycast_origin_while_it_is_away_adds_no_third_hop() {
+    let mut groups =
+        Shape::small(GlobalRouting::Spread).start(Delays::default(), 0, |design, _| {
+            (1..=2).for_each(|leaf| design.nodes[leaf].networks.push(anycast()));
+        });
+    groups.promised.clear();
+    groups.change(Change::Kill(6));
+    groups.change(Change::Cut(groups.bench.design.cable(2, 6)));
+    groups.change(Change::Start(6));
+    groups.settle();
+}
+
+#[test]
 fn random_dragonflies_never_loop_and_join_all_that_they_can() {
     expect_seeds_to_pass(run);
 }
