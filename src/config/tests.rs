@@ -121,6 +121,12 @@ fn a_fault_is_named_with_its_line() {
             "neighbors: [{interface: a, role: uplink}]\npins: [{via: {a: 10.0.0.0/24}}]".into(),
             "a pin leads to one host",
         ),
+        ("neighbors:\n- {address: 10.255.0.1, role: global}".into(), "give it an `interface`"),
+        (
+            "neighbors: [{interface: a, role: global}]\ndragonfly: {routing: spread}\nfpm: true"
+                .into(),
+            "a chip follows no policy rule",
+        ),
         ("announce:\n  hosts: true".into(), "name the ports"),
         ("announce:\n  connected:".into(), "expected one value"),
         ("groups:\n  g: {interface: a}".into(), "only settings"),
