@@ -37,7 +37,9 @@ pub fn parse(text: &str, file: &Path) -> Result<Fabric> {
         fabric.templates = Some(dir);
     }
     if let Some(At { value: ShortOr::Full(listed), .. }) = &intent.pinned_paths {
-        let flows = planned::read(&fabric, listed, file)?;
+        let (flows, left_out) = planned::read(&fabric, listed, file)?;
+        fabric.warnings.extend(left_out.iter().map(|why| format!("a file is not planned: {why}")));
+        fabric.unplanned_files = left_out;
         fabric.planned_paths =
             planned::plan(&fabric, flows, &Default::default(), &Default::default());
     }

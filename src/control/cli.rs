@@ -184,7 +184,7 @@ pub struct Events {
     pub follow: bool,
 }
 
-const TOPICS: [&str; 12] = [
+const TOPICS: [&str; 13] = [
     "session",
     "link",
     "bfd",
@@ -195,6 +195,7 @@ const TOPICS: [&str; 12] = [
     "quarantine",
     "steering",
     "bmp",
+    "relay",
     "config",
     "system",
 ];

@@ -69,3 +69,17 @@ fn drain_restart_growth_and_a_change_of_routing_lose_nothing() {
     site.expect_verified();
     expect_no_loss([traffic]);
 }
+
+#[test]
+fn status_names_the_racks_that_two_faults_have_parted() {
+    let site = Site::up("name: t\ndragonfly: {groups: 2}\nleaves: 1\nspines: 2\n");
+    let (_net, [near, far]) = site.machines(["p1-leaf1", "p2-leaf1"]);
+    near.cut("up1");
+    far.cut("up2");
+    site.expect_findings(&["no route to"]);
+    eventually(|| {
+        let printed = site.run("status intent.yaml").unwrap_err();
+        ensure!(printed.contains("no path is left between p1-leaf1 and p2-leaf1"), "{printed}");
+        Ok(())
+    });
+}

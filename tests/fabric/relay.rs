@@ -29,7 +29,8 @@ fn a_leaf_routes_round_a_far_link_while_the_spine_says_nothing() {
     for rack in ["10.64.1.0/24", "fd00:64:0:1::/64"] {
         near.expect_route(rack, &["up2"]);
     }
-    assert_has(near.ctl("status"), "1 notices heard, 1 ahead of BGP");
+    assert_has(near.ctl("status"), "notices: 1 heard, 1 ahead of BGP");
+    assert_has(near.ctl("events --topic relay"), "relay");
 
     far.restore("up1");
     near.expect_route("10.64.1.0/24", &["up1", "up2"]);

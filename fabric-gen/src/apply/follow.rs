@@ -37,25 +37,34 @@ pub(super) fn run(args: &Args, fabric: &Fabric) -> Result<ExitCode> {
     look(args, fabric)?;
     let mut last = String::new();
     loop {
-        let (text, is_fault) = match step(args) {
-            Ok(text) => (text, false),
-            Err(error) => (format!("warning: {error:#}"), true),
-        };
-        if text != last {
-            let line = format!("{} {text}", humantime::format_rfc3339_seconds(SystemTime::now()));
+        let Report { state, news, is_fault } = step(args).unwrap_or_else(|error| Report {
+            state: format!("{error:#}"),
+            news: None,
+            is_fault: true,
+        });
+        if let Some(text) = news.or_else(|| (state != last).then(|| state.clone())) {
+            let time = humantime::format_rfc3339_seconds(SystemTime::now());
             if is_fault {
-                complain(line);
-            } else if !try_say(line) {
+                complain(format!("{time} warning: {text}"));
+            } else if !try_say(format!("{time} {text}")) {
                 return Ok(ExitCode::SUCCESS);
             }
         }
-        last = text;
+        last = state;
         std::thread::sleep(args.interval.max(SHORTEST_INTERVAL));
     }
 }
 
-/// Says what the plan is now.
-fn step(args: &Args) -> Result<String> {
+/// Of one look.
+struct Report {
+    /// What the plan is now.
+    state: String,
+    /// The same with the flows that have moved, if pins were loaded.
+    news: Option<String>,
+    is_fault: bool,
+}
+
+fn step(args: &Args) -> Result<Report> {
     let mut fabric = crate::load::load(&args.intent)?;
     let (Replanned { paths, changes }, survey) = look(args, &fabric)?;
     let names = |ids: &mut dyn Iterator<Item = usize>| {
@@ -72,15 +81,23 @@ fn step(args: &Args) -> Result<String> {
     if is_due {
         load_pins(args, &fabric)?;
     }
-    let mut text = PlannedPaths { moved: 0, ..fabric.planned_paths.clone() }.to_string();
+    let mut faults = String::new();
     for (names, why) in
         [(silent, "no answer"), (drifted, "more than the pins differs, so run `apply`")]
     {
         if !names.is_empty() {
-            text += &printable(&format!(" Left out {}: {why}.", some_of(&names, 4)));
+            faults += &format!(" The plan is not in force on {}: {why}.", some_of(&names, 4));
         }
     }
-    Ok(text)
+    if !fabric.unplanned_files.is_empty() {
+        faults += &format!(" Not planned: {}", some_of(&fabric.unplanned_files, 2));
+    }
+    let describe = |paths: &PlannedPaths| printable(&format!("{paths}{faults}"));
+    Ok(Report {
+        state: describe(&PlannedPaths { moved: 0, ..fabric.planned_paths.clone() }),
+        news: is_due.then(|| describe(&fabric.planned_paths)),
+        is_fault: !faults.is_empty(),
+    })
 }
 
 fn load_pins(args: &Args, fabric: &Fabric) -> Result<()> {

@@ -143,11 +143,16 @@ pub fn find(fabric: &Fabric, survey: &Survey, asked: impl Fn(NodeId) -> bool) ->
         cause.links = cause.ends.iter().map(|&end| fabric.label(end)).collect();
         cause.nodes.extend(cause.node_ids.iter().map(|&id| fabric.nodes[id].name.clone()));
     }
+    let up = Vec::from_iter(fabric.links.iter().filter(|link| sessions.are_up(link)));
+    let with_uplink = BTreeSet::from_iter(up.iter().map(|link| link.a.node));
+    let together = Vec::from_iter(
+        routes::parted(fabric, &effects, &with_uplink).into_iter().chain(costs.together(&causes)),
+    );
     Causes {
-        together: costs.together(&causes),
+        together: Some(together.join("; ")).filter(|it| !it.is_empty()),
         causes,
         effects,
-        links_up: fabric.links.iter().filter(|link| sessions.are_up(link)).count(),
+        links_up: up.len(),
     }
 }
 

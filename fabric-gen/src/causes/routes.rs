@@ -98,6 +98,33 @@ pub(super) fn find(
     (groups.into_iter().map(|(theme, group)| cause(fabric, theme, group)).collect(), effects)
 }
 
+/// The leaves that have lost their routes to each other's racks, although each has an uplink left.
+pub(super) fn parted(
+    fabric: &Fabric,
+    effects: &[Finding],
+    with_uplink: &BTreeSet<NodeId>,
+) -> Option<String> {
+    let mut missing = effects.iter().filter(|it| it.kind == live::Kind::MissingPrefix).peekable();
+    missing.peek()?;
+    let leaves = fabric
+        .nodes
+        .iter()
+        .zip(0..)
+        .filter(|&(node, id)| !node.racks.is_empty() && with_uplink.contains(&id));
+    let racks: BTreeMap<IpNet, &String> =
+        leaves.flat_map(|(node, _)| node.racks.iter().map(|&it| (it, &node.name))).collect();
+    let names: BTreeSet<&String> = racks.values().copied().collect();
+    let mut pairs = BTreeSet::new();
+    for finding in missing.filter(|it| names.contains(&it.node)) {
+        let owners = finding.prefixes.iter().filter_map(|it| racks.get(it).copied());
+        pairs.extend(owners.map(|owner| (owner.min(&finding.node), owner.max(&finding.node))));
+    }
+    let (a, b) = pairs.pop_first()?;
+    let more = (!pairs.is_empty())
+        .then(|| format!(", nor between {} of racks", count(pairs.len(), "other pair")));
+    Some(format!("no path is left between {a} and {b}{}", more.unwrap_or_default()))
+}
+
 fn cause(fabric: &Fabric, (kind, far): Theme, Group { nodes, prefixes, findings }: Group) -> Cause {
     let names = some_of(&Vec::from_iter(nodes.iter().map(|&id| &fabric.nodes[id].name)), 3);
     let listed = some_of(&Vec::from_iter(&prefixes), 3);

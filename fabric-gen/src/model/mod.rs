@@ -49,6 +49,8 @@ pub struct Fabric {
     pub steering: Steering,
     /// They count only if [`Fabric::has_planned_paths`].
     pub planned_paths: PlannedPaths,
+    /// What is wrong with each file of jobs or flows that is left out of those.
+    pub unplanned_files: Vec<String>,
     pub reflection: Reflection,
     /// Whether links are weighed at a thousandth of their speed. FRR garbles more than 34 Gbit/s.
     pub scaled_weights: bool,

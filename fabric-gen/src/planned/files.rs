@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fabric_core::types::printable;
 use fabricbgpd::yaml::{At, List, Text};
 
@@ -16,46 +16,69 @@ use crate::model::{Fabric, PlannedFlow};
 pub const MAX_PLANNED_FLOWS: usize = 131_072;
 const MAX_FILES: usize = 16_384;
 
+/// Gives the flows of each job in a file.
+type Reader<'a> = &'a dyn Fn(&Path) -> Result<Vec<Vec<Flow>>>;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct File {
+    path: PathBuf,
+    /// The intent names its folder, and not the file itself.
+    is_of_folder: bool,
+}
+
+/// Returns the flows, and why each file of a folder that cannot be planned is left out. One job must
+/// not keep the others from their paths.
 pub fn read(
     fabric: &Fabric,
     listed: &intent::PlannedPaths,
     intent: &Path,
-) -> Result<Vec<PlannedFlow>> {
+) -> Result<(Vec<PlannedFlow>, Vec<String>)> {
     let (mut fabric, mut notes) = (fabric.clone(), Vec::new());
     assume_speeds(&mut fabric, &mut notes);
     let hosts = Hosts::of(&fabric, &mut notes)?;
-    let (mut flows, mut job_of, mut job_count) = (Vec::new(), Vec::new(), 0);
-    let mut add = |job: Vec<Flow>, file: &Path| {
-        let name = || printable(&file.to_string_lossy());
-        let mut ends = job.iter().flat_map(|it| [it.from, it.to]).map(|it| &hosts.all[it as usize]);
-        if let Some(host) = ends.find(|it| it.server_port.is_none()) {
-            anyhow::bail!(
-                "{}: {} is dual-homed, so its flows cannot be planned",
-                name(),
-                host.machine()
+    let (names, machines) = (Names::of(&hosts), Machines::of(&hosts));
+    let read_flows = |file: &Path| Ok(vec![flow_file::read(file, &names)?]);
+    let read_rings = |file: &Path| {
+        let rings =
+            |job| jobs::rails(job, &hosts).flat_map(|ports| Vec::from_iter(ring(&ports))).collect();
+        Ok(machines.read_jobs(file)?.iter().map(rings).collect())
+    };
+    let (mut flows, mut job_of, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
+    for (written, read) in [(&listed.flows, &read_flows as Reader), (&listed.jobs, &read_rings)] {
+        for File { path, is_of_folder } in files(written, intent)? {
+            let name = printable(&path.to_string_lossy());
+            let jobs = match read(&path)
+                .and_then(|jobs| check_hosts(&hosts, &jobs, &name).map(|()| jobs))
+            {
+                Err(error) if is_of_folder => {
+                    left_out.push(format!("{error:#}"));
+                    continue;
+                }
+                jobs => jobs?,
+            };
+            for job in jobs {
+                let number = job_of.last().map_or(0, |last| last + 1);
+                flows.extend(job);
+                job_of.resize(flows.len(), number);
+            }
+            ensure!(
+                flows.len() <= MAX_PLANNED_FLOWS,
+                "{name}: the limit is {MAX_PLANNED_FLOWS} flows in all"
             );
         }
-        flows.extend(job);
-        ensure!(
-            flows.len() <= MAX_PLANNED_FLOWS,
-            "{}: the limit is {MAX_PLANNED_FLOWS} flows in all",
-            name()
-        );
-        job_of.resize(flows.len(), job_count);
-        job_count += 1;
-        Ok(())
-    };
-    let (names, machines) = (Names::of(&hosts), Machines::of(&hosts));
-    for file in files(&listed.flows, intent)? {
-        add(flow_file::read(&file, &names)?, &file)?;
     }
-    for file in files(&listed.jobs, intent)? {
-        for job in machines.read_jobs(&file)? {
-            let rails = Vec::from_iter(jobs::rails(&job, &hosts));
-            add(rails.iter().flat_map(|ports| ring(ports)).collect(), &file)?;
+    Ok((with_rates(&hosts, &flows, |flow| job_of[flow]), left_out))
+}
+
+fn check_hosts(hosts: &Hosts, jobs: &[Vec<Flow>], file: &str) -> Result<()> {
+    let mut ends =
+        jobs.iter().flatten().flat_map(|it| [it.from, it.to]).map(|it| &hosts.all[it as usize]);
+    match ends.find(|it| it.server_port.is_none()) {
+        Some(host) => {
+            bail!("{file}: {} is dual-homed, so its flows cannot be planned", host.machine())
         }
+        None => Ok(()),
     }
-    Ok(with_rates(&hosts, &flows, |flow| job_of[flow]))
 }
 
 /// Leaves out the flows to any host but a server.
@@ -78,7 +101,7 @@ pub fn with_rates(
 }
 
 /// A folder stands for its files, but for the hidden ones, under which name a file can be written whole.
-fn files(written: &Option<At<List<Text<PathBuf>>>>, intent: &Path) -> Result<Vec<PathBuf>> {
+fn files(written: &Option<At<List<Text<PathBuf>>>>, intent: &Path) -> Result<Vec<File>> {
     let Some(written) = written else { return Ok(Vec::new()) };
     let mut files = Vec::new();
     for Text(name) in &written.0 {
@@ -90,7 +113,7 @@ fn files(written: &Option<At<List<Text<PathBuf>>>>, intent: &Path) -> Result<Vec
                 .in_file(intent)
                 .into());
         } else if !path.is_dir() {
-            files.push(path);
+            files.push(File { path, is_of_folder: false });
             continue;
         }
         let start = files.len();
@@ -98,7 +121,7 @@ fn files(written: &Option<At<List<Text<PathBuf>>>>, intent: &Path) -> Result<Vec
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
             if !name.starts_with('.') && !name.ends_with('~') && entry.path().is_file() {
-                files.push(entry.path());
+                files.push(File { path: entry.path(), is_of_folder: true });
             }
             ensure!(files.len() <= MAX_FILES, "{shown}: the limit is {MAX_FILES} files");
         }

@@ -165,6 +165,9 @@ fn narrowing(ways: &Ways, id: NodeId, step: &Step, causes: &[Cause]) -> Option<N
     let ports = some_of(&Vec::from_iter(lacking.iter().map(port_name)), 4);
     let (verb, rest) = match (&step.fate, left) {
         (Some(_), _) => ("ends", format!(": {why}")),
+        (None, 0) if ways.fabric.is_dragonfly() => {
+            ("takes a longer path", format!(", in place of {ports}: {why}"))
+        }
         (None, 0) => ("takes a detour", format!(", in place of {ports}: {why}")),
         (None, _) => ("narrows", format!(" from {all} ports to {left}, without {ports}: {why}")),
     };

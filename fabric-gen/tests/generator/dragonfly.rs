@@ -103,4 +103,8 @@ fn size_sets_it_beside_a_clos() {
     assert_eq!((&found["switches"], &found["links"]), (&json!(2112), &json!(50_688)));
     assert_eq!(found["dragonfly"]["groups"], 33);
     assert!(found["dragonfly"]["three_tier_clos"]["switches"].as_u64() >= Some(2640));
+    assert_has(
+        Desk::new().run("size --hosts 2048 --ports 64 --dragonfly").unwrap(),
+        "a two-tier Clos    96 switches",
+    );
 }

@@ -280,6 +280,11 @@ fn jobs_come_from_files_and_folders_and_reach_the_configs() {
     assert_has(failed, "planned: the slowest flow is at the bound of 100%.");
 
     desk.write("bad.csv", "rack1-host1,rack2-host1\nrack1-host2,rack2-hots2\n");
+    desk.write("folder/bad", "rack1-host1,cpu001\n");
+    desk.write("folder/good", "rack1-host1,rack2-host1\n");
+    let printed = desk.build(&intent("flows: folder")).unwrap();
+    assert_has(&printed, "warning: a file is not planned: folder/bad:1:");
+    assert_has(&printed, "Planned 1 flow.");
     for (keys, complaint) in [
         ("", ":5: name the `flows` or the `jobs`"),
         ("flows: c.csv", ":5: there is no file or folder c.csv"),

@@ -159,7 +159,7 @@ fn relay(it: &fabric_core::api::Relay) -> String {
         (it.lost_links.len() > SHOWN).then(|| format!("{} more", it.lost_links.len() - SHOWN)),
     );
     format!(
-        "{} sessions, {} notices heard, {} ahead of BGP; down: {}",
+        "{} sessions; notices: {} heard, {} ahead of BGP; down: {}",
         it.sessions,
         it.notices_heard,
         it.notices_followed,

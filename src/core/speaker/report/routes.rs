@@ -7,6 +7,7 @@ use crate::api::{self, Lookup, RouteQuery, Select, View};
 use crate::fib::{self, Fib, KernelEntry};
 use crate::nexthop::{Installation, Ports};
 use crate::rib::{Announcement, Decision, Path, Rejection, Rib, Source, Standing, Suppression};
+use crate::settings::MINIMAL_TABLE;
 use crate::speaker::adaptive_weights::AdaptiveWeights;
 use crate::speaker::neighbors::{Neighbor, Neighbors};
 use crate::speaker::routing::Routing;
@@ -188,11 +189,16 @@ impl<'a> Routes<'a> {
             steering.extend(self.pins.describe(within, self.fib));
             steering.extend(self.fib.kernel_entry(fib::Table::Minimal, &self.prefix(id)).map(
                 |entry| match entry {
-                    KernelEntry::Discard => "packets from global links are discarded".into(),
+                    KernelEntry::Discard => {
+                        format!("table {MINIMAL_TABLE} discards packets from global links")
+                    }
                     KernelEntry::Group { members, .. } => {
                         let ports =
                             Vec::from_iter(members.iter().map(|it| self.ports.name(it.port)));
-                        format!("packets from global links go by {}", ports.join(", "))
+                        format!(
+                            "table {MINIMAL_TABLE} sends packets from global links by {}",
+                            ports.join(", ")
+                        )
                     }
                 },
             ));
