@@ -1,6 +1,7 @@
 //! Planned paths on a running fabric.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
 use support::site::Site;
@@ -107,4 +108,26 @@ fn the_plan_follows_jobs_links_and_a_dead_spine_and_changes_nothing_else() {
     throughout(std::time::Duration::from_secs(3), || {
         assert_eq!(site.shell("leaf1", "fabricctl config | grep -c detours || true"), "0\n");
     });
+}
+
+#[test]
+fn no_flow_leaves_a_spine_that_forwards_while_its_daemon_is_away() {
+    let site = site();
+    let (_net, [leaf, spine]) = site.machines(["leaf1", "spine1"]);
+    (1..=3).for_each(|host| start_job(&site, host));
+    site.apply(&format!("{PLAIN}{PLANNED}"));
+    expect_eq(|| distinct(&leaf), 3);
+    let before = uplinks(&leaf);
+    site.shell("spine1", &format!("kill -9 {}", spine.status().pid));
+    expect_eq(|| leaf.status().established, 2);
+
+    let mut follow = site.command("apply intent.yaml --follow");
+    let mut follower = Follower(must(follow.stderr(Stdio::piped()).spawn()));
+    let mut line = String::new();
+    must(BufReader::new(follower.0.stderr.as_mut().unwrap()).read_line(&mut line));
+    assert_has(
+        line,
+        "Planned 3 flows. Each gets its full rate. The plan is not in force on spine1",
+    );
+    assert_eq!(uplinks(&leaf), before);
 }

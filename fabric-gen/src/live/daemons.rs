@@ -74,6 +74,8 @@ pub struct Session {
     /// The rest is known only of fabricbgpd.
     pub port: Option<String>,
     pub is_uplink: bool,
+    /// It is down, and its routes are kept for a graceful restart.
+    pub is_restarting: bool,
     /// By itself, and neither with its whole node nor by its config.
     pub is_drained_by_command: bool,
     pub is_shut_down: bool,
@@ -249,6 +251,8 @@ fn fabricbgpd(
                 && !drained_by_config.contains(&neighbor.name),
             down: (neighbor.state != api::State::Established)
                 .then(|| neighbor.reason.unwrap_or_default()),
+            is_restarting: neighbor.state != api::State::Established
+                && neighbor.prefixes.accepted > 0,
             is_shut_down: neighbor.shut_down,
             link: neighbor.link,
             seconds: neighbor.state_seconds,

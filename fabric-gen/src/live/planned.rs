@@ -36,8 +36,13 @@ impl Replanned {
             let ports = ports_by_session(fabric, id);
             let is_drained =
                 daemon.status.drained_by_command && fabric.nodes[id].tier != Tier::Leaf;
-            let is_out =
-                |name: &String| is_drained || speaker.sessions.get(name).is_some_and(is_avoided);
+            let is_out = |name: &String| {
+                is_drained
+                    || speaker
+                        .sessions
+                        .get(name)
+                        .is_some_and(|it| is_avoided(it, daemon.status.restarting))
+            };
             avoided.extend(
                 ports
                     .iter()
@@ -78,8 +83,9 @@ impl Replanned {
     }
 }
 
-fn is_avoided(session: &Session) -> bool {
-    session.down.is_some()
+/// A link goes on forwarding while either end restarts. If this one `is_resuming`, the other tells.
+fn is_avoided(session: &Session, is_resuming: bool) -> bool {
+    session.down.is_some() && !session.is_restarting && !is_resuming
         || session.is_drained_by_command
         || session.link.quarantine == Quarantine::Quarantined
 }

@@ -314,7 +314,7 @@ impl Advertiser {
         let is_transit = minimal.selection.best.as_ref().is_some_and(|best| best.is_global());
         Some(match dragonfly::suppression(minimal, neighbor, to, verdict) {
             Some(why) => Decision::Suppressed(why),
-            None if is_transit && caution.holds_transit => Decision::Held(Hold::HoldDown),
+            None if is_transit && caution.holds_transit => Decision::Held(Hold::Transit),
             None => Decision::Advertise,
         })
     }

@@ -55,6 +55,8 @@ pub enum Hold {
     Reserve,
     /// Rule 3.
     HoldDown,
+    /// None of the rules. See `dragonfly`.
+    Transit,
 }
 
 impl fmt::Display for Hold {
@@ -63,7 +65,8 @@ impl fmt::Display for Hold {
             Hold::Detour => "a detour waits for the settle time",
             Hold::EndOfRib => "a detour waits for the neighbor's End-of-RIB",
             Hold::Reserve => "other switches are to offer a detour first",
-            Hold::HoldDown => "the path got longer, and is held down for the settle time",
+            Hold::Transit => "no transit is offered while the kernel refuses our rules, or until other groups know that the prefix is not local here. That takes the settle time, after any restart of ours or a global neighbor's",
+Hold::HoldDown => "the path got longer, and is held down for the settle time",
         })
     }
 }
