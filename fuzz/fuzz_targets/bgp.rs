@@ -79,7 +79,7 @@ fn pass_on_evpn(codec: Codec, attributes: &Attributes, sent: &EvpnUpdate) {
 fn pass_on_notices(codec: Codec, sent: &LinkStateUpdate) {
     for &adjacency in sent.announced.iter().chain(&sent.withdrawn).filter(|it| it.local.asn.0 != 0) {
         let mut out = BytesMut::new();
-        codec.notice(&mut out, adjacency.local, adjacency, sent.loss);
+        codec.link_state_update(&mut out, adjacency.local, adjacency, sent.loss);
         let Some(Message::Update(update)) = codec.decode(&mut &out[..]).unwrap() else { panic!() };
         let LinkStateUpdate { withdrawn, announced, loss } = *update.link_state.unwrap();
         assert_eq!(([withdrawn, announced].concat(), loss), (vec![adjacency], sent.loss));

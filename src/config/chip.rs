@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fabric_core::fib::backend::Place;
 use fabric_core::fpm::is_on_chip;
 use fabric_core::settings::{Budget, Chip, Driver, MAIN_TABLE};
 
@@ -52,7 +53,9 @@ pub(super) fn resolve(file: &File) -> Checked<Option<Chip>> {
     if let Some(at) = file.pins.iter().find(|pins| pins.from.is_some()) {
         return Err(at.problem("a chip follows no `ip rule`, so a pin cannot have `from`"));
     }
-    if let Some(at) = file.kernel.metric.filter(|at| at.value == 1 && !file.pins.is_empty()) {
+    if let Some(at) =
+        file.kernel.metric.filter(|at| at.value == Place::OVERRIDE_METRIC && !file.pins.is_empty())
+    {
         return Err(
             at.problem("pins reach a chip as routes of metric 1, so BGP's need a higher one")
         );

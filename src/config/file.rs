@@ -45,7 +45,7 @@ pub struct File {
     /// Prefixes that are always announced.
     #[serde(default, deserialize_with = "or_empty")]
     pub networks: List<Prefix>,
-    /// The widest ECMP, from 1 to 1024. Default: 256.
+    /// The widest ECMP, from 1 to 1024. Default: 256, or with a chip `budget.width`.
     pub max_paths: Option<At<usize>>,
     /// Mark our routes with our router id if that is announced, and repair all that lies behind a
     /// far switch when its own changes. Default: true.

@@ -87,11 +87,11 @@ fn check_reach(neighbor: &Neighbor) -> Result<(), String> {
     } else if *role == Role::Global && neighbor.default_originate.is_some() {
         Err("a global neighbor is offered only minimal paths, so it takes no default_originate"
             .into())
-    } else if neighbor.add_path && !role.is_overlay() {
+    } else if neighbor.add_path && !role.is_reflection() {
         Err(format!("add_path is for a `reflector` or a `client`, and {peer} is {role}"))
-    } else if neighbor.link_state && !role.is_overlay() {
+    } else if neighbor.link_state && !role.is_reflection() {
         Err(format!("link-state is for a `reflector` or a `client`, and {peer} is {role}"))
-    } else if neighbor.default_originate.is_some() && role.is_overlay() {
+    } else if neighbor.default_originate.is_some() && role.is_reflection() {
         Err(format!("a {role} takes no default_originate: put the default route in `networks`"))
     } else {
         Ok(())
@@ -105,11 +105,14 @@ fn check_in_vrf(neighbor: &Neighbor, file: &File) -> Result<(), String> {
         Neighbor { peer: Peer::Range { .. }, .. } => {
             "cannot be a `prefix`: give its `interface` or `address`"
         }
-        Neighbor { role, .. } if role.is_overlay() => "cannot be a `reflector` or a `client`",
+        Neighbor { role, .. } if role.is_reflection() => "cannot be a `reflector` or a `client`",
         Neighbor { multihop: Some(_), .. } => "has to be on a link, so it cannot be multihop",
         Neighbor { remote_asn: Some(asn), .. } if *asn == file.asn.0 => "cannot have our own ASN",
         Neighbor { bfd: Some(_), .. } => "cannot have BFD",
         Neighbor { evpn: true, .. } => "cannot carry EVPN",
+        Neighbor { default_originate: Some(default), .. } if default.condition.is_some() => {
+            "cannot have a `policy` in `default_originate`, which is judged by the fabric's routes"
+        }
         Neighbor { md5_key: Some(_), peer, .. } if peer.port_name().is_some() => {
             "can have an MD5 key only with an `address` that is not link-local"
         }

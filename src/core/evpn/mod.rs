@@ -122,9 +122,9 @@ impl Table {
         update: &EvpnUpdate,
         attributes: &Attributes,
         own: Identity,
-        allowas_in: u8,
+        has_as_loop: bool,
     ) {
-        let is_looped = attributes.as_path.count(own.asn) > allowas_in.into()
+        let is_looped = has_as_loop
             || attributes.originator_id() == Some(own.router_id)
             || attributes.cluster_list().contains(&own.router_id);
         let next_hop = update.next_hop.filter(|_| !is_looped);

@@ -62,8 +62,7 @@ impl Path {
 
     /// A route rises and then falls, and never turns up again. So no withdrawal hunts.
     pub(super) fn is_sent(&self, neighbor: NeighborId, to: &ExportSettings) -> bool {
-        let has = |community| self.attributes.has_community(community);
-        if has(Community::NO_ADVERTISE) || !to.internal && has(Community::NO_EXPORT) {
+        if self.attributes.forbids_export(to.internal) {
             return false;
         }
         let Some((from, sender)) = &self.from else { return true };

@@ -239,6 +239,9 @@ impl fmt::Display for Op {
             Op::DeleteRoute { prefix, .. } => write!(f, "deletion of route {prefix}"),
             Op::Rule(Rule { port: Some(port), .. }) => write!(f, "the rule for {port:?}"),
             Op::Rule(rule) => write!(f, "the rule from {}", rule.from),
+            Op::DeleteRule(Rule { port: Some(port), .. }) => {
+                write!(f, "deletion of the rule for {port:?}")
+            }
             Op::DeleteRule(rule) => write!(f, "deletion of the rule from {}", rule.from),
         }
     }

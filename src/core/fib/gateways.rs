@@ -88,16 +88,14 @@ impl Gateways {
         (!waiting).then(|| usable.into())
     }
 
-    /// Returns false if the gateway already has an object.
-    pub fn adopt(&mut self, gateway: Gateway, id: NexthopId) -> bool {
+    /// A gateway that already has an object keeps it.
+    pub fn adopt(&mut self, gateway: Gateway, id: NexthopId) {
         self.maybe_unused = true;
-        let vacant = !self.states.contains_key(&gateway);
         self.states.entry(gateway).or_insert(State::Made {
             id,
             created: Batch::default(),
             groups: 0,
         });
-        vacant
     }
 
     pub fn id(&self, gateway: &Gateway) -> Option<NexthopId> {

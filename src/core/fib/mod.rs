@@ -74,7 +74,7 @@ fn routine_window(is_dump_wanted: bool, auditor: &Auditor) -> u64 {
 pub enum Request {
     Apply(Vec<Op>),
     ReadNexthops,
-    /// And the rules. This is not in order with the others.
+    /// And the rules and tunnels. This is not in order with the others.
     ReadRoutes,
 }
 

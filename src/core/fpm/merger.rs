@@ -55,7 +55,8 @@ pub(super) struct Merger {
     aliases: BTreeMap<IfIndex, IpAddr>,
     pub aliases_have_changed: bool,
     pub withholds_discards: bool,
-    pub has_withheld_a_discard: bool,
+    /// The discard routes that this keeps off the chip.
+    pub withheld: BTreeSet<Destination>,
     /// The latest set to be adapted, and the result. It mostly serves the next route too.
     latest: PerFamily<Option<(NextHopSet, Option<NextHopSet>)>>,
 }
@@ -105,7 +106,10 @@ impl Merger {
         });
         let withheld =
             best.take_if(|(_, it)| self.withholds_discards && *it == Forwarding::Discard);
-        self.has_withheld_a_discard |= withheld.is_some();
+        match withheld {
+            Some(_) => self.withheld.insert(destination),
+            None => self.withheld.remove(&destination),
+        };
         match best {
             Some((protocol, _)) if protocol != BGP => {
                 _ = self.protocols.insert(destination, protocol)

@@ -12,6 +12,7 @@ mod merger;
 pub mod message;
 mod pacer;
 pub mod record;
+mod resync;
 mod translator;
 mod vrfs;
 
@@ -26,6 +27,8 @@ pub use self::merger::{AllSources, ForeignHop, Sources, is_on_chip};
 use self::message::{ALIAS, BGP, Key, Message};
 use self::pacer::Pacer;
 use self::record::{Entry, Held, Record};
+pub use self::resync::Heard;
+use self::resync::{Link, Resync};
 use self::translator::Translator;
 pub use self::vrfs::{Found, VRF_PREFIX, VrfDevice};
 use crate::fib::backend::{Capabilities, KernelRoute, Op, Place, Replaces, Snapshot, Target};
@@ -36,14 +39,6 @@ use crate::types::{IfIndex, RouterId, Time};
 /// That of the default VRF. The chip has no metrics, so any will do.
 const PLACE: Place = Place { table: 0, metric: 20, protocol: BGP };
 
-/// How long routes from before our start stay for neighbors that have not connected. In a warm
-/// restart it is as long as fpmsyncd itself waits.
-const ABSENCE: Duration = Duration::from_secs(10);
-const WARM_ABSENCE: Duration = Duration::from_secs(120);
-/// How long fpmsyncd may take to reconcile, once it has been told that the table is complete.
-const RECONCILIATION: Duration = Duration::from_secs(10);
-/// fpmsyncd answers a route up to half a second before it passes earlier writes on.
-const AGE: Duration = Duration::from_secs(1);
 /// A connection that takes nothing for this long is a fault, and is not waited for at an exit.
 const STALL: Duration = Duration::from_secs(5);
 
@@ -94,33 +89,6 @@ pub enum Action {
     TableSent,
 }
 
-/// How much of their tables the neighbors have sent since our start.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Heard {
-    Part,
-    /// All, but for those that have not connected.
-    AllButAbsent,
-    All,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Progress {
-    /// No connection has been made yet, so the FIB is empty, and what the chip holds is not known.
-    Unknown,
-    /// Routes from before our start may still be needed. With a time, absent neighbors count too.
-    Partial(Option<Time>),
-    Complete,
-}
-
-enum Link {
-    Down(String),
-    /// The routes are being written again, and then the strays are deleted.
-    Resending {
-        is_warm: bool,
-    },
-    Up,
-}
-
 pub struct Fpm {
     settings: Settings,
     sets: NextHopSets,
@@ -135,13 +103,10 @@ pub struct Fpm {
     /// Destinations to choose the route of again, and to report.
     due: BTreeSet<Destination>,
     reports: Vec<Destination>,
-    progress: Progress,
-    link: Link,
-    /// When a warm fpmsyncd will have reconciled.
-    reconciled_at: Option<Time>,
-    aged_at: Time,
+    resync: Resync,
+    /// As in the latest [`Connection`].
+    waits_for_chip: bool,
     messages: u64,
-    connections: u64,
     actions: VecDeque<Action>,
 }
 
@@ -194,12 +159,9 @@ impl Fpm {
             unconfirmed: HashSet::new(),
             due: BTreeSet::new(),
             reports: Vec::new(),
-            progress: Progress::Unknown,
-            link: Link::Down("connecting".into()),
-            reconciled_at: None,
-            aged_at: Time::START,
+            resync: Resync::new(),
+            waits_for_chip: false,
             messages: 0,
-            connections: 0,
             actions: VecDeque::new(),
         }
     }
@@ -209,15 +171,16 @@ impl Fpm {
         if old == settings {
             return;
         }
-        if self.progress == Progress::Unknown {
+        if !self.resync.knows_chip() {
             return self.reports.extend(self.merger.destinations(self.translator.vrfs(), sources));
         }
         if old == (Settings { budget: old.budget, ..settings }) {
             return self.fib.configure(fib_settings(&settings));
         }
+        self.review_discards(now, sources);
         self.start_over(now, sources);
-        if let Link::Resending { .. } | Link::Up = self.link {
-            self.resend(now, Vec::new(), self.is_warm());
+        if self.is_connected() {
+            self.resend(now, Vec::new(), self.resync.is_warm());
         }
     }
 
@@ -267,9 +230,8 @@ impl Fpm {
     }
 
     fn resend(&mut self, now: Time, found: Vec<Found>, is_warm: bool) {
-        self.link = Link::Resending { is_warm };
+        self.resync.begin_resending(is_warm);
         self.acknowledgements.expect_from((!is_warm).then_some(now));
-        self.reconciled_at = None;
         self.translator.begin_connection(found, is_warm);
         self.fib.rewrite_all();
     }
@@ -278,21 +240,20 @@ impl Fpm {
         match event {
             Event::Connected(connection) => {
                 let Connection { record, found, is_warm, waits_for_chip } = *connection;
-                self.withhold_discards(now, waits_for_chip && !self.settings.groups, sources);
-                if self.progress == Progress::Unknown {
-                    let absence = if is_warm { WARM_ABSENCE } else { ABSENCE };
-                    self.progress = Progress::Partial(Some(now + absence));
+                self.waits_for_chip = waits_for_chip;
+                self.review_discards(now, sources);
+                if self.resync.connected(now, is_warm) {
                     self.translator.restore(record);
                     self.start_over(now, sources);
                 }
-                (self.connections, self.aged_at) = (self.connections + 1, now);
+
                 self.resend(now, found, is_warm);
             }
             Event::Disconnected(reason) => {
                 if self.is_connected() && self.settings.timeout.is_none() {
                     self.reports.extend(destinations(&self.fib));
                 }
-                (self.link, self.reconciled_at) = (Link::Down(reason), None);
+                self.resync.disconnected(reason);
                 self.actions
                     .retain(|action| !matches!(action, Action::Send(_) | Action::TableSent));
                 (0..self.pacer.give_up()).for_each(|_| self.fib.answered(now, Vec::new()));
@@ -304,9 +265,9 @@ impl Fpm {
 
     /// Up to release 202411, orchagent's answer to a discard route has an empty protocol, on which
     /// fpmsyncd ends.
-    fn withhold_discards(&mut self, now: Time, withholds: bool, sources: AllSources) {
+    fn review_discards(&mut self, now: Time, sources: AllSources) {
+        let withholds = self.waits_for_chip && !self.settings.groups;
         if std::mem::replace(&mut self.merger.withholds_discards, withholds) != withholds {
-            self.merger.has_withheld_a_discard = false;
             for destination in self.merger.destinations(self.translator.vrfs(), sources) {
                 self.update(now, destination, sources(destination.vrf), &|_| false);
             }
@@ -314,9 +275,7 @@ impl Fpm {
     }
 
     fn answered(&mut self, now: Time, key: Key) {
-        let sent = self.pacer.answered(&key);
-        if matches!(self.link, Link::Up) && sent.is_some_and(|sent| sent >= self.aged_at + AGE) {
-            self.aged_at = now;
+        if self.pacer.answered(&key).is_some_and(|sent| self.resync.answered(now, sent)) {
             self.translator.enter(Entry::Age);
         }
         let Some(destination) = self.translator.vrfs().destination(key) else { return };
@@ -339,7 +298,7 @@ impl Fpm {
         sources: Option<Sources>,
         is_backup: &dyn Fn(&Gateway) -> bool,
     ) {
-        if self.progress == Progress::Unknown {
+        if !self.resync.knows_chip() {
             return;
         }
         let forwarding = self.merger.route(destination, sources);
@@ -378,8 +337,8 @@ impl Fpm {
                 self.fib.rewrite(destination.table(), &destination.prefix);
             }
         }
-        if matches!(self.link, Link::Up) && self.translator.has_strays() {
-            self.link = Link::Resending { is_warm: false };
+        if matches!(self.resync.link(), Link::Up) && self.translator.has_strays() {
+            self.resync.sweep_again();
         }
     }
 
@@ -412,23 +371,17 @@ impl Fpm {
     pub fn stop(&mut self) {
         self.due.extend(destinations(&self.fib));
         self.merger.remove_aliases();
-        if let Progress::Partial(_) = self.progress {
-            self.progress = Progress::Complete;
-        }
+        self.resync.stop_awaiting_table();
     }
 
     // The work.
 
     pub fn awaits_table(&self) -> bool {
-        matches!(self.progress, Progress::Partial(_))
+        self.resync.awaits_table()
     }
 
     pub fn heard(&mut self, now: Time, heard: Heard) {
-        let Progress::Partial(absence) = &mut self.progress else { return };
-        absence.take_if(|until| *until <= now);
-        if heard == Heard::All || heard == Heard::AllButAbsent && absence.is_none() {
-            self.progress = Progress::Complete;
-        }
+        self.resync.heard(now, heard);
     }
 
     /// `busy` says that more changes are about to come.
@@ -441,13 +394,13 @@ impl Fpm {
             self.reports.push(destination);
         }
         self.acknowledgements.expire(now);
-        if self.reconciled_at.take_if(|at| *at <= now).is_some() {
+        if self.resync.take_reconciled(now) {
             // Up to release 202411 it has not counted discard routes as sent again, and has deleted them.
             for destination in [self.discard_routes(), self.translator.reconciled()].concat() {
                 self.fib.rewrite(destination.table(), &destination.prefix);
             }
         }
-        if !matches!(self.link, Link::Down(_)) {
+        if self.is_connected() {
             while self.write(now, busy) {}
         }
         if !self.translator.entries.is_empty() {
@@ -521,9 +474,9 @@ impl Fpm {
 
     /// Once all that is wanted has been written again, what is left of earlier times is stale.
     fn finish_resending(&mut self, now: Time) {
-        let Link::Resending { is_warm } = self.link else { return };
-        let has_written_all = self.pacer.is_idle() && !self.fib.has_routes_to_write();
-        if self.progress != Progress::Complete || !has_written_all || !self.due.is_empty() {
+        let has_written_all =
+            || self.pacer.is_idle() && !self.fib.has_routes_to_write() && self.due.is_empty();
+        if !self.resync.may_sweep() || !has_written_all() {
             return;
         }
         let mut strays = Vec::from_iter(self.translator.strays().take(pacer::BATCH));
@@ -538,11 +491,9 @@ impl Fpm {
         if self.translator.delete_stray_groups(pacer::BATCH) {
             return self.send(now, false);
         }
-        self.link = Link::Up;
         self.actions.push_back(Action::TableSent);
-        if is_warm {
-            self.reconciled_at = Some(now + RECONCILIATION);
-            self.acknowledgements.expect_from(self.reconciled_at);
+        if let Some(reconciled_at) = self.resync.finish_resending(now) {
+            self.acknowledgements.expect_from(Some(reconciled_at));
         }
     }
 
@@ -570,14 +521,12 @@ impl Fpm {
     }
 
     pub fn next_deadline(&self, is_exiting: bool) -> Option<Time> {
-        let absence = if let Progress::Partial(until) = self.progress { until } else { None };
         let of_fib = self.fib.next_deadline().filter(|_| self.is_connected());
         let stall = self.pacer.blocked_since().filter(|_| is_exiting).map(|since| since + STALL);
         [
-            absence,
+            self.resync.next_deadline(),
             of_fib,
             stall,
-            self.reconciled_at,
             self.pacer.next_deadline(),
             self.acknowledgements.next_deadline(),
         ]
@@ -593,7 +542,7 @@ impl Fpm {
         if self.settings.timeout.is_none() && !self.is_connected() {
             return Installation::Installed;
         }
-        if self.progress == Progress::Unknown || self.unconfirmed.contains(destination) {
+        if !self.resync.knows_chip() || self.unconfirmed.contains(destination) {
             return Installation::Pending;
         }
         self.fib
@@ -602,11 +551,7 @@ impl Fpm {
     }
 
     pub fn is_connected(&self) -> bool {
-        !matches!(self.link, Link::Down(_))
-    }
-
-    fn is_warm(&self) -> bool {
-        matches!(self.link, Link::Resending { is_warm: true }) || self.reconciled_at.is_some()
+        !matches!(self.resync.link(), Link::Down(_))
     }
 
     pub fn is_stalled(&self, now: Time) -> bool {
@@ -615,8 +560,8 @@ impl Fpm {
 
     /// Whether fpmsyncd has been sent all that it should have, and nothing else is left there.
     pub fn has_sent_all(&self) -> bool {
-        let has_swept = match self.link {
-            _ if self.is_warm() => false,
+        let has_swept = match self.resync.link() {
+            _ if self.resync.is_warm() => false,
             Link::Down(_) => false,
             Link::Resending { .. } => !self.translator.has_strays(),
             Link::Up => true,
@@ -626,16 +571,16 @@ impl Fpm {
 
     /// What needs an operator, apart from the routes that the chip lacks.
     pub fn fault(&self, now: Time) -> Option<String> {
-        match &self.link {
+        match self.resync.link() {
             Link::Down(reason) => Some(format!("no route reaches the chip: fpmsyncd: {reason}")),
             _ if self.is_stalled(now) => {
                 Some("no route reaches the chip: fpmsyncd does not read".into())
             }
-            _ if self.is_warm() => Some(
+            _ if self.resync.is_warm() => Some(
                 "fpmsyncd is in a warm restart, and no change reaches the chip until that ends"
                     .into(),
             ),
-            _ if self.merger.has_withheld_a_discard => Some(
+            _ if !self.merger.withheld.is_empty() => Some(
                 "discard routes are kept off the chip: with suppress-fib-pending, one ends fpmsyncd up to release 202411".into(),
             ),
             Link::Resending { .. } | Link::Up => None,
@@ -652,7 +597,7 @@ impl Fpm {
 
     /// `None` until the first connection has brought that of earlier runs.
     pub fn record(&self) -> Option<&Record> {
-        (self.progress != Progress::Unknown).then(|| self.translator.record())
+        self.resync.knows_chip().then(|| self.translator.record())
     }
 
     /// Since the start.
@@ -661,7 +606,7 @@ impl Fpm {
     }
 
     pub fn connection_count(&self) -> u64 {
-        self.connections
+        self.resync.connection_count()
     }
 
     pub fn shrink(&mut self) {

@@ -164,7 +164,7 @@ impl Translator {
                 self.delete_route(destination);
                 self.delete_if_unused(old);
             }
-            // A config that needs rules is refused.
+            // A config that needs rules or tunnels is refused.
             Op::Rule(_)
             | Op::DeleteRule(_)
             | Op::TunnelGateway { .. }

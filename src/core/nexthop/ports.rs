@@ -83,11 +83,11 @@ impl Address {
 
 /// Among the addresses on a subnet, the least of these is the source: one that is not avoided, and
 /// then the newest.
-type Rank = (bool, Reverse<u32>, IpAddr);
+type Rank = (bool, Reverse<u32>, IpAddr, IpNet);
 
 impl Address {
     fn rank(&self) -> Rank {
-        (self.avoided, Reverse(self.added), self.local)
+        (self.avoided, Reverse(self.added), self.local, self.subnet)
     }
 
     /// Its connected prefixes: the subnet, and for a `peer` address our own address too.

@@ -3,6 +3,7 @@
 //! Nothing is encoded until the socket can take it. So the last change wins, a slow neighbor costs
 //! no more memory than a fast one, and UPDATEs pack under load with no timer.
 
+use super::decision::{Circumstances, Decision, Scope};
 use super::export::ExportSettings;
 use crate::store::{Backlog, PrefixId, PrefixSet};
 use crate::types::Role;
@@ -29,8 +30,8 @@ impl AdjRibOut {
     }
 
     /// Whether it is that of a reflector or a client.
-    pub(super) fn is_overlay(&self) -> bool {
-        self.settings.as_ref().is_some_and(|to| to.role.is_overlay())
+    pub(super) fn is_reflection(&self) -> bool {
+        self.settings.as_ref().is_some_and(|to| to.role.is_reflection())
     }
 
     pub(super) fn is_global(&self) -> bool {
@@ -58,6 +59,29 @@ impl AdjRibOut {
 
     pub(super) fn has_updates(&self) -> bool {
         !self.dirty.is_empty()
+    }
+
+    /// Returns whether the neighbor had nothing to be told before, and now has.
+    #[inline]
+    pub(super) fn carry_out(
+        &mut self,
+        id: PrefixId,
+        decision: Decision,
+        how: Circumstances,
+    ) -> bool {
+        let had_updates = self.has_updates();
+        match decision {
+            Decision::Advertise if how.scope == Scope::WithdrawalsOnly => {}
+            Decision::Advertise => self.advertise(id, how.has_changed),
+            Decision::Held(_) | Decision::Suppressed(_) => self.withdraw(id),
+        }
+        if how.may_be_stale && decision.forbids_stale_route() {
+            self.withdraw_stale(id);
+        }
+        if how.is_anchor {
+            self.put_first(id);
+        }
+        !had_updates && self.has_updates()
     }
 
     /// `has_changed` says that an advertisement that the neighbor already has is to be replaced.

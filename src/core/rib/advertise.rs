@@ -3,7 +3,6 @@
 //! A new or better path is advertised only once the kernel forwards on it, so that no neighbor
 //! sends us traffic that we would drop. Withdrawals wait for nothing.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use hashbrown::HashMap;
@@ -12,9 +11,10 @@ use ipnet::IpNet;
 use super::adj_out::AdjRibOut;
 use super::anchor::{self, Marking};
 use super::best_path::Standing;
-use super::dragonfly::{self, Caution, GlobalOffers};
+use super::decision::{Circumstances, Decision, Scope};
+use super::dragonfly::{MinimalPaths, Recipients};
 use super::export::{Candidate, Export, ExportSettings, Offer, Suppression};
-use super::hunting::{self, Change, Hold, Hunting, Standpoint};
+use super::hunting::{self, Change, Hunting, Standpoint};
 use super::path::Path;
 use super::reflection::Reflection;
 use super::rota::Rota;
@@ -23,46 +23,9 @@ use super::settings::Settings;
 use super::table::Table;
 use super::updates::{Announcement, Updates};
 use super::verdicts::Verdicts;
-use crate::nexthop::Installation;
 use crate::store::{Interned, PerPrefix, PrefixId, PrefixSet, Prefixes};
 use crate::types::{NeighborId, PerFamily, Role, RouterId, Slice, Time};
 use crate::wire::PathId;
-
-/// What becomes of one prefix for one neighbor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decision {
-    Advertise,
-    Held(Hold),
-    Suppressed(Suppression),
-}
-
-/// Which Adj-RIBs-Out to bring up to date, and how far.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
-    /// The kernel does not forward on the new selection yet.
-    WithdrawalsOnly,
-    /// The kernel has installed or refused the route.
-    Everyone,
-    /// The selection is as before, but this neighbor's session or settings are new.
-    Only(NeighborId),
-}
-
-impl Scope {
-    /// For a route that has just been handed to the data plane.
-    pub fn after(installation: Installation) -> Scope {
-        match installation {
-            Installation::Pending => Scope::WithdrawalsOnly,
-            Installation::Installed | Installation::Refused => Scope::Everyone,
-        }
-    }
-
-    fn neighbors(self, count: usize) -> Range<usize> {
-        match self {
-            Scope::WithdrawalsOnly | Scope::Everyone => 0..count,
-            Scope::Only(neighbor) => neighbor.index()..neighbor.index() + 1,
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Advertiser {
@@ -72,11 +35,9 @@ pub(super) struct Advertiser {
     /// Those that have come down from an uplink, and so are marked when they go up or sideways.
     descended: PrefixSet,
     markings: PerPrefix<Marking>,
-    pub verdicts: Verdicts,
+    verdicts: Verdicts,
     /// It stands in for the rest of this file towards reflectors and clients.
     pub reflection: Reflection,
-    /// Global neighbors are sent these in place of `paths`.
-    pub global: GlobalOffers,
     /// The prefixes whose selection the kernel has yet to install.
     pub awaiting_kernel: PrefixSet,
     /// The neighbors whose Adj-RIB-Out has come to have something to send.
@@ -90,13 +51,26 @@ impl Advertiser {
         self.paths[id].as_ref()
     }
 
+    /// For the global neighbors, which `dragonfly` decides for.
+    pub fn recipients(&mut self) -> Recipients<'_> {
+        Recipients {
+            adj_outs: &mut self.neighbors,
+            woken: &mut self.woken,
+            verdicts: &self.verdicts,
+        }
+    }
+
+    pub fn verdicts(&self) -> &Verdicts {
+        &self.verdicts
+    }
+
     pub fn shrink(&mut self, end: PrefixId) {
         self.neighbors.iter_mut().for_each(AdjRibOut::shrink);
         self.paths.shrink(end);
         self.markings.shrink(end);
         self.verdicts.shrink(end);
         self.reflection.shrink(end);
-        self.global.shrink(end);
+
         [&mut self.descended, &mut self.awaiting_kernel].into_iter().for_each(PrefixSet::shrink);
     }
 
@@ -111,7 +85,7 @@ impl Advertiser {
             Some(old) if old == new => None,
             // A drain changes nothing of what is reflected.
             Some(old)
-                if new.role.is_overlay()
+                if new.role.is_reflection()
                     && new == (ExportSettings { drained: new.drained, ..old.clone() }) =>
             {
                 self.resend(neighbor, &self.reflection.own().clone());
@@ -137,18 +111,19 @@ impl Advertiser {
         families: PerFamily<bool>,
         table: &mut Table,
         anchors: &PrefixSet,
+        minimal: &MinimalPaths,
     ) {
         let adj_out = &mut self.neighbors[neighbor.index()];
         let Some(&ExportSettings { default_originate, role, .. }) = adj_out.settings() else {
             return;
         };
         for family in families.iter() {
-            if role.is_overlay() {
+            if role.is_reflection() {
                 adj_out.resend_all(self.reflection.offered(family));
                 continue;
             }
             if role == Role::Global {
-                adj_out.resend_all(&self.global.offered[family]);
+                adj_out.resend_all(minimal.offered(family));
                 continue;
             }
             adj_out.resend_all(table.reachable(family));
@@ -168,15 +143,16 @@ impl Advertiser {
         self.with_resends.push(neighbor);
     }
 
-    fn export(
-        &self,
+    fn export<'a>(
+        &'a self,
         id: PrefixId,
         prefix: &IpNet,
         to: &ExportSettings,
         own: RouterId,
-    ) -> Option<Export<'_>> {
+        minimal: &'a MinimalPaths,
+    ) -> Option<Export<'a>> {
         let offer = match to.role {
-            Role::Global => self.global.offer(id, own),
+            Role::Global => minimal.offer(id, own),
             _ => self.path(id).map(|path| Offer {
                 path,
                 descended: self.descended.contains(id),
@@ -198,7 +174,7 @@ impl Advertiser {
     ) -> Option<Decision> {
         let adj_out = &self.neighbors[neighbor.index()];
         let (to, selection) = (adj_out.settings()?, candidate.selection);
-        if to.role.is_overlay() {
+        if to.role.is_reflection() {
             let why = self.reflection.suppression(id, &candidate.prefix, neighbor, to);
             return Some(why.map_or(Decision::Advertise, Decision::Suppressed));
         }
@@ -250,10 +226,9 @@ impl Advertiser {
         let standpoint = hunting.standpoint(id, candidate.selection);
         for index in scope.neighbors(self.neighbors.len()) {
             let (neighbor, adj_out) = (NeighborId(index as u32), &self.neighbors[index]);
-            let (was_advertised, had_updates) =
-                (adj_out.advertised().contains(id), adj_out.has_updates());
+            let was_advertised = adj_out.advertised().contains(id);
             if scope == Scope::WithdrawalsOnly && !was_advertised && !may_be_stale
-                || adj_out.is_overlay()
+                || adj_out.is_reflection()
                 || adj_out.is_global()
             {
                 continue;
@@ -263,7 +238,6 @@ impl Advertiser {
             let is_news = change != Change::None && !to.originates(&candidate.prefix);
             let swap_waits = change == Change::Swap && hunting.applies_to(to);
 
-            let adj_out = &mut self.neighbors[index];
             match decision {
                 Decision::Advertise if scope == Scope::WithdrawalsOnly => {}
                 Decision::Advertise => {
@@ -271,88 +245,20 @@ impl Advertiser {
                     if was_advertised && swap_waits {
                         hunting.record_swap(now, id);
                     }
-                    adj_out.advertise(id, is_news && !swap_waits);
                 }
                 Decision::Held(hold) => {
-                    hunting.record_held(now, id, neighbor, hold, was_advertised || is_news);
-                    adj_out.withdraw(id);
-                    if may_be_stale && hold == Hold::HoldDown {
-                        adj_out.withdraw_stale(id);
-                    }
+                    hunting.record_held(now, id, neighbor, hold, was_advertised || is_news)
                 }
-                Decision::Suppressed(why) => {
-                    hunting.record_suppressed(id, neighbor, why, is_news);
-                    adj_out.withdraw(id);
-                    if may_be_stale && why != Suppression::Family {
-                        adj_out.withdraw_stale(id);
-                    }
-                }
+                Decision::Suppressed(why) => hunting.record_suppressed(id, neighbor, why, is_news),
             }
-            if candidate.is_anchor {
-                adj_out.put_first(id);
-            }
-            if !had_updates && adj_out.has_updates() {
+            let (has_changed, is_anchor) = (is_news && !swap_waits, candidate.is_anchor);
+            let how = Circumstances { scope, has_changed, may_be_stale, is_anchor };
+            if self.neighbors[index].carry_out(id, decision, how) {
                 self.woken.push(neighbor);
             }
         }
         if scope == Scope::Everyone {
             hunting.record_decided(id);
-        }
-    }
-
-    /// Like [`Self::decide`], for a global neighbor and the prefix's minimal selection.
-    pub fn decide_global(
-        &self,
-        id: PrefixId,
-        minimal: &Candidate,
-        caution: Caution,
-        neighbor: NeighborId,
-    ) -> Option<Decision> {
-        let to =
-            self.neighbors[neighbor.index()].settings().filter(|to| to.role == Role::Global)?;
-        let verdict = |policy: &_, path: &_| self.verdicts.of(policy, id, &minimal.prefix, path);
-        let is_transit = minimal.selection.best.as_ref().is_some_and(|best| best.is_global());
-        Some(match dragonfly::suppression(minimal, neighbor, to, verdict) {
-            Some(why) => Decision::Suppressed(why),
-            None if is_transit && caution.holds_transit => Decision::Held(Hold::Transit),
-            None => Decision::Advertise,
-        })
-    }
-
-    /// Like [`Self::update`], for the global neighbors. The scope is that of the minimal route.
-    pub fn update_global(
-        &mut self,
-        id: PrefixId,
-        minimal: &Candidate,
-        scope: Scope,
-        caution: Caution,
-    ) {
-        let is_news = scope == Scope::Everyone && self.global.take_selection(id, minimal);
-        self.global.awaiting_kernel.set(id, scope == Scope::WithdrawalsOnly);
-        for index in scope.neighbors(self.neighbors.len()) {
-            let neighbor = NeighborId(index as u32);
-            let Some(decision) = self.decide_global(id, minimal, caution, neighbor) else {
-                continue;
-            };
-            let adj_out = &mut self.neighbors[index];
-            let had_updates = adj_out.has_updates();
-            match decision {
-                Decision::Advertise if scope == Scope::WithdrawalsOnly => {}
-                Decision::Advertise => adj_out.advertise(id, is_news),
-                Decision::Held(_) | Decision::Suppressed(_) => {
-                    adj_out.withdraw(id);
-                    if caution.may_be_stale && decision != Decision::Suppressed(Suppression::Family)
-                    {
-                        adj_out.withdraw_stale(id);
-                    }
-                }
-            }
-            if minimal.is_anchor {
-                adj_out.put_first(id);
-            }
-            if !had_updates && adj_out.has_updates() {
-                self.woken.push(neighbor);
-            }
         }
     }
 
@@ -420,7 +326,7 @@ impl Advertiser {
         let adj_out = &mut self.neighbors[neighbor.index()];
         let could_have_it =
             adj_out.settings().is_some_and(|to| to.carries(prefix) && !to.originates(prefix));
-        if could_have_it && !adj_out.is_overlay() && !adj_out.advertised().contains(id) {
+        if could_have_it && !adj_out.is_reflection() && !adj_out.advertised().contains(id) {
             if !adj_out.has_updates() {
                 self.woken.push(neighbor);
             }
@@ -435,9 +341,10 @@ impl Advertiser {
         slice: Slice,
         prefixes: &Prefixes,
         own: &Settings,
+        minimal: &MinimalPaths,
     ) -> Option<Updates> {
         let adj_out = &mut self.neighbors[neighbor.index()];
-        if adj_out.is_overlay() {
+        if adj_out.is_reflection() {
             return self.reflection.take_updates(neighbor, adj_out, slice, prefixes, own);
         }
         if !adj_out.has_updates() || adj_out.settings().is_none() {
@@ -457,7 +364,7 @@ impl Advertiser {
                 }
                 continue;
             }
-            let Some(export) = self.export(id, &prefix, &to, own.router_id) else {
+            let Some(export) = self.export(id, &prefix, &to, own.router_id, minimal) else {
                 // It was decided under earlier settings, which let it through.
                 adj_out.resend(id);
                 continue;
@@ -484,20 +391,17 @@ impl Advertiser {
         id: PrefixId,
         prefix: &IpNet,
         own: &Settings,
+        minimal: &MinimalPaths,
     ) -> Vec<(Option<Interned<Path>>, Announcement)> {
         let adj_out = &self.neighbors[neighbor.index()];
         match adj_out.settings().filter(|_| adj_out.advertised().contains(id)) {
             None => Vec::new(),
-            Some(to) if to.role.is_overlay() => {
+            Some(to) if to.role.is_reflection() => {
                 self.reflection.advertised(id, prefix, neighbor, to, own)
             }
             Some(to) => {
-                let export = self.export(id, prefix, to, own.router_id);
-                let path = match to.role {
-                    Role::Global => self.global.offer(id, own.router_id).map(|it| it.path),
-                    _ => self.path(id),
-                };
-                Vec::from_iter(export.map(|it| (path.cloned(), it.announcement(to, own))))
+                let export = self.export(id, prefix, to, own.router_id, minimal);
+                Vec::from_iter(export.map(|it| (it.path.cloned(), it.announcement(to, own))))
             }
         }
     }

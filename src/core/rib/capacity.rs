@@ -18,6 +18,21 @@ pub struct Links {
     pub by_router: BTreeMap<RouterId, u64>,
 }
 
+impl Links {
+    /// The higher of each two figures.
+    pub fn higher(mut self, other: Links) -> Links {
+        for (router, bits) in other.by_router {
+            let own = self.by_router.entry(router).or_default();
+            *own = bits.max(*own);
+        }
+        Links {
+            in_use: self.in_use.max(other.in_use),
+            uplinks: self.uplinks.max(other.uplinks),
+            ..self
+        }
+    }
+}
+
 pub(super) struct Capacity {
     /// For each path, unless one of them has no bandwidth and all share equally.
     pub shares: Option<Vec<u64>>,

@@ -169,14 +169,6 @@ impl ExportSettings {
         self.internal && path.is_internal() && path.role() == Some(Role::Client)
     }
 
-    pub(super) fn is_forbidden_by_community(&self, path: &Path) -> bool {
-        path.attributes().communities.iter().any(|community| match *community {
-            Community::NO_ADVERTISE => true,
-            Community::NO_EXPORT | Community::NO_EXPORT_SUBCONFED => !self.internal,
-            _ => false,
-        })
-    }
-
     pub(super) fn forbids(
         &self,
         candidate: &Candidate,
@@ -186,7 +178,7 @@ impl ExportSettings {
         let rejects = |policy| verdict(policy).is_none();
         if candidate.is_refused {
             Some(Suppression::NotInKernel)
-        } else if self.is_forbidden_by_community(best) {
+        } else if best.attributes().forbids_export(self.internal) {
             Some(Suppression::Community)
         } else if self.is_reflected_to(best)
             && self.next_hop_for(&candidate.prefix, best, true).is_none()
@@ -194,7 +186,7 @@ impl ExportSettings {
             Some(Suppression::Family)
         } else if self.internal && best.is_internal() && !self.is_reflected_to(best) {
             Some(Suppression::SplitHorizon)
-        } else if self.role == Role::Uplink && best.role().is_some_and(Role::is_overlay) {
+        } else if self.role == Role::Uplink && best.role().is_some_and(Role::is_reflection) {
             Some(Suppression::Reflected)
         } else if candidate.is_summarised && matches!(self.role, Role::Uplink | Role::External) {
             Some(Suppression::Summarised)
@@ -230,7 +222,7 @@ pub(super) struct Offer<'a> {
 pub(super) struct Export<'a> {
     pub family: Family,
     /// `None` for the default route that we originate for the neighbor.
-    path: Option<&'a Interned<Path>>,
+    pub path: Option<&'a Interned<Path>>,
     acceptance: Option<Acceptance>,
     is_detour: bool,
     mark: Option<RouterId>,

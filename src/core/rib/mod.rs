@@ -1,9 +1,9 @@
 //! The RIB: all paths, the choice among them, and what each neighbor is sent.
 //!
 //! ```text
-//! UPDATE ─► import ─► adj_in, table ─► queue ─► best_path, selection ─► data plane
-//!                                                        │                  │ "installed"
-//!                          UPDATE ◄─ adj_out ◄─ export, hunting ◄─ advertise
+//! UPDATE ─► import ─► inbound, table ─► queue ─► best_path, selection ─► data plane
+//!                                                         │                  │ "installed"
+//!                           UPDATE ◄─ adj_out ◄─ export, hunting ◄─ advertise
 //! ```
 //!
 //! Storing a path only queues its prefix. [`Rib::work`] later selects it, a slice of prefixes at a
@@ -18,12 +18,14 @@ mod aggregate;
 mod anchor;
 mod best_path;
 mod capacity;
+mod decision;
 mod dragonfly;
 mod export;
 mod feed;
 mod global_paths;
 mod hunting;
 mod import;
+mod inbound;
 mod loopbacks;
 mod path;
 mod path_ids;
@@ -49,37 +51,39 @@ use ipnet::IpNet;
 pub use self::adj_in::AdjRibIn;
 pub use self::adj_out::AdjRibOut;
 pub use self::adoption::Adoption;
-pub use self::advertise::Decision;
-use self::advertise::{Advertiser, Scope};
+use self::advertise::Advertiser;
 use self::aggregate::Aggregates;
 pub use self::best_path::{Standing, Step};
 pub use self::capacity::Links;
-use self::dragonfly::MinimalTable;
+pub use self::decision::Decision;
+use self::decision::Scope;
+use self::dragonfly::MinimalPaths;
 use self::export::Candidate;
 pub use self::export::{ExportSettings, Suppression};
 pub use self::feed::{Feed, PathChange, PathChangeKind};
 pub use self::global_paths::{DirectWeights, GlobalRouting, SPREAD_WEIGHT};
 use self::hunting::Hunting;
 pub use self::hunting::{Counters, Hold};
-use self::import::Importer;
+
 pub use self::import::{ImportSettings, Resolver, is_routable};
+use self::inbound::{Inbound, Shared, underlay};
 pub use self::loopbacks::Awaited;
 use self::loopbacks::HeldLoopbacks;
+use self::path::PathSet;
 pub use self::path::{Local, Path, Rejection, Sender, Source};
-use self::path::{PathKey, PathSet};
 pub use self::path_ids::MAX_PATHS_RECEIVED;
 use self::queue::Queue;
 use self::recursion::Recursion;
-use self::rota::Rota;
+
 pub use self::selection::Selection;
 use self::selection::Selector;
 pub use self::settings::{Aggregate, CapacityFloor, LocalAs, Settings};
 pub use self::table::Table;
-use self::table::{Replaced, Usage};
+use self::table::Usage;
 pub use self::updates::{Announcement, Updates};
 use crate::nexthop::{Forwarding, Gateway, Installation, NextHop, NextHopSets, Resolution};
 use crate::store::{Interned, PrefixId, PrefixSet};
-use crate::types::{Family, NeighborId, Pace, PerFamily, RouterId, Time};
+use crate::types::{NeighborId, Pace, PerFamily, RouterId, Time};
 use crate::wire::{Attributes, NextHopField, Update};
 
 /// Slices of prefixes to encode in one go. That is so much cheaper than selecting.
@@ -101,7 +105,7 @@ pub trait Surroundings {
     ) -> Installation;
 
     /// The same for the table of minimal paths, which only a RIB with global links has. The result
-    /// comes by [`Rib::minimal_route_changed`].
+    /// comes by [`Rib::set_minimal_installation`].
     fn install_minimal(&mut self, _: IpNet, _: Option<&Forwarding>) -> Installation {
         Installation::Installed
     }
@@ -114,20 +118,17 @@ pub struct Rib {
     settings: Rc<Settings>,
     pace: Pace,
     table: Table,
-    adj_in: Vec<AdjRibIn>,
+    inbound: Inbound,
     queue: Queue,
     selector: Selector,
     advertiser: Advertiser,
     hunting: Hunting,
     aggregates: Aggregates,
     adoption: Adoption,
-    minimal: MinimalTable,
+    minimal: MinimalPaths,
     recursion: Recursion,
     has_watched_moved: bool,
     held_loopbacks: HeldLoopbacks,
-    pub feed: Feed,
-    /// The neighbors that may have paths to remove or to select again, in their turn.
-    with_invalid_paths: Rota,
     /// The last call of [`Rib::work`] did nothing but anchors.
     has_put_anchors_first: bool,
 
@@ -138,15 +139,6 @@ pub struct Rib {
     /// The prefixes that lack a next hop because the kernel refuses its gateway.
     degraded: PrefixSet,
     below_floor: PrefixSet,
-}
-
-/// Looks a prefix up for a recursive next hop.
-fn underlay<'a>(
-    selector: &'a Selector,
-    table: &'a Table,
-    hunting: &'a Hunting,
-) -> impl Fn(IpNet) -> recursion::Found + Copy + 'a {
-    |prefix| selector.underlay(table, prefix, |id| hunting.is_staying(id))
 }
 
 impl Rib {
@@ -173,18 +165,16 @@ impl Rib {
             settings,
             pace,
             table,
-            adj_in: Vec::new(),
+            inbound: Inbound::default(),
             queue: Queue::default(),
             advertiser: Advertiser::default(),
             hunting,
             aggregates: Aggregates::default(),
             adoption,
-            minimal: MinimalTable::default(),
+            minimal: MinimalPaths::default(),
             recursion,
             has_watched_moved: false,
             held_loopbacks: HeldLoopbacks::default(),
-            feed: Feed::default(),
-            with_invalid_paths: Rota::default(),
             has_put_anchors_first: false,
             connected: PrefixSet::default(),
             refused: PrefixSet::default(),
@@ -195,7 +185,9 @@ impl Rib {
 
     /// An earlier run has left the kernel forwarding, with these routes in the table of minimal paths.
     pub fn adopt_minimal<'a>(&mut self, routes: impl Iterator<Item = (IpNet, &'a Forwarding)>) {
-        self.minimal.adopt(routes.map(|(prefix, forwarding)| (self.table.add(prefix), forwarding)));
+        self.minimal
+            .table
+            .adopt(routes.map(|(prefix, forwarding)| (self.table.add(prefix), forwarding)));
     }
 
     // Settings, and our own routes.
@@ -203,7 +195,7 @@ impl Rib {
     pub fn configure(&mut self, settings: Settings) {
         if *self.settings != settings {
             if settings.global_routing.is_none() {
-                (self.minimal, self.advertiser.global) = Default::default();
+                self.minimal = MinimalPaths::default();
             }
             self.hunting.configure(&settings);
             self.recursion.allow_default(settings.resolve_via_default);
@@ -236,8 +228,8 @@ impl Rib {
 
     /// While packets from a global link can miss the table of minimal paths, none are drawn for transit.
     pub fn set_minimal_table_bypassed(&mut self, is_bypassed: bool) {
-        if self.minimal.is_bypassed != is_bypassed {
-            self.minimal.is_bypassed = is_bypassed;
+        if self.minimal.table.is_bypassed != is_bypassed {
+            self.minimal.table.is_bypassed = is_bypassed;
             self.reselect_all();
         }
     }
@@ -269,7 +261,8 @@ impl Rib {
         let id =
             if path.is_some() { Some(self.table.add(prefix)) } else { self.table.find(&prefix) };
         if let Some(id) = id {
-            self.set_path(id, prefix, Source::Local(kind).into(), path.as_ref());
+            let (inbound, mut shared) = self.inbound();
+            inbound.set_path(id, prefix, Source::Local(kind).into(), path.as_ref(), &mut shared);
         }
         if prefix == self.settings.router_id.host_route() && self.follow_own_anchor() {
             self.reselect_all();
@@ -307,23 +300,16 @@ impl Rib {
 
     /// Makes room for a neighbor in a new slot, or in one whose paths are all gone.
     pub fn add_neighbor(&mut self, neighbor: NeighborId) {
-        if neighbor.index() >= self.adj_in.len() {
-            self.adj_in.resize_with(neighbor.index() + 1, Default::default);
+        if neighbor.index() >= self.advertiser.neighbors.len() {
             self.advertiser.neighbors.resize_with(neighbor.index() + 1, Default::default);
         }
-        self.adj_in[neighbor.index()] = AdjRibIn::default();
+        self.inbound.add_neighbor(neighbor);
         self.stop_advertising(neighbor);
     }
 
     /// If the settings differ from the last, the neighbor's paths go through import again.
     pub fn set_import(&mut self, neighbor: NeighborId, settings: ImportSettings) {
-        let adj_in = &mut self.adj_in[neighbor.index()];
-        if adj_in.settings.as_ref().is_some_and(|old| *old != settings) {
-            adj_in.reimport_all();
-            self.queue.unimported.add_all(adj_in.received());
-            self.queue.push_anchors_among(adj_in.received());
-        }
-        adj_in.settings = Some(settings);
+        self.inbound.set_import(neighbor, settings, &mut self.queue);
     }
 
     /// Stores what an UPDATE withdraws, and what it announces in the negotiated `families`.
@@ -335,127 +321,22 @@ impl Rib {
         update: &Update,
         resolve: Resolver,
     ) {
-        let source = Source::Neighbor(from);
-        let mut path_ids = update.path_ids.withdrawn.iter().copied();
-        for &prefix in &update.withdrawn {
-            let path_id = path_ids.next();
-            if let Some(id) = self.table.find(&prefix)
-                && let Some(slot) = self.adj_in[from.index()].slot_to_clear(id, path_id)
-            {
-                self.set_path(id, prefix, PathKey { source, slot }, None);
-            }
-        }
-        let Some(settings) = self.adj_in[from.index()].settings.clone() else { return };
-        let mut path_ids = update.path_ids.announced.iter().copied();
-        for &(next_hop, ref prefixes) in &update.announced {
-            let attributes = &update.attributes;
-            let mut importer = Importer::new(&self.settings, settings.clone());
-            for &prefix in prefixes {
-                let path_id = path_ids.next();
-                if !families[Family::of(&prefix)] || !is_routable(&prefix) {
-                    continue;
-                }
-                let id = self.table.add(prefix);
-                let Some(slot) = self.adj_in[from.index()].slot_to_fill(id, path_id) else {
-                    continue;
-                };
-                let announcement =
-                    import::Announcement { from, slot, sender, attributes, next_hop };
-                if settings.has_long_policy() {
-                    self.set_unimported(
-                        id,
-                        prefix,
-                        from,
-                        &importer.postpone(announcement, &self.table),
-                    );
-                    continue;
-                }
-                let find = underlay(&self.selector, &self.table, &self.hunting);
-                let resolve = &mut |from, field| {
-                    resolve(from, field).inspect(|it| self.recursion.track(from, it, &find))
-                };
-                let path = importer.import(announcement, &prefix, &self.table, resolve);
-                self.set_path(id, prefix, path.key(), Some(&path));
-            }
-        }
-        if let Some(mark) = anchor::mark_of(&update.attributes)
-            && settings.trusts_marks(sender)
-            && let Some(id) = self.table.find(&mark.host_route())
-        {
-            self.queue.add_anchor(id);
-        }
+        let (inbound, mut shared) = self.inbound();
+        inbound.receive(from, sender, families, update, resolve, &mut shared);
     }
 
-    fn set_unimported(
-        &mut self,
-        id: PrefixId,
-        prefix: IpNet,
-        from: NeighborId,
-        path: &Interned<Path>,
-    ) {
-        self.set_path(id, prefix, path.key(), Some(path));
-        self.adj_in[from.index()].to_reimport.insert(id);
-        self.queue.unimported.insert(id);
-    }
-
-    fn set_path(
-        &mut self,
-        id: PrefixId,
-        prefix: IpNet,
-        key: PathKey,
-        path: Option<&Interned<Path>>,
-    ) {
-        if let Source::Neighbor(neighbor) = key.source {
-            self.adj_in[neighbor.index()].refresh(
-                id,
-                Family::of(&prefix),
-                path.map(|path| &**path),
-            );
-            let has_paths = path.is_some() || self.adj_in[neighbor.index()].path_ids.count(id) > 0;
-            let kind = if has_paths { PathChangeKind::Announced } else { PathChangeKind::Removed };
-            self.feed.push(|| PathChange { neighbor, id, prefix, kind });
-        }
-        if self.replace_path(id, key, path) {
-            match path {
-                Some(_) => self.queue.push(id),
-                None => self.queue.push_withdrawn(key.source, id),
-            }
-        }
-    }
-
-    /// Returns whether anything has changed.
-    fn replace_path(&mut self, id: PrefixId, key: PathKey, path: Option<&Interned<Path>>) -> bool {
-        let old = match self.table.replace(id, key, path) {
-            Replaced::Unchanged => return false,
-            Replaced::Nothing => None,
-            Replaced::Path(old) => Some(old),
-        };
-        if let Source::Neighbor(neighbor) = key.source {
-            if self.adj_in[neighbor.index()].path_ids.is_in_use() {
-                self.adj_in[neighbor.index()]
-                    .record(id, self.table.path(id, key.source).map(|it| &**it));
-                return true;
-            }
-            let path = path.map(|path| &**path);
-            if let Some(detours) = self.hunting.count_peers(neighbor, old, path) {
-                self.queue.push_all(&detours);
-            }
-            let was_accepted = self.adj_in[neighbor.index()].record(id, path);
-            if was_accepted
-                && let Some(old) = old
-                && self.advertiser.neighbors[neighbor.index()].lacks(id)
-            {
-                self.hunting.path_replaced(id, neighbor, old, path);
-            }
-        }
-        true
+    fn inbound(&mut self) -> (&mut Inbound, Shared<'_>) {
+        let Rib {
+            inbound, settings, table, queue, hunting, recursion, selector, advertiser, ..
+        } = self;
+        let adj_outs = &advertiser.neighbors;
+        (inbound, Shared { settings, table, queue, hunting, recursion, selector, adj_outs })
     }
 
     /// One of the neighbor's next hops resolves otherwise than before.
     pub fn next_hop_changed(&mut self, neighbor: NeighborId) {
-        self.adj_in[neighbor.index()].reselect_all();
         self.selector.invalidate();
-        self.queue_invalid_paths(neighbor);
+        self.inbound.reselect_all(neighbor, &mut self.queue);
     }
 
     /// Resolves the recursive next hops whose route has changed, and queues what lies behind them.
@@ -472,8 +353,7 @@ impl Rib {
     /// Just these of the neighbor's next hops resolve otherwise than before.
     pub fn next_hops_changed(&mut self, neighbor: NeighborId, next_hops: &HashSet<NextHop>) {
         self.selector.invalidate();
-        self.adj_in[neighbor.index()].reselect_behind(next_hops, &self.table);
-        self.queue_invalid_paths(neighbor);
+        self.inbound.reselect_behind(neighbor, next_hops, &self.table, &mut self.queue);
     }
 
     /// Follows the route to an address, for as long as the result is held.
@@ -492,28 +372,24 @@ impl Rib {
         std::mem::take(&mut self.has_watched_moved)
     }
 
-    fn queue_invalid_paths(&mut self, neighbor: NeighborId) {
-        let ids = &self.adj_in[neighbor.index()].to_reselect;
-        self.queue.invalidated.add_all(ids);
-        self.queue.push_anchors_among(ids);
-        self.with_invalid_paths.push(neighbor);
-    }
-
     /// The session has ended. Its paths in the families of `keep` stay as stale, and the others go.
     pub fn mark_stale(&mut self, neighbor: NeighborId, keep: PerFamily<bool>) {
-        self.adj_in[neighbor.index()].mark_stale();
+        self.inbound.mark_stale(neighbor);
         self.expire_stale(neighbor, PerFamily::from_fn(|family| !keep[family]));
     }
 
     pub fn expire_stale(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
-        self.adj_in[neighbor.index()].expire_stale(families, self.table.prefixes());
-        self.queue_invalid_paths(neighbor);
+        self.inbound.expire_stale(neighbor, families, &self.table, &mut self.queue);
+    }
+
+    pub fn feed(&mut self) -> &mut Feed {
+        &mut self.inbound.feed
     }
 
     /// The neighbor behind an adopted gateway has announced or withdrawn this prefix.
     pub fn confirm_adopted(&mut self, gateway: Gateway, prefix: &IpNet) {
         if let Some(id) = self.table.find(prefix)
-            && self.adoption.confirm(gateway, id) | self.minimal.adoption.confirm(gateway, id)
+            && self.adoption.confirm(gateway, id) | self.minimal.table.adoption.confirm(gateway, id)
         {
             self.queue.push(id);
         }
@@ -522,12 +398,12 @@ impl Rib {
     /// Nothing more is to come from behind an adopted gateway.
     pub fn stop_awaiting(&mut self, gateway: Gateway) {
         self.queue.push_all(&self.adoption.confirm_all(gateway));
-        self.queue.push_all(&self.minimal.adoption.confirm_all(gateway));
+        self.queue.push_all(&self.minimal.table.adoption.confirm_all(gateway));
     }
 
     /// Lets go of all adopted routes, and returns how many of them no path has claimed.
     pub fn end_adoption(&mut self) -> usize {
-        self.queue.push_all(&self.minimal.end_adoption());
+        self.queue.push_all(&self.minimal.table.end_adoption());
         let released = self.adoption.end();
         self.queue.push_all(&released);
         released.iter().filter(|&id| !self.table.has_paths(id)).count()
@@ -544,7 +420,7 @@ impl Rib {
         for id in self.hunting.expire(now, self.pace.slice) {
             self.queue.push(id);
         }
-        for id in self.minimal.expire(now, self.settings.settle_time, self.pace.slice) {
+        for id in self.minimal.table.expire(now, self.settings.settle_time, self.pace.slice) {
             self.queue.push(id);
         }
         let has_anchors = self.select_from(now, Queue::pop_anchor, surroundings);
@@ -558,7 +434,7 @@ impl Rib {
         self.review_resends(now);
         if !self.is_busy() {
             self.queue.push_all(&self.adoption.release_discards());
-            self.queue.push_all(&self.minimal.adoption.release_discards());
+            self.queue.push_all(&self.minimal.table.adoption.release_discards());
             self.table.forget_transitions();
             self.advertiser.reflection.forget_transition();
             self.has_put_anchors_first = false;
@@ -587,13 +463,10 @@ impl Rib {
 
     fn select_invalid_paths(&mut self, now: Time, surroundings: &mut impl Surroundings) {
         for () in self.pace.slice() {
-            let Some(neighbor) = self.with_invalid_paths.step() else { return };
-            match self.adj_in[neighbor.index()].to_reselect.peek() {
-                Some(id) => self.select(now, id, surroundings),
-                None => self.with_invalid_paths.leave(),
-            }
+            let Some(id) = self.inbound.next_invalid() else { return };
+            self.select(now, id, surroundings);
         }
-        self.with_invalid_paths.end_turn();
+        self.inbound.with_invalid_paths.end_turn();
     }
 
     fn review_resends(&mut self, now: Time) {
@@ -602,16 +475,12 @@ impl Rib {
             match self.advertiser.neighbors[neighbor.index()].next_unreviewed() {
                 None => self.advertiser.with_resends.leave(),
                 Some((_, false)) => {}
-                Some((id, _)) if self.adj_out(neighbor).is_overlay() => {
+                Some((id, _)) if self.adj_out(neighbor).is_reflection() => {
                     self.advertiser.review_offers(id, &self.table.prefixes()[id], neighbor)
                 }
                 Some((id, _)) if self.adj_out(neighbor).is_global() => {
-                    if !self.queue.contains(id)
-                        && !self.advertiser.global.awaiting_kernel.contains(id)
-                    {
-                        let selection = self.cached_selection(id);
-                        let is_refused = self.advertiser.global.refused.contains(id);
-                        self.advertise_minimal(id, &selection, Scope::Only(neighbor), is_refused);
+                    if !self.minimal.awaiting_kernel.contains(id) {
+                        self.advertise_minimal(id, Scope::Only(neighbor));
                     }
                 }
                 // A prefix that is on its way to the kernel is soon decided for every neighbor.
@@ -626,98 +495,35 @@ impl Rib {
         self.advertiser.with_resends.end_turn();
     }
 
-    /// Does all that is owed to the prefix's paths, from whichever neighbors. So it is selected
-    /// once however many of them have gone, and never by half of a reload's policies.
-    fn update_paths(&mut self, id: PrefixId, surroundings: &mut impl Surroundings) {
-        let Some(paths) = self.table.paths(id).cloned() else { return };
-        for of_one_source in paths.0.chunk_by(|a, b| a.source == b.source) {
-            let Source::Neighbor(from) = of_one_source[0].source else { continue };
-            let adj_in = &mut self.adj_in[from.index()];
-            let [has_expired, has_moved, is_unimported] =
-                [&mut adj_in.expired, &mut adj_in.to_reselect, &mut adj_in.to_reimport]
-                    .map(|set| set.remove(id));
-            for path in of_one_source {
-                if has_expired && self.remove_expired(id, from, path) {
-                    continue;
-                }
-                if has_moved {
-                    self.recount_path(id, from, path);
-                }
-                if is_unimported {
-                    self.import_again(id, from, path, surroundings);
-                }
-            }
-        }
-    }
-
-    /// Returns false for a path that ADD-PATH has brought since the others expired.
-    fn remove_expired(&mut self, id: PrefixId, from: NeighborId, path: &Path) -> bool {
-        let path_ids = &mut self.adj_in[from.index()].path_ids;
-        if path_ids.is_in_use()
-            && path_ids.is_kept(id, path.slot, Family::of(&self.table.prefixes()[id]))
-        {
-            return false;
-        }
-        path_ids.free(id, path.slot);
-        self.replace_path(id, path.key(), None);
-        let has_paths = self.adj_in[from.index()].received().contains(id);
-        self.record_change(
-            from,
-            id,
-            if has_paths { PathChangeKind::Announced } else { PathChangeKind::Removed },
-        );
-        true
-    }
-
-    /// The path is the same, but its next hop may resolve otherwise.
-    fn recount_path(&mut self, id: PrefixId, from: NeighborId, path: &Path) {
-        let adj_in = &mut self.adj_in[from.index()];
-        if adj_in.path_ids.is_in_use() {
-            adj_in.record(id, self.table.path(id, path.source).map(|it| &**it));
-        } else if adj_in.record(id, Some(path)) && self.advertiser.neighbors[from.index()].lacks(id)
-        {
-            // This counts only if its next hop has failed.
-            self.hunting.path_replaced(id, from, path, Some(path));
-        }
-    }
-
-    fn import_again(
-        &mut self,
-        id: PrefixId,
-        from: NeighborId,
-        path: &Interned<Path>,
-        surroundings: &mut impl Surroundings,
-    ) {
-        let find = underlay(&self.selector, &self.table, &self.hunting);
-        let resolve = &mut |from, field| {
-            surroundings.resolve(from, field).inspect(|it| self.recursion.track(from, it, &find))
-        };
-        if let Some(new) =
-            self.adj_in[from.index()].import_again(id, path, &self.settings, &self.table, resolve)
-        {
-            self.replace_path(id, path.key(), Some(&new));
-            self.record_change(from, id, PathChangeKind::Reimported);
-        }
-    }
-
-    fn record_change(&mut self, neighbor: NeighborId, id: PrefixId, kind: PathChangeKind) {
-        self.feed.push(|| PathChange { neighbor, id, prefix: self.table.prefixes()[id], kind });
-    }
-
     /// Selects one prefix's paths, hands the result to the data plane, and advertises what can be.
     fn select(&mut self, now: Time, id: PrefixId, surroundings: &mut impl Surroundings) {
         if self.queue.invalidated.remove(id) | self.queue.unimported.remove(id) {
-            self.update_paths(id, surroundings);
+            let (inbound, mut shared) = self.inbound();
+            inbound.update_paths(
+                id,
+                &mut |from, field| surroundings.resolve(from, field),
+                &mut shared,
+            );
         }
         let mut selection = self.cached_selection(id);
-        let is_stale = |path: &Path| matches!(path.source, Source::Neighbor(it) if self.adj_in[it.index()].is_stale(id));
+        let is_stale = |path: &Path| match path.source {
+            Source::Neighbor(from) => self.inbound[from].is_stale(id),
+            Source::Local(_) => false,
+        };
         if self.hunting.follow_drain(now, id, self.table.next_hops(id), &selection, is_stale) {
             selection = self.cached_selection(id);
         }
         let prefix = self.table.prefixes()[id];
         self.recursion.route_changed(&prefix);
         if self.settings.global_routing.is_some() {
-            self.select_minimal(now, id, &selection, surroundings);
+            self.minimal.select(
+                id,
+                &self.candidate(id, &selection, false),
+                now + self.settings.settle_time,
+                &self.selector.sets,
+                |route| surroundings.install_minimal(prefix, route),
+                self.advertiser.recipients(),
+            );
         }
         if self.refused.contains(id) {
             self.adoption.release(id);
@@ -733,7 +539,7 @@ impl Rib {
 
         let is_reachable = selection.best.is_some();
         if self.adoption.is_newly_lost(id, is_reachable) {
-            for index in 0..self.adj_in.len() {
+            for index in 0..self.advertiser.neighbors.len() {
                 self.advertiser.withdraw_stale(id, &prefix, NeighborId(index as u32));
             }
         }
@@ -751,38 +557,25 @@ impl Rib {
         self.advertise(now, id, &selection, Scope::after(installation));
     }
 
-    /// The same for the table of minimal paths, and the global neighbors.
-    fn select_minimal(
-        &mut self,
-        now: Time,
-        id: PrefixId,
-        selection: &Selection,
-        surroundings: &mut impl Surroundings,
-    ) {
-        let settled = now + self.settings.settle_time;
-        let route = self.minimal.route(id, selection, settled, &self.selector.sets);
-        let installation = surroundings.install_minimal(self.table.prefixes()[id], route.as_ref());
-        if !self.minimal.adoption.is_waiting(id) {
-            let is_refused = installation == Installation::Refused;
-            self.advertise_minimal(id, selection, Scope::after(installation), is_refused);
+    /// Like [`Rib::set_installation`], for a route in the table of minimal paths.
+    pub fn set_minimal_installation(&mut self, prefix: &IpNet, installation: Installation) {
+        let Some(id) = self.table.find(prefix) else { return };
+        if installation == Installation::Refused || self.minimal.refused.contains(id) {
+            self.queue.push(id);
+        } else if installation == Installation::Installed
+            && self.minimal.awaiting_kernel.contains(id)
+        {
+            self.advertise_minimal(id, Scope::Everyone);
         }
     }
 
-    fn advertise_minimal(
-        &mut self,
-        id: PrefixId,
-        selection: &Selection,
-        scope: Scope,
-        is_refused: bool,
-    ) {
-        let minimal = selection.minimal();
-        let candidate = self.candidate(id, &minimal, is_refused);
-        self.advertiser.update_global(id, &candidate, scope, self.minimal.caution(id));
-    }
-
-    /// The data plane has installed or refused a route in that table, or is trying it again.
-    pub fn minimal_route_changed(&mut self, prefix: &IpNet) {
-        self.table.find(prefix).into_iter().for_each(|id| self.queue.push(id));
+    /// A prefix that is queued is left to its selection.
+    fn advertise_minimal(&mut self, id: PrefixId, scope: Scope) {
+        if !self.queue.contains(id) {
+            let selection = self.cached_selection(id);
+            let candidate = self.candidate(id, &selection, false);
+            self.minimal.advertise(id, &candidate, scope, self.advertiser.recipients());
+        }
     }
 
     fn install(
@@ -888,8 +681,7 @@ impl Rib {
     }
 
     fn collect(&mut self, now: Time) {
-        let Advertiser { neighbors, awaiting_kernel, reflection, global, .. } =
-            &mut self.advertiser;
+        let Advertiser { neighbors, awaiting_kernel, reflection, .. } = &mut self.advertiser;
         let adj_out = || neighbors.iter();
         self.table.collect(now, self.pace.slice(), |id| {
             // A prefix that is advertised with no path is a default route that we originate.
@@ -902,7 +694,6 @@ impl Rib {
                 || self.hunting.mentions(id)
                 || awaiting_kernel.contains(id)
                 || self.minimal.mentions(id)
-                || global.awaiting_kernel.contains(id)
                 || adj_out().any(|it| it.mentions(id))
             {
                 Usage::Passing
@@ -918,11 +709,11 @@ impl Rib {
     pub fn shrink(&mut self) {
         self.selector.invalidate();
         let end = self.table.shrink();
-        self.adj_in.iter_mut().for_each(AdjRibIn::shrink);
+        self.inbound.shrink();
         self.queue.shrink();
         self.advertiser.shrink(end);
         self.hunting.shrink(end);
-        self.minimal.shrink();
+        self.minimal.shrink(end);
         let Rib { connected, refused, degraded, below_floor, .. } = self;
         [connected, refused, degraded, below_floor].into_iter().for_each(PrefixSet::shrink);
     }
@@ -933,7 +724,7 @@ impl Rib {
     pub fn set_export(&mut self, neighbor: NeighborId, settings: ExportSettings) {
         let is_first = self.adj_out(neighbor).settings().is_none();
         if is_first
-            && settings.role.is_overlay()
+            && settings.role.is_reflection()
             && self.advertiser.reflection.add_neighbor(neighbor, settings.role)
         {
             self.reselect_all();
@@ -949,12 +740,18 @@ impl Rib {
 
     /// Decides every prefix of these families afresh, and sends the result even if it is unchanged.
     pub fn resend(&mut self, neighbor: NeighborId, families: PerFamily<bool>) {
-        self.advertiser.resend_families(neighbor, families, &mut self.table, &self.queue.anchors);
+        self.advertiser.resend_families(
+            neighbor,
+            families,
+            &mut self.table,
+            &self.queue.anchors,
+            &self.minimal,
+        );
     }
 
     /// The neighbor has told us all that it has, so it may be sent detours for what it lacks.
     pub fn allow_detours(&mut self, neighbor: NeighborId) {
-        self.minimal.set_restarting(neighbor, false);
+        self.minimal.table.set_restarting(neighbor, false);
         if let Some(held) = self.hunting.neighbor_has_sent_table(neighbor) {
             self.advertiser.resend(neighbor, &held);
         }
@@ -964,14 +761,14 @@ impl Rib {
     pub fn stop_advertising(&mut self, neighbor: NeighborId) {
         self.advertiser.neighbors[neighbor.index()] = AdjRibOut::default();
         self.hunting.reset_neighbor(neighbor);
-        self.minimal.set_restarting(neighbor, false);
+        self.minimal.table.set_restarting(neighbor, false);
     }
 
     /// The neighbor is restarting. Its Adj-RIB-Out is kept up to date for its return.
     pub fn suspend_advertising(&mut self, neighbor: NeighborId) {
         self.advertiser.neighbors[neighbor.index()].forget_sent();
         self.hunting.neighbor_is_restarting(neighbor);
-        self.minimal.set_restarting(neighbor, self.adj_out(neighbor).is_global());
+        self.minimal.table.set_restarting(neighbor, self.adj_out(neighbor).is_global());
     }
 
     /// A neighbor that has come to have something to be sent.
@@ -982,7 +779,7 @@ impl Rib {
     /// Takes a few slices of what the neighbor has yet to be told.
     pub fn take_updates(&mut self, neighbor: NeighborId) -> Option<Updates> {
         let (slice, prefixes) = (self.pace.slices(CHEAP_SLICES), self.table.prefixes());
-        self.advertiser.take_updates(neighbor, slice, prefixes, &self.settings)
+        self.advertiser.take_updates(neighbor, slice, prefixes, &self.settings, &self.minimal)
     }
 
     // Questions.
@@ -991,7 +788,7 @@ impl Rib {
     pub fn is_busy(&self) -> bool {
         !(self.queue.is_empty()
             && !self.recursion.has_work()
-            && self.with_invalid_paths.is_empty()
+            && self.inbound.with_invalid_paths.is_empty()
             && self.advertiser.with_resends.is_empty())
     }
 
@@ -1003,7 +800,7 @@ impl Rib {
     /// Whether some recursive path has yet to follow the route to its next hop.
     pub fn is_following_underlay(&self) -> bool {
         self.recursion.is_in_use()
-            && (self.recursion.has_work() || !self.with_invalid_paths.is_empty())
+            && (self.recursion.has_work() || !self.inbound.with_invalid_paths.is_empty())
     }
 
     pub fn is_reimporting(&self) -> bool {
@@ -1014,21 +811,21 @@ impl Rib {
     pub fn has_advertised_all(&self) -> bool {
         !self.is_busy()
             && self.advertiser.awaiting_kernel.is_empty()
-            && self.advertiser.global.awaiting_kernel.is_empty()
+            && self.minimal.awaiting_kernel.is_empty()
     }
 
     /// Whether nothing at all is left to advertise.
     pub fn is_settled(&self) -> bool {
         self.has_advertised_all()
             && self.hunting.next_deadline().is_none()
-            && self.minimal.next_deadline().is_none()
+            && self.minimal.table.next_deadline().is_none()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
         [
             self.hunting.next_deadline(),
             self.table.next_deadline(),
-            self.minimal.next_deadline(),
+            self.minimal.table.next_deadline(),
             self.held_loopbacks.next_deadline(),
         ]
         .into_iter()
@@ -1041,7 +838,7 @@ impl Rib {
     }
 
     pub fn adj_in(&self, neighbor: NeighborId) -> &AdjRibIn {
-        &self.adj_in[neighbor.index()]
+        &self.inbound[neighbor]
     }
 
     pub fn adj_out(&self, neighbor: NeighborId) -> &AdjRibOut {
@@ -1054,16 +851,20 @@ impl Rib {
 
     /// That of the table which the neighbor's routes are made from.
     pub fn adoption_for(&self, neighbor: NeighborId) -> &Adoption {
-        if self.adj_out(neighbor).is_global() { &self.minimal.adoption } else { &self.adoption }
+        if self.adj_out(neighbor).is_global() {
+            &self.minimal.table.adoption
+        } else {
+            &self.adoption
+        }
     }
 
     /// Whether an adopted route still waits, in either table.
     pub fn is_adopting(&self) -> bool {
-        self.adoption.waiting_count() + self.minimal.adoption.waiting_count() > 0
+        self.adoption.waiting_count() + self.minimal.table.adoption.waiting_count() > 0
     }
 
     pub fn awaited_gateways(&self) -> impl Iterator<Item = Gateway> {
-        self.adoption.awaited_gateways().chain(self.minimal.adoption.awaited_gateways())
+        self.adoption.awaited_gateways().chain(self.minimal.table.adoption.awaited_gateways())
     }
 
     pub fn selection(&self, id: PrefixId) -> Rc<Selection> {
@@ -1073,18 +874,11 @@ impl Rib {
     /// The very decision that the neighbor's Adj-RIB-Out follows. `None` if it is sent nothing.
     pub fn decision(&self, neighbor: NeighborId, id: PrefixId) -> Option<Decision> {
         let selection = self.selection(id);
-        if self.adj_out(neighbor).is_global() {
-            let minimal = selection.minimal();
-            let candidate =
-                self.candidate(id, &minimal, self.advertiser.global.refused.contains(id));
-            return self.advertiser.decide_global(
-                id,
-                &candidate,
-                self.minimal.caution(id),
-                neighbor,
-            );
-        }
         let candidate = self.candidate(id, &selection, self.refused.contains(id));
+        if self.adj_out(neighbor).is_global() {
+            let (to, verdicts) = (self.adj_out(neighbor).settings()?, self.advertiser.verdicts());
+            return Some(self.minimal.decision(id, &candidate, neighbor, to, verdicts));
+        }
         let standpoint = self.hunting.standpoint(id, &selection);
         self.advertiser.decide(id, &candidate, neighbor, &self.hunting, standpoint)
     }
@@ -1095,7 +889,13 @@ impl Rib {
         neighbor: NeighborId,
         id: PrefixId,
     ) -> Vec<(Option<Interned<Path>>, Announcement)> {
-        self.advertiser.advertised(neighbor, id, &self.table.prefixes()[id], &self.settings)
+        self.advertiser.advertised(
+            neighbor,
+            id,
+            &self.table.prefixes()[id],
+            &self.settings,
+            &self.minimal,
+        )
     }
 
     /// Our router id, if we mark our rising routes with it.

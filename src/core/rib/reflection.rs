@@ -180,7 +180,7 @@ impl Reflection {
         for &neighbor in &self.neighbors {
             let adj_out = &mut adj_outs[neighbor.index()];
             if adj_out.settings().is_some_and(|to| {
-                to.role.is_overlay()
+                to.role.is_reflection()
                     && old.for_neighbor(family, to).ne(new.for_neighbor(family, to))
             }) {
                 self.review(id, prefix, neighbor, adj_out, woken);
@@ -334,7 +334,7 @@ impl Reflection {
 /// For each next hop, the best of the paths that may be reflected. The best of all comes first.
 fn reflectable(selection: &Selection) -> PerPath<Interned<Path>> {
     let may_be_reflected = |path: &&Interned<Path>| {
-        (path.is_internal() || path.role().is_some_and(Role::is_overlay))
+        (path.is_internal() || path.role().is_some_and(Role::is_reflection))
             && path.received_next_hop.global.is_some()
             && path
                 .resolution()
@@ -390,7 +390,7 @@ fn export<'a>(
         && path.attributes().as_path.contains(to.asn)
     {
         Err(Suppression::AsnInPath)
-    } else if to.is_forbidden_by_community(path) {
+    } else if path.attributes().forbids_export(to.internal) {
         Err(Suppression::Community)
     } else {
         let offer = Offer { path, descended: false, mark, is_reflected };

@@ -62,7 +62,7 @@ impl Cause {
 
     /// RFC 4724 4.2 and RFC 8538 4.
     pub(super) fn allows_graceful_restart(&self, neighbor: &Negotiated) -> bool {
-        let can_restart = neighbor.graceful_restart.is_some_and(|it| it.families.any());
+        let can_restart = neighbor.graceful_restart.is_some_and(|it| it.keeps_routes());
         can_restart
             && match self {
                 Cause::Closed(_) | Cause::Replaced => true,
@@ -73,8 +73,8 @@ impl Cause {
             }
     }
 
-    /// Whether the neighbor's daemon has gone, or has let us go.
-    pub fn is_end_of_neighbor(&self) -> bool {
+    /// Whether the connection was closed, or either side has ended the session on purpose.
+    pub fn clears_link_of_blame(&self) -> bool {
         let is_farewell = matches!(
             self.code(),
             Some(ErrorCode::ADMINISTRATIVE_SHUTDOWN | ErrorCode::PEER_DECONFIGURED)
@@ -134,8 +134,8 @@ impl fmt::Display for Cause {
                 write!(f, "cannot connect: {reason}; check that BGP runs on the neighbor")
             }
             Cause::NoAnswer => f.write_str(
-                "no answer on TCP port 179; check the address, filters, and the MD5 key and TTL \
-                 security on both sides",
+                "no answer to our TCP call; check the address and port, filters, and the MD5 key and \
+                 TTL security on both sides",
             ),
             Cause::ClosedBeforeOpen(reason) => write!(
                 f,

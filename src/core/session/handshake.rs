@@ -45,8 +45,7 @@ impl Session {
         else {
             return true;
         };
-        let can_restart =
-            negotiated.graceful_restart.is_some_and(|it| it.families.any() || it.evpn.is_some());
+        let can_restart = negotiated.graceful_restart.is_some_and(|it| it.keeps_routes());
         can_restart && now - since >= COLLISION_WINDOW
     }
 

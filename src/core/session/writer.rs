@@ -66,8 +66,14 @@ impl Writer<'_> {
         self.counts.add(MessageType::Update, count);
     }
 
-    pub fn notice(&mut self, sender: Router, adjacency: Adjacency, loss: Option<Sequence>) {
-        self.connection.write(self.now, |codec, out| codec.notice(out, sender, adjacency, loss));
+    pub fn link_state_update(
+        &mut self,
+        sender: Router,
+        adjacency: Adjacency,
+        loss: Option<Sequence>,
+    ) {
+        self.connection
+            .write(self.now, |codec, out| codec.link_state_update(out, sender, adjacency, loss));
         self.counts.add(MessageType::Update, 1);
     }
 

@@ -104,6 +104,13 @@ pub struct GracefulRestart {
     pub selection_deferral: Duration,
 }
 
+impl GracefulRestart {
+    /// The deferral that applies. It has to end well before the helpers give up on us.
+    pub fn deferral(&self) -> Duration {
+        self.selection_deferral.min(self.restart_time / 2)
+    }
+}
+
 impl Default for GracefulRestart {
     fn default() -> Self {
         GracefulRestart {
@@ -335,7 +342,7 @@ impl Config {
 
     /// Whether the fabric has reflectors, and other switches below this one.
     pub fn is_between_clients(&self) -> bool {
-        self.neighbors.iter().any(|it| it.role.is_overlay() && it.carries_routes())
+        self.neighbors.iter().any(|it| it.role.is_reflection() && it.carries_routes())
             && self.neighbors.iter().any(|it| it.role == Role::Downlink && it.transit)
     }
 
@@ -376,6 +383,18 @@ impl Config {
             && !self.neighbors.iter().any(|it| it.link_state)
         {
             warnings.push("`relay` and `far_links` do nothing until a neighbor has `link-state` among its `families`".into());
+        }
+        let ports = BTreeSet::from_iter(self.neighbors.iter().filter_map(|it| it.peer.port_name()));
+        // A numbered neighbor's port is known only once the daemon runs.
+        let names_all_ports = self
+            .neighbors
+            .iter()
+            .all(|it| it.role != Role::Uplink || it.peer.port_name().is_some());
+        if let Some(port) =
+            self.far_links.values().flatten().find(|it| !ports.contains(it.as_str()))
+            && names_all_ports
+        {
+            warnings.push(format!("`far_links` names the port {port}, which no neighbor has"));
         }
         warnings
     }

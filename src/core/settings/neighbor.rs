@@ -175,13 +175,13 @@ pub struct Neighbor {
 impl Neighbor {
     pub fn new(peer: Peer, role: Role) -> Neighbor {
         let dynamic = matches!(peer, Peer::Range { .. });
-        let multihop = (role.is_overlay() && peer.port_name().is_none()).then_some(u8::MAX);
+        let multihop = (role.is_reflection() && peer.port_name().is_none()).then_some(u8::MAX);
         Neighbor {
             peer,
             role,
             remote_asn: None,
             multihop,
-            add_path: role.is_overlay(),
+            add_path: role.is_reflection(),
             local_as: None,
             as_override: false,
             shutdown: None,
@@ -205,7 +205,7 @@ impl Neighbor {
             allowas_in: 0,
             check_peer_asn_in_path: true,
             default_originate: None,
-            transit: !dynamic || role.is_overlay(),
+            transit: !dynamic || role.is_reflection(),
             bandwidth: None,
             drained: false,
             quarantine: !dynamic && multihop.is_none(),

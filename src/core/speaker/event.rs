@@ -148,7 +148,7 @@ pub enum Action {
     ReadRoutes,
     /// The table has shrunk or grown by much. The allocator may hold what the system could have back.
     ReleaseMemory,
-    /// Read the ports' counters, for adaptive weights.
+    /// Read the ports' counters, for adaptive weights or adaptive routing.
     MeasurePorts,
     Fpm(fpm::Action),
     /// Write this to a collector. No more comes before [`BmpEvent::Written`].

@@ -53,12 +53,12 @@ impl Lifecycle {
     pub fn new(
         now: Time,
         config: &Config,
-        was_running: bool,
+        is_warm: bool,
         routing: &mut Routing,
         actions: &mut Actions,
     ) -> Lifecycle {
         let has_routes = routing.fib.has_entries();
-        let is_warm = was_running || has_routes;
+
         if is_warm {
             let routes = routing.fib.route_count(|table| table == Table::Main);
             actions.note(
@@ -110,9 +110,7 @@ impl Lifecycle {
 
     /// When the start stops waiting for neighbors that are absent, and when for any.
     fn limits(&self, config: &Config) -> (Time, Time) {
-        let timers = config.graceful_restart.unwrap_or_default();
-        // It has to end well before the helpers give up on us.
-        let deferral = timers.selection_deferral.min(timers.restart_time / 2);
+        let deferral = config.graceful_restart.unwrap_or_default().deferral();
         let (absent, any) = match self.phase {
             Phase::Resuming => (WARM_WAIT.min(deferral), deferral + COLD_WAIT),
             _ => (COLD_WAIT, WARM_WAIT),
@@ -339,7 +337,7 @@ impl Lifecycle {
             // be decided first. The exception is a prefix that we forward to this very neighbor. We
             // never advertised that to it, and waiting would be a deadlock if it is restarting too.
             // A reflector or a client is sent our own routes, and those of our clients.
-            Phase::Resuming if neighbors[to].settings.role.is_overlay() => {
+            Phase::Resuming if neighbors[to].settings.role.is_reflection() => {
                 let is_client = |it: &&Neighbor| it.settings.role == Role::Client && it.id != to;
                 rib.has_advertised_all()
                     && !neighbors.iter().filter(is_client).any(|it| self.waits_for(it))

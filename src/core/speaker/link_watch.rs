@@ -101,12 +101,21 @@ pub(super) fn release(
     neighbors: &mut Neighbors,
     context: &mut Context,
 ) -> Result<(), String> {
-    neighbors.change(neighbors.named(name)?, context, |neighbor, context| {
-        neighbor.health.clear();
-        if std::mem::take(&mut neighbor.is_quarantined) {
-            context.actions.note(Topic::Quarantine, Some(&neighbor.name), "released by command");
-        }
-    });
+    let named = neighbors.named(name)?;
+    let link = neighbors[named].link();
+    // Any other session on the link would take it out again at once.
+    for id in neighbors.ids(|it| it.id == named || link.0.is_some() && it.link() == link) {
+        neighbors.change(id, context, |neighbor, context| {
+            neighbor.health.clear();
+            if std::mem::take(&mut neighbor.is_quarantined) {
+                context.actions.note(
+                    Topic::Quarantine,
+                    Some(&neighbor.name),
+                    "released by command",
+                );
+            }
+        });
+    }
     Ok(())
 }
 
@@ -128,14 +137,12 @@ pub(super) fn review(neighbors: &mut Neighbors, context: &mut Context) {
         Some(_) if it.is_quarantined => Some(Condition::Out),
         Some(_) => Some(Condition::Bad),
     };
-    // The sessions of the two families on a numbered link are one link.
-    let link =
-        |it: &Neighbor| (it.location.last_port(), it.negotiated.as_ref().map(|it| it.router_id));
+
     let sessions =
-        neighbors.iter().filter_map(|it| Some((it.settings.role, link(it), condition(it)?)));
+        neighbors.iter().filter_map(|it| Some((it.settings.role, it.link(), condition(it)?)));
     let out: BTreeSet<_> = quarantine::choose(sessions, context.config.quarantine.percent);
     let belongs_out = |it: &Neighbor| {
-        (out.contains(&link(it)) || is_dead(it))
+        (out.contains(&it.link()) || is_dead(it))
             && it.settings.quarantine
             && !drains.exempt.contains(&it.name)
     };

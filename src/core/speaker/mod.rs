@@ -86,7 +86,7 @@ impl Speaker {
         let mut speaker = Speaker {
             neighbors: Neighbors::new(now, start.seed),
             discovery: Discovery::default(),
-            lifecycle: Lifecycle::new(now, &config, start.warm, &mut routing, &mut actions),
+            lifecycle: Lifecycle::new(now, &config, is_warm, &mut routing, &mut actions),
             tenant_restart: TenantRestart::new(now, &config, is_warm),
             redistribution: Redistribution::new(config.clone(), &mut routing),
             drain: Drain::new(start.drains, config.drained_start.filter(|_| !is_warm)),
@@ -424,7 +424,7 @@ impl Speaker {
     }
 
     /// The configured neighbors, and dynamic prefixes, that have a session or are restarting.
-    pub fn established_peers(&self) -> impl Iterator<Item = &crate::settings::Peer> {
+    pub fn peers_with_routes(&self) -> impl Iterator<Item = &crate::settings::Peer> {
         self.neighbors.iter().filter(|it| it.has_routes()).map(|it| &it.settings.peer)
     }
 
@@ -471,7 +471,7 @@ impl Speaker {
     /// Ends every session. Go on driving the speaker until [`Speaker::is_finished`].
     pub fn exit(&mut self, now: Time, exit: Exit) {
         let Some(cause) = self.lifecycle.exit(&exit) else { return };
-        self.with_neighbors(now, |all, context| all.shut_down(&cause, context));
+        self.with_neighbors(now, |all, context| all.end_all_sessions(&cause, context));
         match exit {
             Exit::Restart => self.routing.freeze(),
             Exit::Stop { .. } => {

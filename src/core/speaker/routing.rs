@@ -538,8 +538,8 @@ impl Routing {
                 Some((table @ (Table::Main | Table::Vrf(_)), prefix, installation)) => {
                     (Destination::of(table, prefix), Some(installation))
                 }
-                Some((Table::Minimal, prefix, _)) => {
-                    self.fabric.rib.minimal_route_changed(&prefix);
+                Some((Table::Minimal, prefix, installation)) => {
+                    self.fabric.rib.set_minimal_installation(&prefix, installation);
                     continue;
                 }
                 Some(_) => continue,

@@ -27,8 +27,7 @@ fn is_below(role: Role) -> bool {
 
 impl TenantRestart {
     pub fn new(now: Time, config: &Config, is_warm: bool) -> TenantRestart {
-        let timers = config.graceful_restart.unwrap_or_default();
-        let deferral = timers.selection_deferral.min(timers.restart_time / 2);
+        let deferral = config.graceful_restart.unwrap_or_default().deferral();
         let is_restart =
             is_warm && (!config.vrfs.is_empty() || config.neighbors.iter().any(|it| it.evpn));
         TenantRestart {

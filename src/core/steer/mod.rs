@@ -1,4 +1,5 @@
-//! Better choices than even ECMP, for traffic that is a few huge flows. All are off by default.
+//! Better choices than even ECMP, for traffic that is a few huge flows. Pins and adaptive weights
+//! are off by default.
 
 pub mod adaptive;
 pub mod global_links;

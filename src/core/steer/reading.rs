@@ -1,4 +1,4 @@
-//! How busy an uplink was over one interval, from its counters.
+//! How busy a port was over one interval, from its counters.
 
 use std::time::Duration;
 

@@ -84,7 +84,7 @@ impl fmt::Display for RouterId {
     }
 }
 
-/// An address family. Only unicast is spoken.
+/// A unicast address family. EVPN and link-state have flags of their own.
 #[derive(
     Clone,
     Copy,
@@ -240,7 +240,7 @@ pub enum Role {
 
 impl Role {
     /// Whether the session is one between a reflector and a client, and so says nothing of a link.
-    pub fn is_overlay(self) -> bool {
+    pub fn is_reflection(self) -> bool {
         matches!(self, Role::Reflector | Role::Client)
     }
 }

@@ -79,6 +79,15 @@ pub struct Attributes {
 }
 
 impl Attributes {
+    /// Whether a well-known community keeps the route from an iBGP or an eBGP neighbor (RFC 1997).
+    pub fn forbids_export(&self, is_internal: bool) -> bool {
+        self.communities.iter().any(|community| match *community {
+            Community::NO_ADVERTISE => true,
+            Community::NO_EXPORT | Community::NO_EXPORT_SUBCONFED => !is_internal,
+            _ => false,
+        })
+    }
+
     pub fn has_community(&self, community: Community) -> bool {
         self.communities.contains(&community)
     }

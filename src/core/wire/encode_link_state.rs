@@ -11,7 +11,7 @@ use super::{Adjacency, AsPath, Attributes, Codec, MessageType, Router, Sequence}
 
 impl Codec {
     /// Appends the UPDATE which says that an adjacency is down, or with `None` takes that back.
-    pub fn notice(
+    pub fn link_state_update(
         &self,
         out: &mut BytesMut,
         sender: Router,

@@ -86,6 +86,13 @@ pub struct GracefulRestart {
     pub evpn: Option<bool>,
 }
 
+impl GracefulRestart {
+    /// Whether it asks for any of its routes to be kept.
+    pub fn keeps_routes(self) -> bool {
+        self.families.any() || self.evpn.is_some()
+    }
+}
+
 /// RFC 7911: the families in which a speaker sends, and takes, several paths to one prefix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct AddPath {

@@ -17,9 +17,6 @@ pub struct GlobalOffers {
     paths: PerPrefix<Option<(Interned<Path>, Marking)>>,
     /// The prefixes that have one.
     pub offered: PerFamily<PrefixSet>,
-    /// Those whose minimal route the kernel has yet to install, and those that it refuses.
-    pub awaiting_kernel: PrefixSet,
-    pub refused: PrefixSet,
 }
 
 impl GlobalOffers {
@@ -27,7 +24,7 @@ impl GlobalOffers {
     pub fn take_selection(&mut self, id: PrefixId, minimal: &Candidate) -> bool {
         let best = minimal.selection.best.clone().filter(|_| !minimal.is_refused);
         let new = best.map(|path| (path, minimal.selection.marking));
-        self.refused.set(id, minimal.is_refused);
+
         self.offered[Family::of(&minimal.prefix)].set(id, new.is_some());
         let has_changed = self.paths[id] != new;
         self.paths[id] = new;
@@ -46,10 +43,7 @@ impl GlobalOffers {
 
     pub fn shrink(&mut self, end: PrefixId) {
         self.paths.shrink(end);
-        let [ipv4, ipv6] = &mut self.offered.0;
-        [ipv4, ipv6, &mut self.awaiting_kernel, &mut self.refused]
-            .into_iter()
-            .for_each(PrefixSet::shrink);
+        self.offered.0.iter_mut().for_each(PrefixSet::shrink);
     }
 }
 

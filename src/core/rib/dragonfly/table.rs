@@ -17,15 +17,6 @@ use crate::rib::selection::Selection;
 use crate::store::{PrefixId, PrefixSet};
 use crate::types::{NeighborId, Time};
 
-/// What the advertisements of a prefix have to allow for.
-#[derive(Clone, Copy)]
-pub struct Caution {
-    /// Its direct paths must not carry other groups' packets at present.
-    pub holds_transit: bool,
-    /// The neighbors may have a wrong route from before our restart.
-    pub may_be_stale: bool,
-}
-
 #[derive(Default)]
 pub struct MinimalTable {
     /// Apart from the main table's, so that no offer waits for a non-minimal path. Two spines that
@@ -115,11 +106,14 @@ impl MinimalTable {
         self.holds.is_running(id) || self.prolonged.contains(id)
     }
 
-    pub fn caution(&self, id: PrefixId) -> Caution {
-        Caution {
-            holds_transit: self.is_bypassed || self.is_held(id),
-            may_be_stale: self.adoption.has_moved(id) || self.adoption.lost().contains(id),
-        }
+    /// Whether the prefix's direct paths must not carry other groups' packets at present.
+    pub fn holds_transit(&self, id: PrefixId) -> bool {
+        self.is_bypassed || self.is_held(id)
+    }
+
+    /// Whether the neighbors may have a wrong route to it from before our restart.
+    pub fn may_be_stale(&self, id: PrefixId) -> bool {
+        self.adoption.has_moved(id) || self.adoption.lost().contains(id)
     }
 
     /// Returns up to `limit` prefixes whose hold has ended.

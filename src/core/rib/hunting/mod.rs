@@ -6,7 +6,7 @@
 //!
 //! 1. **Advertise only what can be of use** ([`useless`]). Then no useless backup is stored anywhere.
 //! 2. **Detours go on demand** ([`Hunting::hold`]). A route that would go up after it has come down
-//!    waits for the settle time, and longer if it is other switches' turn to offer one (`peers`).
+//!    waits for the settle time, and longer if it is other switches' turn to offer one (`siblings`).
 //! 3. **Withdraw first** ([`Hunting::follow_selection`]). When the advertised path is lost, a
 //!    longer one to the same origin is held down for the settle time.
 //! 4. **A like-for-like swap waits** ([`Hunting::classify`]). Neighbors are told of it after the
@@ -19,7 +19,7 @@
 
 mod change;
 mod hold_down;
-mod peers;
+mod siblings;
 mod stay;
 mod timers;
 
@@ -29,7 +29,7 @@ use std::time::Duration;
 pub(super) use self::change::Change;
 use self::change::change_between;
 use self::hold_down::HoldDowns;
-use self::peers::Peers;
+use self::siblings::Siblings;
 use self::stay::Stays;
 pub(super) use self::timers::Timers;
 use super::best_path::{Standing, Step};
@@ -86,7 +86,7 @@ struct NeighborState {
     has_sent_table: bool,
     /// The prefixes that wait for it under rule 2.
     held: PrefixSet,
-    peers: Peers,
+    siblings: Siblings,
     /// The detours that it is not sent because we are a reserve.
     in_reserve: PrefixSet,
 }
@@ -159,15 +159,15 @@ fn is_detour(selection: &Selection, to: &ExportSettings) -> bool {
 impl Hunting {
     pub fn configure(&mut self, settings: &Settings) {
         (self.is_on, self.settle_time) = (settings.suppresses_hunting, settings.settle_time);
-        // A new ASN ends every session, and the peers that were counted under the old one.
+        // A new ASN ends every session, and the siblings that were counted under the old one.
         if self.own_asn.replace(settings.asn) != Some(settings.asn) {
-            self.neighbors.iter_mut().for_each(|state| state.peers.forget());
+            self.neighbors.iter_mut().for_each(|state| state.siblings.forget());
         }
     }
 
     /// External and iBGP neighbors, reflectors and clients get plain BGP.
     pub fn applies_to(&self, to: &ExportSettings) -> bool {
-        self.is_on && !to.internal && to.role != Role::External && !to.role.is_overlay()
+        self.is_on && !to.internal && to.role != Role::External && !to.role.is_reflection()
     }
 
     /// The neighbor is new, or has forgotten all that we advertised.
@@ -181,17 +181,18 @@ impl Hunting {
 
     /// The neighbor has replaced its path `old` by `new`. If that moves us up into the first wave,
     /// or ends the neighbor's drain, returns the detours that we have kept in reserve.
-    pub fn count_peers(
+    pub fn count_siblings(
         &mut self,
         neighbor: NeighborId,
         old: Option<&Path>,
         new: Option<&Path>,
     ) -> Option<PrefixSet> {
         let state = &mut self.neighbors[neighbor.index()];
-        let was_in_service = state.peers.is_uplink_in_service();
-        state.peers.count(self.own_asn?, old, new);
-        let is_back = !was_in_service && state.peers.is_uplink_in_service();
-        let are_needed = !state.in_reserve.is_empty() && (is_back || state.peers.our_wave() == 0);
+        let was_in_service = state.siblings.is_uplink_in_service();
+        state.siblings.count(self.own_asn?, old, new);
+        let is_back = !was_in_service && state.siblings.is_uplink_in_service();
+        let are_needed =
+            !state.in_reserve.is_empty() && (is_back || state.siblings.our_wave() == 0);
         are_needed.then(|| std::mem::take(&mut state.in_reserve))
     }
 
@@ -209,7 +210,7 @@ impl Hunting {
         }
         let theirs = selection.path_from(Source::Neighbor(neighbor)).filter(|it| it.is_usable())?;
         // An uplink that is drained as a whole needs no way round a drain.
-        let is_in_service = self.neighbors[neighbor.index()].peers.is_uplink_in_service();
+        let is_in_service = self.neighbors[neighbor.index()].siblings.is_uplink_in_service();
         if theirs.is_drained() && !best.is_drained() && is_in_service {
             return None;
         }
@@ -220,7 +221,7 @@ impl Hunting {
     }
 
     fn is_reserve(&self, neighbor: NeighborId) -> bool {
-        self.neighbors[neighbor.index()].peers.our_wave() > 0
+        self.neighbors[neighbor.index()].siblings.our_wave() > 0
     }
 
     pub fn neighbor_is_restarting(&mut self, neighbor: NeighborId) {
@@ -380,7 +381,7 @@ impl Hunting {
             self.timers.restart(id, now + self.settle_time);
         }
         if hold == Hold::Reserve && (is_new_wait || !self.reserve_timers.is_running(id)) {
-            let waves = self.neighbors[neighbor.index()].peers.our_wave();
+            let waves = self.neighbors[neighbor.index()].siblings.our_wave();
             self.reserve_timers
                 .restart(id, now + self.settle_time * (1 + waves * WAVE_SETTLE_TIMES));
         }

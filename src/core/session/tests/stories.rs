@@ -68,6 +68,18 @@ fn a_closed_connection_is_graceful_and_back_within_the_retry_time() {
 }
 
 #[test]
+fn a_neighbor_that_asks_only_for_its_evpn_routes_to_be_kept_restarts_gracefully() {
+    let mut pair = Pair::up(|_, settings| {
+        let capability = settings.capabilities.graceful_restart.as_mut().unwrap();
+        (capability.families, capability.evpn) = (PerFamily::default(), Some(true));
+        settings.capabilities.evpn = true;
+    });
+    pair.ends[1].reset(pair.now, Cause::Dropped("restarting".into()));
+    pair.advance(ms(250));
+    assert!(matches!(pair.downs(0)[..], [(_, Cause::Closed(_), true)]));
+}
+
+#[test]
 fn a_neighbor_that_was_away_for_long_is_found_within_the_retry_time() {
     let mut pair = Pair::up(|end, settings| settings.passive = end == 1);
     pair.ends[1].stop(pair.now, Cause::Dropped("stopped".into()));

@@ -14,6 +14,7 @@ use super::design::rack;
 use super::*;
 use crate::fib::backend::{Audit, Place, Target};
 use crate::nexthop::{Device, DeviceKind, Port};
+use crate::policy::Policy;
 use crate::settings::{Config, Evpn, MAIN_TABLE, Neighbor, Peer, Vrf};
 use crate::types::{IfIndex, Pace};
 use crate::wire::{ExtendedCommunity, RouteDistinguisher};
@@ -337,6 +338,25 @@ fn a_far_failure_costs_as_many_kernel_operations_for_100_tenants_as_for_one() {
         });
         assert_eq!(operations[0], operations[1]);
     }
+}
+
+/// VTEPs that no route needs are forgotten once there are 16.
+#[test]
+fn routes_that_a_policy_has_kept_out_come_in_when_it_is_lifted() {
+    let mut cloud = Cloud::running(Design::two_tiers(2, 20, 1), 1, &[], 0);
+    let mut config = cloud.config(0);
+    config.vrfs[0].evpn.as_mut().unwrap().import = Some(Arc::new(Policy::reject_all()));
+    cloud.memberships[0][0] = Membership::Absent;
+    cloud.reload(0);
+    cloud.network.settle(QUIET).unwrap();
+    cloud.change(Change::Reload(0, Arc::new(config)));
+    cloud.network.settle(QUIET).unwrap();
+    assert!(!cloud.table(0, 0).contains_key(&networks(1, 0)[0]));
+
+    cloud.memberships[0][0] = Membership::Joined;
+    cloud.reload(0);
+    cloud.network.settle(QUIET).unwrap();
+    cloud.expect_tables();
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl Bmp {
                 bytes: 0,
             });
         }
-        rib.feed.set_on(!self.collectors.is_empty());
+        rib.feed().set_on(!self.collectors.is_empty());
     }
 
     pub fn handle(
@@ -97,7 +97,7 @@ impl Bmp {
         pace: Pace,
         actions: &mut Actions,
     ) -> bool {
-        for change in rib.feed.take() {
+        for change in rib.feed().take() {
             self.connections().for_each(|connection| connection.path_changed(&change));
         }
         let mut has_more = false;

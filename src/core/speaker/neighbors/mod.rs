@@ -30,7 +30,7 @@ use crate::nexthop::{Address, Gateway, Port};
 use crate::rib::Links;
 use crate::session::{Cause, ConnectionKey, Event, Session};
 use crate::settings::{self, Config, Peer};
-use crate::types::{Endpoints, IfIndex, NeighborId, Role, Speed, Time, is_link_local};
+use crate::types::{Endpoints, Family, IfIndex, NeighborId, Role, Speed, Time, is_link_local};
 use crate::wire::Update;
 
 struct Slot {
@@ -288,7 +288,7 @@ impl Neighbors {
         }
     }
 
-    pub fn shut_down(&mut self, cause: &Cause, context: &mut Context) {
+    pub fn end_all_sessions(&mut self, cause: &Cause, context: &mut Context) {
         self.timers.clear();
         // BFD is stopped before the session's end is handled, so that no neighbor takes the silence
         // that follows for a dead link.
@@ -557,12 +557,24 @@ impl Neighbors {
     }
 
     /// What the links could carry, if any setting depends on that.
+    ///
+    /// A numbered link has a session for each family. So each family is counted by itself, and the
+    /// higher figure stands.
     pub fn link_capacity(&self, config: &Config) -> Links {
-        let mut links = Links::default();
         if !config.steering.needs_bandwidths() {
-            return links;
+            return Links::default();
         }
-        for neighbor in self.iter().filter(|it| it.attachment.vrf.is_none()) {
+        let [ipv4, ipv6] = Family::ALL.map(|family| self.link_capacity_in(family));
+        ipv4.higher(ipv6)
+    }
+
+    fn link_capacity_in(&self, family: Family) -> Links {
+        let carries = |it: &&Neighbor| {
+            let families = it.negotiated.as_ref().map_or(it.settings.families, |it| it.families);
+            families[family] && it.attachment.vrf.is_none()
+        };
+        let mut links = Links::default();
+        for neighbor in self.iter().filter(carries) {
             let bits = neighbor.bandwidth().map_or(0, Speed::bits);
             links.in_use += if neighbor.has_routes() { bits } else { 0 };
             if let Some(session) = &neighbor.negotiated {
@@ -570,8 +582,10 @@ impl Neighbors {
             }
         }
         // A port that has been down since our start has told no speed, but is lost capacity too.
-        let uplinks =
-            || self.iter().filter(|it| it.settings.role == Role::Uplink).map(Neighbor::bandwidth);
+        let uplinks = || {
+            let all = self.iter().filter(carries);
+            all.filter(|it| it.settings.role == Role::Uplink).map(Neighbor::bandwidth)
+        };
         let slowest = uplinks().flatten().min();
         links.uplinks = uplinks().filter_map(|speed| speed.or(slowest)).map(Speed::bits).sum();
         links

@@ -23,7 +23,7 @@ use crate::speaker::discovery::Need;
 use crate::speaker::event::{Action, ConnectionId, Drains, Topic};
 use crate::speaker::routing::Routing;
 use crate::speaker::tenants::Attachment;
-use crate::types::{Family, NeighborId, PerFamily, Role, Speed, Time};
+use crate::types::{Family, IfIndex, NeighborId, PerFamily, Role, RouterId, Speed, Time};
 use crate::wire::{ErrorCode, Notification, RefreshKind, RouteRefresh, Router, Update};
 
 /// What a neighbor with no `max_prefixes` may announce: several times the Internet's table.
@@ -130,6 +130,11 @@ impl Neighbor {
 
     pub fn port<'a>(&self, ports: &'a Ports) -> Option<&'a Port> {
         ports.get(self.location.last_port()?)
+    }
+
+    /// It is the same for the sessions of the two families on a numbered link.
+    pub fn link(&self) -> (Option<IfIndex>, Option<RouterId>) {
+        (self.location.last_port(), self.negotiated.as_ref().map(|it| it.router_id))
     }
 
     /// Whether nothing that we know of keeps it from having a session.
@@ -280,7 +285,7 @@ impl Neighbor {
             port: ends.port,
             remote: ends.remote,
             internal,
-            allows_recursion: internal || ends.port.is_none() || self.settings.role.is_overlay(),
+            allows_recursion: internal || ends.port.is_none() || self.settings.role.is_reflection(),
             is_outdated: self.settings.role == Role::Reflector && self.is_restarting(),
             prefers_global: self.settings.prefer_global_next_hop,
             bfd_has_failed: self.bfd.has_failed(),
@@ -425,12 +430,16 @@ impl Neighbor {
         (self.since, self.diagnosis) = (context.now, Diagnosis::default());
         if cause.code() == Some(ErrorCode::HOLD_TIMER_EXPIRED) {
             self.health.failed(context.now);
-        } else if cause.is_end_of_neighbor() && self.health.is_in_service() {
+        } else if cause.clears_link_of_blame() && self.health.is_in_service() {
             self.health.excuse_failure();
         }
         let text = match &self.negotiated {
             Some(session) if graceful => {
                 let keeps_evpn = session.graceful_restart.is_some_and(|it| it.evpn.is_some());
+                if !session.graceful_notification {
+                    // As the helper does for the other families (RFC 4724 4.2).
+                    context.routing.tenants.evpn.expire_stale(self.id);
+                }
                 context.routing.tenants.evpn.session_ended(self.id, keeps_evpn);
                 let (now, (rib, id)) = (context.now, self.rib(context));
                 let wait = self.helper.session_lost(now, id, session, rib);
@@ -461,7 +470,11 @@ impl Neighbor {
         if let Some(evpn) = &update.evpn {
             let (from, own) = ((self.id, &established.sender), derive::identity(context));
             let table = &mut context.routing.tenants.evpn;
-            table.receive(from, evpn, &update.attributes, own, self.settings.allowas_in);
+            let attributes = &update.attributes;
+            let is_repeated = |asn| attributes.as_path.count(asn) > self.settings.allowas_in.into();
+            let has_as_loop = is_repeated(own.asn)
+                || self.settings.local_as.is_some_and(|it| is_repeated(it.asn));
+            table.receive(from, evpn, attributes, own, has_as_loop);
             if evpn.is_end_of_rib && established.evpn_end_of_rib_received() {
                 table.expire_stale(self.id);
                 self.end_restart_if_done(context);
@@ -548,7 +561,11 @@ impl Neighbor {
             if self.settings.link_state
                 && let Some((adjacency, loss)) = context.notices.take_update(self.id)
             {
-                writer.notice(Router { router_id: own.router_id, asn: own.asn }, adjacency, loss);
+                writer.link_state_update(
+                    Router { router_id: own.router_id, asn: own.asn },
+                    adjacency,
+                    loss,
+                );
                 continue;
             }
             let rib = &mut routing.instance_mut(self.attachment.vrf).rib;

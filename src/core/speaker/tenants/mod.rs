@@ -386,7 +386,8 @@ impl Tenants {
             },
         );
         for Batch { vrf, path, remote, routes } in batches {
-            let in_use = || self.vrfs.iter().flat_map(|(_, vrf)| vrf.overlay.vteps()).collect();
+            let in_use =
+                || self.vrfs.iter().flat_map(|(_, vrf)| vrf.overlay.needed_vteps()).collect();
             let is_reachable = self.vteps.watch(remote.vtep, rib, ports, in_use);
             let vrf = &mut self[vrf];
             vrf.overlay.import(&routes, &path, (remote, is_reachable), &mut vrf.instance.rib, fib);

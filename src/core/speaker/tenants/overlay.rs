@@ -9,7 +9,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use ipnet::IpNet;
 
 use crate::evpn;
@@ -102,6 +102,9 @@ pub struct Overlay {
     end: Option<TunnelEnd>,
     sender: Rc<Sender>,
     remotes: BTreeMap<Ipv4Addr, Far>,
+    /// The VTEP of each route. A path that a policy has rejected,
+    /// or has yet to see, holds no next hop, and still needs its VTEP when it is imported again.
+    vteps_of_routes: HashMap<evpn::RouteId, Ipv4Addr>,
     /// Those that no path leads to are dropped whenever their number reaches this.
     sweep_at: usize,
     exported: HashSet<IpNet>,
@@ -127,8 +130,16 @@ fn without_evpn_communities(attributes: &Attributes) -> Attributes {
 
 impl Overlay {
     pub fn new(config: &Config) -> Overlay {
-        let (settings, end, remotes, sweep_at, exported) = Default::default();
-        Overlay { settings, end, sender: sender(config), remotes, sweep_at, exported }
+        let (settings, end, remotes, vteps_of_routes, sweep_at, exported) = Default::default();
+        Overlay {
+            settings,
+            end,
+            sender: sender(config),
+            remotes,
+            vteps_of_routes,
+            sweep_at,
+            exported,
+        }
     }
 
     pub fn end(&self) -> Option<TunnelEnd> {
@@ -139,11 +150,16 @@ impl Overlay {
         self.exported.len()
     }
 
-    /// The other switches that some route of the VRF leads to.
+    /// The other switches that some usable route of the VRF leads to.
     pub fn vteps(&self) -> impl Iterator<Item = Ipv4Addr> {
         let in_use =
             self.remotes.iter().filter(|(_, far)| far.next_hops.0.iter().any(NextHop::is_in_use));
         in_use.map(|(&vtep, _)| vtep)
+    }
+
+    /// Those, and the ones of the routes that its policy keeps out. Some come more than once.
+    pub fn needed_vteps(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.vteps().chain(self.vteps_of_routes.values().copied())
     }
 
     /// Follows the VRF's settings and its devices. Without either, nothing passes either way.
@@ -225,6 +241,7 @@ impl Overlay {
         });
         (far.mac, far.is_reachable) = (remote.mac, is_reachable);
         far.resolve(self.end, remote.vtep, fib);
+        self.vteps_of_routes.extend(routes.iter().map(|&(id, _)| (id, remote.vtep)));
         let address = match Family::of(&routes[0].1) {
             Family::Ipv4 => IpAddr::from(remote.vtep),
             Family::Ipv6 => remote.vtep.to_ipv6_mapped().into(),
@@ -239,7 +256,8 @@ impl Overlay {
         rib.receive(OVERLAY, &self.sender, BOTH, &update, &mut |_, field| self.next_hop(field));
     }
 
-    pub fn withdraw(&self, id: evpn::RouteId, prefix: IpNet, rib: &mut Rib) {
+    pub fn withdraw(&mut self, id: evpn::RouteId, prefix: IpNet, rib: &mut Rib) {
+        self.vteps_of_routes.remove(&id);
         let path_ids = PathIds { withdrawn: vec![PathId(id)], announced: Vec::new() };
         let update = Update { withdrawn: vec![prefix], path_ids, ..Update::default() };
         rib.receive(OVERLAY, &self.sender, BOTH, &update, &mut |_, _| None);
@@ -247,7 +265,7 @@ impl Overlay {
 
     fn sweep(&mut self, fib: &mut Fib) {
         if self.remotes.len() >= self.sweep_at {
-            let in_use = HashSet::<_>::from_iter(self.vteps());
+            let in_use = HashSet::<_>::from_iter(self.needed_vteps());
             for (vtep, far) in self.remotes.extract_if(.., |vtep, _| !in_use.contains(vtep)) {
                 tunnel(self.end, vtep, far.mac).inspect(|unused| fib.forget_tunnel(unused));
             }

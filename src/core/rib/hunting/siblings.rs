@@ -1,7 +1,7 @@
 //! Which of an uplink's downlinks offer it a detour.
 //!
 //! A spine that has lost a leaf needs a few ways round, and not one from each of 500 other leaves.
-//! They cannot confer, but each sees its *peers* in the spine's routes, as the second AS of the
+//! They cannot confer, but each sees its *siblings* in the spine's routes, as the second AS of the
 //! path. All sort them in the same way, and the first four offer a detour. The others are
 //! *reserves*, which step in, ever more at a time, only while the spine still has no route.
 
@@ -17,32 +17,32 @@ const LAST_WAVE: u32 = 4;
 
 /// What one uplink's paths show.
 #[derive(Default)]
-pub(super) struct Peers {
-    /// The peers that come before us, each with how many paths show it.
+pub(super) struct Siblings {
+    /// The siblings that come before us, each with how many paths show it.
     before_us: HashMap<Asn, usize>,
     undrained_paths: usize,
 }
 
-impl Peers {
+impl Siblings {
     /// The uplink has replaced its path `old` by `new`.
     pub fn count(&mut self, own: Asn, old: Option<&Path>, new: Option<&Path>) {
         let [old, new] = [old, new].map(|path| path.filter(|it| it.role() == Some(Role::Uplink)));
         let undrained = |path: Option<&Path>| usize::from(path.is_some_and(|it| !it.is_drained()));
         self.undrained_paths = self.undrained_paths + undrained(new) - undrained(old);
 
-        let [old, new] = [old, new].map(|path| path.and_then(|path| peer_before(own, path)));
+        let [old, new] = [old, new].map(|path| path.and_then(|path| sibling_before(own, path)));
         if old == new {
             return;
         }
-        if let Some(peer) = new {
-            *self.before_us.entry(peer).or_default() += 1;
+        if let Some(sibling) = new {
+            *self.before_us.entry(sibling).or_default() += 1;
         }
-        if let Some(peer) = old
-            && let Some(paths) = self.before_us.get_mut(&peer)
+        if let Some(sibling) = old
+            && let Some(paths) = self.before_us.get_mut(&sibling)
         {
             *paths -= 1;
             if *paths == 0 {
-                self.before_us.remove(&peer);
+                self.before_us.remove(&sibling);
             }
         }
     }
@@ -63,10 +63,10 @@ impl Peers {
     }
 }
 
-fn peer_before(own: Asn, path: &Path) -> Option<Asn> {
+fn sibling_before(own: Asn, path: &Path) -> Option<Asn> {
     let uplink = path.sender.as_ref()?.asn;
-    let peer = path.received.as_path.asns().find(|&asn| asn != uplink)?;
-    (place(peer, uplink) < place(own, uplink)).then_some(peer)
+    let sibling = path.received.as_path.asns().find(|&asn| asn != uplink)?;
+    (place(sibling, uplink) < place(own, uplink)).then_some(sibling)
 }
 
 /// Each uplink has its own order, so that the same leaves do not carry all detours. Every release
