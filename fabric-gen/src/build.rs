@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let changed = output::write(&fabric, &args.out)?;
     let switches = fabric.switches().count();
     let hosts = fabric.nodes.len() - switches + fabric.servers.len();
-    let links = fabric.links.iter().filter(|link| fabric.nodes[link.a.node].is_switch()).count();
+    let links = fabric.links.iter().filter(|link| fabric.joins_switches(link)).count();
     say(format_args!(
         "{}: {}, {}{}. {} changed in {out}.",
         fabric.name,

@@ -84,8 +84,9 @@ impl Changes {
         };
         let label = |cable: &Cable| format!("{} - {}", cable.a, cable.b);
         self.added_cables = new.cables().filter(|it| !same(&old_ends, it)).map(label).collect();
-        let [was_drained, is_drained] = [old, new]
-            .map(|it| it.cables().filter(|it| it.drained).map(label).collect::<BTreeSet<_>>());
+        let staying_cables = old.cables().filter(|it| same(&new_ends, it));
+        let was_drained = BTreeSet::from_iter(staying_cables.filter(|it| it.drained).map(label));
+        let is_drained = BTreeSet::from_iter(new.cables().filter(|it| it.drained).map(label));
         self.altered.extend(is_drained.difference(&was_drained).map(|it| format!("{it}: drained")));
         self.altered
             .extend(was_drained.difference(&is_drained).map(|it| format!("{it}: undrained")));

@@ -112,7 +112,7 @@ impl Record {
             list.push(node.into());
         }
         for link in &fabric.links {
-            let switches = [link.a, link.b].iter().all(|end| fabric.nodes[end.node].is_switch());
+            let switches = fabric.joins_switches(link);
             let list = if switches { &mut record.links } else { &mut record.host_links };
             list.push(Cable::from_port(fabric, link.a, fabric.label(link.b)));
         }
@@ -224,8 +224,7 @@ impl From<&model::Node> for Node {
 impl Cable {
     fn from_port(fabric: &Fabric, a: End, b: String) -> Cable {
         let port = fabric.port(a);
-        let a_addresses =
-            if port.has_fixed_link_local() { Vec::new() } else { port.addresses.clone() };
+        let a_addresses = port.routable_addresses().to_vec();
         let pairs = a_addresses.iter().zip(&port.peer_addresses);
         let b_addresses = pairs.map(|(a, &b)| IpNet::new_assert(b, a.prefix_len())).collect();
         let speed = port.speed.map(|speed| speed.to_string());

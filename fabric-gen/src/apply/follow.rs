@@ -12,11 +12,13 @@ use fabric_core::types::printable;
 
 use super::{Apply, Args};
 use crate::live::{Live, Replanned, Survey};
+use crate::load::{WithFlows, load_with_flows};
 use crate::model::{Fabric, Machine, PlannedPaths};
 use crate::rollout::{MachinePlan, Plan};
 use crate::wording::{complain, some_of, try_say};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const NEEDS_FLOWS: &str = "--follow needs `pinned_paths` with `flows` or `jobs`";
 
 fn survey_switches(live: &Live) -> Survey {
     let fabric = live.fabric;
@@ -27,14 +29,13 @@ fn survey_switches(live: &Live) -> Survey {
 pub(super) fn look(args: &Args, fabric: &Fabric) -> Result<(Replanned, Survey)> {
     let live = Live::new(fabric, &args.intent, &args.access.without_hosts())?;
     let mut survey = survey_switches(&live);
-    Ok((
-        survey.replanned.take().context("--follow needs `pinned_paths` with `flows` or `jobs`")?,
-        survey,
-    ))
+    Ok((survey.replanned.take().context(NEEDS_FLOWS)?, survey))
 }
 
 pub(super) fn run(args: &Args, fabric: &Fabric) -> Result<ExitCode> {
-    look(args, fabric)?;
+    // Any later error may pass, and is only reported. These two are mistakes in the command.
+    ensure!(fabric.has_planned_paths(), NEEDS_FLOWS);
+    Live::new(fabric, &args.intent, &args.access.without_hosts())?;
     let mut last = String::new();
     loop {
         let Report { state, news, is_fault } = step(args).unwrap_or_else(|error| Report {
@@ -65,7 +66,7 @@ struct Report {
 }
 
 fn step(args: &Args) -> Result<Report> {
-    let mut fabric = crate::load::load(&args.intent)?;
+    let WithFlows { mut fabric, left_out } = load_with_flows(&args.intent)?;
     let (Replanned { paths, changes }, survey) = look(args, &fabric)?;
     let names = |ids: &mut dyn Iterator<Item = usize>| {
         Vec::from_iter(ids.map(|id| fabric.nodes[id].name.clone()))
@@ -89,8 +90,8 @@ fn step(args: &Args) -> Result<Report> {
             faults += &format!(" The plan is not in force on {}: {why}.", some_of(&names, 4));
         }
     }
-    if !fabric.unplanned_files.is_empty() {
-        faults += &format!(" Not planned: {}", some_of(&fabric.unplanned_files, 2));
+    if !left_out.is_empty() {
+        faults += &format!(" Not planned: {}", some_of(&left_out, 2));
     }
     let describe = |paths: &PlannedPaths| printable(&format!("{paths}{faults}"));
     Ok(Report {
@@ -100,6 +101,7 @@ fn step(args: &Args) -> Result<Report> {
     })
 }
 
+/// The switches are asked again, since what is compared with their configs now has the new pins.
 fn load_pins(args: &Args, fabric: &Fabric) -> Result<()> {
     let live = Live::new(fabric, &args.intent, &args.access.without_hosts())?;
     let before = survey_switches(&live);

@@ -65,7 +65,8 @@ fn digests<'a>(live: &Live<'a>, id: NodeId, salt: &str) -> Result<Digests<'a>> {
     // The daemon ignores a BOM, and the space around a key.
     let digest = |file: &&str| {
         format!(
-            "key=$(cat {} 2> /dev/null | tr -d '[:space:]\\357\\273\\277')\n\
+            "bom=$(printf '\\357\\273\\277')\n\
+             key=$(LC_ALL=C sed \"s/^$bom//; s/^[[:space:]]*//; s/[[:space:]]*\\$//; /^\\$/d\" 2> /dev/null < {})\n\
              if [ -n \"$key\" ]; then printf %s \"{salt}$key\" | sha256sum; else echo; fi\n",
             quote(file)
         )

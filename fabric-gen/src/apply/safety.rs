@@ -41,8 +41,7 @@ impl Actual {
             for session in fabric.sessions(id) {
                 let Some(found) = speaker.sessions.get(&session_name(node.daemon, &session)) else {
                     // A link to a node that is left out cannot be brought up.
-                    let far =
-                        if let Far::Node(far) = session.port.far { Some(far.node) } else { None };
+                    let far = session.port.far.end().map(|far| far.node);
                     down.extend(far.is_some_and(is_left_out).then_some((id, &session.port.name)));
                     // With new addresses, the link's sessions have other names.
                     let port = Some(&session.port.name);
@@ -62,7 +61,8 @@ impl Actual {
                     found.is_drained_by_command || found.link.quarantine == Quarantine::Quarantined;
                 drained.extend(is_avoided.then_some((id, &session.port.name)));
             }
-            let mut uplinks = speaker.sessions.values().filter(|it| it.is_uplink).peekable();
+            let mut uplinks =
+                speaker.sessions.values().filter(|it| it.is_uplink_or_global).peekable();
             if uplinks.peek().is_some()
                 && uplinks.all(|it| it.down.is_some() || it.is_drained_by_command)
             {
@@ -75,7 +75,7 @@ impl Actual {
         // A link that only one end has configured is one that this change brings up.
         let key = |end: End| (end.node, &fabric.port(end).name);
         let is_broken = |&end: &End| {
-            let far = if let Far::Node(far) = fabric.port(end).far { far } else { end };
+            let far = fabric.port(end).far.end().unwrap_or(end);
             let ends = [end, far].map(key);
             ends.iter().all(|end| down.contains(end))
                 || ends.iter().any(|end| drained.contains(end))
@@ -142,7 +142,7 @@ impl Actual {
         Ok(())
     }
 
-    /// Each leaf, and each pod under super-spines, must keep this share of its uplinks: of those
+    /// Each leaf, and each pod or Dragonfly+ group, must keep this share of its uplinks: of those
     /// in the intent, or of those that it has now if that is more.
     pub fn check_capacity(&self, survey: &Survey, least_percent: f64) -> Result<()> {
         let (nodes, out_of_use) = (&self.fabric.nodes, self.out_of_use());
@@ -168,7 +168,9 @@ impl Actual {
                 survey.speaker(id).into_iter().flat_map(|speaker| speaker.sessions.values());
             let [kept, all] = uplinks.entry(owner).or_default();
             *kept += planned().filter(|session| is_live(id) && works(session.port.far)).count();
-            *all += planned().count().max(running.filter(|session| session.is_uplink).count());
+            *all += planned()
+                .count()
+                .max(running.filter(|session| session.is_uplink_or_global).count());
         }
         for (owner, [kept, all]) in uplinks.into_iter().filter(|(_, [_, all])| *all > 0) {
             let percent = 100.0 * kept as f64 / all as f64;

@@ -15,6 +15,45 @@ pub(super) struct Costs<'a> {
 /// The ports that lead up or across and are out of use, by their node.
 type Losses = BTreeMap<NodeId, BTreeMap<usize, Effect>>;
 
+/// What some nodes have left of the links that lead up or across.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Share {
+    percent: u64,
+    /// None is left but drained ones, which are then used.
+    has_last_resort: bool,
+    tier: Tier,
+    kind: LinkKind,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum LinkKind {
+    Global,
+    Other,
+    Uplink,
+}
+
+impl Share {
+    fn phrase(&self, names: &[&str]) -> String {
+        let (who, have, their) = match names {
+            [name] => (name.to_string(), "has", "its"),
+            [first, second] => (format!("{first} and {second}"), "have", "their"),
+            _ => (count(names.len(), &self.tier.to_string()), "have", "their"),
+        };
+        let (link, bandwidth) = match self.kind {
+            LinkKind::Uplink => ("uplink", "uplink bandwidth"),
+            LinkKind::Global => ("global link", "global link bandwidth"),
+            LinkKind::Other => ("link", "bandwidth"),
+        };
+        match self.percent {
+            0 if self.has_last_resort => {
+                format!("{who} {have} only drained {link}s left, which carry the traffic")
+            }
+            0 => format!("{who} {have} no {link} left"),
+            percent => format!("{who} {have} {percent}% of {their} {bandwidth}"),
+        }
+    }
+}
+
 impl<'a> Costs<'a> {
     pub fn new(fabric: &'a Fabric) -> Self {
         Costs { fabric, meter: Meter::new(fabric) }
@@ -69,7 +108,7 @@ impl<'a> Costs<'a> {
 
     /// One phrase for each share that is left, the smallest first.
     fn shares(&self, losses: &Losses) -> Vec<String> {
-        let mut by_share: BTreeMap<(u64, bool, Tier, &str), Vec<&str>> = BTreeMap::new();
+        let mut by_share: BTreeMap<Share, Vec<&str>> = BTreeMap::new();
         for (&id, lost) in losses {
             let node = &self.fabric.nodes[id];
             let ports = || {
@@ -85,37 +124,17 @@ impl<'a> Costs<'a> {
             let has_last_resort = left == 0 && lost.values().any(|&it| it == Effect::Avoided);
             let all_are = |role| ports().all(|(port, _)| port.role == role);
             let kind = match (all_are(Role::Uplink), all_are(Role::Global)) {
-                (true, _) => "uplink",
-                (_, true) => "global link",
-                _ => "link",
+                (true, _) => LinkKind::Uplink,
+                (_, true) => LinkKind::Global,
+                _ => LinkKind::Other,
             };
+            let percent = 100 * left / all.max(1);
             by_share
-                .entry((100 * left / all.max(1), has_last_resort, node.tier, kind))
+                .entry(Share { percent, has_last_resort, tier: node.tier, kind })
                 .or_default()
                 .push(&node.name);
         }
-        let phrase = |((percent, has_last_resort, tier, kind), names): (
-            (u64, bool, Tier, &str),
-            Vec<&str>,
-        )| {
-            let (who, have, their) = match names[..] {
-                [name] => (name.to_owned(), "has", "its"),
-                [first, second] => (format!("{first} and {second}"), "have", "their"),
-                _ => (count(names.len(), &tier.to_string()), "have", "their"),
-            };
-
-            match percent {
-                0 if has_last_resort => {
-                    format!("{who} {have} only drained {kind}s left, which carry the traffic")
-                }
-                0 => format!("{who} {have} no {kind} left"),
-                _ if kind != "link" => {
-                    format!("{who} {have} {percent}% of {their} {kind} bandwidth")
-                }
-                _ => format!("{who} {have} {percent}% of {their} bandwidth"),
-            }
-        };
-        by_share.into_iter().map(phrase).collect()
+        by_share.into_iter().map(|(share, names)| share.phrase(&names)).collect()
     }
 
     fn of_rack(&self, id: NodeId, effect: Effect) -> Option<String> {

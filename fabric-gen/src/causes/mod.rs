@@ -17,7 +17,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::live::{Finding, Survey};
-use crate::model::{End, Fabric, NodeId};
+use crate::model::{End, Fabric, NodeId, Role};
 use crate::wording::some_of;
 
 /// The most urgent come first.
@@ -144,7 +144,10 @@ pub fn find(fabric: &Fabric, survey: &Survey, asked: impl Fn(NodeId) -> bool) ->
         cause.nodes.extend(cause.node_ids.iter().map(|&id| fabric.nodes[id].name.clone()));
     }
     let up = Vec::from_iter(fabric.links.iter().filter(|link| sessions.are_up(link)));
-    let with_uplink = BTreeSet::from_iter(up.iter().map(|link| link.a.node));
+    let ends = up.iter().flat_map(|link| [link.a, link.b]);
+    let with_uplink = BTreeSet::from_iter(
+        ends.filter(|&end| fabric.port(end).role != Role::Downlink).map(|end| end.node),
+    );
     let together = Vec::from_iter(
         routes::parted(fabric, &effects, &with_uplink).into_iter().chain(costs.together(&causes)),
     );

@@ -3,7 +3,7 @@
 use super::links::Sessions;
 use super::{Cause, Effect, Kind, Unclaimed};
 use crate::live::{self, Survey};
-use crate::model::{End, Fabric, Far, NodeId, State};
+use crate::model::{End, Fabric, NodeId, State};
 
 pub(super) fn find(
     fabric: &Fabric,
@@ -48,11 +48,7 @@ fn silent(
     unclaimed: &mut Unclaimed,
 ) -> Option<Cause> {
     let (node, name) = (&fabric.nodes[id], &fabric.nodes[id].name);
-    let far_ends: Vec<End> = node
-        .ports
-        .iter()
-        .filter_map(|it| if let Far::Node(far) = it.far { Some(far) } else { None })
-        .collect();
+    let far_ends: Vec<End> = node.ports.iter().filter_map(|it| it.far.end()).collect();
     let seen = Vec::from_iter(far_ends.iter().flat_map(|&far| sessions.at(far)));
     if seen.is_empty() || seen.iter().any(|session| session.down.is_none()) {
         return None;

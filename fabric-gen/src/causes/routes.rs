@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{Cause, Effect, Kind};
 use crate::live::{self, Expected, Finding};
-use crate::model::{End, Fabric, Far, NodeId, State};
+use crate::model::{End, Fabric, NodeId, State};
 use crate::wording::{count, some_of};
 
 /// The intent, with each cause in force.
@@ -22,7 +22,7 @@ fn as_it_stands(fabric: &Fabric, causes: &[Cause]) -> Fabric {
             Effect::Avoided => {
                 cause.node_ids.iter().for_each(|&id| actual.nodes[id].state = State::Drained);
                 for &end in &cause.ends {
-                    let far = if let Far::Node(far) = fabric.port(end).far { far } else { end };
+                    let far = fabric.port(end).far.end().unwrap_or(end);
                     for End { node, port } in [end, far] {
                         actual.nodes[node].ports[port].is_drained = true;
                     }
@@ -86,9 +86,7 @@ pub(super) fn find(
                 effects.push(finding.clone());
                 continue;
             }
-            let far = port.and_then(|it| {
-                if let Far::Node(far) = ports[it].far { Some(far.node) } else { None }
-            });
+            let far = port.and_then(|it| ports[it].far.end().map(|far| far.node));
             let group = groups.entry((finding.kind, far)).or_default();
             group.nodes.insert(id);
             group.prefixes.extend(prefixes);

@@ -141,7 +141,7 @@ with_layer! {
         pub hosts: Option<At<HostKinds<Hosts>>>,
         /// Leaves per pod.
         pub leaves: Option<At<ShortOr<Count, Switches>>>,
-        /// Spines per pod, or per plane when there are no super-spines.
+        /// Spines per pod, per group of a Dragonfly+, or else per plane.
         pub spines: Option<At<ShortOr<Count, Switches>>>,
         /// Spine N of every pod joins super-spine group N.
         pub superspines: Option<At<ShortOr<Count, Superspines>>>,
@@ -218,11 +218,11 @@ with_layer! {
         pub down: Option<At<Text<Ports>>>,
         /// The ports that face up. The default is `up1`, `up2`...
         pub up: Option<At<Text<Ports>>>,
-        /// Parallel cables to each switch above. The default is 1.
+        /// Parallel cables to each switch above, or to each other group of a Dragonfly+. The default is 1.
         pub links: Option<At<Count>>,
         /// How many of their ports share one cage and its optic.
         pub breakout: Option<ShortOr<Count, Breakout>>,
-        /// The speed of the links to the tier above.
+        /// The speed of the links to the tier above, or to the other groups.
         pub speed: Option<Text<Speed>>,
     }
 }
@@ -377,7 +377,7 @@ pub struct Capacity {
     pub planes: Option<At<Count>>,
     /// Leaves, or rails, per pod.
     pub leaves: Option<At<Count>>,
-    /// Spines per pod, under super-spines.
+    /// Spines per pod under super-spines, or per group of a Dragonfly+.
     pub spines: Option<At<Count>>,
     /// Uplinks per switch, for numbered links.
     pub uplinks: Option<At<Count>>,

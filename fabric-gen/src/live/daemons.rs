@@ -73,7 +73,7 @@ pub struct Session {
     pub hostname: Option<String>,
     /// The rest is known only of fabricbgpd.
     pub port: Option<String>,
-    pub is_uplink: bool,
+    pub is_uplink_or_global: bool,
     /// It is down, and its routes are kept for a graceful restart.
     pub is_restarting: bool,
     /// By itself, and neither with its whole node nor by its config.
@@ -259,7 +259,7 @@ fn fabricbgpd(
             asn: neighbor.asn,
             hostname: neighbor.hostname,
             port: neighbor.interface,
-            is_uplink: matches!(neighbor.role, Role::Uplink | Role::Global),
+            is_uplink_or_global: matches!(neighbor.role, Role::Uplink | Role::Global),
         };
         (neighbor.name, session)
     };

@@ -49,8 +49,6 @@ pub struct Fabric {
     pub steering: Steering,
     /// They count only if [`Fabric::has_planned_paths`].
     pub planned_paths: PlannedPaths,
-    /// What is wrong with each file of jobs or flows that is left out of those.
-    pub unplanned_files: Vec<String>,
     pub reflection: Reflection,
     /// Whether links are weighed at a thousandth of their speed. FRR garbles more than 34 Gbit/s.
     pub scaled_weights: bool,
@@ -88,7 +86,7 @@ pub struct Room {
     pub limited_by: &'static str,
 }
 
-/// A cable between two nodes. Between tiers, `a` is the lower end.
+/// A cable between two nodes. `a` is the lower end of a planned one, and the first of a listed one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
     pub a: End,
@@ -198,6 +196,10 @@ impl Fabric {
 
     pub fn has_planned_paths(&self) -> bool {
         self.steering.pinned_paths == Some(Scheme::Planned)
+    }
+
+    pub fn joins_switches(&self, link: &Link) -> bool {
+        [link.a, link.b].iter().all(|end| self.nodes[end.node].is_switch())
     }
 
     pub fn switches(&self) -> impl Iterator<Item = &Node> {

@@ -91,6 +91,10 @@ impl Node {
         }
     }
 
+    pub fn has_router_id_as_loopback(&self) -> bool {
+        self.loopbacks.contains(&self.router_id.host_route())
+    }
+
     pub fn is_switch(&self) -> bool {
         !matches!(self.tier, Tier::Host | Tier::External)
     }
@@ -267,6 +271,11 @@ impl Port {
         Port { name, role, far, speed, addresses, peer_addresses, is_drained: false, tenant: None }
     }
 
+    /// Its addresses, but for a fixed link-local one, which follows from its MAC address.
+    pub fn routable_addresses(&self) -> &[IpNet] {
+        if self.has_fixed_link_local() { &[] } else { &self.addresses }
+    }
+
     /// Whether it is routed, and not a member of the bridge `rack`.
     pub fn is_routed(&self) -> bool {
         !matches!(self.far, Far::Server(_)) || !self.addresses.is_empty()
@@ -301,6 +310,16 @@ pub enum Far {
     Server(usize),
     /// A position in [`super::Fabric::externals`].
     External(usize),
+}
+
+impl Far {
+    /// The far end, if that is on a node.
+    pub fn end(self) -> Option<End> {
+        match self {
+            Far::Node(end) => Some(end),
+            Far::Server(_) | Far::External(_) => None,
+        }
+    }
 }
 
 /// What the intent may set for the whole fabric, a tier or a node. None leaves the default.

@@ -56,8 +56,7 @@ impl Fabric {
 
     /// The tenant of a host, or of the stand-in for an external router.
     pub fn tenant_of_guest(&self, id: NodeId) -> Option<TenantId> {
-        let far =
-            |port: &Port| if let Far::Node(far) = port.far { self.port(far).tenant } else { None };
+        let far = |port: &Port| self.port(port.far.end()?).tenant;
         self.nodes[id].ports.iter().find_map(far).filter(|_| !self.nodes[id].is_switch())
     }
 

@@ -283,7 +283,7 @@ impl<'a> Node<'a> {
         let routed =
             node.ports.iter().filter(|port| port.is_routed() && node.tenant_at(port).is_none());
         let port = |port: &'a model::Port| {
-            let addresses = if port.has_fixed_link_local() { &[] } else { &port.addresses[..] };
+            let addresses = port.routable_addresses();
             Port { name: &port.name, addresses, mac: port.fixed_mac() }
         };
         let has_anchor = node.announced().any(|prefix| prefix == node.router_id.host_route());

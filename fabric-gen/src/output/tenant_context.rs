@@ -51,7 +51,7 @@ fn tenant(fabric: &Fabric, id: NodeId, tenant_id: TenantId) -> TenantContext<'_>
     let (node, tenant) = (&fabric.nodes[id], &fabric.tenants[tenant_id]);
     let cabled = || node.ports.iter().filter(|port| port.tenant == Some(tenant_id));
     let planned = cabled().map(|it| {
-        let addresses = if it.has_fixed_link_local() { &[] } else { &it.addresses[..] };
+        let addresses = it.routable_addresses();
         Port::new(&it.name, addresses, matches!(it.far, Far::Server(_)))
     });
     let own = node.tenant_ports.iter().filter(|port| port.tenant == tenant_id);

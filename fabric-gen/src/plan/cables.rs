@@ -16,12 +16,17 @@ impl Planner<'_> {
         if let Some(plan) = self.intent.asn_plan.filter(|_| self.fabric.shared_asns) {
             return Err(plan.problem("listed switches share an ASN only by overrides in `nodes`"));
         }
-        for (written, index) in self.intent.switches.iter().zip(1..) {
-            let (name, tier) = match &written.value {
-                ShortOr::Short(name) => (&name.0.0, None),
-                ShortOr::Full(switch) => (&switch.name.0.0, switch.tier),
-            };
-            let tier = tier.map_or(Tier::Leaf, |tier| tier.0);
+        let mut listed =
+            Vec::from_iter(self.intent.switches.iter().zip(1..).map(|(written, index)| {
+                let (name, tier) = match &written.value {
+                    ShortOr::Short(name) => (&name.0.0, None),
+                    ShortOr::Full(switch) => (&switch.name.0.0, switch.tier),
+                };
+                (written, index, name, tier.map_or(Tier::Leaf, |tier| tier.0))
+            }));
+        // The model has its switches first. Numbers follow the order of the list.
+        listed.sort_by_key(|&(.., tier)| tier == Tier::Host);
+        for (written, index, name, tier) in listed {
             let slot = u64::from(index);
             if slot > MAX_SWITCHES {
                 return Err(written.problem(format!("the limit is {MAX_SWITCHES} switches")));

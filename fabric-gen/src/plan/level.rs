@@ -52,7 +52,7 @@ pub struct Level<'a> {
     pub count: At<u32>,
     pub down: PortList<'a>,
     pub up: PortList<'a>,
-    /// Parallel cables to each switch above.
+    /// Parallel cables to each switch above, or to each other group of a Dragonfly+.
     pub links: u32,
     pub speed: Option<Speed>,
     /// The ports in a cage, down and up.

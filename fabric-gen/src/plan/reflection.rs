@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::Checked;
 use crate::intent::{Intent, Name};
-use crate::model::{Daemon, Fabric, Far, Node, NodeId, Platform, Role, Tier};
+use crate::model::{Daemon, Fabric, Far, Node, NodeId, Platform, Port, Role, Tier};
 
 /// Of one plane. Each sends every prefix to every switch, so a few are all that make sense.
 const MOST_REFLECTORS: usize = 8;
@@ -75,9 +75,7 @@ fn obstacle(fabric: &Fabric) -> Option<String> {
                 "runs SONiC's FRR, which fabric-gen cannot make a client"
             }
             _ if !node.summaries.is_empty() => "has `summaries`: choose those or reflectors",
-            _ if !node.loopbacks.contains(&node.router_id.host_route()) => {
-                "has a router id that is not its loopback"
-            }
+            _ if !node.has_router_id_as_loopback() => "has a router id that is not its loopback",
             _ => return None,
         };
         Some(format!("{} {cause}", node.name))
@@ -88,13 +86,20 @@ fn obstacle(fabric: &Fabric) -> Option<String> {
 fn with_two_homes(fabric: &Fabric) -> Option<String> {
     let mut homes = BTreeMap::new();
     fabric.nodes.iter().find_map(|node| {
-        let below =
-            node.ports.iter().filter(|_| node.is_switch()).filter_map(|port| match port.far {
-                Far::Node(far) if fabric.nodes[far.node].is_switch() => None,
-                Far::Node(far) => Some(fabric.nodes[far.node].name.clone()),
-                Far::Server(_) => None,
-                Far::External(peer) => Some(fabric.externals[peer].name.clone()),
-            });
+        let name_behind = |port: &Port| match port.far {
+            Far::Node(far) if fabric.nodes[far.node].is_switch() => None,
+            Far::Node(far) => Some(fabric.nodes[far.node].name.clone()),
+            Far::Server(index) => node.dial_in.as_ref().map(|_| fabric.servers[index].name.clone()),
+            Far::External(peer) => Some(fabric.externals[peer].name.clone()),
+        };
+        let accepted = |port: &Port| match port.far {
+            Far::External(peer) if port.tenant.is_none() => &fabric.externals[peer].accept[..],
+            _ => &[],
+        };
+        let ports = || node.ports.iter().filter(|_| node.is_switch());
+        let below = ports()
+            .filter_map(name_behind)
+            .chain(ports().flat_map(accepted).map(|it| it.to_string()));
         let mut origins = below.chain(node.announced().map(|it| it.to_string()));
         origins.find(|it| *homes.entry(it.clone()).or_insert(&node.name) != &node.name)
     })

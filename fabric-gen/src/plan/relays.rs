@@ -11,10 +11,6 @@ use crate::wording::some_of;
 /// Of one leaf. Each sends it every notice.
 const MOST_RELAYS: usize = 8;
 
-fn has_loopback(node: &Node) -> bool {
-    node.loopbacks.contains(&node.router_id.host_route())
-}
-
 pub(super) fn plan(fabric: &mut Fabric, intent: &Intent) -> Checked<()> {
     let Some(written) = intent.relays.as_ref().filter(|it| !it.0.is_empty()) else { return Ok(()) };
     if !fabric.is_clos() {
@@ -25,13 +21,15 @@ pub(super) fn plan(fabric: &mut Fabric, intent: &Intent) -> Checked<()> {
         );
     }
     let takes_part = |node: &Node| {
-        node.tier == Tier::Leaf && node.daemon == Daemon::Fabricbgpd && has_loopback(node)
+        node.tier == Tier::Leaf
+            && node.daemon == Daemon::Fabricbgpd
+            && node.has_router_id_as_loopback()
     };
     for Text(Name(name)) in &written.0 {
         let found =
             reflection::find(fabric, name, "relay").map_err(|cause| written.problem(cause))?;
         let Some(relay) = found else { continue };
-        if !has_loopback(&fabric.nodes[relay]) {
+        if !fabric.nodes[relay].has_router_id_as_loopback() {
             return Err(written.problem(format!("{name} has a router id that is not its loopback")));
         }
         let mut leaves = reflection::clients_of(fabric, relay);

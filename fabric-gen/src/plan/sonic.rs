@@ -22,7 +22,7 @@ pub(super) fn obstacle(fabric: &Fabric, id: NodeId) -> Option<String> {
         (node.daemon == Daemon::Bird, "where BIRD cannot feed the chip"),
         (
             node.ports.iter().any(|port| port.has_fixed_link_local()),
-            "and BIRD next to it needs `addressing: numbered`",
+            "and BIRD next to it needs `addressing: numbered`, which a dual-homed host cannot have",
         ),
         (is_frr && has_keys, "whose FRR cannot be given `md5_key_file`"),
         (is_frr && steering.weighted_ecmp, "whose FRR cannot be given `weighted_ecmp`"),

@@ -176,9 +176,7 @@ impl Hosts {
             }
             Machine::Node(id) => {
                 let ports = fabric.nodes[id].ports.iter();
-                ports
-                    .filter_map(|port| if let Far::Node(far) = port.far { Some(far) } else { None })
-                    .collect()
+                ports.filter_map(|port| port.far.end()).collect()
             }
         });
         Ok(ends.collect())
@@ -197,10 +195,11 @@ fn give(fabric: &mut Fabric, end: End, tenant: TenantId) -> Result<(), String> {
     } else if matches!(port.far, Far::Server(_)) && fabric.nodes[end.node].dial_in.is_some() {
         return Err(format!("the hosts at {label} dial in, which they cannot in a VRF"));
     }
-    let far = if let Far::Node(far) = port.far { far } else { end };
+    let far = port.far.end().unwrap_or(end);
     if fabric.nodes[far.node].daemon == Daemon::Bird && port.addresses.is_empty() {
         return Err(format!(
-            "the host at {label} runs BIRD, which in a VRF needs `addressing: numbered`"
+            "the host at {label} runs BIRD, which in a VRF needs a numbered link: give it fabricbgpd \
+             or FRR, or for a listed cable set `addressing: numbered`"
         ));
     }
     for End { node, port } in [end, far] {
@@ -289,7 +288,7 @@ fn check_switch(fabric: &Fabric, id: NodeId) -> Result<(), (TenantId, String)> {
     for tenant in node.tenants() {
         let cause = if node.platform == Platform::Sonic {
             "runs SONiC, whose chip would get none of a tenant's routes".into()
-        } else if !node.loopbacks.contains(&node.router_id.host_route()) {
+        } else if !node.has_router_id_as_loopback() {
             "has a router id that is not its loopback, and so no end for a tunnel".into()
         } else if let Some(name) =
             fabric.tenants[tenant].devices().iter().find(|it| ports.contains(it.as_str()))

@@ -21,7 +21,7 @@ pub struct Cabling<'a> {
 }
 
 impl<'a> Cabling<'a> {
-    /// `avoided` has one end, or both, of the links to keep off. So is all that the intent drains.
+    /// `avoided` has one end, or both, of the links to keep off. What the intent drains is avoided too.
     pub fn new(fabric: &'a Fabric, avoided: &HashSet<End>) -> Self {
         let (starts, speeds, is_usable, by_start, downlinks) = Default::default();
         let uplinks = vec![Vec::new(); fabric.nodes.len()];

@@ -128,12 +128,14 @@ impl Planner<'_> {
             .into_iter()
             .flat_map(|it| &it.routing)
             .flat_map(|it| it.sessions.values());
-        let is_uplink =
-            sessions.filter(|it| it.port.as_deref() == Some(port)).any(|it| it.is_uplink);
+        let is_uplink_or_global =
+            sessions.filter(|it| it.port.as_deref() == Some(port)).any(|it| it.is_uplink_or_global);
         let leads_to_spine =
             matches!(machine, Machine::Node(id) if self.fabric.nodes[id].tier == Tier::Superspine);
-        let (resets, can_empty) =
-            (self.machines[&machine].resets.contains_key(port), is_uplink || leads_to_spine);
+        let (resets, can_empty) = (
+            self.machines[&machine].resets.contains_key(port),
+            is_uplink_or_global || leads_to_spine,
+        );
         if !can_empty {
             let why = if resets {
                 "those to and from what is behind it, which goes"
@@ -202,7 +204,7 @@ impl Planner<'_> {
     }
 
     fn both_ends(&self, links: &[Cabled]) -> HashSet<End> {
-        let far = |end: End| if let Far::Node(far) = self.fabric.port(end).far { far } else { end };
+        let far = |end: End| self.fabric.port(end).far.end().unwrap_or(end);
         links.iter().flat_map(|&(end, _)| [end, far(end)]).collect()
     }
 

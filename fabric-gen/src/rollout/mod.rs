@@ -113,6 +113,7 @@ impl Plan {
         };
         if fabric.has_planned_paths()
             && batches.len() == 0
+            && !machines.is_empty()
             && machines.values().all(changes_only_pins)
         {
             return Ok(Plan { notes, ..Plan::of_pins(machines) });

@@ -125,13 +125,13 @@ impl Sides<'_> {
             ])),
         };
         let sessions = self.old.sessions(old_id).into_iter().map(|session| {
-            let (port, is_uplink) = (
+            let (port, is_uplink_or_global) = (
                 Some(session.port.name.clone()),
                 matches!(session.role, Role::Uplink | Role::Global),
             );
             (
                 session_name(Daemon::Fabricbgpd, &session),
-                Session { port, is_uplink, ..Session::default() },
+                Session { port, is_uplink_or_global, ..Session::default() },
             )
         });
         Ok(Routing {

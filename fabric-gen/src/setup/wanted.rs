@@ -61,7 +61,7 @@ fn node_ports(fabric: &Fabric, node: &Node) -> BTreeMap<String, PortSetup> {
         ports.extend(node.rack_ports.iter().map(|name| (name.clone(), member.clone())));
     }
     for port in node.ports.iter().filter(|port| port.is_routed()) {
-        let addresses = port.addresses.iter().copied().filter(|_| !port.has_fixed_link_local());
+        let addresses = port.routable_addresses().iter().copied();
         let setup = PortSetup {
             mac: port.fixed_mac(),
             addresses: addresses.collect(),

@@ -18,7 +18,7 @@ use super::Reach;
 use super::parts::Part;
 use super::reach::{self, Endpoints};
 use super::tenants::{self, Tunnels};
-use crate::model::{Daemon, End, Fabric, Far, Machine, NodeId, State, Tier};
+use crate::model::{Daemon, End, Fabric, Machine, NodeId, State, Tier};
 use crate::output::Renderer;
 
 /// Longer than the settle time, and than the wait between two dials.
@@ -95,9 +95,8 @@ impl<'a> Simulation<'a> {
             .filter(|&id| !fabric.nodes[id].is_switch() && fabric.tenant_of_guest(id).is_none())
             .filter(|&id| {
                 let node = &fabric.nodes[id];
-                let leaves = node.ports.iter().filter_map(|port| {
-                    if let Far::Node(far) = port.far { Some(far.node) } else { None }
-                });
+                let leaves =
+                    node.ports.iter().filter_map(|port| port.far.end().map(|far| far.node));
                 let count = by_leaves.entry(Vec::from_iter(leaves)).or_insert(0);
                 *count += 1;
                 node.tier == Tier::External
@@ -263,7 +262,8 @@ fn config(renderer: &Renderer, fabric: &Fabric, id: NodeId) -> Result<Config> {
     config.neighbors.iter_mut().for_each(|neighbor| neighbor.quarantine = false);
     // Every failure of a link shows as a lost carrier, so the long wait needs no keepalives there.
     for neighbor in config.neighbors.iter_mut().filter(|_| fabric.has_reflectors()) {
-        let hold = if neighbor.role.is_overlay() { Timers::default().hold } else { Duration::ZERO };
+        let hold =
+            if neighbor.role.is_reflection() { Timers::default().hold } else { Duration::ZERO };
         neighbor.timers = Timers { hold, ..Timers::default() };
     }
     // FRR and BIRD speak plain BGP, and their generated filters send no route from an uplink up

@@ -227,9 +227,7 @@ fn faults_in_use(fabric: &Fabric, node: NodeId, step: &Step, causes: &[Cause]) -
         .iter()
         .zip(0..)
         .filter(|(it, _)| step.out.iter().any(|exit| exit.port == it.name));
-    let ends = ports.flat_map(|(it, port)| {
-        [Some(End { node, port }), if let Far::Node(far) = it.far { Some(far) } else { None }]
-    });
+    let ends = ports.flat_map(|(it, port)| [Some(End { node, port }), it.far.end()]);
     let ends = BTreeSet::from_iter(ends.flatten());
     let on_path = causes.iter().filter(|cause| cause.ends.iter().any(|end| ends.contains(end)));
     on_path.map(|cause| format!("On its way, {}", cause.text)).collect()

@@ -18,11 +18,20 @@ fn what_cannot_work_or_would_mix_tenants_is_refused() {
         ("reflectors: [spine1]\nnodes: {leaf1: {daemon: bird}}".into(), "leaf1 runs BIRD"),
         ("links_carry_all: false".into(), "the links have to carry all"),
         ("add_path: false".into(), "and there are none"),
-(
-"reflectors: [spine1]\nadd_path: false\nnodes: {leaf1: {networks: 10.9.0.0/16}, leaf2: {networks: 10.9.0.0/16}}".into(),
-"10.9.0.0/16 is in several places",
-),
-(tenant("vni: 100"), ":7: red and blue would both have the VNI 100"),
+        (
+            "reflectors: [spine1]\nadd_path: false\n\
+             nodes: {leaf1: {networks: 10.9.0.0/16}, leaf2: {networks: 10.9.0.0/16}}"
+                .into(),
+            "10.9.0.0/16 is in several places",
+        ),
+        (
+            "reflectors: [spine1]\nadd_path: false\nexternal:\n  \
+             a: {asn: 64500, accept: [0.0.0.0/0], links: [{at: 'leaf1:x'}]}\n  \
+             b: {asn: 64501, accept: [0.0.0.0/0], links: [{at: 'leaf2:x'}]}"
+                .into(),
+            "0.0.0.0/0 is in several places",
+        ),
+        (tenant("vni: 100"), ":7: red and blue would both have the VNI 100"),
         (tenant("vni: 45100"), "both have the routing table 20100"),
         (tenant("vni: 0"), "vni must be from 1"),
         (tenant("vni: 2, hosts: 'rack1-*'"), "is the tenant red's already"),

@@ -12,6 +12,22 @@ fn desk_with(intent: &str) -> Desk {
     desk
 }
 
+#[test]
+fn a_listed_fabric_gives_the_same_figures_in_any_order() {
+    let figures = |switches: &str, [a, b]: [&str; 2]| {
+        let cables = [("h", "x"), ("h", "y"), ("x", "s"), ("y", "s")]
+            .map(|(low, high)| format!("{{{a}: '{low}:{high}', {b}: '{high}:{low}'}}"));
+        let intent =
+            format!("{{name: a, switches: [{switches}], cables: [{}]}}", cables.join(", "));
+        desk_with(&intent).run("simulate intent.yaml --traffic ring").unwrap()
+    };
+    let (host, spine) = ("{name: h, tier: host}", "{name: s, tier: spine}");
+    assert_eq!(
+        figures(&format!("{host}, x, y, {spine}"), ["b", "a"]),
+        figures(&format!("x, y, {spine}, {host}"), ["a", "b"])
+    );
+}
+
 struct Analysis(Value);
 
 impl Desk {

@@ -62,8 +62,12 @@ struct Switch {
     groups: HashMap<Option<NexthopId>, Rc<[Hop]>>,
 }
 
+/// Of each cable, the way up and then the way down.
 fn directions(fabric: &Fabric) -> impl Iterator<Item = [End; 2]> {
-    cables(fabric).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
+    cables(fabric).into_iter().flat_map(|mut ends| {
+        ends.sort_by_key(|end| fabric.nodes[end.node].tier);
+        [ends, [ends[1], ends[0]]]
+    })
 }
 
 pub fn names(fabric: &Fabric) -> Vec<Link> {
