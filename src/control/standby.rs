@@ -29,7 +29,8 @@ pub fn address(socket: &Path) -> io::Result<SockAddr> {
 
 pub fn allows(request: &Request) -> bool {
     use Request::{
-        Config, Events, Explain, Neighbors, Prefixes, Routes, RoutesTo, Status, Traffic,
+        Config, Events, Evpn, Explain, InVrf, Neighbors, Prefixes, Routes, RoutesTo, Status,
+        Traffic,
     };
     matches!(
         request,
@@ -40,6 +41,8 @@ pub fn allows(request: &Request) -> bool {
             | Prefixes(_)
             | RoutesTo { .. }
             | Explain(_)
+            | InVrf { .. }
+            | Evpn { .. }
             | Events { .. }
             | Traffic { .. }
     )

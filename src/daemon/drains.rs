@@ -21,6 +21,8 @@ pub struct DrainStore {
     thread: StateThread,
     boot: Option<String>,
     places: Vec<Place>,
+    /// `--drained`, which holds whatever the file says.
+    starts_drained: bool,
     /// The warning about a file that has not been read yet. The file is left as it is until it can
     /// be read or the operator has said what holds, so a restart meanwhile warns again.
     unreadable: Option<String>,
@@ -40,6 +42,7 @@ impl DrainStore {
     /// on, and a drained node still carries all that has no other way.
     pub fn open(
         file: StateFile,
+        starts_drained: bool,
         faults: Faults,
         inputs: Sender<Input>,
     ) -> Result<(DrainStore, LastRun)> {
@@ -47,6 +50,7 @@ impl DrainStore {
         let (thread, stored) = StateThread::start(file, faults, inputs)?;
         let (last_run, unreadable) = match stored {
             Ok(State { running_in_boot, drains, places, .. }) => {
+                let drains = Drains { node: drains.node || starts_drained, ..drains };
                 let warm = boot.is_some() && running_in_boot == boot;
                 (LastRun { drains, warm, places: if warm { places } else { Vec::new() } }, None)
             }
@@ -59,7 +63,7 @@ impl DrainStore {
                 (LastRun { drains, warm: false, places: Vec::new() }, Some(warning))
             }
         };
-        Ok((DrainStore { thread, boot, places: Vec::new(), unreadable }, last_run))
+        Ok((DrainStore { thread, boot, places: Vec::new(), starts_drained, unreadable }, last_run))
     }
 
     fn running(&self, drains: &Drains) -> State {
@@ -117,7 +121,7 @@ impl DrainStore {
         journal.inform("drain", "the stored drains have been read".into());
         let neighbors = stored.neighbors.iter().map(|name| (Some(name.as_str()), true));
         // The node comes last, so that a drained link is not used in between.
-        for (neighbor, drained) in neighbors.chain([(None, stored.node)]) {
+        for (neighbor, drained) in neighbors.chain([(None, stored.node || self.starts_drained)]) {
             if let Err(refusal) = speaker.drain(now, neighbor, drained) {
                 journal.warn("drain", format!("not restored as it was stored: {refusal}"));
             }
@@ -135,19 +139,19 @@ impl DrainStore {
         self.begin_run(speaker.drains(), journal);
     }
 
-    /// Stores the drains after a `drain` or `undrain` has taken effect, and then answers it.
+    /// Stores a drain, shutdown or exemption that has begun or ended, and then answers the command.
     pub fn store_and_answer(
         &mut self,
         drains: &Drains,
-        drained: bool,
+        has_begun: bool,
         reply: oneshot::Sender<Response>,
     ) {
         self.unreadable = None;
         let stored = self.thread.store(self.running(drains));
-        let caveat = match drained {
+        let caveat = match has_begun {
             true => "this is in effect, but will not outlast a restart until it can be stored",
             false => {
-                "this is in effect, but a restart brings the drain back until it can be stored"
+                "this is in effect, but a restart brings the earlier order back until it can be stored"
             }
         };
         tokio::spawn(async move {

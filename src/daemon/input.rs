@@ -25,8 +25,8 @@ pub const QUEUE: usize = 256;
 pub enum Input {
     Event(Event),
     Change(Change),
-    /// From the link to fpmsyncd that has this number.
-    Fpm(u64, fpm::Event),
+    /// From the link to fpmsyncd.
+    Fpm(fpm::Event),
     Accepted(Socket, Scope),
     /// With the way to write to that connection.
     CollectorConnected(SocketAddr, Sender<Bytes>),

@@ -18,6 +18,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::faults::{Faults, no_socket};
 use super::input::{Input, Scope, Task};
+use crate::linux::datagram::anywhere;
 use crate::linux::readiness::{self, Readable};
 use crate::linux::{descriptors, tcp};
 
@@ -97,8 +98,8 @@ impl Listeners {
         outcome
     }
 
-    /// Whether the kernel has held a caller to `key`. It has not if the call came before the port
-    /// had its listener, or if the key could not be set.
+    /// Whether `key` is the one that the kernel asks of a caller. It is not at the listener for all
+    /// ports, if the caller's port has its own, nor if the key could not be set.
     pub fn demands(&self, scope: Scope, caller: IpAddr, key: &Secret) -> bool {
         // Of the prefixes that hold an address, the longest sorts last.
         let mut keys = self.open.get(&scope).into_iter().flat_map(|listener| &listener.keys);
@@ -110,10 +111,7 @@ impl Listeners {
         for (_, listener) in self.open.iter().take_while(|it| matches!(it.0, Scope::Address(_))) {
             tcp::share(&SockRef::from(&listener.socket))?;
         }
-        tcp::listen(
-            SocketAddr::new(family.default_route().addr(), self.settings.port),
-            Some(device),
-        )
+        tcp::listen(SocketAddr::new(anywhere(family), self.settings.port), Some(device))
     }
 
     fn listen(&mut self, scope: Scope) -> io::Result<()> {
@@ -149,7 +147,7 @@ impl Listener {
 }
 
 fn addresses(settings: &Listen) -> Vec<IpAddr> {
-    let any = || Family::ALL.map(|family| family.default_route().addr()).to_vec();
+    let any = || Family::ALL.map(anywhere).to_vec();
     settings.addresses.as_ref().map_or_else(any, |addresses| addresses.iter().copied().collect())
 }
 

@@ -1,11 +1,12 @@
 //! The parts that are started only once a config needs them, with the ports and privilege they
 //! take.
 
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 use fabric_core::settings::Config;
+use socket2::Socket;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::Sender;
 
@@ -18,11 +19,19 @@ use crate::linux::ra::Discovery;
 use crate::linux::readiness::{self, Readable};
 use crate::linux::tcp;
 
+/// An address, and the VRF that it is in.
+type Place = (SocketAddr, Option<String>);
+
+struct Metrics {
+    place: Place,
+    listener: Socket,
+    _serving: Task,
+}
+
 pub struct Services {
     pub discovery: Option<(Discovery, Readable)>,
     pub bfd: Option<Bfd>,
-    /// With the address and the VRF in which they are served.
-    metrics: Option<((SocketAddr, Option<String>), Task)>,
+    metrics: Option<Metrics>,
     clock: Clock,
     urgent: Sender<Input>,
     calls: Sender<Call>,
@@ -47,19 +56,34 @@ impl Services {
             self.bfd = Some(Bfd::start(self.clock, self.urgent.clone())?);
         }
         let wanted = config.metrics.map(|address| (address, config.management_vrf.clone()));
-        if self.metrics.as_ref().map(|(place, _)| place) != wanted.as_ref() {
-            let serve = |place: (_, Option<String>)| {
-                self.serve_metrics(place.0, place.1.as_deref()).map(|task| (place, task))
-            };
-            self.metrics = wanted.map(serve).transpose()?;
+        if self.metrics.as_ref().map(|it| &it.place) != wanted.as_ref() {
+            self.move_metrics(wanted)?;
         }
         Ok(())
     }
 
-    fn serve_metrics(&self, address: SocketAddr, vrf: Option<&str>) -> Result<Task> {
-        let listener = tcp::listen_at(address, vrf)
-            .and_then(|socket| TcpListener::from_std(socket.into()))
-            .with_context(|| format!("cannot serve metrics on {address}"))?;
-        Ok(Task::spawn(control::metrics::serve(listener, self.calls.clone())))
+    fn move_metrics(&mut self, to: Option<Place>) -> Result<()> {
+        // Its task holds the old socket open for a moment longer, and the two addresses may overlap.
+        let old = self.metrics.take().map(|old| {
+            _ = old.listener.shutdown(Shutdown::Both);
+            old.place
+        });
+        let outcome = to.map(|place| self.serve_metrics(place)).transpose();
+        match outcome {
+            Ok(metrics) => self.metrics = metrics,
+            Err(error) => {
+                self.metrics = old.and_then(|place| self.serve_metrics(place).ok());
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn serve_metrics(&self, place: Place) -> Result<Metrics> {
+        let (listener, served) = tcp::listen_at(place.0, place.1.as_deref())
+            .and_then(|socket| Ok((socket.try_clone()?, TcpListener::from_std(socket.into())?)))
+            .with_context(|| format!("cannot serve metrics on {}", place.0))?;
+        let _serving = Task::spawn(control::metrics::serve(served, self.calls.clone()));
+        Ok(Metrics { place, listener, _serving })
     }
 }

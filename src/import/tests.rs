@@ -32,6 +32,8 @@ fn lines_become_settings() {
         ),
         ("interface swp1\n no ipv6 nd suppress-ra", "interface: swp1"),
         ("bgp graceful-shutdown", "drained: true"),
+        ("neighbor swp1 maximum-prefix 100", "max_accepted_prefixes: 100"),
+        ("neighbor swp1 maximum-prefix 100 force", "max_prefixes: 100"),
         ("maximum-paths 16", "max_paths: 16"),
         (
             "neighbor 10.0.0.2 remote-as internal\nneighbor 10.0.0.2 update-source 10.0.0.1",

@@ -53,7 +53,7 @@ impl Map {
         }
     }
 
-    /// Leaves out nothing, and an empty list or map.
+    /// Leaves out `None`, and an empty list or map.
     pub fn set_some(&mut self, key: &str, value: Option<impl Into<Value>>) {
         match value.map(Into::into) {
             None => {}

@@ -16,6 +16,7 @@ pub mod monitor;
 pub mod netlink;
 pub mod ra;
 pub mod readiness;
+mod syn;
 pub mod tcp;
 pub mod traffic;
 

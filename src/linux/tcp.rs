@@ -12,12 +12,15 @@ use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::NETWORK_CONTROL;
 use super::datagram::{MAX_TTL, bind_to_port, domain, scoped};
+use super::syn::Syn;
 
 /// The kernel takes no more from us while it holds this much unsent. The backlog then stays in
 /// the speaker, where a later change replaces an earlier one and a withdrawal need not queue.
 const UNSENT_LIMIT: u32 = 32 << 10;
 
 const BACKLOG: i32 = 1024;
+
+pub const UNSIGNED: &str = "it was not signed with the MD5 key";
 
 /// How far away a neighbor may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,12 +151,23 @@ fn announced_segment_size(socket: &Socket) -> io::Result<Option<u32>> {
     size.map(Some)
 }
 
-/// Applies the neighbor's TTL rule to an accepted connection.
-pub fn adopt(socket: &Socket, remote: IpAddr, reach: Reach) -> io::Result<()> {
+/// Holds an accepted connection to the neighbor's TTL rule and MD5 key.
+///
+/// So far the kernel has taken its segments at any TTL. It has also taken them unsigned, if the call
+/// came before the listener had the key. The SYN shows both.
+pub fn adopt(
+    socket: &Socket,
+    remote: IpAddr,
+    reach: Reach,
+    must_be_signed: bool,
+) -> io::Result<()> {
     let family = Family::of_address(remote);
-    // The kernel has taken whatever came so far, at any TTL. The SYN shows from how far.
+    let syn = Syn::parse(&saved_syn(socket)?, family).unwrap_or_default();
+    if must_be_signed && !syn.is_signed {
+        return Err(io::Error::other(UNSIGNED));
+    }
     let (_, least) = reach.ttls();
-    if least > 0 && syn_ttl(socket, family)? < least {
+    if syn.ttl < least {
         let or_more = if least < MAX_TTL { " or more" } else { "" };
         return Err(io::Error::other(format!(
             "its SYN did not arrive with TTL {least}{or_more}: check that ttl_security is on at both ends"
@@ -224,8 +238,8 @@ fn limit_reach(socket: &Socket, family: Family, reach: Reach) -> io::Result<()> 
     }
 }
 
-/// The TTL of the SYN that opened an accepted connection, or 0 if a SYN cookie left no record.
-fn syn_ttl(socket: &Socket, family: Family) -> io::Result<u8> {
+/// The IP and TCP headers that opened an accepted connection. A SYN cookie leaves none.
+fn saved_syn(socket: &Socket) -> io::Result<Vec<u8>> {
     let mut headers = [0u8; 512];
     let mut length = headers.len() as libc::socklen_t;
     let (socket, start) = (socket.as_raw_fd(), headers.as_mut_ptr().cast());
@@ -233,10 +247,7 @@ fn syn_ttl(socket: &Socket, family: Family) -> io::Result<u8> {
     let result =
         unsafe { libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_SAVED_SYN, start, &mut length) };
     nix::Error::result(result)?;
-    Ok(match family {
-        Family::Ipv4 => headers[8],
-        Family::Ipv6 => headers[7],
-    })
+    Ok(headers[..length as usize].to_vec())
 }
 
 /// Sets a TCP option that socket2 does not know.

@@ -102,7 +102,7 @@ impl Generated {
         fabricbgpd::config::parse(&text, &self.file)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(text.as_bytes())?;
-        draft.persist(&self.file)?;
+        draft.persist(&self.file).map_err(|it| it.error)?;
         Ok(())
     }
 }

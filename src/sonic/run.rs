@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fabric_core::api::{Drain, Request};
+use fabric_core::api::Request;
 use fabric_import::config_db::{Tables, is_shifted_away};
 use fabricbgpd::control::Client;
 use fabricbgpd::dataplane::sonic::{self, Database};
@@ -132,7 +132,7 @@ impl Agent<'_> {
                 self.follow((
                     tables,
                     config::chip_settings(&self.settings.database, &mut redis.state)?,
-                ));
+                ))?;
             }
         }
         // A daemon that has just been started does not answer yet.
@@ -165,13 +165,17 @@ impl Agent<'_> {
         Ok(())
     }
 
-    fn follow(&mut self, now: (Tables, String)) {
+    /// After an error of the disk the tables still count as new, and so are tried again.
+    fn follow(&mut self, now: (Tables, String)) -> Result<()> {
         if self.seen.as_ref() == Some(&now) {
-            return;
+            return Ok(());
         }
         match &mut self.generated {
             Some(generated) => match generated.write(&now.0, &now.1) {
                 Ok(()) => self.is_applied = false,
+                Err(error) if error.chain().any(|cause| cause.is::<std::io::Error>()) => {
+                    return Err(error.context("cannot write the config"));
+                }
                 Err(error) => log(format_args!(
                     "the config stays as it was, since CONFIG_DB gives none: {error:#}"
                 )),
@@ -179,6 +183,7 @@ impl Agent<'_> {
             None => self.is_applied &= self.mark().exists() == is_shifted_away(&now.0),
         }
         self.seen = Some(now);
+        Ok(())
     }
 
     /// It exists while the daemon is drained because of TSA. A drain by `fabricctl` is not ours to lift.
@@ -195,7 +200,7 @@ impl Agent<'_> {
                 defer_resets: false,
             })?;
         } else if is_shifted_away(tables) {
-            if self.client.status()?.drain == Drain::Off {
+            if !self.client.status()?.drained_by_command {
                 std::fs::write(self.mark(), "")?;
                 self.client.call(Request::Drain { neighbor: None, drained: true })?;
             }

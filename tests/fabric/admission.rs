@@ -1,8 +1,13 @@
 //! Who gets a session: MD5 keys, TTL security, dynamic neighbors and expected hosts.
 
+use std::io::ErrorKind;
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
 use fabric_core::api::State;
 use support::{
-    Connection, Context, Hub, Net, Node, Peer, assert_has, eventually, expect_eq, open, path,
+    Connection, Context, Hub, Net, Node, Peer, assert_has, eventually, expect_eq, must, open,
+    parse, path,
 };
 
 fn config(number: u32, neighbor: &str) -> String {
@@ -62,6 +67,44 @@ fn a_wrong_or_missing_key_gets_no_session_and_says_so() {
             keys.into_iter().for_each(|keys| drop(scope.spawn(move || case(peers, keys))));
         }
     });
+}
+
+/// The kernel completes a call that comes between `listen` and the setting of the key.
+#[test]
+fn a_caller_without_the_key_does_not_slip_in_while_the_daemon_starts() {
+    let hub = Hub::new(1);
+    hub.node.write("key", "correct horse\n");
+    let config = Hub::config("", &["role: uplink, md5_key_file: key"]);
+    for _ in 0..3 {
+        let call = || loop {
+            match TcpStream::connect_timeout(&parse("10.255.1.0:179"), Duration::from_secs(1)) {
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {}
+                outcome => return Ok(outcome.ok()),
+            }
+        };
+        let far = hub.far(1);
+        let stream = std::thread::scope(|scope| {
+            let caller = scope.spawn(|| must(far.enter(call)));
+            hub.node.start_with(&config);
+            caller.join().unwrap()
+        });
+        let session = stream.map(|it| Peer::establish(Connection::new(it)?, &open(65001)));
+        assert!(!matches!(session, Some(Ok(_))), "it has a session");
+        hub.node.stop();
+    }
+}
+
+#[test]
+fn the_keys_outlast_a_reload_that_cannot_listen() {
+    let (_net, [a, b]) = pair();
+    [&a, &b].into_iter().for_each(|node| node.write("key", "correct horse\n"));
+    let listener = config(2, "address: 10.255.0.1, passive: true, md5_key_file: key");
+    b.start_with(&listener);
+    let _occupant = must(b.enter(|| Ok(TcpListener::bind("0.0.0.0:1179")?)));
+    b.write("fabricbgpd.yaml", &listener.replacen('{', "{listen: {port: 1179}, ", 1));
+    assert_has(b.ctl_fails("reload"), "cannot listen on TCP port 1179");
+    a.start_with(&config(1, "address: 10.255.0.2, md5_key_file: key"));
+    a.expect_route("10.0.0.2/32", &["e1"]);
 }
 
 #[test]

@@ -49,6 +49,17 @@ fn promtool(node: &Node, args: &str) {
 }
 
 #[test]
+fn a_reload_moves_them_to_an_address_that_overlaps_and_leaves_them_if_it_cannot() {
+    let hub = Hub::new(1);
+    hub.node.start_with(&Hub::config(METRICS, &[]));
+    hub.node.reload(&Hub::config("metrics: {listen: '0.0.0.0:9179'}", &[]));
+    assert_has(scrape(&hub.node), "fabricbgpd_");
+    hub.node.write("fabricbgpd.yaml", &Hub::config("metrics: {listen: '127.0.0.1:179'}", &[]));
+    assert_has(hub.node.ctl_fails("reload"), "cannot serve metrics");
+    assert_has(scrape(&hub.node), "fabricbgpd_");
+}
+
+#[test]
 fn metrics_are_served_once_asked_for_and_are_all_that_the_dashboard_and_alerts_use() {
     let (_net, node) = node_with_everything();
     assert!(get(&node, "/metrics").is_err());

@@ -89,6 +89,27 @@ fn a_link_that_flaps_stays_out_until_it_is_released_and_an_exempt_one_never_goes
 }
 
 #[test]
+fn releasing_one_session_of_a_numbered_link_releases_the_other() {
+    let mut clos =
+        Clos::running(&[OURS; 2], &[OURS; 2], Features { numbered: true, ..Features::NONE });
+    clos.change("leaf1", |router| router.more = "quarantine: {probation: 1h}".into());
+    let leaf = clos.node("leaf1");
+    for _ in 0..3 {
+        leaf.cut("spine1");
+        expect_eq(|| leaf.status().established, 2);
+        leaf.restore("spine1");
+        clos.expect_quiet();
+    }
+    let quarantined = || {
+        let neighbors = leaf.neighbors().into_iter();
+        Vec::from_iter(neighbors.filter(|it| it.link.quarantine == Quarantine::Quarantined))
+    };
+    assert_eq!(quarantined().len(), 2);
+    leaf.ctl(&format!("release {}", quarantined()[0].name));
+    assert_eq!(quarantined(), []);
+}
+
+#[test]
 fn a_leaf_whose_uplinks_are_all_lossy_keeps_forwarding_on_them_all() {
     let features = Features { numbered: true, ..WITH_BFD };
     let clos = Clos::running(&[OURS; 2], &[OURS; 2], features);

@@ -159,6 +159,20 @@ fn a_slow_destination_does_not_put_a_switch_below_the_floor() {
 }
 
 #[test]
+fn a_link_with_a_session_for_each_family_counts_once_towards_the_floor() {
+    let features = Features { numbered: true, ..Features::NONE };
+    let mut clos = Clos::running(&[Daemon::OURS; 3], &[Daemon::OURS; 2], features);
+    clos.change("leaf1", |router| router.more = "capacity_floor: {percent: 60}".into());
+    let leaf = clos.node("leaf1");
+    leaf.cut("spine1");
+    leaf.expect_route("10.0.0.2/32", &["spine2", "spine3"]);
+    let is_below = || leaf.ctl("explain 10.0.0.2/32").contains("below the capacity floor");
+    assert!(!is_below());
+    leaf.cut("spine2");
+    expect_eq(is_below, true);
+}
+
+#[test]
 fn an_uplink_that_was_down_at_the_start_counts_as_lost() {
     let hub = Hub::new(2);
     hub.far(2).cut("up");

@@ -64,7 +64,7 @@ impl Connection {
         Connection::new(listener.accept().context("nobody dialled")?.0)
     }
 
-    fn new(stream: TcpStream) -> Result<Connection> {
+    pub fn new(stream: TcpStream) -> Result<Connection> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         Ok(Connection { stream, codec: Codec::default(), input: BytesMut::new() })

@@ -90,8 +90,18 @@ impl Control {
                 let request = finish_within.map_or(Request::Rollback, |time| {
                     Request::BeginRollback { finish_within_ms: time.as_millis() as u64 }
                 });
+                let outcome = match finish_within {
+                    None => "Rolled back.".to_owned(),
+                    Some(time) => format!(
+                        "Rolling back. The rest follows with `fabricctl rollback`, or in {}.",
+                        humantime::format_duration(time)
+                    ),
+                };
                 self.show(&client.reload(request)?, |undone| {
-                    show::changes(undone) + "Rolled back. The config file itself is unchanged.\n"
+                    format!(
+                        "{}{outcome} The config file itself is unchanged.\n",
+                        show::changes(undone)
+                    )
                 })
             }
             Command::Drain { neighbor, wait, timeout, for_reload } => {

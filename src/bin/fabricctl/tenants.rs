@@ -1,9 +1,8 @@
 //! `vrfs` and `evpn`.
 
 use fabric_core::api::{EvpnRoute, Vrf};
-use fabricbgpd::text::table;
 
-use crate::show::or_dash;
+use crate::show::{or_dash, titled};
 
 pub fn vrfs(vrfs: &[Vrf]) -> String {
     let header =
@@ -22,7 +21,7 @@ pub fn vrfs(vrfs: &[Vrf]) -> String {
             or_dash(it.fault.as_ref()),
         ]
     };
-    table([header.map(String::from)].into_iter().chain(vrfs.iter().map(row)))
+    titled(header, vrfs.iter().map(row))
 }
 
 pub fn evpn_routes(routes: &[EvpnRoute]) -> String {
@@ -43,5 +42,5 @@ pub fn evpn_routes(routes: &[EvpnRoute]) -> String {
             or_dash(it.vrf.clone().or(it.reason.as_ref().map(|why| format!("none: {why}")))),
         ]
     };
-    table([header.map(String::from)].into_iter().chain(routes.iter().map(row)))
+    titled(header, routes.iter().map(row))
 }

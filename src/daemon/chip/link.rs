@@ -42,7 +42,6 @@ pub struct Link {
 
 impl Link {
     pub fn start(
-        number: u64,
         address: SocketAddr,
         database: Option<PathBuf>,
         record: RecordFile,
@@ -53,7 +52,7 @@ impl Link {
         let (database, path) = watch::channel(database);
         let thread = spawn_async_thread("fpm", urgent, async move |to: &Sender<Input>| {
             let redis = Redis { path, faults };
-            Worker { number, address, redis, to, connections: 0 }.run(record, queue).await;
+            Worker { address, redis, to, connections: 0 }.run(record, queue).await;
             Ok(())
         })?;
         Ok(Link { jobs, connections: 0, database, thread })
@@ -125,7 +124,6 @@ impl Redis {
 }
 
 struct Worker<'a> {
-    number: u64,
     address: SocketAddr,
     redis: Redis,
     to: &'a Sender<Input>,
@@ -161,7 +159,7 @@ impl Worker<'_> {
     }
 
     async fn tell(&self, event: Event) {
-        _ = self.to.send(Input::Fpm(self.number, event)).await;
+        _ = self.to.send(Input::Fpm(event)).await;
     }
 
     async fn dial(&self) -> io::Result<TcpStream> {

@@ -19,7 +19,7 @@ use self::aliases::Aliases;
 use self::link::Link;
 use self::offloads::Offloads;
 use self::recorder::{RecordFile, Recorder};
-use super::faults::{Faults, Part};
+use super::faults::Faults;
 use super::input::Input;
 
 /// How long an exit waits for the last words to reach fpmsyncd and the disk.
@@ -30,13 +30,11 @@ pub struct Chip {
     urgent: Sender<Input>,
     faults: Faults,
     fpm: Option<Fpm>,
-    /// How many links there have been.
-    links: u64,
+
     offloads: Option<Offloads>,
 }
 
 struct Fpm {
-    address: SocketAddr,
     link: Link,
     recorder: Recorder,
     aliases: Aliases,
@@ -44,14 +42,15 @@ struct Fpm {
 
 impl Chip {
     pub fn new(record_path: PathBuf, urgent: Sender<Input>, faults: Faults) -> Chip {
-        Chip { record_path, urgent, faults, fpm: None, links: 0, offloads: None }
+        Chip { record_path, urgent, faults, fpm: None, offloads: None }
     }
 
     /// Starts and ends threads as `config` needs. A failure leaves what runs as it was.
     pub fn provide(&mut self, config: &Config) -> Result<()> {
         match config.chip.as_ref().map(|chip| &chip.driver) {
             Some(Driver::Fpm { address, database, .. }) => {
-                if self.fpm.as_ref().is_none_or(|fpm| fpm.address != *address) {
+                // No reload may move it or take it away.
+                if self.fpm.is_none() {
                     self.fpm = Some(self.start_fpm(*address, database.clone())?);
                 }
                 self.fpm.iter().for_each(|fpm| fpm.link.set_database(database.clone()));
@@ -62,36 +61,25 @@ impl Chip {
                 if self.offloads.as_ref().is_none_or(|offloads| offloads.place != place) {
                     self.offloads = Some(Offloads::start(place, self.urgent.clone())?);
                 }
-                self.fpm = None;
             }
-            None => (self.fpm, self.offloads) = (None, None),
-        }
-        if self.fpm.is_none() {
-            [Part::Record, Part::Aliases, Part::Database]
-                .into_iter()
-                .for_each(|it| self.faults.end(it));
+            None => self.offloads = None,
         }
         Ok(())
     }
 
-    fn start_fpm(&mut self, address: SocketAddr, database: Option<PathBuf>) -> Result<Fpm> {
+    fn start_fpm(&self, address: SocketAddr, database: Option<PathBuf>) -> Result<Fpm> {
         let (urgent, faults) = (&self.urgent, &self.faults);
         let file = RecordFile::new(self.record_path.clone(), address);
         let aliases = Aliases::start(urgent.clone(), faults.clone())?;
         let recorder = Recorder::start(file.clone(), urgent.clone(), faults.clone())?;
-        let link =
-            Link::start(self.links + 1, address, database, file, urgent.clone(), faults.clone())?;
-        self.links += 1;
-        Ok(Fpm { address, link, recorder, aliases })
+        let link = Link::start(address, database, file, urgent.clone(), faults.clone())?;
+        Ok(Fpm { link, recorder, aliases })
     }
 
-    /// Whether the event is of the link that runs now.
-    pub fn accept(&mut self, link: u64, event: &Event) -> bool {
-        let Some(fpm) = self.fpm.as_mut().filter(|_| link == self.links) else { return false };
-        if let Event::Connected(_) = event {
+    pub fn follow(&mut self, event: &Event) {
+        if let (Some(fpm), Event::Connected(_)) = (&mut self.fpm, event) {
             fpm.link.connected();
         }
-        true
     }
 
     pub fn act(&mut self, action: Action) {

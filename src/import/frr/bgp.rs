@@ -53,8 +53,10 @@ fn negated(frr: &mut Frr, words: &[&str]) -> Parsed {
         ["bgp", "default", "ipv4-unicast"] => frr.set_default_family(Family::Ipv4, false),
         ["bgp", "default", "ipv6-unicast" | "show-hostname" | "show-nexthop-hostname"]
         | ["bgp", "log-neighbor-changes" | "suppress-duplicates" | "hard-administrative-reset"]
-        | ["bgp", "client-to-client", "reflection"]
         | ["bgp", "graceful-restart", "notification"] => return Ok(Needless),
+        ["bgp", "client-to-client", "reflection"] => {
+            return Ok(Lost("a reflector always passes one client's routes to the others"));
+        }
         ["bgp", "deterministic-med"] => {
             return Ok(Note("the choice never depends on the order of arrival"));
         }

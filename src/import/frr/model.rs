@@ -174,7 +174,7 @@ pub struct PeerFamily {
     /// In and out.
     pub filters: [Filters; 2],
     pub default_originate: Option<Applied>,
-    pub max_prefixes: Option<u32>,
+    pub max_prefixes: Option<PrefixLimit>,
     pub removes_private_asns: bool,
     /// It has `allowas-in`, and `as-override`. Our settings for those hold in both families.
     pub bends_loop_check: [bool; 2],
@@ -276,4 +276,11 @@ pub enum Set {
     PreferGlobal,
     Source(IpAddr),
     Tag(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrefixLimit {
+    pub prefixes: u32,
+    /// `force`. Without it, FRR counts only what its filters accept.
+    pub counts_rejected: bool,
 }

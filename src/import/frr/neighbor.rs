@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use fabric_core::types::{Asn, Family};
 
 use super::Outcome::{Carried, Lost, Needless, Note};
-use super::model::{Applied, BfdTimers, Frr, Named, Peer, PeerFamily, RemoteAs};
+use super::model::{Applied, BfdTimers, Frr, Named, Peer, PeerFamily, PrefixLimit, RemoteAs};
 use super::{Parsed, UNKNOWN, number, value};
 use crate::lines::LineId;
 use crate::yaml::{Map, Value};
@@ -163,11 +163,17 @@ fn of_family(peer: &mut Peer, family: Family, id: LineId, words: &[&str]) -> Par
         ["maximum-prefix", .., "warning-only"] => {
             return Ok(Lost("alert on the metric neighbor_prefixes_received"));
         }
-        ["maximum-prefix", limit, ..] => {
-            *max_prefixes = Some(number(limit)?);
-            return Ok(Note(
-                "the limit is for both families together, and a neighbor over it is kept out for 30 s",
-            ));
+        ["maximum-prefix", limit, ref options @ ..] => {
+            let counts_rejected = options.contains(&"force");
+            *max_prefixes = Some(PrefixLimit { prefixes: number(limit)?, counts_rejected });
+            return Ok(Note(match counts_rejected {
+                true => {
+                    "the limit is for both families together, and a neighbor over it is kept out for 30 s"
+                }
+                false => {
+                    "each family gets the higher limit, and a neighbor over it is kept out for 30 s"
+                }
+            }));
         }
         ["allowas-in"] => peer.settings.set("allowas_in", Value::plain(3)),
         ["allowas-in", "origin"] => {

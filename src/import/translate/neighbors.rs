@@ -141,7 +141,7 @@ impl Neighbors<'_, '_> {
         let is_between_loopbacks = is_internal
             && own_id.is_some()
             && peer.settings.get("local_address") == own_id.as_ref();
-        entry.set_some("multihop", (is_between_loopbacks && !role.is_overlay()).then_some(true));
+        entry.set_some("multihop", (is_between_loopbacks && !role.is_reflection()).then_some(true));
         entry.set_some("shutdown", self.frr.is_shut_down.then_some(true));
         peer.settings.0.iter().for_each(|(key, value)| entry.set(key, value.clone()));
         entry.set_some("bandwidth", self.bandwidth(member).map(Value::text));
@@ -160,13 +160,19 @@ impl Neighbors<'_, '_> {
         {
             self.lines.lose(
                 peer.line,
-                "only one of its families has a limit: set `max_prefixes` for both together",
+                "only one of its families has a limit: set `max_accepted_prefixes` for both",
             );
         }
-        entry.set_some(
-            "max_prefixes",
-            limits.map(|it| Value::plain(it.into_iter().fold(0, u32::saturating_add))),
-        );
+        if let Some(limits) = limits {
+            let prefixes = limits.iter().map(|it| it.prefixes);
+            match limits.iter().all(|it| it.counts_rejected) {
+                true => entry.set_some(
+                    "max_prefixes",
+                    prefixes.reduce(u32::saturating_add).map(Value::plain),
+                ),
+                false => entry.set_some("max_accepted_prefixes", prefixes.max().map(Value::plain)),
+            }
+        }
         for (key, usage) in [("import", Use::Import), ("export", Use::Export)] {
             let name = self.policy(member, families, usage, is_internal);
             entry.set_some(

@@ -148,6 +148,12 @@ fn an_old_fpmsyncd_that_waits_for_the_chip_is_sent_no_discard_route() {
     assert_eq!(chip.ports_to("10.9.0.0/16"), None);
     assert_has(faults(&star.leaf), "discard routes are kept off the chip");
 
+    let config = star.leaf.config();
+    star.leaf.reload(&config.replace("{prefix: 10.9.0.0/16, discard: true}", ""));
+    expect_eq(|| faults(&star.leaf).contains("discard routes"), false);
+    star.leaf.reload(&config);
+    expect_eq(|| faults(&star.leaf).contains("discard routes"), true);
+
     suppress("disabled");
     chip.restart();
     chip.expect_like_kernel();
