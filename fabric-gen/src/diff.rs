@@ -111,7 +111,7 @@ impl Difference {
             ("Ends sessions on", &resets),
             ("Is applied in stages", &self.stages),
             ("MAY LOSE PACKETS", &self.may_lose_packets),
-            ("Leaves to you", &self.left_to_do),
+            ("Left to you", &self.left_to_do),
             ("RENUMBERS", &changes.renumbered),
             ("RECABLES", &changes.recabled),
         ];

@@ -312,7 +312,9 @@ fn overlays() -> [Work; 3] {
 }
 
 /// Each first figure is to be so many times less than the second.
-pub const GAINS: [(&str, &str, f64); 6] = [
+pub const GAINS: [(&str, &str, f64); 8] = [
+    ("reflection-two", "reflection-none", 6.0),
+    ("reflection-bare", "reflection-none", 6.0),
     ("relay", "relay-none", 5.0),
     ("relay-tiers", "relay-tiers-none", 5.0),
     ("planned-intact", "planned-even", 2.5),

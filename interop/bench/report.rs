@@ -44,12 +44,18 @@ pub fn tables(results: &Results) -> String {
             "\nThe slowest elephant is {pinned:.1} times as fast pinned, and {adaptive:.1} times with adaptive weights. The goal is {STEERING_GOAL}."
         );
     }
-    for (row, gain, goal) in results.gains() {
-        _ = writeln!(
-            text,
-            "\n{gain:.1} times less than without, and the goal is {goal}: {}.",
-            row.measure.title
-        );
+    let mut gains = results.gains().peekable();
+    if gains.peek().is_some() {
+        let mut table = markdown_table(["Work", "Without the feature / with it", "Goal"]);
+        for (row, gain, goal) in gains {
+            let verdict = if gain < goal { ", missed" } else { "" };
+            table.add_row([
+                row.measure.title.clone(),
+                format!("{}x", rounded(gain)),
+                format!("{goal}x{verdict}"),
+            ]);
+        }
+        _ = writeln!(text, "\n{table}");
     }
     let lost = results.rows.iter().filter(|row| row.ratio().is_some_and(|ratio| ratio < 1.0));
     for row in lost {
@@ -71,6 +77,12 @@ pub fn tables(results: &Results) -> String {
     text
 }
 
+fn markdown_table(header: impl Into<comfy_table::Row>) -> comfy_table::Table {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::ASCII_MARKDOWN).set_header(header);
+    table
+}
+
 fn table(rows: &[&Row], daemons: &[Contender]) -> String {
     let Some(first) = rows.first() else { return String::new() };
     let (has_ratio, has_goal) = (daemons.len() > 1, first.measure.goal.is_some());
@@ -78,19 +90,27 @@ fn table(rows: &[&Row], daemons: &[Contender]) -> String {
     header.extend(daemons.iter().map(|daemon| daemon.title.clone()));
     header.extend(has_ratio.then(|| "Best peer / ours".to_owned()));
     header.extend(has_goal.then(|| "Goal".to_owned()));
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::ASCII_MARKDOWN).set_header(header);
+    let mut table = markdown_table(header);
     for row in rows {
         let mut cells = vec![label(row)];
         cells.extend(daemons.iter().map(|it| row.figures.get(&it.name).map_or("-".into(), cell)));
-        cells.extend(
-            has_ratio.then(|| row.ratio().map_or("-".into(), |it| format!("{}x", rounded(it)))),
-        );
+        cells.extend(has_ratio.then(|| ratio(row)));
         let verdict = if row.misses_goal() { ", missed" } else { "" };
         cells.extend(row.measure.goal.map(|goal| format!("{}x{verdict}", rounded(goal))));
         table.add_row(cells);
     }
     format!("\n{table}\n")
+}
+
+/// One that just misses its goal must not be rounded up to it.
+fn ratio(row: &Row) -> String {
+    match row.ratio() {
+        None => "-".into(),
+        Some(it) if row.misses_goal() && row.measure.goal.map(rounded) == Some(rounded(it)) => {
+            format!("{}x", (it * 100.0).floor() / 100.0)
+        }
+        Some(it) => format!("{}x", rounded(it)),
+    }
 }
 
 fn label(row: &Row) -> String {

@@ -64,8 +64,8 @@ pub enum Command {
         /// Go back to the running config unless `fabricctl confirm` comes within this time
         #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "dry_run")]
         confirm_within: Option<Duration>,
-        /// A session that needs new settings, or is removed, waits for `fabricctl reset`. A new `asn`,
-        /// `router_id` or `shutdown` still takes effect at once
+        /// A session that needs new settings, or is removed, waits for `fabricctl reset`. Not so for a new
+        /// `asn`, `router_id` or `shutdown`, nor if the session is multihop or in a VRF
         #[arg(long, conflicts_with = "dry_run")]
         defer_resets: bool,
     },
