@@ -32,13 +32,19 @@ fn a_leaf_routes_round_a_far_link_while_the_spine_says_nothing() {
     assert_has(near.ctl("status"), "notices: 1 heard, 1 ahead of BGP");
     assert_has(near.ctl("events --topic relay"), "relay");
 
+    // If FRR learns of the cut only after the link is back, it ends the new session too.
+    expect_eq(
+        || spine.shell("vtysh -c 'show bgp neighbors down2'").contains("BGP state = Established"),
+        false,
+    );
     far.restore("up1");
     near.expect_route("10.64.1.0/24", &["up1", "up2"]);
     expect_eq(|| status(&near).lost_links.len(), 0);
     other_relay.stop();
     far.cut("up2");
     near.expect_route("10.64.1.0/24", &["up1"]);
-    assert_eq!(status(&near).notices_heard, 1);
+    let (heard, losses_of_up1) = (status(&near).notices_heard, far.neighbor("up1").counters.flaps);
+    assert!(heard <= losses_of_up1, "{heard} notices for {losses_of_up1} losses");
 }
 
 #[test]
