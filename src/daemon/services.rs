@@ -42,7 +42,7 @@ impl Services {
         Services { discovery: None, bfd: None, metrics: None, clock, urgent, calls }
     }
 
-    /// Starts what `config` needs. A failure leaves what runs as it was.
+    /// Starts what `config` needs. After a failure, a call with the old config restores what ran.
     pub fn provide(&mut self, config: &Config) -> Result<()> {
         let neighbors = || config.neighbors.iter();
         if self.discovery.is_none() && neighbors().any(|it| it.peer.port_name().is_some()) {
@@ -57,24 +57,11 @@ impl Services {
         }
         let wanted = config.metrics.map(|address| (address, config.management_vrf.clone()));
         if self.metrics.as_ref().map(|it| &it.place) != wanted.as_ref() {
-            self.move_metrics(wanted)?;
-        }
-        Ok(())
-    }
-
-    fn move_metrics(&mut self, to: Option<Place>) -> Result<()> {
-        // Its task holds the old socket open for a moment longer, and the two addresses may overlap.
-        let old = self.metrics.take().map(|old| {
-            _ = old.listener.shutdown(Shutdown::Both);
-            old.place
-        });
-        let outcome = to.map(|place| self.serve_metrics(place)).transpose();
-        match outcome {
-            Ok(metrics) => self.metrics = metrics,
-            Err(error) => {
-                self.metrics = old.and_then(|place| self.serve_metrics(place).ok());
-                return Err(error);
+            // Its task holds the old socket open for a moment longer, and the addresses may overlap.
+            if let Some(old) = self.metrics.take() {
+                _ = old.listener.shutdown(Shutdown::Both);
             }
+            self.metrics = wanted.map(|place| self.serve_metrics(place)).transpose()?;
         }
         Ok(())
     }

@@ -6,10 +6,11 @@ use ipnet::IpNet;
 
 use super::{Finding, Kind};
 use crate::lab::Route;
-use crate::model::{Daemon, Node};
+use crate::model::{Daemon, Node, Platform};
 
 pub fn judge(node: &Node, routes: &[(IpNet, Route)]) -> Vec<Finding> {
-    if node.daemon == Daemon::Fabricbgpd {
+    // The daemon makes its own, and on SONiC they are static routes of CONFIG_DB.
+    if node.daemon == Daemon::Fabricbgpd || node.platform == Platform::Sonic {
         return Vec::new();
     }
     let wanted: BTreeSet<IpNet> = node.discarded().collect();

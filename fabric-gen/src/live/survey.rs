@@ -109,10 +109,7 @@ impl Surveyor<'_> {
             observation.speaker = Some(speaker);
             let Observation { setup, ports, setup_findings, .. } = &mut observation;
             setup_findings.extend(sysctls::judge(fabric, id, &setup.sysctls, ports));
-            // On SONiC they are static routes, which are judged with the config.
-            if node.platform != Platform::Sonic {
-                setup_findings.extend(discard_routes::judge(node, &routes));
-            }
+            setup_findings.extend(discard_routes::judge(node, &routes));
             observation.note_neighbors(&answers)?;
             self.probe_silent_ports(node, &mut observation)?;
         }

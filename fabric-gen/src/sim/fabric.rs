@@ -69,8 +69,8 @@ pub fn without_drained(fabric: &Fabric, broken: &HashSet<End>) -> Result<Reach> 
 
 /// The ends of each cable between two switches.
 pub(super) fn cables(fabric: &Fabric) -> Vec<[End; 2]> {
-    let cables = fabric.links.iter().map(|link| [link.a, link.b]);
-    cables.filter(|ends| ends.iter().all(|end| fabric.nodes[end.node].is_switch())).collect()
+    let cables = fabric.links.iter().filter(|link| fabric.joins_switches(link));
+    cables.map(|link| [link.a, link.b]).collect()
 }
 
 fn switches_first(fabric: &Fabric, others: impl Iterator<Item = NodeId>) -> Vec<NodeId> {

@@ -177,7 +177,6 @@ impl Fpm {
         if old == (Settings { budget: old.budget, ..settings }) {
             return self.fib.configure(fib_settings(&settings));
         }
-        self.review_discards(now, sources);
         self.start_over(now, sources);
         if self.is_connected() {
             self.resend(now, Vec::new(), self.resync.is_warm());
@@ -189,6 +188,7 @@ impl Fpm {
     fn start_over(&mut self, now: Time, sources: AllSources) {
         let settings = self.settings;
         self.merger.configure(self.sets.clone(), &settings);
+        self.merger.withholds_discards = self.must_withhold_discards();
         self.translator.uses_groups = settings.groups;
         let destinations = self.merger.destinations(self.translator.vrfs(), sources).into_iter();
         let wanted =
@@ -246,7 +246,6 @@ impl Fpm {
                     self.translator.restore(record);
                     self.start_over(now, sources);
                 }
-
                 self.resend(now, found, is_warm);
             }
             Event::Disconnected(reason) => {
@@ -265,8 +264,12 @@ impl Fpm {
 
     /// Up to release 202411, orchagent's answer to a discard route has an empty protocol, on which
     /// fpmsyncd ends.
+    fn must_withhold_discards(&self) -> bool {
+        self.waits_for_chip && !self.settings.groups
+    }
+
     fn review_discards(&mut self, now: Time, sources: AllSources) {
-        let withholds = self.waits_for_chip && !self.settings.groups;
+        let withholds = self.must_withhold_discards();
         if std::mem::replace(&mut self.merger.withholds_discards, withholds) != withholds {
             for destination in self.merger.destinations(self.translator.vrfs(), sources) {
                 self.update(now, destination, sources(destination.vrf), &|_| false);

@@ -70,7 +70,6 @@ impl Advertiser {
         self.markings.shrink(end);
         self.verdicts.shrink(end);
         self.reflection.shrink(end);
-
         [&mut self.descended, &mut self.awaiting_kernel].into_iter().for_each(PrefixSet::shrink);
     }
 

@@ -13,7 +13,7 @@ use crate::nexthop::NextHop;
 use crate::policy::{Acceptance, Policy};
 use crate::store::Interned;
 use crate::types::{Asn, NeighborId, Role, RouterId};
-use crate::wire::{Attributes, Community, NextHopField};
+use crate::wire::{AsPath, Attributes, Community, NextHopField};
 
 /// A policy that costs more than this would make the reading of one UPDATE take milliseconds.
 const LONG_POLICY: usize = 32;
@@ -44,6 +44,12 @@ impl ImportSettings {
     pub(super) fn trusts_marks(&self, sender: &Sender) -> bool {
         self.transit && sender.role != Role::External
     }
+}
+
+/// Whether our ASN, or the one that we go by to this neighbor, stands in the path too often.
+pub fn has_as_loop(as_path: &AsPath, own: Asn, local_as: Option<LocalAs>, allowas_in: u8) -> bool {
+    let is_repeated = |asn| as_path.count(asn) > allowas_in.into();
+    is_repeated(own) || local_as.is_some_and(|local| is_repeated(local.asn))
 }
 
 /// One set of attributes with one next hop, for however many prefixes.
@@ -133,8 +139,7 @@ impl Importer {
     ) -> Option<Rejection> {
         let (settings, sender) = (&self.settings, announcement.sender);
         let as_path = &announcement.attributes.as_path;
-        let is_looped = |asn| as_path.count(asn) > settings.allowas_in.into();
-        if is_looped(self.own_asn) || settings.local_as.is_some_and(|local| is_looped(local.asn)) {
+        if has_as_loop(as_path, self.own_asn, settings.local_as, settings.allowas_in) {
             Some(Rejection::Loop)
         } else if self.has_been_here(announcement.attributes) {
             Some(Rejection::ReflectionLoop)

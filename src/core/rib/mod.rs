@@ -64,8 +64,7 @@ pub use self::feed::{Feed, PathChange, PathChangeKind};
 pub use self::global_paths::{DirectWeights, GlobalRouting, SPREAD_WEIGHT};
 use self::hunting::Hunting;
 pub use self::hunting::{Counters, Hold};
-
-pub use self::import::{ImportSettings, Resolver, is_routable};
+pub use self::import::{ImportSettings, Resolver, has_as_loop, is_routable};
 use self::inbound::{Inbound, Shared, underlay};
 pub use self::loopbacks::Awaited;
 use self::loopbacks::HeldLoopbacks;
@@ -74,7 +73,6 @@ pub use self::path::{Local, Path, Rejection, Sender, Source};
 pub use self::path_ids::MAX_PATHS_RECEIVED;
 use self::queue::Queue;
 use self::recursion::Recursion;
-
 pub use self::selection::Selection;
 use self::selection::Selector;
 pub use self::settings::{Aggregate, CapacityFloor, LocalAs, Settings};

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::nexthop::{Address, Link, NextHops, Port, Ports};
-use crate::types::Family;
-use crate::types::{Asn, IfIndex, Role, RouterId};
+use crate::types::{Asn, Family, IfIndex, Role, RouterId};
 use crate::wire::{AsPath, LargeCommunity};
 
 const OWN_ASN: u32 = 65000;

@@ -384,18 +384,20 @@ impl Config {
         {
             warnings.push("`relay` and `far_links` do nothing until a neighbor has `link-state` among its `families`".into());
         }
-        let ports = BTreeSet::from_iter(self.neighbors.iter().filter_map(|it| it.peer.port_name()));
-        // A numbered neighbor's port is known only once the daemon runs.
-        let names_all_ports = self
-            .neighbors
-            .iter()
-            .all(|it| it.role != Role::Uplink || it.peer.port_name().is_some());
-        if let Some(port) =
-            self.far_links.values().flatten().find(|it| !ports.contains(it.as_str()))
-            && names_all_ports
-        {
+        if let Some(port) = self.unknown_port_of_far_links() {
             warnings.push(format!("`far_links` names the port {port}, which no neighbor has"));
         }
         warnings
+    }
+
+    fn unknown_port_of_far_links(&self) -> Option<&str> {
+        // A numbered neighbor's port is known only once the daemon runs.
+        let is_numbered_uplink =
+            |it: &Neighbor| it.role == Role::Uplink && it.peer.port_name().is_none();
+        if self.far_links.is_empty() || self.neighbors.iter().any(is_numbered_uplink) {
+            return None;
+        }
+        let ports = BTreeSet::from_iter(self.neighbors.iter().filter_map(|it| it.peer.port_name()));
+        self.far_links.values().flatten().map(|it| it.as_str()).find(|it| !ports.contains(it))
     }
 }

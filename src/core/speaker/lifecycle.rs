@@ -58,7 +58,6 @@ impl Lifecycle {
         actions: &mut Actions,
     ) -> Lifecycle {
         let has_routes = routing.fib.has_entries();
-
         if is_warm {
             let routes = routing.fib.route_count(|table| table == Table::Main);
             actions.note(

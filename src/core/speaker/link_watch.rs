@@ -137,7 +137,6 @@ pub(super) fn review(neighbors: &mut Neighbors, context: &mut Context) {
         Some(_) if it.is_quarantined => Some(Condition::Out),
         Some(_) => Some(Condition::Bad),
     };
-
     let sessions =
         neighbors.iter().filter_map(|it| Some((it.settings.role, it.link(), condition(it)?)));
     let out: BTreeSet<_> = quarantine::choose(sessions, context.config.quarantine.percent);

@@ -30,7 +30,6 @@ pub struct Chip {
     urgent: Sender<Input>,
     faults: Faults,
     fpm: Option<Fpm>,
-
     offloads: Option<Offloads>,
 }
 

@@ -24,7 +24,6 @@ impl GlobalOffers {
     pub fn take_selection(&mut self, id: PrefixId, minimal: &Candidate) -> bool {
         let best = minimal.selection.best.clone().filter(|_| !minimal.is_refused);
         let new = best.map(|path| (path, minimal.selection.marking));
-
         self.offered[Family::of(&minimal.prefix)].set(id, new.is_some());
         let has_changed = self.paths[id] != new;
         self.paths[id] = new;

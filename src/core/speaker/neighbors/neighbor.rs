@@ -15,7 +15,7 @@ use crate::api::same_host;
 use crate::bfd::BfdChange;
 use crate::nexthop::{Link, Port, Ports};
 use crate::quarantine::LinkHealth;
-use crate::rib::{AdjRibIn, AdjRibOut, Rib, Sender};
+use crate::rib::{self, AdjRibIn, AdjRibOut, Rib, Sender};
 use crate::session::{Cause, ConnectionKey, Event, Negotiated, Session, State};
 use crate::settings::{self, Config, Peer};
 use crate::speaker::actions::{Actions, WarningLimit};
@@ -470,11 +470,10 @@ impl Neighbor {
         if let Some(evpn) = &update.evpn {
             let (from, own) = ((self.id, &established.sender), derive::identity(context));
             let table = &mut context.routing.tenants.evpn;
-            let attributes = &update.attributes;
-            let is_repeated = |asn| attributes.as_path.count(asn) > self.settings.allowas_in.into();
-            let has_as_loop = is_repeated(own.asn)
-                || self.settings.local_as.is_some_and(|it| is_repeated(it.asn));
-            table.receive(from, evpn, attributes, own, has_as_loop);
+            let settings::Neighbor { local_as, allowas_in, .. } = self.settings;
+            let is_looped =
+                rib::has_as_loop(&update.attributes.as_path, own.asn, local_as, allowas_in);
+            table.receive(from, evpn, &update.attributes, own, is_looped);
             if evpn.is_end_of_rib && established.evpn_end_of_rib_received() {
                 table.expire_stale(self.id);
                 self.end_restart_if_done(context);

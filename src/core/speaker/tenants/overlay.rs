@@ -102,8 +102,8 @@ pub struct Overlay {
     end: Option<TunnelEnd>,
     sender: Rc<Sender>,
     remotes: BTreeMap<Ipv4Addr, Far>,
-    /// The VTEP of each route. A path that a policy has rejected,
-    /// or has yet to see, holds no next hop, and still needs its VTEP when it is imported again.
+    /// The VTEP of each route. A path that a policy has rejected, or has yet to see, holds no next
+    /// hop, and still needs its VTEP when it is imported again.
     vteps_of_routes: HashMap<evpn::RouteId, Ipv4Addr>,
     /// Those that no path leads to are dropped whenever their number reaches this.
     sweep_at: usize,
@@ -157,7 +157,8 @@ impl Overlay {
         in_use.map(|(&vtep, _)| vtep)
     }
 
-    /// Those, and the ones of the routes that its policy keeps out. Some come more than once.
+    /// Those of all its routes, and those that a withdrawn path holds until the RIB lets go of it.
+    /// Some come more than once.
     pub fn needed_vteps(&self) -> impl Iterator<Item = Ipv4Addr> {
         self.vteps().chain(self.vteps_of_routes.values().copied())
     }
