@@ -210,3 +210,18 @@ fn the_manual_names_every_key() {
     let (named, missing): (Vec<_>, Vec<_>) = keys.partition(|key| words.contains(key.as_str()));
     assert!(named.len() > 70 && missing.is_empty(), "{missing:?}");
 }
+
+#[test]
+fn far_links_warns_of_a_port_that_no_neighbor_has() {
+    let warnings = |uplink: &str, port: &str| {
+        let relay = "{address: 10.0.0.3, role: reflector, families: link-state}";
+        let neighbors = format!("neighbors: [{{{uplink}, role: uplink}}, {relay}]");
+        config(&format!("{neighbors}\nfar_links: {{10.0.0.2: {port}}}")).warnings()
+    };
+    assert_eq!(warnings("interface: swp1", "swp1"), [""; 0]);
+    assert_eq!(
+        warnings("interface: swp1", "swp2"),
+        ["`far_links` names the port swp2, which no neighbor has"]
+    );
+    assert_eq!(warnings("address: 10.255.0.1", "swp2"), [""; 0]);
+}

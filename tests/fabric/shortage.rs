@@ -280,15 +280,31 @@ fn a_start_whose_read_hangs_is_drained_until_the_stored_drains_arrive() {
     expect_drained(&peers[0], true);
     switch.expect_warning(&["the disk has not answered", "this node is drained"]);
 
-    let stored = r#"{"version": 1, "drains": {"node": false, "neighbors": ["10.255.2.1"]}}"#;
-    switch.hub.node.write("stored", stored);
-    // The daemon reads from the pipe, and later finds a plain file in its place.
-    switch.shell(&format!(
-        "exec 3>{STATE_FILE}; rm {STATE_FILE}; cp /run/stored {STATE_FILE}; cat /run/stored >&3"
-    ));
+    deliver_state(&switch, r#"{"node": false, "neighbors": ["10.255.2.1"]}"#);
     expect_drained(&peers[0], false);
     expect_drained(&peers[1], true);
     switch.expect_no_warning();
+}
+
+#[test]
+fn a_start_that_is_told_to_drain_stays_drained_when_the_stored_drains_arrive() {
+    let mut switch = Switch::new(1, "");
+    switch.shell(&format!("mkdir /run/disk/state; mkfifo {STATE_FILE}"));
+    switch.start(&format!("{STATE_ON_DISK} --drained"));
+    switch.expect_warning(&["the disk has not answered"]);
+
+    deliver_state(&switch, r#"{"node": false, "neighbors": []}"#);
+    switch.expect_no_warning();
+    assert!(switch.status().drained_by_command);
+    expect_drained(&switch.hub.dial(1), true);
+}
+
+/// The daemon reads the drains from the pipe, and later finds a plain file in its place.
+fn deliver_state(switch: &Switch, drains: &str) {
+    switch.hub.node.write("stored", &format!(r#"{{"version": 1, "drains": {drains}}}"#));
+    switch.shell(&format!(
+        "exec 3>{STATE_FILE}; rm {STATE_FILE}; cp /run/stored {STATE_FILE}; cat /run/stored >&3"
+    ));
 }
 
 #[test]

@@ -235,3 +235,17 @@ fn diff_shows_what_is_added_altered_and_disturbed() {
     assert_has(&renumbered, "Ends sessions on (1):\n  leaf2");
     assert_has(&renumbered, "RENUMBERS (1):\n  leaf2: ASN 4200000003 -> 65001");
 }
+
+#[test]
+fn diff_calls_a_link_undrained_only_if_it_stays() {
+    let desk = Desk::new();
+    desk.write("old.yaml", &format!("{SMALL}drained_links: ['leaf4:up1']"));
+    let diff = |new: &str| {
+        desk.write("new.yaml", new);
+        desk.run("diff old.yaml new.yaml").unwrap()
+    };
+    assert_has(diff(SMALL), "leaf4:up1 - spine1:down4: undrained");
+    let shrunk = diff(&SMALL.replace('4', "3"));
+    assert_has(&shrunk, "leaf4:up1 - spine1:down4");
+    assert!(!shrunk.contains("undrained"), "{shrunk}");
+}

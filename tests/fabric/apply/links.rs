@@ -60,15 +60,20 @@ fn new_timers_a_first_key_and_a_new_key_lose_no_packet() {
 fn a_missing_or_unequal_key_and_a_link_with_no_stand_by_are_named_beforehand() {
     let site = Site::up(SMALL);
     let keyed = format!("{SMALL}md5_key_file: /run/key\n");
-    for node in ["leaf1", "leaf2", "spine1", "spine2"] {
-        site.shell(
-            node,
-            &format!("echo {} > /run/key", if node == "leaf2" { "other" } else { "same" }),
-        );
+    // The daemon ignores a BOM and the space around a key, but not that within it.
+    let keys = [
+        ("leaf1", r"\357\273\277 same\r\n"),
+        ("leaf2", "sa me"),
+        ("spine1", "same"),
+        ("spine2", "same"),
+    ];
+    for (node, key) in keys {
+        site.shell(node, &format!("printf '{key}' > /run/key"));
     }
     let refusal = site.dry_run(&keyed).unwrap_err();
     assert_has(&refusal, "leaf3 has no key in /run/key");
     assert_has(&refusal, "leaf2 and spine1 have different keys");
+    assert!(!refusal.contains("leaf1 and"), "{refusal}");
 
     site.shell("leaf3", "ip link set up2 down");
     site.expect_findings(&["spine2:down3: missing session"]);

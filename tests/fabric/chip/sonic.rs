@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::process::{Child, Command};
 
+use fabric_core::api::Drain;
 use fabric_gen::output::Renderer;
 use fabricbgpd::dataplane::sonic::Database::{Config, State};
 use nix::sys::signal::kill;
@@ -142,6 +143,32 @@ fn with_a_config_of_its_own_tsa_drains_it_and_a_warm_stop_leaves_the_chip_alone(
     assert_eq!(chip.ports_to(V4).unwrap(), ["e1"]);
     let _peers = [hub.dial(1), hub.dial(2)];
     expect_eq(|| chip.ports_to(V4), None);
+}
+
+#[test]
+fn tsa_takes_hold_while_the_daemon_is_still_drained_from_its_start() {
+    let (hub, redis, _chip) = hub_with_tables();
+    let settings = format!("fpm: {{database: {}}}\ndrained_start: 10m", Redis::SOCKET);
+    hub.node.write("own.yaml", &Hub::config(&settings, &["role: downlink"; 2]));
+    let _agent = Agent::start(&hub.node);
+    let status = hub.node.status();
+    assert!(status.drain != Drain::Off && !status.drained_by_command);
+
+    redis.set(Config, "BGP_DEVICE_GLOBAL|STATE", &[("tsa_enabled", "true")]);
+    expect_eq(|| hub.node.status().drained_by_command, true);
+}
+
+#[test]
+fn a_change_that_cannot_be_written_is_tried_again() {
+    let (hub, redis, _chip) = hub_with_tables();
+    let _agent = Agent::start(&hub.node);
+    let peer = hub.dial(1);
+    hub.node.shell("rm /run/state/config_db.yaml; mkdir /run/state/config_db.yaml");
+    redis.set(Config, "STATIC_ROUTE|10.8.0.0/16", &[("nexthop", "10.255.2.1")]);
+    hub.node.expect_log("cannot write the config");
+
+    hub.node.shell("rmdir /run/state/config_db.yaml");
+    peer.expect_route("10.8.0.0/16");
 }
 
 #[test]

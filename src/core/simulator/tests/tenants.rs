@@ -14,10 +14,10 @@ use super::design::rack;
 use super::*;
 use crate::fib::backend::{Audit, Place, Target};
 use crate::nexthop::{Device, DeviceKind, Port};
-use crate::policy::Policy;
+use crate::policy::{Action, AnyCommunity, Changes, Policy, Rule};
 use crate::settings::{Config, Evpn, MAIN_TABLE, Neighbor, Peer, Vrf};
 use crate::types::{IfIndex, Pace};
-use crate::wire::{ExtendedCommunity, RouteDistinguisher};
+use crate::wire::{Community, ExtendedCommunity, RouteDistinguisher};
 
 const FIRST_TABLE: u32 = 1000;
 const NEWS_OF_A_PORT: Duration = Duration::from_millis(5);
@@ -357,6 +357,27 @@ fn routes_that_a_policy_has_kept_out_come_in_when_it_is_lifted() {
     cloud.reload(0);
     cloud.network.settle(QUIET).unwrap();
     cloud.expect_tables();
+}
+
+#[test]
+fn the_well_known_communities_keep_a_route_from_the_other_leaves() {
+    let mut cloud = Cloud::running(Design::two_tiers(2, 2, 1), 1, &[], 0);
+    for community in [Community::NO_EXPORT, Community::NO_EXPORT_SUBCONFED, Community::NO_ADVERTISE]
+    {
+        let add_communities = vec![AnyCommunity::Standard(community)];
+        let changes = Changes { add_communities, ..Changes::default() };
+        let rule = Rule { conditions: Vec::new(), changes, action: Action::Accept };
+        let mut config = cloud.config(0);
+        config.vrfs[0].evpn.as_mut().unwrap().export =
+            Some(Arc::new(Policy::new("mark", vec![rule]).unwrap()));
+        cloud.change(Change::Reload(0, Arc::new(config)));
+        cloud.network.settle(QUIET).unwrap();
+        assert!(!cloud.table(1, 0).contains_key(&networks(0, 0)[0]), "{community:?}");
+
+        cloud.reload(0);
+        cloud.network.settle(QUIET).unwrap();
+        cloud.expect_tables();
+    }
 }
 
 #[test]
