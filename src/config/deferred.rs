@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 
 use fabric_core::settings::{Config, Neighbor, Peer};
 
+use super::dragonfly;
+
 /// What becomes of a neighbor that the loaded config no longer has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Removal {
@@ -33,7 +35,11 @@ pub fn mixture(
         .into_iter()
         .map(|(peer, neighbor)| (peer, neighbor.clone()))
         .collect();
-    for old in running.neighbors.iter().filter(|old| kept(&old.peer) && may_wait(old)) {
+    // A global session must not outlast the table of minimal paths, nor an uplink run beside it.
+    let is_allowed = |old: &Neighbor| dragonfly::allows(old.role, loaded.dragonfly.is_some());
+    for old in
+        running.neighbors.iter().filter(|old| kept(&old.peer) && may_wait(old) && is_allowed(old))
+    {
         match neighbors.get_mut(&old.peer.identity()) {
             Some(new) if new.vrf.is_none() && old.needs_reset(new) => {
                 *new = old.updated_in_session(new)
@@ -81,5 +87,20 @@ mod tests {
         };
         assert_eq!(waiting(Removal::Deferred), ["e1", "e3"]);
         assert_eq!(waiting(Removal::AtOnce), ["e1"]);
+    }
+
+    #[test]
+    fn a_global_session_waits_only_while_the_node_keeps_another() {
+        let [none, up, one, two] =
+            [("e9", "downlink"), ("e1", "uplink"), ("e1", "global"), ("e1-2", "global")].map(
+                |(ports, role)| {
+                    config(&format!("neighbors: [{{interface: {ports}, role: {role}}}]"))
+                },
+            );
+        let mixed = |running, loaded| mixture(running, loaded, Removal::Deferred, |_| true);
+        assert_eq!(mixed(&two, &one), two);
+        for (running, loaded) in [(&two, &none), (&two, &up), (&up, &two)] {
+            assert_eq!(&mixed(running, loaded), loaded);
+        }
     }
 }

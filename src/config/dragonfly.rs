@@ -9,6 +9,15 @@ use super::checks::{Checked, SECOND, span};
 use super::file::File;
 use crate::yaml::Problem;
 
+/// Whether a node with global links, or one without, can have a neighbor of this role.
+pub fn allows(role: Role, has_global_links: bool) -> bool {
+    match role {
+        Role::Downlink | Role::External => true,
+        Role::Global => has_global_links,
+        _ => !has_global_links,
+    }
+}
+
 /// `config` has all other settings.
 pub fn resolve(file: &File, config: &Config) -> Checked<Option<Dragonfly>> {
     let mut settings = Dragonfly::default();
@@ -18,12 +27,19 @@ pub fn resolve(file: &File, config: &Config) -> Checked<Option<Dragonfly>> {
         settings.routing = written.routing.map_or(settings.routing, |word| word.0);
     }
     let Some(global) = config.neighbors.iter().find(|it| it.role == Role::Global) else {
-        return Ok(None);
+        // Without uplinks it can be a spine of a first group, which has no other yet.
+        let uplink = config.neighbors.iter().find(|it| it.role == Role::Uplink);
+        return match file.dragonfly.as_ref().zip(uplink) {
+            Some((written, uplink)) => Err(written.problem(format!(
+                "`dragonfly` is for a spine, whose links to other groups have the role `global`, but {} is an `uplink`",
+                uplink.peer
+            ))),
+            None => Ok(None),
+        };
     };
-    let is_astray = |role| !matches!(role, Role::Global | Role::Downlink | Role::External);
     let obstacles = [
         (
-            config.neighbors.iter().any(|it| is_astray(it.role)),
+            config.neighbors.iter().any(|it| !allows(it.role, true)),
             "neighbors other than `global`, `downlink` and `external` ones",
         ),
         (config.chip.is_some(), "`fpm` or `switchdev`, since a chip follows no policy rule"),

@@ -12,17 +12,14 @@ use fabric_core::wire::{LinkLocalForm, Origin, RouteDistinguisher, RouteTarget};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use crate::yaml::{AddressAndPort, AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word};
+use crate::yaml::{
+    AddressAndPort, AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word, given,
+};
 
 pub type Name = At<Text<String>>;
 /// Port names with ranges. A few bytes can stand for thousands, so they are expanded only where
 /// the total is being counted.
 pub type PortRanges = At<Text<String>>;
-
-/// Keeps a key with nothing after it from passing for an absent key.
-fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(value).map(Some)
-}
 
 /// Takes a section whose entries are all commented out.
 fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(

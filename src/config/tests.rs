@@ -127,6 +127,10 @@ fn a_fault_is_named_with_its_line() {
                 .into(),
             "a chip follows no policy rule",
         ),
+        (
+            "neighbors: [{interface: a, role: uplink}]\ndragonfly: {routing: spread}".into(),
+            "have the role `global`, but a is an `uplink`",
+        ),
         ("announce:\n  hosts: true".into(), "name the ports"),
         ("announce:\n  connected:".into(), "expected one value"),
         ("groups:\n  g: {interface: a}".into(), "only settings"),

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use fabric_core::fib::backend::{Audit, Place};
 use fabric_core::nexthop::{Address, Port};
-use fabric_core::settings::{FIRST_PIN_TABLE, MAIN_TABLE, MAX_PIN_SETS};
+use fabric_core::settings::{FIRST_PIN_TABLE, MAIN_TABLE, MAX_PIN_SETS, MINIMAL_TABLE};
 use fabric_core::types::IfIndex;
 use ipnet::IpNet;
 use rtnetlink::packet_route::AddressFamily;
@@ -171,7 +171,7 @@ fn disturbance(message: Message, ours: Place) -> Option<Audit> {
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
             let Place { table, metric, protocol } = route::parse(message.payload)?.place;
             let is_pin_table = (FIRST_PIN_TABLE..).take(MAX_PIN_SETS).any(|pins| pins == table);
-            let could_take_our_place = match table == ours.table {
+            let could_take_our_place = match table == ours.table || table == MINIMAL_TABLE {
                 true => ours.all_in_table().iter().any(|it| it.metric == metric),
                 false => is_pin_table && metric == ours.metric || metric == Place::VRF_METRIC,
             };

@@ -11,7 +11,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fabric_core::types::printable;
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 
@@ -100,6 +100,13 @@ pub fn parse<T: DeserializeOwned>(text: &str, file: &Path) -> Result<T, Error> {
         }
         Problem { line, cause }.in_file(file)
     })
+}
+
+/// For `deserialize_with`. Keeps a key with nothing after it from passing for an absent key.
+pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    value: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
 }
 
 fn options() -> serde_saphyr::Options {

@@ -50,6 +50,35 @@ fn a_packet_from_a_global_link_takes_a_minimal_path_or_none() {
 }
 
 #[test]
+fn a_minimal_route_that_another_program_replaces_is_missed_and_put_back() {
+    let site = Site::up(&intent(2, "minimal"));
+    let (_net, [spine]) = site.machines(["p1-spine1"]);
+    let ours = || spine.ip("route show table 18664 protocol bgp").lines().count();
+    spine.expect_converged();
+    let before = ours();
+    for key in ["10.64.0.0/24 metric 20", "default metric 4294967295"] {
+        spine.ip(&format!("route replace unreachable {key} table 18664"));
+        expect_eq(|| spine.status().converged, false);
+        spine.ip(&format!("route delete unreachable {key} table 18664"));
+        spine.expect_converged();
+        assert_eq!(ours(), before);
+    }
+}
+
+#[test]
+fn the_last_global_sessions_end_with_their_table_even_if_resets_are_deferred() {
+    let site = Site::up(&intent(3, "spread"));
+    let (_net, [spine, far]) = site.machines(["p1-spine1", "p2-spine1"]);
+    far.expect_route("10.64.128.0/24", &["up1", "up2"]);
+    let config = spine.config();
+    let rest = config.lines().filter(|line| !line.contains("role: global"));
+    must(spine.configure(Daemon::OURS, &Vec::from_iter(rest).join("\n")));
+    spine.ctl("reload --defer-resets");
+    far.expect_route("10.64.128.0/24", &["up2"]);
+    far.expect_no_route("10.64.0.0/24");
+}
+
+#[test]
 fn drain_restart_growth_and_a_change_of_routing_lose_nothing() {
     let site = Site::up(&intent(3, "minimal"));
     let (_net, [spine, sender, receiver]) =

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use fabric_core::types::Family;
 use fabricbgpd::ports::Ports;
 use fabricbgpd::yaml::{
-    AddressAndPort, AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word,
+    AddressAndPort, AsNumber, At, List, Percent, Prefix, ShortOr, Span, Text, Word, given,
 };
 use ipnet::IpNet;
 use schemars::JsonSchema;
@@ -146,6 +146,7 @@ with_layer! {
         /// Spine N of every pod joins super-spine group N.
         pub superspines: Option<At<ShortOr<Count, Superspines>>>,
         /// In place of pods under super-spines: groups whose spines are cabled to each other.
+        #[serde(default, deserialize_with = "given")]
         pub dragonfly: Option<At<Dragonfly>>,
         /// In place of the tiers, a list of switches. Each is numbered by its position.
         #[serde(default)]

@@ -67,7 +67,7 @@ fn up(intent: &Path, hosts: HostChoice) -> Result<ExitCode> {
     let (name, dir) = (&fabric.name, keeper::dir_of(&fabric)?);
     if keeper::is_up(&dir) {
         keeper::send(&dir, &keeper::Request::Grow(std::path::absolute(intent)?))?;
-        say(format!("The lab {name} was already up, and now has all of these nodes and cables."));
+        say(format!("The lab {name} was already up, and now has the new nodes and cables too."));
         say("Its running nodes keep their configs until `fabric-gen apply`.");
     } else if keeper::spawn(intent, &dir, hosts)? {
         let (nodes, cables) = intended::size(&fabric, hosts);

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::model::{Fabric, Node, Room, Scheme, State, Tier};
+use crate::model::{Fabric, GlobalRouting, Node, Room, Scheme, State, Tier};
 use crate::pins::Plan;
 use crate::record::Record;
 pub use figures::Meter;
@@ -28,6 +28,8 @@ pub struct Report<'a> {
     planes: usize,
     by_speed: bool,
     shared_asns: bool,
+    /// Set in a Dragonfly+.
+    global_routing: Option<GlobalRouting>,
     diagrams: Vec<diagram::Diagram>,
     tiers: Vec<TierFigures>,
     bisection: Option<String>,
@@ -63,6 +65,7 @@ impl<'a> Report<'a> {
             planes: planes.len(),
             by_speed: meter.by_speed,
             shared_asns: fabric.shared_asns,
+            global_routing: fabric.steering.dragonfly,
             diagrams: planes
                 .iter()
                 .take(MOST_DIAGRAMS)

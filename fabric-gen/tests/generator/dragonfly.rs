@@ -20,7 +20,9 @@ fn it_has_the_switches_and_links_that_its_counts_make() {
     assert_has(&config, "dragonfly: {routing: adaptive}");
     assert_has(&config, "{interface: 'up2', role: global, expect_host: \"p3-spine3\"}");
     assert_has(desk.read("p2-leaf1/fabricbgpd.yaml"), "detours: false");
-    assert_has(desk.read("report.html"), "group 5");
+    for part in ["group 5", "A Dragonfly+ with adaptive routing"] {
+        assert_has(desk.read("report.html"), part);
+    }
 }
 
 #[test]
@@ -56,6 +58,8 @@ fn what_it_cannot_have_is_refused_by_name() {
     ] {
         assert_has(Desk::new().build(&format!("{FIVE}{extra}")).unwrap_err(), cause);
     }
+    let empty = "name: a\ndragonfly:\n  # groups: 5\nleaves: 3\nspines: 4\n";
+    assert_has(Desk::new().build(empty).unwrap_err(), "the key `groups` is missing");
     let cramped = "{name: a, dragonfly: {groups: 5}, leaves: 1, spines: {count: 1, up: swp1-3}}";
     assert_has(
         Desk::new().build(cramped).unwrap_err(),

@@ -41,7 +41,7 @@ pub fn status(status: &Status, drained_links: Option<&str>) -> String {
     ];
     rows.extend(status.chip.iter().flat_map(chip));
     rows.extend(status.relay.iter().map(|it| ("Relay", relay(it))));
-    rows.extend(status.dragonfly.iter().map(|it| ("Global", global_links(it))));
+    rows.extend(status.dragonfly.iter().map(|it| ("Global links", global_links(it))));
     rows.extend(status.bmp.iter().map(|it| ("BMP", collector(it))));
     rows.extend(drained_links.map(|names| ("Drained", names.to_owned())));
     if status.routes_below_floor > 0 {
@@ -138,7 +138,7 @@ fn global_links(it: &fabric_core::api::Dragonfly) -> String {
             Some(format!("{} (weight {})", link.neighbor, link.direct_weight?))
         }));
     format!(
-        "{} routing, {} links up, {} minimal routes; spread: {}",
+        "{} routing, {} up, {} minimal routes; spread: {}",
         it.routing,
         it.links.len(),
         it.minimal_routes,

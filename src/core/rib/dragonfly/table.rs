@@ -113,7 +113,9 @@ impl MinimalTable {
 
     /// Whether the neighbors may have a wrong route to it from before our restart.
     pub fn may_be_stale(&self, id: PrefixId) -> bool {
-        self.adoption.has_moved(id) || self.adoption.lost().contains(id)
+        // The kernel may have lost the route that would show what we offered.
+        let is_discarded = self.is_resuming && self.is_held(id);
+        is_discarded || self.adoption.has_moved(id) || self.adoption.lost().contains(id)
     }
 
     /// Returns up to `limit` prefixes whose hold has ended.

@@ -61,6 +61,8 @@ pub enum Change {
     Flush(SwitchId),
     /// Or all its rules.
     DeleteRules(SwitchId),
+    /// Or its route to a prefix in one table.
+    DeleteRoute(SwitchId, IpNet, u32),
     Refuse(SwitchId, Option<Refusing>),
     /// The connection to fpmsyncd ends, with all that is on its way, and fpmsyncd may restart.
     BreakFpm {
@@ -313,6 +315,13 @@ impl Network {
             }
             Change::Flush(switch) => {
                 self.switches[switch].kernel.flush();
+                self.notify(switch, Event::KernelDisturbed(Audit::Everything));
+            }
+            Change::DeleteRoute(switch, prefix, table) => {
+                let kernel = &mut self.switches[switch].kernel;
+                let routes = kernel.snapshot(Audit::Everything).routes.into_iter().flatten();
+                let found = routes.filter(|it| (it.prefix, it.place.table) == (prefix, table));
+                kernel.apply(found.map(|it| Op::DeleteRoute { prefix, place: it.place }).collect());
                 self.notify(switch, Event::KernelDisturbed(Audit::Everything));
             }
             Change::DeleteRules(switch) => {

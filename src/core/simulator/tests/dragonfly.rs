@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::chaos::expect_seeds_to_pass;
 use super::design::rack;
 use super::*;
-use crate::settings::{Dragonfly, GlobalRouting};
+use crate::settings::{Dragonfly, GlobalRouting, MINIMAL_TABLE};
 use crate::types::{Family, PortCounters, Speed};
 
 const ROUTINGS: [GlobalRouting; 3] =
@@ -431,4 +431,21 @@ fn fail_or_mend(groups: &mut Groups, random: &mut Rng) {
         _ => Change::Cut(cable),
     };
     groups.change(change);
+}
+
+#[test]
+fn a_spine_that_resumes_without_a_route_withdraws_the_transit_that_it_discards() {
+    let mut groups = Shape::small(GlobalRouting::Spread).running();
+    let far_rack = rack(groups.leaves[1][0]);
+    assert!(groups.next_hops(6, far_rack).contains_key(&4));
+    groups.promised.clear();
+    // Its silent leaf keeps it resuming.
+    groups.change(Change::Silence(groups.bench.design.cable(0, 4)));
+    groups.change(Change::Kill(4));
+    // Until the daemon is back, nothing can put that route back.
+    groups.bench.change(Change::DeleteRoute(4, far_rack, MINIMAL_TABLE));
+    groups.bench.change(Change::Start(4));
+    groups.bench.network.run_for(SETTLE_TIME);
+    groups.wait(Duration::from_secs(3));
+    assert_eq!(groups.next_hops(6, far_rack), [(5, 2), (7, 1)].into());
 }
