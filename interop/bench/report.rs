@@ -27,13 +27,15 @@ pub fn tables(results: &Results) -> String {
     if let Some(ratio) = results.over_bare_writer() {
         _ = writeln!(
             text,
-            "\nLoading the table takes {ratio:.2} times as long as the bare writer. The goal is {BARE_WRITER_GOAL}."
+            "\nLoading the table takes {ratio:.2} times as long as the bare writer. The goal is {BARE_WRITER_GOAL}{}.",
+            verdict(ratio > BARE_WRITER_GOAL)
         );
     }
     if let Some(ratio) = results.spread_by_origins() {
         _ = writeln!(
             text,
-            "\nThe losses with 1, 200 and 2,000 origins are within {ratio:.2} times of each other. The goal is {ORIGINS_GOAL}."
+            "\nThe losses with 1, 200 and 2,000 origins are within {ratio:.2} times of each other. The goal is {ORIGINS_GOAL}{}.",
+            verdict(ratio > ORIGINS_GOAL)
         );
     }
     text += &table(&compared, &results.daemons);
@@ -41,25 +43,26 @@ pub fn tables(results: &Results) -> String {
     if let Some([pinned, adaptive]) = results.steering_gains() {
         _ = writeln!(
             text,
-            "\nThe slowest elephant is {pinned:.1} times as fast pinned, and {adaptive:.1} times with adaptive weights. The goal is {STEERING_GOAL}."
+            "\nThe slowest elephant is {pinned:.1} times as fast pinned, and {adaptive:.1} times with adaptive weights. The goal is {STEERING_GOAL}{}.",
+            verdict(pinned.min(adaptive) < STEERING_GOAL)
         );
     }
     let mut gains = results.gains().peekable();
     if gains.peek().is_some() {
         let mut table = markdown_table(["Work", "Without the feature / with it", "Goal"]);
         for (row, gain, goal) in gains {
-            let verdict = if gain < goal { ", missed" } else { "" };
             table.add_row([
                 row.measure.title.clone(),
                 format!("{}x", rounded(gain)),
-                format!("{goal}x{verdict}"),
+                format!("{goal}x{}", verdict(gain < goal)),
             ]);
         }
         _ = writeln!(text, "\n{table}");
     }
     let lost = results.rows.iter().filter(|row| row.ratio().is_some_and(|ratio| ratio < 1.0));
-    for row in lost {
-        _ = writeln!(text, "\nA peer wins: {}.", row.measure.title);
+    let lost = String::from_iter(lost.map(|row| format!("- {}\n", label(row))));
+    if !lost.is_empty() {
+        _ = write!(text, "\nA peer wins:\n\n{lost}");
     }
     for row in &results.rows {
         if let Some(ratio) = row.over_baseline() {
@@ -75,6 +78,11 @@ pub fn tables(results: &Results) -> String {
         _ = writeln!(text, "\n{failure}.");
     }
     text
+}
+
+/// What follows a goal.
+fn verdict(is_missed: bool) -> &'static str {
+    if is_missed { ", missed" } else { "" }
 }
 
 fn markdown_table(header: impl Into<comfy_table::Row>) -> comfy_table::Table {
@@ -95,7 +103,7 @@ fn table(rows: &[&Row], daemons: &[Contender]) -> String {
         let mut cells = vec![label(row)];
         cells.extend(daemons.iter().map(|it| row.figures.get(&it.name).map_or("-".into(), cell)));
         cells.extend(has_ratio.then(|| ratio(row)));
-        let verdict = if row.misses_goal() { ", missed" } else { "" };
+        let verdict = verdict(row.misses_goal());
         cells.extend(row.measure.goal.map(|goal| format!("{}x{verdict}", rounded(goal))));
         table.add_row(cells);
     }
