@@ -116,7 +116,8 @@ impl Anchors {
 
     /// One of the group's routes has been given other next hops.
     pub fn route_changed(&mut self, now: Time, group: &Group) {
-        if self.lead_ends(now, group).is_some() {
+        // If the lead has run out and the group still hides a member, it is we who have stalled.
+        if self.lead_ends(now, group).is_some() || group.is_hiding() {
             self.followed_until = (self.followed_until.max(now) + CREDIT).min(now + MOST_CREDIT);
         }
     }

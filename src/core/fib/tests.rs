@@ -189,6 +189,17 @@ fn a_table_that_stalls_while_it_follows_its_anchor_does_not_get_the_dead_member_
 }
 
 #[test]
+fn a_stall_of_our_own_does_not_end_a_lead_that_routes_are_waiting_to_follow() {
+    let mut bench = Bench::loaded();
+    bench.set_anchor(&[1, 3]);
+    bench.run();
+    bench.now = bench.now + Duration::from_millis(500);
+    bench.set(0..100, &[1, 3], 1);
+    assert_eq!(bench.run(), []);
+    assert_eq!(bench.ports(999), [1, 3]);
+}
+
+#[test]
 fn a_link_that_flaps_does_not_keep_another_member_hidden() {
     let mut bench = Bench::loaded();
     bench.set_anchor(&[2, 3]);
