@@ -59,7 +59,7 @@ fn what_it_cannot_have_is_refused_by_name() {
         assert_has(Desk::new().build(&format!("{FIVE}{extra}")).unwrap_err(), cause);
     }
     let empty = "name: a\ndragonfly:\n  # groups: 5\nleaves: 3\nspines: 4\n";
-    assert_has(Desk::new().build(empty).unwrap_err(), "the key `groups` is missing");
+    assert_has(Desk::new().build(empty).unwrap_err(), "intent.yaml:2: expected keys with values");
     let cramped = "{name: a, dragonfly: {groups: 5}, leaves: 1, spines: {count: 1, up: swp1-3}}";
     assert_has(
         Desk::new().build(cramped).unwrap_err(),
