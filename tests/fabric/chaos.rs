@@ -5,13 +5,12 @@
 //! sets BFD's interval.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, thread};
 
 use fabric_core::api::{Bfd, Neighbor, State};
 use support::{
-    Clos, Daemon, Features, Fpmsyncd, Net, Node, PATIENCE, Release, Signal, eventually, expect_eq,
-    must, parse,
+    Clos, Daemon, Features, Fpmsyncd, Net, Node, PATIENCE, Release, Signal, expect_eq, must, parse,
 };
 
 const OURS: Daemon = Daemon::OURS;
@@ -33,8 +32,6 @@ struct Chaos {
     /// Those of the failed cables that keep their carrier.
     silent: BTreeSet<[String; 2]>,
     drained: Option<String>,
-    /// How often FRR 8 has been found to have forgotten a neighbor's address.
-    forgotten_addresses: usize,
 }
 
 pub fn setting(name: &str, default: usize) -> usize {
@@ -57,21 +54,14 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     clos.expect_quiet();
     let traffic = clos.traffic("leaf1", "leaf2");
     let random = fastrand::Rng::with_seed(seed as u64);
-    let mut chaos = Chaos {
-        clos,
-        chips,
-        random,
-        silent: BTreeSet::new(),
-        drained: None,
-        forgotten_addresses: 0,
-    };
+    let mut chaos = Chaos { clos, chips, random, silent: BTreeSet::new(), drained: None };
     let before = chaos.usage();
 
     for fault in 1..=faults {
         println!("seed {seed}, fault {fault}: {}", chaos.strike());
         if fault % FAULTS_AT_ONCE == 0 {
             chaos.expect_shortest_paths();
-            chaos.expect_quiet();
+            chaos.clos.expect_quiet();
             chaos.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
             traffic.iter().for_each(|traffic| must(traffic.wait_until_clean(PATIENCE)));
         }
@@ -81,7 +71,7 @@ fn every_kernel_matches_the_shortest_paths_after_any_faults() {
     expect_eq(|| chaos.usage().held, before.held);
     let after = chaos.usage();
     println!("before: {before:?}\nafter: {after:?}");
-    println!("FRR 8 forgot a neighbor's address {} times", chaos.forgotten_addresses);
+    println!("FRR 8 forgot a neighbor's address {} times", chaos.clos.reminders());
     assert!(after.most_memory_kib < 2 * before.most_memory_kib);
 }
 
@@ -184,49 +174,11 @@ impl Chaos {
         }
     }
 
-    fn expect_shortest_paths(&mut self) {
-        self.expect(|chaos| {
-            chaos.ours().iter().for_each(|node| chaos.review_quarantines(node));
-            chaos.clos.check_shortest_paths()
+    fn expect_shortest_paths(&self) {
+        self.clos.expect(|| {
+            self.ours().iter().for_each(|node| self.review_quarantines(node));
+            self.clos.check_shortest_paths()
         });
-    }
-
-    fn expect_quiet(&mut self) {
-        self.expect(|chaos| chaos.clos.check_quiet());
-    }
-
-    /// Waits for a condition, and looks for the one fault that is excused whenever that takes long.
-    fn expect(&mut self, check: impl Fn(&Chaos) -> support::Result<()>) {
-        let mut since = Instant::now();
-        eventually(|| {
-            if since.elapsed() > Duration::from_secs(12) {
-                self.remind_frr8();
-                since = Instant::now();
-            }
-            check(self)
-        });
-    }
-
-    /// If FRR 8 hears of a neighbor, ours or BIRD, just as its port returns, it can forget that address.
-    /// It then has no BGP session on that port, or no BFD session, until the port goes down again.
-    fn remind_frr8(&mut self) {
-        for cable @ [leaf, spine] in &self.clos.cables {
-            let frr = self.clos.node(leaf);
-            let ask = |question: String| frr.shell(&format!("vtysh -c 'show {question}'"));
-            let has_forgotten = || {
-                let neighbor = ask(format!("bgp neighbors {spine} json"));
-                neighbor.contains(r#""bgpNeighborAddr":"none""#)
-                    || neighbor.contains(r#""bgpState":"Established""#)
-                        && !ask("bfd peers".into()).contains(&format!("interface {spine}\n"))
-            };
-            if frr.daemon() == Daemon::FRR8 && !self.clos.failed.contains(cable) && has_forgotten()
-            {
-                frr.cut(spine);
-                expect_eq(|| ask(format!("interface {spine}")).contains("is down"), true);
-                frr.restore(spine);
-                self.forgotten_addresses += 1;
-            }
-        }
     }
 
     fn ours(&self) -> Vec<Node> {
@@ -295,7 +247,7 @@ impl Chaos {
             self.move_the_drain(&drained);
         }
         self.expect_shortest_paths();
-        self.expect_quiet();
+        self.clos.expect_quiet();
         self.chips.iter().for_each(Fpmsyncd::expect_like_kernel);
     }
 

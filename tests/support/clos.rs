@@ -7,6 +7,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use fabric_core::api::Bfd;
 use fabric_core::types::Family;
@@ -17,7 +19,7 @@ use minijinja::value::Serde;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Daemon, Kind, Net, Result, Traffic, ensure, eventually, must};
+use crate::{Daemon, Kind, Net, Result, Traffic, ensure, eventually, frr8, must};
 
 /// What holds for every session.
 #[derive(Clone, Copy, Serialize)]
@@ -102,6 +104,7 @@ pub struct Clos {
     pub cables: Vec<[String; 2]>,
     /// The cables that no path is expected to use.
     pub failed: BTreeSet<[String; 2]>,
+    reminders: AtomicUsize,
 }
 
 impl Deref for Clos {
@@ -135,7 +138,14 @@ impl Clos {
         };
         let cables = leaves.iter().flat_map(uplinks).collect();
         let routers = spines.into_iter().chain(leaves).map(|r| (r.name.clone(), r)).collect();
-        Clos { net, features, routers, cables, failed: BTreeSet::new() }
+        Clos {
+            net,
+            features,
+            routers,
+            cables,
+            failed: BTreeSet::new(),
+            reminders: AtomicUsize::new(0),
+        }
     }
 
     /// Builds it, starts it and waits until it has converged.
@@ -301,14 +311,42 @@ impl Clos {
 
     #[track_caller]
     pub fn expect_shortest_paths(&self) {
-        eventually(|| self.check_shortest_paths());
+        self.expect(|| self.check_shortest_paths());
+    }
+
+    /// Waits for a condition, and looks for [the fault that is excused](frr8) whenever that takes long.
+    #[track_caller]
+    pub fn expect(&self, check: impl Fn() -> Result<()>) {
+        let mut since = Instant::now();
+        eventually(|| {
+            if since.elapsed() > Duration::from_secs(12) {
+                self.remind_frr8();
+                since = Instant::now();
+            }
+            check()
+        });
+    }
+
+    fn remind_frr8(&self) {
+        let working = self.cables.iter().filter(|cable| !self.failed.contains(*cable));
+        for [name, port] in working.flat_map(|[leaf, spine]| [[leaf, spine], [spine, leaf]]) {
+            if frr8::remind(&self.node(name), port, self.features.bfd_ms.is_some()) {
+                let count = self.reminders.fetch_add(1, Ordering::Relaxed) + 1;
+                println!("excused ({count}): FRR 8 on {name} has forgotten the address of {port}");
+            }
+        }
+    }
+
+    /// How often FRR 8 has been found to have forgotten a neighbor's address.
+    pub fn reminders(&self) -> usize {
+        self.reminders.load(Ordering::Relaxed)
     }
 
     /// Waits until each of our daemons has a session on every working cable, with BFD if that is
     /// on, and has nothing held or queued.
     #[track_caller]
     pub fn expect_quiet(&self) {
-        eventually(|| self.check_quiet());
+        self.expect(|| self.check_quiet());
     }
 
     pub fn check_quiet(&self) -> Result<()> {

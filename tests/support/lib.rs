@@ -8,6 +8,7 @@ mod clos;
 mod collector;
 pub mod containers;
 mod fpmsyncd;
+mod frr8;
 mod hub;
 mod net;
 mod node;
